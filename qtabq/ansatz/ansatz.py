@@ -1,0 +1,139 @@
+"""The one description of a circuit that the engine, Qiskit and the model file all read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qtabq.ansatz.layered import layer
+from qtabq.ansatz.parts import Register, Rotation, parse_registers
+from qtabq.storage import storable
+
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
+MAX_DEPTH = 1000
+
+
+@storable
+@dataclass(frozen=True, init=False, repr=False)
+class Ansatz:
+    """Registers and the rotations applied to them in order; rotation i takes angle i.
+
+    Qubits are numbered through the registers, and qubit i is Qiskit's qubit i. Outcomes come in
+    two forms: *values*, an integer per register, and *bits*, a Boolean per qubit.
+
+    >>> Ansatz.layered("n6,c4", depth=4).num_angles
+    80
+    >>> Ansatz("n1,c2", [Rotation.ry(0), Rotation.givens(1, 2, controls=[0])])
+    <Ansatz n1,c2: 3 qubits, 2 angles>
+    """
+
+    registers: tuple[Register, ...]
+    rotations: tuple[Rotation, ...]
+
+    def __init__(self, registers: str | Iterable[Register], rotations: Iterable[Rotation]) -> None:
+        object.__setattr__(self, "registers", parse_registers(registers))
+        object.__setattr__(self, "rotations", tuple(rotations))
+        for rotation in self.rotations:
+            self._check(rotation)
+
+    @classmethod
+    def layered(
+        cls, registers: str | Iterable[Register], depth: int = 1, *, wiring: str = "star"
+    ) -> "Ansatz":
+        """Build the paper's circuit. `wiring` is "star" (fits better) or "chain" (no SWAPs)."""
+        if not isinstance(depth, Integral) or not 1 <= depth <= MAX_DEPTH:
+            raise ValueError(f"depth must be a whole number from 1 to {MAX_DEPTH}; got {depth!r}.")
+        parsed = parse_registers(registers)
+        return cls(parsed, layer(parsed, wiring) * depth)
+
+    def __repr__(self) -> str:
+        return f"<Ansatz {self.layout}: {self.num_qubits} qubits, {self.num_angles} angles>"
+
+    @property
+    def layout(self) -> str:
+        return ",".join(map(str, self.registers))
+
+    @property
+    def num_qubits(self) -> int:
+        return len(self.register_of)
+
+    @property
+    def num_angles(self) -> int:
+        return len(self.rotations)
+
+    @property
+    def num_gates(self) -> int:
+        """The paper's count (Eq. 11): the rotations and one X per one-hot register."""
+        return self.num_angles + sum(register.one_hot for register in self.registers)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many values each register has."""
+        return tuple(register.num_states for register in self.registers)
+
+    @cached_property
+    def spans(self) -> tuple[range, ...]:
+        """The qubits of each register."""
+        stops = accumulate(register.size for register in self.registers)
+        return tuple(range(s - r.size, s) for r, s in zip(self.registers, stops, strict=True))
+
+    @cached_property
+    def register_of(self) -> tuple[int, ...]:
+        """The index of each qubit's register."""
+        return tuple(index for index, span in enumerate(self.spans) for _ in span)
+
+    def circuit(self, angles: ArrayLike | None = None, *, measure: bool = True) -> "QuantumCircuit":
+        """Return the Qiskit circuit, with a Parameter per rotation unless `angles` are given."""
+        from qtabq.circuits import logical_circuit  # the one upward import; Qiskit loads slowly
+
+        return logical_circuit(self, angles, measure=measure)
+
+    def check_angles(self, angles: ArrayLike) -> np.ndarray:
+        """Return `angles` as a float vector, or say why they do not fit this ansatz."""
+        vector = np.ascontiguousarray(angles, dtype=float)
+        if vector.shape != (self.num_angles,):
+            raise ValueError(f"Expected {self.num_angles} angles; got shape {vector.shape}.")
+        if not np.isfinite(vector).all():
+            raise ValueError(f"Angles must be finite; got {vector[~np.isfinite(vector)][0]}.")
+        return vector
+
+    def to_bits(self, values: np.ndarray) -> np.ndarray:
+        """Turn values (rows, registers) into bits (rows, qubits)."""
+        bits = np.empty((len(values), self.num_qubits), dtype=bool)
+        for register, span, value in zip(self.registers, self.spans, values.T, strict=True):
+            for position, qubit in enumerate(span):
+                bits[:, qubit] = (
+                    value == position if register.one_hot else value >> (span[-1] - qubit) & 1
+                )
+        return bits
+
+    def to_values(self, bits: np.ndarray) -> np.ndarray:
+        """Turn bits (rows, qubits) into values; a one-hot register without a single 1 gives -1."""
+        values = np.empty((len(bits), len(self.registers)), dtype=np.int64)
+        for index, (register, span) in enumerate(zip(self.registers, self.spans, strict=True)):
+            own = bits[:, span.start : span.stop]
+            if register.one_hot:
+                values[:, index] = np.where(own.sum(axis=1) == 1, own.argmax(axis=1), -1)
+            else:
+                values[:, index] = own @ (1 << np.arange(register.size)[::-1])
+        return values
+
+    def _check(self, rotation: Rotation) -> None:
+        if not all(0 <= qubit < self.num_qubits for qubit in rotation.qubits):
+            raise ValueError(f"{rotation} is outside qubits 0 to {self.num_qubits - 1}.")
+        homes = {self.register_of[qubit] for qubit in rotation.targets}
+        one_hot = any(self.registers[home].one_hot for home in homes)
+        if rotation.kind != "givens":
+            if one_hot:
+                raise ValueError(f"{rotation} would break a one-hot register; use givens there.")
+        elif not one_hot or len(homes) > 1:
+            raise ValueError(f"{rotation} must act inside one one-hot register of {self.layout}.")
+        elif any(self.register_of[qubit] in homes for qubit, _ in rotation.controls):
+            raise ValueError(f"{rotation} cannot be controlled from its own one-hot register.")

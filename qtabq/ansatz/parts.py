@@ -1,0 +1,114 @@
+"""Registers and rotations, the two things an ansatz is made of."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from qtabq.storage import storable
+
+Control = tuple[int, int]
+"""A qubit, and the value (0 or 1) it must have for the rotation to act."""
+
+Controls = Mapping[int, int] | Iterable[int | Control]
+
+MAX_BINARY_QUBITS = 62  # a register's value is one int64
+_TARGET_COUNTS = {"ry": 1, "yy": 2, "givens": 2}
+
+
+@storable
+@dataclass(frozen=True)
+class Register:
+    """Neighbouring qubits that hold one value.
+
+    A binary register holds 0 to 2**size - 1, most significant bit first, and starts at 0.
+    A one-hot register holds the position of its single 1, and starts at position 0.
+    `labels` names each qubit in drawings.
+    """
+
+    size: int
+    one_hot: bool = False
+    labels: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.size < 1 + self.one_hot:
+            raise ValueError(
+                f"A binary register needs 1 qubit or more and a one-hot register 2; got {self}."
+            )
+        if not self.one_hot and self.size > MAX_BINARY_QUBITS:
+            raise ValueError(
+                f"A binary register has at most {MAX_BINARY_QUBITS} qubits; got {self}. Split it."
+            )
+        if len(self.labels) not in (0, self.size):
+            raise ValueError(f"Register {self} needs {self.size} labels; got {self.labels}.")
+
+    def __str__(self) -> str:
+        return f"{'c' if self.one_hot else 'n'}{self.size}"
+
+    @property
+    def num_states(self) -> int:
+        return self.size if self.one_hot else 1 << self.size
+
+
+def parse_registers(layout: str | Iterable[Register]) -> tuple[Register, ...]:
+    """Read the paper's notation: ``"n5,c3"`` is 5 binary qubits, then 3 one-hot ones."""
+    if not isinstance(layout, str):
+        return tuple(layout)
+    registers = []
+    for part in layout.strip("[] ").lower().split(","):
+        match = re.fullmatch(r"\s*([nc])(\d+)\s*", part)
+        if not match:
+            raise ValueError(f"Cannot read {part!r} in layout {layout!r}; write it like 'n5,c3'.")
+        registers.append(Register(int(match[2]), one_hot=match[1] == "c"))
+    return tuple(registers)
+
+
+@storable
+@dataclass(frozen=True)
+class Rotation:
+    """One gate with one angle t, acting where all its controls hold.
+
+    - ``ry``: exp(-i t Y / 2) on a binary qubit.
+    - ``yy``: exp(-i t YY / 2) on two binary qubits (IsingYY).
+    - ``givens``: on qubits (a, b) of one one-hot register, takes "1 at a" to
+      cos(t/2) "1 at a" + sin(t/2) "1 at b".
+
+    The builders take controls as qubits that must be 1, or as ``{qubit: value}``.
+
+    >>> Rotation.ry(2, controls={0: 1, 1: 0}).controls
+    ((0, 1), (1, 0))
+    """
+
+    kind: str
+    targets: tuple[int, ...]
+    controls: tuple[Control, ...] = ()
+
+    def __post_init__(self) -> None:
+        if _TARGET_COUNTS.get(self.kind) != len(self.targets):
+            raise ValueError(f"Expected ry on one qubit, or yy or givens on two; got {self}.")
+        if len(set(self.qubits)) != len(self.qubits):
+            raise ValueError(f"{self} uses a qubit twice.")
+        if any(value not in (0, 1) for _, value in self.controls):
+            raise ValueError(f"Control values are 0 or 1; got {self}.")
+
+    @property
+    def qubits(self) -> tuple[int, ...]:
+        """The control qubits, then the targets."""
+        return (*(qubit for qubit, _ in self.controls), *self.targets)
+
+    @classmethod
+    def ry(cls, target: int, *, controls: Controls = ()) -> "Rotation":
+        return cls("ry", (target,), _as_pairs(controls))
+
+    @classmethod
+    def yy(cls, first: int, second: int, *, controls: Controls = ()) -> "Rotation":
+        return cls("yy", (first, second), _as_pairs(controls))
+
+    @classmethod
+    def givens(cls, source: int, destination: int, *, controls: Controls = ()) -> "Rotation":
+        return cls("givens", (source, destination), _as_pairs(controls))
+
+
+def _as_pairs(controls: Controls) -> tuple[Control, ...]:
+    items = controls.items() if isinstance(controls, Mapping) else controls
+    pairs = (item if isinstance(item, tuple) else (item, 1) for item in items)
+    return tuple(sorted((int(qubit), int(value)) for qubit, value in pairs))

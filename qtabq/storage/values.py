@@ -1,0 +1,114 @@
+"""Python values as JSON plus a list of arrays, and back.
+
+Whatever JSON lacks is written as ``{"tag": payload}``. Only the tags here and the classes marked
+`storable` can be rebuilt, so reading a file never runs code that the file chooses.
+"""
+
+import dataclasses
+import datetime as dt
+import hashlib
+import json
+import math
+import uuid
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+T = TypeVar("T", bound=type)
+
+_CLASSES: dict[str, type] = {}
+
+
+def _timestamp(nanoseconds: int, zone: str | None) -> pd.Timestamp:
+    return pd.Timestamp(nanoseconds, tz=zone)
+
+
+# tag: (class, value -> arguments, arguments -> value). Subclasses come before their bases.
+_SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] = {
+    "na": (type(pd.NA), lambda _: [], lambda: pd.NA),
+    "nat": (type(pd.NaT), lambda _: [], lambda: pd.NaT),
+    "float": (float, lambda v: [repr(v)], float),
+    "bytes": (bytes, lambda v: [v.hex()], bytes.fromhex),
+    "decimal": (Decimal, lambda v: [str(v)], Decimal),
+    "uuid": (uuid.UUID, lambda v: [str(v)], uuid.UUID),
+    "timestamp": (pd.Timestamp, lambda v: [v.value, v.tz and str(v.tz)], _timestamp),
+    "datetime": (dt.datetime, lambda v: [v.isoformat()], dt.datetime.fromisoformat),
+    "date": (dt.date, lambda v: [v.isoformat()], dt.date.fromisoformat),
+    "time": (dt.time, lambda v: [v.isoformat()], dt.time.fromisoformat),
+    "timedelta": (dt.timedelta, lambda v: [pd.Timedelta(v).value], pd.Timedelta),
+    "period": (pd.Period, lambda v: [str(v), v.freqstr], pd.Period),
+    "interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
+}
+
+
+def storable(cls: T) -> T:
+    """Let a dataclass be saved. Its name and its fields' names become part of the file format."""
+    if _CLASSES.setdefault(cls.__name__, cls).__module__ != cls.__module__:
+        raise TypeError(f"Two storable classes are named {cls.__name__}.")
+    return cls
+
+
+def pack(value: Any, arrays: list[np.ndarray]) -> Any:
+    """Return `value` as JSON data, moving its arrays to the end of `arrays`."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = pd.Series([value]).iloc[0]
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, int | str):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, list):
+        return [pack(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": pack(list(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": [pack(list(pair), arrays) for pair in value.items()]}
+    if isinstance(value, np.ndarray):
+        if value.dtype == object:
+            return {"objects": pack(list(value), arrays)}
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if type(value) in _CLASSES.values():
+        fields = {f.name: pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        return {type(value).__name__: fields}
+    for tag, (cls, take_apart, _) in _SCALARS.items():
+        if isinstance(value, cls):
+            return {tag: pack(take_apart(value), arrays)}
+    raise TypeError(
+        f"Cannot store {value!r} of type {type(value).__name__}. Convert it to text or a number."
+    )
+
+
+def unpack(data: Any, array: Callable[[int], np.ndarray]) -> Any:
+    """Invert `pack`; `array(i)` returns the i-th array."""
+    if isinstance(data, list):
+        return [unpack(item, array) for item in data]
+    if not isinstance(data, dict):
+        return data
+    ((tag, payload),) = data.items()
+    if tag == "array":
+        return array(payload)
+    if tag in _CLASSES:
+        return _CLASSES[tag](**{name: unpack(item, array) for name, item in payload.items()})
+    items = unpack(payload, array)
+    if tag == "tuple":
+        return tuple(items)
+    if tag == "dict":
+        return dict(items)
+    if tag == "objects":
+        return np.fromiter(items, dtype=object, count=len(items))
+    return _SCALARS[tag][2](*items)
+
+
+def fingerprint(value: Any) -> str:
+    """Hash anything that can be stored; the same in every process and on every machine."""
+    arrays: list[np.ndarray] = []
+    digest = hashlib.sha256(json.dumps(pack(value, arrays)).encode())
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
