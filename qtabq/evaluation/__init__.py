@@ -1,0 +1,21 @@
+"""How close a synthetic table is to the real one: scores, reports and figures."""
+
+from qtabq.evaluation.coding import shuffle_columns
+from qtabq.evaluation.detection import detection_auc
+from qtabq.evaluation.downstream import Downstream
+from qtabq.evaluation.evaluate import evaluate
+from qtabq.evaluation.nearness import nearer_to_training
+from qtabq.evaluation.report import Report
+from qtabq.evaluation.scorer import Scorer, joint_total_variation, overall_score
+
+__all__ = [
+    "Downstream",
+    "Report",
+    "Scorer",
+    "detection_auc",
+    "evaluate",
+    "joint_total_variation",
+    "nearer_to_training",
+    "overall_score",
+    "shuffle_columns",
+]

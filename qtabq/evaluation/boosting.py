@@ -1,0 +1,34 @@
+"""The gradient boosting behind detection and the downstream score."""
+
+from typing import Any
+
+import numpy as np
+
+SMALL_TABLE_ROWS = 2_000
+_MOST_LABELS = 255
+
+
+def booster(categorical: np.ndarray, *, classify: bool, rows: int, seed: int) -> Any:
+    """Return scikit-learn's histogram boosting, in fewer and longer steps for a small table."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    settings: dict[str, Any] = {}
+    if rows < SMALL_TABLE_ROWS:
+        leaf = int(np.clip(rows // 20, 2, 10))
+        settings = {"max_iter": 30, "learning_rate": 0.3, "max_leaf_nodes": 8}
+        settings["min_samples_leaf"] = leaf
+    kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+    # Early stopping would hold out rows of its own, and fails on a class with one row.
+    return kind(
+        categorical_features=categorical, early_stopping=False, random_state=seed, **settings
+    )
+
+
+def features(values: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+    """Return values as (rows, columns), with the rarest labels pooled to fit the booster."""
+    return np.minimum(values.T, np.where(categorical, _MOST_LABELS - 1, np.inf))
+
+
+def fit(model: Any, inputs: np.ndarray, target: np.ndarray) -> Any:
+    """Fit a booster, which cannot bin a column that is wholly missing."""
+    return model.fit(np.where(np.isnan(inputs).all(axis=0), 0, inputs), target)

@@ -1,0 +1,146 @@
+"""The figures of a report: marginals, pairs and training."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from qtabq.evaluation.figures import COLOURS, GREY, panels, plain_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from qtabq.evaluation.report import Compared
+
+_MOST_BARS = 8
+_MOST_NAMED_COLUMNS = 40
+_REAL: dict[str, Any] = {"color": GREY, "label": "real"}
+_SYNTHETIC: dict[str, Any] = {"color": COLOURS[0], "label": "synthetic"}
+_HISTORY_TITLES = {"kl": "KL divergence", "log_likelihood": "log-likelihood"}
+_YEAR_2, _YEAR_9998 = -6.21e10, 2.533e11  # in seconds; matplotlib draws no dates beyond them
+
+
+def marginals(tables: Compared, chosen: list[int], scores: np.ndarray) -> Figure:
+    """Draw the share of real and synthetic rows at each value of the chosen columns."""
+    from matplotlib.patches import Patch
+    from matplotlib.ticker import PercentFormatter
+
+    figure, axes = panels(len(chosen))
+    for ax, index in zip(axes, chosen, strict=True):
+        columns = tables.real[index], tables.synthetic[index]
+        if index in tables.labels:
+            _bars(ax, columns, list(tables.labels[index]))
+        else:
+            _histogram(ax, columns, dates=tables.kinds[index] == "datetime")
+        (ax.xaxis if index in tables.labels else ax.yaxis).set_major_formatter(PercentFormatter(1))
+        score = "" if np.isnan(scores[index]) else f"  ({scores[index]:.3f})"
+        ax.set_title(plain_label(tables.names[index], width=22) + score, fontsize=9)
+    handles = [Patch(**_REAL), Patch(**_SYNTHETIC)]
+    title = "share of rows (score in brackets)"
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=2, frameon=False, title=title, fontsize=9
+    ).get_title().set_fontsize(9)
+    return figure
+
+
+def _bars(ax: Axes, columns: tuple[np.ndarray, ...], labels: list[Any]) -> None:
+    count = len(labels)
+    codes = [np.nan_to_num(column, nan=count).astype(int) for column in columns]
+    shares = np.array([np.bincount(c, minlength=count + 1) / len(c) for c in codes])
+    ranked = np.argsort(-shares[:, :count].max(axis=0), kind="stable")
+    shown, rest = np.split(ranked, [_MOST_BARS - (count > _MOST_BARS)])
+    bars = [(plain_label(labels[i], width=16), shares[:, i]) for i in np.sort(shown)]
+    if len(rest):
+        bars.append((f"({len(rest)} others)", shares[:, rest].sum(axis=1)))
+    if shares[:, count].any():
+        bars.append(("(missing)", shares[:, count]))
+    names, lengths = zip(*bars, strict=True)
+    rows = np.arange(len(bars))
+    ax.barh(rows - 0.2, np.array(lengths)[:, 0], 0.4, **_REAL)
+    ax.barh(rows + 0.2, np.array(lengths)[:, 1], 0.4, **_SYNTHETIC)
+    ax.set_yticks(rows, names)
+    ax.invert_yaxis()
+    ax.locator_params(axis="x", nbins=4)
+
+
+def _histogram(ax: Axes, columns: tuple[np.ndarray, ...], *, dates: bool) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    missing = [np.isnan(column) for column in columns]
+    if any(blank.any() for blank in missing):
+        real, synthetic = (blank.mean() for blank in missing)
+        ax.set_xlabel(f"missing: {real:.1%} real, {synthetic:.1%} synthetic", fontsize=8)
+    present = [column[~blank] for column, blank in zip(columns, missing, strict=True)]
+    points = np.unique(np.concatenate(present))
+    if not len(points):
+        return
+    edges = _edges(points, bins=int(np.clip(np.sqrt(len(present[0])), 10, 40)))
+    shares = [np.histogram(p, edges)[0] / len(c) for p, c in zip(present, columns, strict=True)]
+    if dates and edges[0] > _YEAR_2 and edges[-1] < _YEAR_9998:
+        locator = AutoDateLocator(minticks=2, maxticks=6)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=edges[0] > 86_400))
+        edges = edges / 86_400  # matplotlib counts days
+    else:
+        ax.locator_params(axis="x", nbins=4, integer=not (points % 1).any())
+        ax.ticklabel_format(axis="x", useOffset=False)
+    ax.stairs(shares[0], edges, fill=True, **_REAL)
+    ax.stairs(shares[1], edges, linewidth=1.5, **_SYNTHETIC)
+    ax.locator_params(axis="y", nbins=4)
+
+
+def _edges(points: np.ndarray, bins: int) -> np.ndarray:
+    """Cut the range into bins that each hold equally many steps, so rounding draws no comb."""
+    span = points[-1] - points[0]
+    step = max(np.diff(points).min(), span * 1e-6) if span else max(1, abs(points[0]) * 1e-9)
+    width = step * max(np.ceil(span / step / bins), 1)
+    return points[0] - step / 2 + width * np.arange((span + step / 2) // width + 2)
+
+
+def pairs(names: list[Hashable], table: pd.DataFrame) -> Figure:
+    """Draw the pairs' scores as two heat maps on one scale: synthetic and shuffled."""
+    count = len(names) - 1
+    side = float(np.clip(2.6 + 0.18 * count, 3.4, 6.5))
+    figure, axes = panels(2, size=(side + 0.3, side - 0.3))
+    lowest = np.nanmin(table[["score", "shuffled"]].to_numpy(), initial=0.9)
+    labels = [plain_label(name, width=22) for name in names]
+    first, second = np.triu_indices(len(names), 1)
+    for ax, column, title in zip(
+        axes, ("score", "shuffled"), ("synthetic", "shuffled"), strict=True
+    ):
+        grid = np.full((count, count), np.nan)
+        grid[second - 1, first] = table[column]
+        image = ax.imshow(grid, cmap="viridis", vmin=lowest, vmax=1, aspect="auto")
+        ax.set_title(f"{title}: mean {table[column].mean():.3f}", fontsize=9)
+        ticks = range(0, count, -(-count // _MOST_NAMED_COLUMNS))
+        ax.set_xticks(ticks, [labels[t] for t in ticks], rotation=90)
+        ax.set_yticks(ticks, [labels[t + 1] for t in ticks])
+    axes[1].tick_params(labelleft=False)
+    figure.colorbar(image, ax=axes, label="pair score (1 is best)").ax.tick_params(labelsize=8)
+    return figure
+
+
+def training(history: pd.DataFrame) -> Figure:
+    """Draw each measure in a history against its first column; losses share a panel."""
+    step, *measures = history.select_dtypes("number").columns
+    groups: dict[str, list[str]] = {}
+    for name in measures:
+        groups.setdefault("loss" if name.endswith("_loss") else name, []).append(name)
+    figure, axes = panels(len(groups), columns=3, size=(4.0, 2.5))
+    for ax, (title, names) in zip(axes, groups.items(), strict=True):
+        for name in names:
+            known = history[[step, name]].dropna()
+            label, marker = name.removesuffix("_loss"), "o" if len(known) < 20 else ""
+            ax.plot(known[step], known[name], marker=marker, linewidth=1, label=label)
+        if title == "kl" and history["kl"].max() > 10 * history["kl"].min() > 0:
+            ax.set_yscale("log")
+        if len(names) > 1:
+            ax.legend(frameon=False, fontsize=8)
+        ax.locator_params(axis="x", nbins=6, integer=True)
+        ax.set_title(_HISTORY_TITLES.get(title, title.replace("_", " ")), fontsize=9)
+        ax.set_xlabel(step, fontsize=9)
+    return figure

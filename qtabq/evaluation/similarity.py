@@ -1,0 +1,173 @@
+"""The parts of SDMetrics' quality score, with the real table's share of the work done once.
+
+A part is NaN exactly where SDMetrics leaves it out.
+"""
+
+import warnings
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from qtabq.evaluation.coding import Coder
+
+_DECIMALS = 14  # SDMetrics rounds to these before it compares two columns of numbers
+_NUMERIC_LEVELS = 12  # np.digitize on the 11 edges of 10 bins
+_MOST_KEPT_CELLS = 2048
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Scores per column and per pair, and the correlations behind the numeric pairs."""
+
+    columns: np.ndarray
+    pairs: np.ndarray
+    correlations: np.ndarray
+
+    @property
+    def column_shapes(self) -> float:
+        return _mean(self.columns)
+
+    @property
+    def pair_trends(self) -> float:
+        return _mean(self.pairs)
+
+    @property
+    def score(self) -> float:
+        return _mean(np.array([self.column_shapes, self.pair_trends]))
+
+
+class Similarity:
+    """Compares values with those of one real table."""
+
+    def __init__(self, coder: Coder) -> None:
+        self._coder = coder
+        self.pairs = np.array(list(combinations(range(len(coder.names)), 2)), int).reshape(-1, 2)
+        self.correlated = ~coder.categorical[self.pairs].any(axis=1)
+        self.real_correlations = self._correlations(coder.real)
+        # Labels are followed by one level for all new labels and one for missing.
+        self._sizes = [
+            len(coder.labels[i]) + 2 if i in coder.labels else _NUMERIC_LEVELS
+            for i in range(len(coder.names))
+        ]
+        self._levels = self._discretise(coder.real)
+        self._marginals = [np.unique(_present(c), return_counts=True) for c in coder.real]
+        self._tables: dict[tuple[int, int], np.ndarray] = {}
+
+    def parts(self, values: np.ndarray) -> Parts:
+        """Score every column and pair."""
+        columns = np.array([self._shape(i, _present(column)) for i, column in enumerate(values)])
+        correlations = self._correlations(values)
+        pairs = 1 - np.abs(correlations - self.real_correlations) / 2
+        pairs[self.real_correlations == 0] = np.nan
+        levels = self._discretise(values)
+        pairs[~self.correlated] = [
+            self._contingency(i, j, levels) for i, j in self.pairs[~self.correlated].tolist()
+        ]
+        return Parts(columns, pairs, correlations)
+
+    def _shape(self, index: int, column: np.ndarray) -> float:
+        """One minus the total variation (labels) or the Kolmogorov-Smirnov statistic."""
+        points, counts = self._marginals[index]
+        if not len(points) or not len(column):
+            return np.nan
+        shares = counts / counts.sum()
+        if self._coder.categorical[index]:
+            found = np.bincount(column.astype(np.intp), minlength=len(points))[: len(points)]
+            return np.minimum(shares, found / len(column)).sum()
+        # The real distribution is flat between its points, so the widest gap is at one of them.
+        column, through = np.sort(column), shares.cumsum()
+        under = through - np.searchsorted(column, points, "right") / len(column)
+        over = np.searchsorted(column, points, "left") / len(column) - (through - shares)
+        return 1 - max(under.max(), over.max(), 0)
+
+    def _discretise(self, values: np.ndarray) -> dict[int, np.ndarray]:
+        """Return each column's levels; numbers are binned on their own range, as in SDMetrics."""
+        levels: dict[int, np.ndarray] = {}
+        if self.correlated.all():
+            return levels
+        for index, (column, size) in enumerate(zip(values, self._sizes, strict=True)):
+            missing = np.isnan(column)
+            if self._coder.categorical[index]:
+                level = np.where(missing, size - 1, np.minimum(column, size - 2))
+            else:
+                column = column * 1e9 if self._coder.kinds[index] == "datetime" else column
+                try:
+                    level = np.digitize(column, np.histogram_bin_edges(column[~missing]))
+                except ValueError:  # too narrow a range for ten bins, such as one constant date
+                    continue
+            levels[index] = level.astype(np.min_scalar_type(size))
+        return levels
+
+    def _contingency(self, i: int, j: int, levels: dict[int, np.ndarray]) -> float:
+        """One minus the total variation between two contingency tables."""
+        if not all(i in side and j in side for side in (levels, self._levels)):
+            return np.nan
+        size = self._sizes[i] * self._sizes[j]
+
+        def cells(side: dict[int, np.ndarray]) -> np.ndarray:
+            return side[i].astype(np.min_scalar_type(-size)) * self._sizes[j] + side[j]
+
+        if size > _MOST_KEPT_CELLS:
+            return shared_mass(cells(self._levels), cells(levels))
+        if (i, j) not in self._tables:
+            self._tables[i, j] = _shares(cells(self._levels), size)
+        return np.minimum(self._tables[i, j], _shares(cells(levels), size)).sum()
+
+    def _correlations(self, values: np.ndarray) -> np.ndarray:
+        result = np.full(len(self.pairs), np.nan)
+        if self.correlated.any():
+            numbers = values[~self._coder.categorical]
+            result[self.correlated] = _pearson(numbers)[np.triu_indices(len(numbers), 1)]
+        return result
+
+
+def shared_mass(first: np.ndarray, second: np.ndarray) -> float:
+    """Return one minus the total variation between two samples of keys."""
+    codes, keys = pd.factorize(np.concatenate([first, second]))
+    shares = [_shares(part, len(keys)) for part in np.split(codes, [len(first)])]
+    return min(float(np.minimum(*shares).sum()), 1.0)
+
+
+def _pearson(numbers: np.ndarray) -> np.ndarray:
+    """Correlate each pair of columns (upper triangle) over the rows that have both."""
+    present = ~np.isnan(numbers)
+    means = numbers.sum(axis=1, where=present) / np.maximum(present.sum(axis=1), 1)
+    centred = numbers - means[:, None]
+    centred[~present] = 0
+    varies = np.fmax.reduce(numbers, axis=1) > np.fmin.reduce(numbers, axis=1)
+    defined = np.outer(varies, varies)
+    with np.errstate(all="ignore"):
+        products = centred @ centred.T
+        if present.all():
+            squares = spreads = np.diag(products)[:, None]
+        else:
+            weights = present.astype(float)
+            rows, sums, squares = weights @ weights.T, centred @ weights.T, centred**2 @ weights.T
+            products, spreads = products - sums * sums.T / rows, squares - sums**2 / rows
+        result = np.where(defined, products / np.sqrt(spreads) / np.sqrt(spreads.T), np.nan)
+    # Whether a pair counts hangs on an exact zero, so leave the close calls to SciPy.
+    steady = spreads > 1e-6 * squares
+    close = defined & ~(steady & steady.T & (np.abs(result) > 1e-9))
+    for i, j in np.argwhere(np.triu(close, 1)):
+        from scipy.stats import pearsonr
+
+        both = present[i] & present[j]
+        with warnings.catch_warnings(action="ignore"):
+            enough = both.sum() > 1
+            result[i, j] = pearsonr(numbers[i, both], numbers[j, both])[0] if enough else np.nan
+    return result.clip(-1, 1)
+
+
+def _present(column: np.ndarray) -> np.ndarray:
+    return column[~np.isnan(column)].round(_DECIMALS)
+
+
+def _shares(codes: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(codes, minlength=size) / len(codes)
+
+
+def _mean(scores: np.ndarray) -> float:
+    defined = scores[~np.isnan(scores)]
+    return float(defined.mean()) if len(defined) else np.nan
