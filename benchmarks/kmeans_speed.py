@@ -1,0 +1,90 @@
+"""Exact quantum k-means against scikit-learn's Lloyd, and exact kernels against Qiskit's.
+
+Run one part with ``python -m benchmarks.kmeans_speed fit`` (or ``memory``, ``kernels``).
+"""
+
+import sys
+import tracemalloc
+import warnings
+
+import numba
+import numpy as np
+from qiskit_machine_learning.kernels import FidelityStatevectorKernel
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from benchmarks.timing import best_time, timed, verdict
+from qtabq.clustering import EncodingKernel, QuantumKMeans
+
+ENCODINGS = ("angle", "amplitude", "hybrid")
+FEW, MANY = 1, 21
+
+
+def table(rows: int) -> np.ndarray:
+    """Rows without clusters, so that no method converges early."""
+    return np.random.default_rng(0).random((rows, 10))
+
+
+def iteration_and_fit(model, rows: np.ndarray) -> tuple[float, float]:
+    """Return the seconds that one more iteration takes, and those of the whole longer fit."""
+    times = []
+    for count in FEW, MANY:
+        model.set_params(init=rows[:8], max_iter=count, tol=0)
+        times.append(min(timed(lambda: model.fit(rows))[1] for _ in range(3)))
+        assert model.n_iter_ == count
+    return (times[1] - times[0]) / (MANY - FEW), times[1]
+
+
+def fit() -> None:
+    rows, threads = table(1_000_000), numba.config.NUMBA_NUM_THREADS
+    with threadpool_limits(threads):
+        theirs = iteration_and_fit(KMeans(8, n_init=1, algorithm="lloyd"), rows)
+    print(f"1,000,000 x 10, k = 8, {threads} threads: one iteration; a whole fit of {MANY}")
+    print(f"       scikit-learn: {theirs[0] * 1e3:.1f} ms; {theirs[1]:.2f} s")
+    paper = {"distance": "weighted", "shift": True}
+    for name, options in [*((e, {"encoding": e}) for e in ENCODINGS), ("paper's angle", paper)]:
+        ours = iteration_and_fit(QuantumKMeans(8, **options), rows)
+        print(f"       {name}: {ours[0] * 1e3:.1f} ms; {ours[1]:.2f} s")
+        verdict(f"{name}: an iteration, times faster", theirs[0] / ours[0], at_least=1)
+
+
+def memory() -> None:
+    for encoding in ENCODINGS:
+        peaks = []
+        for count in 1_000, 250_000, 1_000_000:
+            rows = table(count)
+            tracemalloc.start()
+            QuantumKMeans(8, encoding=encoding, max_iter=3, random_state=0).fit(rows)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        print(f"       {encoding}: peak {peaks[2] / 1e6:.0f} MB for a table of 80 MB")
+        verdict(f"{encoding}: growth of memory with 4x the rows", peaks[2] / peaks[1], at_most=4.1)
+
+
+def kernels() -> None:
+    """Fidelities of 150 rows of 4 features with 3 centres, and of 10,000 of 10 with 8."""
+    for count, centres, width in (150, 3, 4), (10_000, 8, 10):
+        rows = table(count)[:, :width]
+        for encoding in ENCODINGS:
+            verdict(
+                f"{encoding}, {count} by {centres} fidelities: times faster",
+                kernel_speedup(EncodingKernel(width, encoding=encoding), rows, rows[:centres] / 2),
+                at_least=200,
+            )
+
+
+def kernel_speedup(ours: EncodingKernel, rows: np.ndarray, centres: np.ndarray) -> float:
+    theirs = FidelityStatevectorKernel(feature_map=ours.feature_map)
+    values = ours.feature_values(rows), ours.feature_values(centres)
+    runs = [timed(lambda: theirs.evaluate(*values)) for _ in range(5 if len(rows) < 1000 else 1)]
+    np.testing.assert_allclose(ours.evaluate(rows, centres), runs[0][0], atol=1e-10)
+    seconds = min(seconds for _, seconds in runs)
+    return seconds / best_time(lambda: ours.evaluate(rows, centres), seconds=0.2)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    for part in fit, memory, kernels:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

@@ -1,0 +1,190 @@
+"""One fit: its starts, what it may ask of a device, and what it did ask."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qtabq.clustering.adaptive import ShotAssigner
+from qtabq.clustering.circuits import ChoiceProgram
+from qtabq.clustering.distances import Metric
+from qtabq.clustering.encodings import Encoding
+from qtabq.clustering.foreign import kernel_overlaps
+from qtabq.clustering.inputs import Scale, column_names, read_rows, read_weights
+from qtabq.clustering.lloyd import Outcome, iterate
+from qtabq.clustering.meter import Call, FidelityMeter, replayable_rng
+from qtabq.clustering.seeding import Seeder
+from qtabq.clustering.settings import check_settings, choose_encoding, given_centres
+from qtabq.storage import storable
+
+if TYPE_CHECKING:
+    from qtabq.clustering.estimator import QuantumKMeans
+
+_MAX_ITER_EXACT, _MAX_ITER_ON_DEVICE = 300, 25
+_SEEDING_SHOTS, _CHOICE_SHOTS, _CHOICE_QUBITS = 128, 32, 4
+
+
+@storable
+@dataclass(frozen=True)
+class DeviceUsage:
+    """What a fit asked of its device, and how true the answers were.
+
+    `executions` counts shots of all circuits. `fidelity_error` is the mean absolute difference
+    of measured and exact fidelities, `agreement` the share of rows labelled as exact fidelities
+    would label them, and `rows_in_doubt` the number that the shots could not place for sure.
+    """
+
+    device: str
+    job_ids: tuple[str, ...]
+    executions: int
+    fidelity_error: float
+    agreement: float
+    rows_in_doubt: int
+
+    def __str__(self) -> str:
+        return (
+            f"Measured on {self.device}: {self.executions:,} executions in {len(self.job_ids)} "
+            f"jobs; mean fidelity error {self.fidelity_error:.3f}; {self.agreement:.1%} of labels "
+            f"as exact fidelities give; rows in doubt: {self.rows_in_doubt}"
+        )
+
+
+def free_metric(distance: str, encoding: Encoding, kernel: Any, width: int) -> Metric:
+    """Return the metric that needs no device: the user's kernel, or else the closed form."""
+    if kernel is None:
+        return Metric(distance, encoding.overlaps, threaded=True)
+    return Metric(distance, kernel_overlaps(kernel, width))
+
+
+class Fit:
+    """Checks settings and table, and sets up a fit without running anything."""
+
+    def __init__(self, model: "QuantumKMeans", table: Any, sample_weight: Any) -> None:
+        check_settings(model)
+        self.model = model
+        rows = read_rows(model, table, reset=True)
+        names, self.weights = column_names(table, rows), read_weights(sample_weight, len(rows))
+        counted = rows if self.weights.all() else rows[self.weights > 0]
+        if len(counted) < model.n_clusters:
+            raise ValueError(
+                f"n_samples={len(counted)} should be >= n_clusters={model.n_clusters}. "
+                "Ask for fewer clusters."
+            )
+        self.scale = Scale.of(counted, names)
+        self.rows = self.scale.shrink(rows)
+        self.encoding = choose_encoding(model, rows, self.weights, self.scale, names)
+        self.metric = free_metric(model.distance, self.encoding, model.kernel, len(names))
+        self.init = model.init if isinstance(model.init, str) else None
+        self.given = None if self.init else given_centres(model, self.scale, names)
+        self.starts = model.n_init if self.init else 1
+        self.rng = replayable_rng(model.random_state, model.device)
+        self.max_iter = model.max_iter or _MAX_ITER_EXACT
+
+    def run(self) -> Outcome:
+        """Return the best of the starts."""
+        seeder = self._seeder()
+        best = self._start(seeder)
+        for _ in range(1, self.starts):
+            best = _better(best, self._start(seeder))
+        return best
+
+    def _seeder(self) -> Seeder:
+        return Seeder(self.rows, self.weights, self.rng, self.metric.squared)
+
+    def _start(self, seeder: Seeder) -> Outcome:
+        assign = partial(self.metric.assign, self.rows, self.weights)
+        return self._iterate(seeder, assign, exact=self.model.kernel is None)
+
+    def _iterate(self, seeder: Seeder, assign: Any, **options: Any) -> Outcome:
+        model, rows, shares = self.model, self.rows, self.weights / self.weights.sum()
+        variance = shares @ np.einsum("ij,ij->i", rows, rows) - np.square(shares @ rows).sum()
+        return iterate(
+            assign,
+            rows,
+            self.weights,
+            seeder.centres(str(self.init), model.n_clusters) if self.given is None else self.given,
+            max_iter=self.max_iter,
+            tolerance=model.tol * variance / max(len(self.scale.varying), 1),
+            patience=model.patience,
+            **options,
+        )
+
+
+class DeviceFit(Fit):
+    """A fit whose fidelities are all measured on the model's device."""
+
+    def __init__(self, model: "QuantumKMeans", table: Any, sample_weight: Any) -> None:
+        super().__init__(model, table, sample_weight)
+        assert model.device is not None
+        self.max_iter = model.max_iter or _MAX_ITER_ON_DEVICE
+        pairs = len(self.rows) * model.n_clusters
+        # A stream of its own, so that a seed gives the same start with and without a device.
+        self.meter = FidelityMeter(self.encoding, model.device, pairs, self.rng.spawn(1)[0])
+        self._choice = ChoiceProgram(min(_CHOICE_QUBITS, model.device.num_qubits or _CHOICE_QUBITS))
+
+    def calls(self) -> list[Call]:
+        """Return the most that the fit can ask of the device."""
+        calls = self._assigner().calls() * (self.max_iter + 1)
+        if self.init == "circuit":
+            survey = self.meter.rows_for(len(self.rows)), self.model.shots or _SEEDING_SHOTS
+            calls += [survey, (1, _CHOICE_SHOTS)] * (self.model.n_clusters - 1)
+        return [self.meter.calibration_call, *calls * self.starts]
+
+    def run(self) -> Outcome:
+        from qtabq.hardware import BudgetError
+
+        self.meter.check(self.calls())
+        seeder = self._seeder()
+        best = latest = self._start(seeder)
+        for _ in range(1, self.starts):
+            try:
+                latest = self._start(seeder) if latest.stop != "budget" else latest
+            except BudgetError:
+                latest = replace(best, stop="budget")
+            best = _better(best, latest)
+        return replace(best, stop="budget") if latest.stop == "budget" else best
+
+    def usage(self, outcome: Outcome) -> DeviceUsage:
+        """Compare what was measured with the closed form."""
+        meter, measured = self.meter, outcome.assignment
+        exact = self.metric.assign(self.rows, self.weights, measured.centres)
+        return DeviceUsage(
+            meter.device.name,
+            tuple(meter.job_ids),
+            meter.executions,
+            float(meter.total_error / meter.measured_pairs),
+            float(np.mean(exact.labels == measured.labels)),
+            int(np.count_nonzero(np.asarray(measured.in_doubt))),
+        )
+
+    def _assigner(self) -> ShotAssigner:
+        model = self.model
+        return ShotAssigner(
+            self.meter, self.rows, self.weights, model.distance, model.n_clusters, model.shots
+        )
+
+    def _seeder(self) -> Seeder:
+        def overlaps(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+            return np.sqrt(self.meter.matrix(rows, centres, self.model.shots or _SEEDING_SHOTS))
+
+        squared = Metric(self.model.distance, overlaps).squared
+        return Seeder(
+            self.rows, self.weights, self.rng, squared, self._pick, 2**self._choice.qubits
+        )
+
+    def _pick(self, masses: np.ndarray) -> int:
+        bits = self.meter.run(self._choice, self._choice.angles(masses), _CHOICE_SHOTS)[0]
+        # Noise can name an option that has no mass; the first shot that does not is the answer.
+        picks = bits @ 2 ** np.arange(self._choice.qubits)
+        return int(next(iter(picks[masses[picks] > 0]), masses.argmax()))
+
+    def _start(self, seeder: Seeder) -> Outcome:
+        from qtabq.hardware import BudgetError
+
+        return self._iterate(seeder, self._assigner(), exact=False, out_of_budget=(BudgetError,))
+
+
+def _better(best: Outcome, other: Outcome) -> Outcome:
+    # The margin keeps rounding from choosing between two numberings of one clustering.
+    return other if other.assignment.inertia < best.assignment.inertia * (1 - 1e-9) else best

@@ -1,0 +1,197 @@
+"""Fidelities from shots: many pairs side by side, corrected for the device's errors."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qtabq.circuits.template import Program
+from qtabq.clustering.circuits import OverlapProgram, overlap_angles, pair_angles
+from qtabq.clustering.encodings import Encoding
+from qtabq.clustering.inputs import check_count
+
+if TYPE_CHECKING:
+    from qtabq.hardware import Device
+
+Call = tuple[int, int]  # rows of angles, shots
+
+DEFAULT_SHOTS = 1024
+MAX_BITS_PER_JOB = 2_000_000_000
+_CALIBRATION_SHOTS = 2048
+_QUBITS_IF_UNBOUNDED = 16
+_CHIP_SHARE = 0.9  # the rest is slack, with which the layout avoids dead qubits
+_MIN_CONTRAST = 0.1
+
+
+class FidelityMeter:
+    """Measures the fidelity of up to `pairs` pairs at a time on `device`.
+
+    A fidelity is a product of block fidelities (see `OverlapProgram`), each estimated on its own:
+    the chance that 30 qubits all read zero is too small to count. Equal blocks run once, and any
+    room left on the chip repeats them. A first job finds what each place on the chip reads for
+    equal and for orthogonal states, and later readings are placed on that scale.
+    """
+
+    def __init__(
+        self, encoding: Encoding, device: "Device", pairs: int, rng: np.random.Generator
+    ) -> None:
+        self.encoding, self.device, self._rng = encoding, device, rng
+        one = OverlapProgram.for_one_pair(encoding)
+        if one.qubits > (device.num_qubits or math.inf):
+            raise ValueError(
+                f"{len(encoding.amplitude)} amplitudes need {one.qubits} qubits, and {device.name} "
+                f"has {device.num_qubits}. Use encoding='angle', which fits any device."
+            )
+        room = int(_CHIP_SHARE * (device.num_qubits or _QUBITS_IF_UNBOUNDED)) // one.qubits
+        self.program = OverlapProgram(one.qubits, max(1, min(room, pairs * one.copies)))
+        self._blocks_per_pair = one.copies
+        # The places that calibrate worst are left idle.
+        self._places_used = self.program.copies - self.program.copies // 10
+        self._probes = 1 if one.qubits == 1 else 8
+        self._scale: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self.executions, self.measured_pairs, self.total_error = 0, 0, 0.0
+        self.job_ids: list[str] = []
+
+    @property
+    def calibration_call(self) -> Call:
+        return 2 * self._probes, _CALIBRATION_SHOTS // self._probes
+
+    def rows_for(self, pairs: int) -> int:
+        """Return the most rows of angles that `pairs` pairs can take."""
+        return math.ceil(pairs * self._blocks_per_pair / self._places_used)
+
+    def pairs_in(self, rows: int) -> int:
+        """Return how many pairs are sure to fit in `rows` rows of angles."""
+        return rows * self._places_used // self._blocks_per_pair
+
+    def check(self, calls: list[Call]) -> None:
+        """Refuse `calls` if one is too large to hold, or if together they overrun the budget."""
+        bits = (
+            max(rows * shots for rows, shots in calls) * self.program.qubits * self.program.copies
+        )
+        if bits > MAX_BITS_PER_JOB:
+            raise ValueError(
+                f"One job would return {bits:,} bits; the limit is {MAX_BITS_PER_JOB:,}. Fit a "
+                "sample of the rows on the device and predict the rest, or use fewer shots."
+            )
+        self.device.check_budget(self.program, calls)
+
+    def run(self, program: Program, angles: np.ndarray, shots: int) -> np.ndarray:
+        """Run a job, add it to the tally, and return its bits."""
+        result = self.device.run(
+            program, angles, shots, random_state=int(self._rng.integers(2**31))
+        )
+        self.executions += len(angles) * shots
+        self.job_ids += result.job_ids
+        return result.bits
+
+    def measure(
+        self, rows: np.ndarray, centres: np.ndarray, shots: int, *, executions: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the fidelity of rows[i] with centres[i], and its variance.
+
+        Shots are raised, if need be, to make up `executions`.
+        """
+        angles = pair_angles(self.encoding, rows, centres)
+        distinct, index = np.unique(
+            angles.reshape(-1, angles.shape[2]), axis=0, return_inverse=True
+        )
+        means, variances = self._measure_blocks(distinct, shots, executions)
+        # Noise must not decide between centres whose fidelity is really zero.
+        means[means < 2 * np.sqrt(variances)] = 0
+        means, variances = (values[index].reshape(len(rows), -1) for values in (means, variances))
+        fidelities = means.prod(axis=1)
+        spread = (means**2 + variances).prod(axis=1) - (means**2).prod(axis=1)
+        self._score(rows, centres, fidelities)
+        return np.minimum(fidelities, 1), spread
+
+    def matrix(self, rows: np.ndarray, centres: np.ndarray, shots: int) -> np.ndarray:
+        """Return the fidelity of every pair, as (centres, rows)."""
+        centre, row = np.indices((len(centres), len(rows))).reshape(2, -1)
+        return self.measure(rows[row], centres[centre], shots)[0].reshape(len(centres), -1)
+
+    def _measure_blocks(
+        self, angles: np.ndarray, shots: int, executions: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        places, low, high = self._scale = self._scale or self._calibrate()
+        count = math.ceil(len(angles) / len(places))
+        shots = max(shots, executions // count)
+        placed = np.resize(np.arange(len(angles)), (count, len(places)))
+        packed = np.zeros((count, self.program.copies, angles.shape[1]))
+        packed[:, places] = angles[placed]
+        zeros = self._zero_rates(packed, shots)[:, places]
+        means = (zeros - low) / (high - low)
+        variances = (
+            _variance(zeros, shots)
+            + means**2 * _variance(high, _CALIBRATION_SHOTS)
+            + (1 - means) ** 2 * _variance(low, _CALIBRATION_SHOTS)
+        ) / (high - low) ** 2
+        repeats = np.bincount(placed.ravel())
+        return (
+            np.bincount(placed.ravel(), means.ravel()) / repeats,
+            np.bincount(placed.ravel(), variances.ravel()) / repeats**2,
+        )
+
+    def _zero_rates(self, packed: np.ndarray, shots: int) -> np.ndarray:
+        bits = self.run(self.program, packed.reshape(len(packed), -1), shots)
+        blocks = bits.reshape(*bits.shape[:2], self.program.copies, self.program.qubits)
+        return 1 - blocks.any(axis=3).mean(axis=1)
+
+    def _calibrate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the best places, and their rates of all zeros at fidelity 0 and at fidelity 1.
+
+        The probes are typical states in the usual circuit, so they see gate errors as well as
+        readout errors.
+        """
+        size = 2**self.program.qubits
+        bases = np.linalg.qr(np.random.default_rng(0).random((self._probes, size, 2))).Q
+        states, orthogonal = bases[:, :, 0], bases[:, :, 1]
+        angles = np.vstack([overlap_angles(orthogonal, states), overlap_angles(states, states)])
+        packed = np.repeat(angles[:, None], self.program.copies, axis=1)
+        rates = self._zero_rates(packed, self.calibration_call[1])
+        low, high = rates.reshape(2, self._probes, -1).mean(axis=1)
+        places = np.sort(np.argsort(low - high, kind="stable")[: self._places_used])
+        contrast = (high - low)[places].min()
+        if contrast < _MIN_CONTRAST:
+            raise RuntimeError(
+                f"{self.device.name} is too noisy for this circuit: equal and orthogonal states "
+                f"read only {contrast:.0%} apart. Use encoding='angle', fewer columns or another "
+                "device."
+            )
+        return places, low[places], high[places]
+
+    def _score(self, rows: np.ndarray, centres: np.ndarray, fidelities: np.ndarray) -> None:
+        """Tally the error against the closed form. It is reported, and steers nothing."""
+        distinct, which = np.unique(centres, axis=0, return_inverse=True)
+        for index, centre in enumerate(distinct):
+            exact = self.encoding.overlaps(rows[which == index], centre[None])[0] ** 2
+            self.total_error += np.abs(np.minimum(fidelities[which == index], 1) - exact).sum()
+        self.measured_pairs += len(rows)
+
+
+def measure_matrix(
+    encoding: Encoding,
+    rows: np.ndarray,
+    centres: np.ndarray,
+    device: "Device",
+    shots: int,
+    random_state: int | np.random.Generator | None,
+) -> np.ndarray:
+    """Price and then measure the fidelity of every pair, as (centres, rows)."""
+    check_count("shots", shots)
+    pairs = len(rows) * len(centres)
+    meter = FidelityMeter(encoding, device, pairs, replayable_rng(random_state, device))
+    meter.check([meter.calibration_call, (meter.rows_for(pairs), shots)])
+    return meter.matrix(rows, centres, shots)
+
+
+def replayable_rng(
+    random_state: int | np.random.Generator | None, device: "Device | None"
+) -> np.random.Generator:
+    return np.random.default_rng(random_state)
+
+
+def _variance(rates: np.ndarray, shots: int) -> np.ndarray:
+    """The variance of a measured rate, smoothed so that 0 hits is not taken for certainty."""
+    smoothed = (rates * shots + 0.5) / (shots + 1)
+    return smoothed * (1 - smoothed) / shots

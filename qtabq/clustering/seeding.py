@@ -1,0 +1,77 @@
+"""Choosing the first centres."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+INITS = ("k-means++", "circuit", "random")
+
+Squared = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Seeder:
+    """Draws centres from the rows. Neither their order nor repeats in place of weights matter.
+
+    `squared(rows, centres)` is the squared quantum distance. `measure(masses)` runs a circuit that
+    picks one of `options` in proportion to its mass; without it, that distribution is sampled
+    exactly.
+    """
+
+    def __init__(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+        squared: Squared,
+        measure: Callable[[np.ndarray], int] | None = None,
+        options: int = 1,
+    ) -> None:
+        self._rows, self._weights, self._rng = rows, weights, rng
+        self._squared, self._measure, self._options = squared, measure, options
+
+    def centres(self, init: str, count: int) -> np.ndarray:
+        """Return `count` rows chosen by one of `INITS`, distinct where the table allows."""
+        rows, weights = self._rows, self._weights
+        chosen = [self._draw(weights)[0]]
+        gaps = cdist(rows[chosen], rows, "sqeuclidean")[0]
+        costs = np.inf
+        while len(chosen) < count:
+            unused = weights * (gaps > 0)
+            if not unused.any():
+                candidates = self._draw(weights)
+            elif init == "k-means++":
+                candidates = self._draw(weights * gaps, 2 + int(np.log(count)))
+            elif init == "circuit":
+                costs = np.minimum(costs, self._squared(rows, rows[chosen[-1:]])[0])
+                masses = unused * costs
+                candidates = self._collapse(masses if masses.any() else unused)
+            else:
+                candidates = self._draw(unused)
+            trials = np.minimum(gaps, cdist(rows[candidates], rows, "sqeuclidean"))
+            totals = trials @ weights
+            best = np.argmax(totals <= totals.min() * (1 + 1e-9))
+            chosen.append(candidates[best])
+            gaps = trials[best]
+        return rows[chosen]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        # Distinct rows almost never share a projection on these unrelated directions.
+        return np.argsort(self._rows @ np.cos(np.arange(1, self._rows.shape[1] + 1)))
+
+    def _draw(self, masses: np.ndarray, count: int = 1) -> np.ndarray:
+        totals = np.cumsum(masses[self._order])
+        return self._order[np.searchsorted(totals, (1 - self._rng.random(count)) * totals[-1])]
+
+    def _collapse(self, masses: np.ndarray) -> np.ndarray:
+        """Pick a row in proportion to its mass.
+
+        A superposition of every row would be too deep for a chip. So the circuit picks a group of
+        rows, and a row is drawn within it, which gives the same distribution.
+        """
+        if self._measure is not None:
+            groups = np.arange(len(masses)) % self._options
+            masses = masses * (groups == self._measure(np.bincount(groups, masses, self._options)))
+        return self._draw(masses)
