@@ -1,0 +1,107 @@
+"""The circuit with the fewest two-qubit gates found, for the same distribution at any angles."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from qtabq.ansatz import Ansatz, Register, Rotation
+from qtabq.ansatz.parts import parse_registers
+from qtabq.circuits.angles import Angle, AngleTape
+from qtabq.circuits.decompose import decompose
+from qtabq.circuits.ladders import with_ladders
+from qtabq.circuits.multiplex import Multiplexer
+from qtabq.circuits.runs import Member, Run, excited_qubits, plan_runs
+from qtabq.circuits.steps import Step, count_two_qubit, rotate
+
+
+def lean_steps(ansatz: Ansatz, tape: AngleTape) -> list[Step]:
+    """Return the lean circuit, recording on `tape` the formulas for its angles."""
+    runs = plan_runs(ansatz, with_ladders(ansatz, tape))
+    one_hot = _one_hot_homes(ansatz.registers)
+    crowding = _crowding(runs)
+    couplings = [_coupled_angles(run)[:2] for run in runs if run.coupling]
+    euler = iter(tape.derive(_coupling_as_euler_angles, couplings, 3))
+    steps = [Step("x", (qubit,)) for qubit in excited_qubits(ansatz)]
+    for run in runs:
+        if run.coupling:
+            steps += _coupled_steps(run, *({slot: 1.0} for slot in next(euler)))
+        else:
+            steps += decompose(run, one_hot, flipped=min(run.targets, key=crowding.__getitem__))
+    return steps
+
+
+def two_qubit_count(ansatz: Ansatz) -> int:
+    """Count the two-qubit gates (CX or CZ) of the lean circuit, before routing.
+
+    >>> two_qubit_count(Ansatz.layered("n6,c4", depth=4))
+    75
+    """
+    return count_two_qubit(lean_steps(ansatz, AngleTape(ansatz.num_angles)))
+
+
+def run_two_qubit_count(registers: str | Iterable[Register], rotations: Sequence[Rotation]) -> int:
+    """Bound the two-qubit gates of one run of a grown circuit.
+
+    The rotations differ only in their controls, and rotate into a qubit that is still 0. For a
+    circuit made of such runs alone, the sum of the bounds is at least `two_qubit_count`.
+
+    >>> run_two_qubit_count("n3", [Rotation.ry(2), Rotation.ry(2, controls=[0, 1])])
+    3
+    """
+    if not rotations:
+        return 0
+    gates = {(rotation.kind, rotation.targets) for rotation in rotations}
+    if len(gates) > 1 or rotations[0].kind == "yy":
+        raise ValueError(f"A run is ry or givens on the same targets; got {sorted(gates)}.")
+    members = [Member(rotation.controls, slot) for slot, rotation in enumerate(rotations)]
+    one_hot = _one_hot_homes(parse_registers(registers))
+    flips = Multiplexer(members, one_hot, from_zero=True, any_phase=True).num_flips
+    return flips if rotations[0].kind == "ry" else 2 * flips + 2
+
+
+def _one_hot_homes(registers: Iterable[Register]) -> dict[int, int]:
+    """Map each one-hot qubit to the index of its register."""
+    owners = [(i, register) for i, register in enumerate(registers) for _ in range(register.size)]
+    return {qubit: index for qubit, (index, register) in enumerate(owners) if register.one_hot}
+
+
+def _crowding(runs: Sequence[Run]) -> Counter[int]:
+    """Count the neighbours that each qubit needs, so that controls can pick the less busy one."""
+    neighbours = defaultdict(set)
+    for run in runs:
+        for qubit in (*run.controls, *run.targets):
+            neighbours[qubit].add(frozenset(run.targets))
+    return Counter({qubit: len(others) for qubit, others in neighbours.items()})
+
+
+def _coupled_angles(run: Run) -> tuple[Angle, Angle, Angle]:
+    """Return the angles about YY, then about ZY, and about the target's Y."""
+    controlled = {m.slot: 0.5 - m.controls[0][1] for m in run.members if m.controls}
+    alone = {m.slot: 0.5 if m.controls else 1.0 for m in run.members}
+    return {member.slot: 1.0 for member in run.coupling}, controlled, alone
+
+
+def _coupling_as_euler_angles(yy: np.ndarray, zy: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Solve RZ(zy) RY(yy) = RX(after) RZ(middle) RX(before).
+
+    That is what the partner undergoes where the target's Y is +1. Where it is -1, both sides
+    are conjugated by X, which reverses `middle` alone: so one rotation about ZY does for two.
+    """
+    cos_y, sin_y, cos_z, sin_z = np.cos(yy / 2), np.sin(yy / 2), np.cos(zy / 2), np.sin(zy / 2)
+    w, x, y, z = cos_z * cos_y, -sin_z * sin_y, cos_z * sin_y, sin_z * cos_y
+    mean, spread = np.arctan2(x, w), np.arctan2(-y, z)
+    return mean - spread, 2 * np.arctan2(np.hypot(y, z), np.hypot(w, x)), mean + spread
+
+
+def _coupled_steps(run: Run, before: Angle, middle: Angle, after: Angle) -> list[Step]:
+    partner, target = run.moved
+    flip = Step("cz", run.moved)
+    return [
+        rotate("rx", partner, before),
+        *([] if run.is_fresh else [flip]),
+        rotate("ry", target, middle),
+        flip,
+        rotate("rx", partner, after),
+        rotate("ry", target, _coupled_angles(run)[2]),
+    ]

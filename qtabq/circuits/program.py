@@ -1,0 +1,50 @@
+"""An ansatz as something that a device can run."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import lru_cache
+
+from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
+from qiskit.circuit import ParameterVector
+
+from qtabq.ansatz import Ansatz
+from qtabq.circuits.angles import AngleTape
+from qtabq.circuits.lean import lean_steps
+from qtabq.circuits.native import with_fractional_gates, with_fused_turns
+from qtabq.circuits.steps import append_steps, free_angles
+from qtabq.circuits.template import Template
+
+
+@dataclass(frozen=True)
+class AnsatzProgram:
+    """The lean circuit of an ansatz: its distribution at any angles, but not always its phases.
+
+    >>> template = AnsatzProgram(Ansatz.layered("n2,c2")).template()
+    >>> template.circuit.assign_parameters(template.angle_map([[0.1] * 6])[0]).num_parameters
+    0
+    """
+
+    ansatz: Ansatz
+
+    def template(self, *, fractional: bool = False) -> Template:
+        """Return the circuit; `fractional` allows `rzz` gates with angles in [0, pi/2]."""
+        shared = _template(self.ansatz, fractional)
+        return Template(shared.circuit.copy(), shared.angle_map, shared.key)
+
+
+@lru_cache(maxsize=8)
+def _template(ansatz: Ansatz, fractional: bool) -> Template:
+    tape = AngleTape(ansatz.num_angles)
+    steps = lean_steps(ansatz, tape)
+    if fractional:
+        steps = with_fractional_gates(steps, tape)
+    steps = with_fused_turns(steps, tape)
+    angles = free_angles(steps)
+    width = ansatz.num_qubits
+    circuit = QuantumCircuit(QuantumRegister(width, "q"), ClassicalRegister(width, "meas"))
+    circuit.name = "ansatz"
+    append_steps(circuit, steps, ParameterVector("p", len(angles)))
+    circuit.measure(circuit.qubits, circuit.clbits)
+    outline = width, [step if step.is_fixed else (step.name, step.qubits) for step in steps]
+    key = hashlib.sha256(repr(outline).encode()).hexdigest()
+    return Template(circuit, tape.angle_map(angles), key)

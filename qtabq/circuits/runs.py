@@ -1,0 +1,157 @@
+"""Group rotations into runs that act as one gate, and work out what each run may assume."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from qtabq.ansatz import Ansatz, Control, Rotation
+
+
+class Member(NamedTuple):
+    """A rotation by `sign` times the angle in `slot`, where its controls hold."""
+
+    controls: tuple[Control, ...]
+    slot: int
+    sign: int = 1
+
+
+@dataclass(eq=False)
+class Run:
+    """Rotations of one kind on the same targets. They commute, so their angles add.
+
+    A *coupled* run is the IsingYY gates of `coupling` on (partner, target), followed by RY
+    rotations of the target that have no control other than the partner.
+    """
+
+    kind: str
+    targets: tuple[int, ...]
+    members: list[Member] = field(default_factory=list)
+    partner: int | None = None
+    coupling: list[Member] = field(default_factory=list)
+    known: dict[int, int] = field(default_factory=dict)
+    """Its qubits that are in a basis state before it, with their values."""
+    mixed: set[int] = field(default_factory=set)
+    """Its qubits on which a phase, added after it, could change the measured distribution."""
+
+    @property
+    def controls(self) -> set[int]:
+        return {qubit for member in self.members for qubit, _ in member.controls}
+
+    @property
+    def moved(self) -> tuple[int, ...]:
+        """The qubits whose value it can change."""
+        return self.targets if self.partner is None else (self.partner, *self.targets)
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it rotates into a qubit that is still 0, so that nothing interferes."""
+        return self.kind != "yy" and self.known.get(self.targets[-1]) == 0
+
+    def add(self, rotation: Rotation, slot: int) -> None:
+        backwards = rotation.kind == "givens" and rotation.targets != self.targets
+        self.members.append(Member(rotation.controls, slot, -1 if backwards else 1))
+
+    def live_members(self) -> list[Member]:
+        """Return the members that can act, without the controls that are known to hold."""
+        return [
+            member._replace(controls=tuple(c for c in member.controls if c[0] not in self.known))
+            for member in self.members
+            if all(self.known.get(qubit, value) == value for qubit, value in member.controls)
+        ]
+
+
+def excited_qubits(ansatz: Ansatz) -> list[int]:
+    """Return the qubits that start as 1: the first of each one-hot register."""
+    return [span[0] for r, span in zip(ansatz.registers, ansatz.spans, strict=True) if r.one_hot]
+
+
+def plan_runs(ansatz: Ansatz, rotations: Iterable[tuple[int, Rotation]]) -> list[Run]:
+    """Return runs with the effect of the (slot, rotation) pairs on the ansatz's first state."""
+    schedule = _Schedule()
+    for slot, rotation in rotations:
+        schedule.add(rotation, slot)
+    runs = _mark_known(schedule.finish(), ansatz)
+    _mark_mixed(runs)
+    return runs
+
+
+class _Schedule:
+    """Holds each run open, for others to join, until a rotation that it does not commute with.
+
+    Two runs commute if they use each shared qubit in the same role: as a control, as the target
+    of a Y, or as one of the same Givens pair. Open runs all commute with one another.
+    """
+
+    def __init__(self) -> None:
+        self._closed: list[Run] = []
+        self._open: dict[object, Run] = {}
+        self._role: dict[int, object] = {}
+        self._users: dict[int, set[Run]] = {}
+        self._latest: dict[int, Run] = {}
+
+    def add(self, rotation: Rotation, slot: int) -> None:
+        key: object = (rotation.kind, frozenset(rotation.targets))
+        roles: dict[int, object] = {qubit: "control" for qubit, _ in rotation.controls}
+        roles |= dict.fromkeys(rotation.targets, key if rotation.kind == "givens" else "y")
+        if rotation.kind == "givens" and not rotation.controls:
+            first, second = map(self._latest.get, rotation.targets)
+            if first and first is second and set(first.targets) == set(rotation.targets):
+                first.add(rotation, slot)  # even if closed: nothing has touched the pair since
+                return
+        coupled = self._couple(rotation)
+        if coupled:
+            key = roles[rotation.qubits[0]] = coupled  # a role shared with no other run
+        self._close(q for q, role in roles.items() if self._role.get(q, role) != role)
+        run = self._open.setdefault(key, coupled or Run(rotation.kind, rotation.targets))
+        run.add(rotation, slot)
+        for qubit, role in roles.items():
+            self._role[qubit], self._latest[qubit] = role, run
+            self._users.setdefault(qubit, set()).add(run)
+
+    def finish(self) -> list[Run]:
+        return [*self._closed, *self._open.values()]
+
+    def _couple(self, rotation: Rotation) -> Run | None:
+        """Start a coupled run, if this is a controlled RY and its qubits have an open IsingYY."""
+        if rotation.kind != "ry" or len(rotation.controls) != 1:
+            return None
+        keys = ("yy", frozenset(rotation.qubits)), ("ry", frozenset(rotation.targets))
+        ising, turns = map(self._open.get, keys)
+        if ising is None or ising.controls:
+            return None
+        del self._open[keys[0]]
+        members = self._open.pop(keys[1]).members if turns and not turns.controls else []
+        return Run("ry", rotation.targets, members, rotation.qubits[0], ising.members)
+
+    def _close(self, qubits: Iterable[int]) -> None:
+        due = {run for qubit in qubits for run in self._users.pop(qubit, ())}
+        if due:
+            self._closed += [self._open.pop(k) for k, run in list(self._open.items()) if run in due]
+
+
+def _mark_known(runs: list[Run], ansatz: Ansatz) -> list[Run]:
+    """Follow the qubits that are still in a basis state, and drop the runs that cannot act."""
+    known = dict.fromkeys(range(ansatz.num_qubits), 0) | dict.fromkeys(excited_qubits(ansatz), 1)
+    kept = []
+    for run in runs:
+        if run.kind == "givens" and known.get(run.targets[0]) == 0:
+            if known.get(run.targets[1]) == 0:
+                continue
+            run.targets = run.targets[::-1]
+            run.members = [member._replace(sign=-member.sign) for member in run.members]
+        qubits = (*run.controls, *run.targets)
+        run.known = {q: known[q] for q in qubits if q in known and q != run.partner}
+        if run.live_members():
+            kept.append(run)
+            for qubit in run.moved:
+                known.pop(qubit, None)
+    return kept
+
+
+def _mark_mixed(runs: list[Run]) -> None:
+    """Work back from the measurement: a phase shows only through later interference."""
+    mixed: set[int] = set()
+    for run in reversed(runs):
+        run.mixed = mixed & {*run.controls, *run.targets}
+        if run.coupling or not run.is_fresh or run.targets[-1] in mixed:
+            mixed.update(run.moved)

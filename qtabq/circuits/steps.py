@@ -1,0 +1,56 @@
+"""A circuit as a plain list, far cheaper to build, rewrite and count than a QuantumCircuit."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterExpression
+
+from qtabq.circuits.angles import ONE, Angle, scaled
+
+_INVERSES = {"sx": "sxdg", "sxdg": "sx"}
+
+
+class Step(NamedTuple):
+    """A standard Qiskit gate."""
+
+    name: str
+    qubits: tuple[int, ...]
+    angles: tuple[Angle, ...] = ()
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the gate is the same whatever the model's angles."""
+        return all(slot == ONE for angle in self.angles for slot in angle)
+
+
+def rotate(name: str, qubit: int, angle: Angle) -> Step:
+    return Step(name, (qubit,), (angle,))
+
+
+def inverse(steps: Sequence[Step]) -> list[Step]:
+    """Undo steps that are rotations about one axis, SX gates, or their own inverses."""
+    return [
+        Step(_INVERSES.get(name, name), qubits, tuple(scaled(angle, -1) for angle in angles))
+        for name, qubits, angles in reversed(steps)
+    ]
+
+
+def count_two_qubit(steps: Iterable[Step]) -> int:
+    return sum(len(step.qubits) == 2 for step in steps)
+
+
+def append_steps(
+    circuit: QuantumCircuit, steps: Iterable[Step], values: Iterable[ParameterExpression | float]
+) -> None:
+    """Append the steps, taking the next of `values` for each angle of one that is not fixed."""
+    remaining = iter(values)
+    for step in steps:
+        fixed = step.is_fixed
+        angles = [angle.get(ONE, 0.0) if fixed else next(remaining) for angle in step.angles]
+        getattr(circuit, step.name)(*angles, *step.qubits)
+
+
+def free_angles(steps: Iterable[Step]) -> list[Angle]:
+    """Return the angles that `append_steps` needs values for, in order."""
+    return [angle for step in steps if not step.is_fixed for angle in step.angles]
