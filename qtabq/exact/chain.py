@@ -1,0 +1,134 @@
+"""Exact likelihood and sampling at any width, for circuits that are chains of splits."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from qtabq.ansatz import Ansatz
+from qtabq.exact import tosses
+from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
+from qtabq.exact.splits import Splits
+
+_MAX_ENUMERATED_ENTRIES = 1 << 23
+_NEGLIGIBLE = 1e-24
+
+
+class ChainEngine:
+    """Simulates a circuit in time linear in its rotations; see `find_splits` for which ones."""
+
+    def __init__(self, ansatz: Ansatz, splits: Splits) -> None:
+        self.ansatz, self._splits = ansatz, splits
+        registers = zip(ansatz.spans, ansatz.registers, strict=True)
+        self._layout = np.array([(s.start, r.size, r.one_hot) for s, r in registers], np.int64)
+        self._layout = self._layout.reshape(-1, 3)
+        self._owners = np.array(ansatz.register_of, np.int64)[splits.targets]
+        self._everything = range(len(ansatz.registers))
+        self._reachable = np.zeros(ansatz.num_qubits, bool)
+        self._reachable[[*splits.targets, *self._layout[self._layout[:, 2] == 1, 0]]] = True
+
+    def sample(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        start = np.zeros((n, len(self._layout)), np.int64, order="F")
+        return self.extend(angles, start, self._everything, rng)
+
+    def extend(
+        self,
+        angles: np.ndarray,
+        values: np.ndarray,
+        registers: Iterable[int],
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Return `values` with `registers`, which must still be 0, drawn given the others."""
+        words = self._words(values)
+        seeds = rng.integers(2**64, size=len(words), dtype=np.uint64)
+        tosses.toss(
+            self._splits, self._of(registers), self.ansatz.check_angles(angles), words, seeds
+        )
+        result = np.zeros((len(self._layout), 64 * len(words)), np.int64)
+        tosses.read_values(words, self._layout, result)
+        return result.T[: len(values)]
+
+    def log_probabilities(
+        self, angles: np.ndarray, values: np.ndarray, registers: Iterable[int] | None = None
+    ) -> np.ndarray:
+        """Each row's log-probability; with `registers`, that of those given their controls."""
+        registers = list(self._everything if registers is None else registers)
+        logs = self._retrace(angles, values, 0.0, registers, 0.0)[0]
+        for register in registers:
+            first, size, one_hot = self._layout[register]
+            stuck = np.flatnonzero(~self._reachable[first : first + size])
+            own = values[:, register]
+            logs[
+                np.isin(own, stuck) if one_hot else own & (1 << size - 1 - stuck).sum() > 0
+            ] = -np.inf
+        return logs
+
+    def log_likelihood(
+        self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        logs, gradient = self._retrace(angles, values, weights, self._everything, FLOOR)
+        return float(weights @ logs), gradient
+
+    def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal:
+        """Enumerate the evidence's ancestors for as long as they fit, and reject for the rest."""
+        idle = [register for register in self._everything if register not in self._owners]
+        stages = [[register] for register in dict.fromkeys([*idle, *self._owners.tolist()])]
+        if np.count_nonzero(np.diff(self._owners)) >= len(set(self._owners)) > 0:
+            stages = [list(self._everything)]  # interleaved registers can only be drawn together
+        needed = self._ancestors(evidence)
+        stages.sort(key=lambda stage: needed.isdisjoint(stage))
+        known, weights = np.zeros((1, len(self._layout)), np.int64), np.ones(1)
+        while stages and len(stages[0]) == 1 and (register := stages[0][0]) in needed:
+            accept = evidence.get(register, np.ones(self.ansatz.shape[register]))
+            options = np.flatnonzero(accept)
+            if known.size * len(options) > _MAX_ENUMERATED_ENTRIES:
+                break
+            known = np.repeat(known, len(options), axis=0)
+            known[:, register] = np.tile(options, len(weights))
+            weights = np.outer(weights, accept[options]).ravel()
+            weights *= np.exp(self.log_probabilities(angles, known, stages.pop(0)))
+            known, weights = known[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
+
+        def draw(n: int, rng: np.random.Generator) -> np.ndarray:
+            values, pending = known[draw_indices(weights, n, rng)], []
+            for stage in stages:
+                pending += stage
+                if tested := [register for register in stage if register in evidence]:
+                    values, pending = self.extend(angles, values, pending, rng), []
+                    chance = np.prod([evidence[r][values[:, r]] for r in tested], axis=0)
+                    values = values[rng.random(len(values)) < chance]
+            return self.extend(angles, values, pending, rng)
+
+        return Proposal(draw, weights.sum())
+
+    def _ancestors(self, registers: Iterable[int]) -> set[int]:
+        home, found = self.ansatz.register_of, set(registers)
+        for rotation in reversed(self.ansatz.rotations):
+            if home[rotation.targets[0]] in found:
+                found.update(home[qubit] for qubit, _ in rotation.controls)
+        return found
+
+    def _of(self, registers: Iterable[int]) -> np.ndarray:
+        return np.flatnonzero(np.isin(self._owners, list(registers)))
+
+    def _words(self, values: np.ndarray) -> np.ndarray:
+        if len(values) and ((values.min(0) < 0) | (values.max(0) >= self.ansatz.shape)).any():
+            raise ValueError(f"Register values must lie within {self.ansatz.shape}.")
+        words = np.zeros((-(-len(values) // 64), self.ansatz.num_qubits), np.uint64)
+        tosses.write_values(words, self._layout, np.asfortranarray(values, np.int64).T)
+        return words
+
+    def _retrace(
+        self,
+        angles: np.ndarray,
+        values: np.ndarray,
+        weights: np.ndarray | float,
+        registers: Iterable[int],
+        floor: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        angles, words = self.ansatz.check_angles(angles), self._words(values)
+        padded, logs = np.zeros((2, len(words), 64))
+        padded.ravel()[: len(values)] = weights
+        gradient = np.zeros(len(angles))
+        chosen = self._of(registers)
+        tosses.retrace(self._splits, chosen, angles, words, padded, floor, logs, gradient)
+        return logs.ravel()[: len(values)], gradient

@@ -1,0 +1,100 @@
+"""The whole state vector, on valid states only: a one-hot register of c qubits has c states."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from qtabq.ansatz import Ansatz
+from qtabq.exact import sweeps
+from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
+from qtabq.exact.plan import make_plan
+
+MAX_STATES = 1 << 24
+
+Pullback = Callable[[np.ndarray], np.ndarray]
+
+
+def check_size(shape: tuple[int, ...], cure: str = "") -> None:
+    """Refuse registers whose joint state would not fit, before anything is allocated."""
+    if prod(shape) > MAX_STATES:
+        raise ValueError(
+            f"This circuit has about 2^{sum(map(np.log2, shape)):.0f} valid states, and exact "
+            f"simulation holds at most 2^{MAX_STATES.bit_length() - 1}. "
+            + (cure or "Use fewer or smaller registers.")
+        )
+
+
+class DenseEngine:
+    """Simulates any small ansatz. A state's index counts through `ansatz.shape` in C order.
+
+    >>> DenseEngine(Ansatz.layered("n1")).probabilities([np.pi / 2]).round(3)
+    array([0.5, 0.5])
+    """
+
+    def __init__(self, ansatz: Ansatz) -> None:
+        check_size(ansatz.shape)
+        self.ansatz = ansatz
+        self.num_states = prod(ansatz.shape)
+        self._plan = make_plan(ansatz)
+
+    def probabilities(self, angles: np.ndarray) -> np.ndarray:
+        return self.differentiate(angles)[0]
+
+    def differentiate(self, angles: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """Return the probabilities, and a function for one adjoint sweep.
+
+        That function takes any loss's derivative by the probabilities and returns its gradient
+        by the angles. It uses up the state, so it can be called once.
+        """
+        angles, plan = self.ansatz.check_angles(angles), self._plan
+        work = [_aligned(3, plan.parts * self.num_states)]
+        probabilities = np.zeros(self.num_states)
+        at = sweeps.forward(plan.steps, plan.pairs, angles, work[0], probabilities)
+
+        def pullback(slopes: np.ndarray) -> np.ndarray:
+            slopes = np.ascontiguousarray(slopes, dtype=float)
+            if slopes.shape != probabilities.shape:
+                raise ValueError(f"Expected {self.num_states} slopes; got shape {slopes.shape}.")
+            gradient = np.empty(len(angles))
+            sweeps.backward(plan.steps, plan.pairs, angles, work.pop(), at, slopes, gradient)
+            return gradient
+
+        return probabilities, pullback
+
+    def indices(self, values: np.ndarray) -> np.ndarray:
+        return np.ravel_multi_index(tuple(values.T), self.ansatz.shape)
+
+    def values(self, indices: np.ndarray) -> np.ndarray:
+        return np.array(np.unravel_index(indices, self.ansatz.shape)).T
+
+    def sample(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.values(draw_indices(self.probabilities(angles), n, rng))
+
+    def log_probabilities(self, angles: np.ndarray, values: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.probabilities(angles)[self.indices(values)])
+
+    def log_likelihood(
+        self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        probabilities, pullback = self.differentiate(angles)
+        indices = self.indices(values)
+        seen = probabilities[indices] + FLOOR
+        slopes = np.bincount(indices, weights / seen, self.num_states)
+        return float(weights @ np.log(seen)), pullback(slopes)
+
+    def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal:
+        joint = self.probabilities(angles).reshape(self.ansatz.shape)
+        for register, accept in evidence.items():
+            joint *= accept.reshape(-1, *[1] * (joint.ndim - 1 - register))
+        return Proposal(
+            lambda n, rng: self.values(draw_indices(joint.ravel(), n, rng)), joint.sum()
+        )
+
+
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """An empty array that starts on a cache line, so that vector loads do not straddle two."""
+    block = np.empty(rows * columns + 8)
+    start = -block.ctypes.data % 64 // 8
+    return block[start : start + rows * columns].reshape(rows, columns)

@@ -1,0 +1,37 @@
+"""Pick the engine for an ansatz."""
+
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from qtabq.ansatz import Ansatz
+from qtabq.exact.chain import ChainEngine
+from qtabq.exact.dense import DenseEngine
+from qtabq.exact.draws import Evidence, Proposal
+from qtabq.exact.splits import find_splits
+
+
+class Engine(Protocol):
+    """An ansatz's Born distribution. Outcomes are values: one row of integers per shot."""
+
+    ansatz: Ansatz
+
+    def sample(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    def log_probabilities(self, angles: np.ndarray, values: np.ndarray) -> np.ndarray: ...
+
+    def log_likelihood(
+        self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """Return the weighted sum of the rows' log-probabilities, and its gradient."""
+        ...
+
+    def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal: ...
+
+
+@lru_cache(maxsize=8)
+def engine_for(ansatz: Ansatz) -> Engine:
+    """Return the chain engine where the distribution factorises, else the dense one."""
+    splits = find_splits(ansatz)
+    return DenseEngine(ansatz) if splits is None else ChainEngine(ansatz, splits)

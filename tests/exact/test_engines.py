@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+from scipy.stats import chisquare
+
+from qtabq.ansatz import Ansatz, Rotation
+from qtabq.exact import ChainEngine, DenseEngine, chain, engine_for
+from tests.random_circuits import all_values, library_probabilities, random_ansatz, random_chain
+
+
+def case(seed, build):
+    rng = np.random.default_rng(seed)
+    ansatz = build(rng)
+    return ansatz, rng.uniform(-np.pi, np.pi, ansatz.num_angles), rng
+
+
+def assert_drawn_from(values, ansatz, probabilities):
+    counts = np.bincount(np.ravel_multi_index(values.T, ansatz.shape), minlength=len(probabilities))
+    expected = probabilities / probabilities.sum() * len(values)
+    assert counts[expected < 1e-9].sum() == 0
+    common = expected >= 10
+    if common.sum() > 1:
+        expected = expected[common] * counts[common].sum() / expected[common].sum()
+        assert chisquare(counts[common], expected).pvalue > 1e-5
+
+
+@pytest.mark.parametrize("build", [random_ansatz, random_chain])
+@pytest.mark.parametrize("seed", range(25))
+def test_probabilities_match_statevector(seed, build):
+    ansatz, angles, _ = case(seed, build)
+    expected = library_probabilities(ansatz, angles)
+    assert expected.sum() == pytest.approx(1)
+    np.testing.assert_allclose(DenseEngine(ansatz).probabilities(angles), expected, atol=1e-10)
+    logs = engine_for(ansatz).log_probabilities(angles, all_values(ansatz))
+    np.testing.assert_allclose(np.exp(logs), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("wiring", ["star", "chain"])
+@pytest.mark.parametrize("layout", ["n6,c4", "n5,c6,c4", "n12,c3", "n3", "c3,c3,c2", "n1,c5"])
+def test_layered_circuits_match_statevector(layout, wiring):
+    ansatz, angles, _ = case(0, lambda _: Ansatz.layered(layout, 2, wiring=wiring))
+    expected = library_probabilities(ansatz, angles)
+    np.testing.assert_allclose(DenseEngine(ansatz).probabilities(angles), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "build", [random_ansatz, random_chain, lambda _: Ansatz.layered("n7,c3", 2)]
+)
+@pytest.mark.parametrize("seed", range(10))
+def test_gradient_matches_finite_differences(seed, build):
+    ansatz, angles, rng = case(seed, build)
+    engine = engine_for(ansatz)
+    values, weights = engine.sample(angles, 100, rng), rng.normal(size=100)
+    expected = approx_fprime(angles, lambda a: weights @ engine.log_probabilities(a, values), 1e-7)
+    value, gradient = engine.log_likelihood(angles, values, weights)
+    assert value == pytest.approx(weights @ engine.log_probabilities(angles, values), abs=1e-6)
+    np.testing.assert_allclose(gradient, expected, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("build", [random_ansatz, random_chain])
+@pytest.mark.parametrize("seed", range(10))
+def test_samples_follow_the_born_distribution(seed, build):
+    ansatz, angles, rng = case(seed, build)
+    values = engine_for(ansatz).sample(angles, 50_001, rng)
+    assert len(values) == 50_001
+    assert_drawn_from(values, ansatz, library_probabilities(ansatz, angles))
+
+
+@pytest.mark.parametrize("room", [0, 20, 1 << 20])
+@pytest.mark.parametrize("seed", range(12))
+def test_conditional_draws_follow_the_true_conditional(seed, room, monkeypatch):
+    monkeypatch.setattr(chain, "_MAX_ENUMERATED_ENTRIES", room)
+    ansatz, angles, rng = case(seed, random_chain)
+    chosen = rng.permutation(len(ansatz.shape))[:2].tolist()
+    evidence = {register: rng.random(ansatz.shape[register]) for register in chosen}
+    expected = library_probabilities(ansatz, angles)
+    for register, accept in evidence.items():
+        expected = expected * accept[all_values(ansatz)[:, register]]
+    for engine in (engine_for(ansatz), DenseEngine(ansatz)):
+        proposal = engine.condition(angles, evidence)
+        values = proposal.draw(50_000, rng)
+        assert_drawn_from(values, ansatz, expected)
+        assert proposal.bound * len(values) / 50_000 == pytest.approx(expected.sum(), abs=0.01)
+
+
+def test_only_circuits_without_interference_are_chains():
+    assert isinstance(engine_for(random_chain(np.random.default_rng(1))), ChainEngine)
+    reused = Ansatz("n2", [Rotation.ry(0), Rotation.ry(1, controls=[0]), Rotation.ry(0)])
+    assert isinstance(engine_for(reused), DenseEngine)
+
+
+def test_a_state_too_large_is_refused():
+    with pytest.raises(ValueError, match=r"2\^42 valid states"):
+        DenseEngine(Ansatz.layered("n40,c4"))
