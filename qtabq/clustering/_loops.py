@@ -17,10 +17,10 @@ _SINE = tuple(
 # Overlaps above this differ by rounding alone, so they count as tied.
 FULL_OVERLAP = 1 - 1e-14
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
-@_compiled
+@compiled
 def _quarter_sine(x: float) -> float:
     # Unlike math.sin this vectorises, and it makes the states of 0 and 1 exactly orthogonal.
     total = 0.0
@@ -29,7 +29,7 @@ def _quarter_sine(x: float) -> float:
     return total * x
 
 
-@_compiled
+@compiled
 def product_overlaps(
     turns: np.ndarray,
     columns: np.ndarray,
@@ -56,7 +56,7 @@ def product_overlaps(
                     line[i] *= abs(a * cosine[i] + b * sine[i])
 
 
-@_compiled
+@compiled
 def amplitude_overlaps(
     rows: np.ndarray, columns: np.ndarray, states: np.ndarray, out: np.ndarray
 ) -> None:
@@ -86,7 +86,7 @@ def amplitude_overlaps(
                 line[i] = abs(dots[i]) * norms[i]
 
 
-@_compiled
+@compiled
 def nearest(
     overlaps: np.ndarray,
     rows: np.ndarray,

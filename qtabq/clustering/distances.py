@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numba
 import numpy as np
@@ -12,9 +13,9 @@ from qtabq.clustering._loops import nearest
 
 DISTANCES = ("bures", "trace", "weighted")
 
-# Fixed, so that sums are added in one order and results do not depend on the number of threads.
 _CHUNK = 16_384
 
+T = TypeVar("T")
 Overlaps = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -36,6 +37,16 @@ class Assignment:
     @property
     def empty(self) -> np.ndarray:
         return self.sums[:, -1] == 0
+
+
+def map_chunks(work: Callable[[slice], T], count: int, size: int) -> list[T]:
+    """Run `work` on threads, in chunks of a fixed size so that no result depends on their number."""
+    parts = [slice(start, start + size) for start in range(0, count, size)]
+    if len(parts) == 1:
+        return [work(parts[0])]
+    # Not numba's own threads: they are slow to compile, and some kinds do not survive a fork.
+    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
+        return list(pool.map(work, parts))
 
 
 def squared_distances(distance: str, overlaps: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -62,10 +73,8 @@ class Metric:
     def assign(self, rows: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> Assignment:
         """Give each row its nearest centre."""
         labels, costs = np.empty(len(rows), np.int64), np.empty(len(rows))
-        size = _CHUNK if self.threaded else len(rows)
 
-        def assign_chunk(start: int) -> tuple[np.ndarray, float]:
-            part = slice(start, start + size)
+        def assign_chunk(part: slice) -> tuple[np.ndarray, float]:
             chunk, sums = rows[part], np.zeros((len(centres), rows.shape[1] + 1))
             overlaps, (found, gaps) = self.overlaps(chunk, centres), np.empty((2, len(chunk)))
             weighted = self.distance == "weighted"
@@ -75,9 +84,6 @@ class Metric:
             costs[part] = squared_distances(self.distance, found, gaps)
             return sums, (costs[part] * weights[part]).sum()
 
-        starts = range(0, len(rows), size)
-        # Not numba's own threads: they triple the compile time, and not all of them survive a fork.
-        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
-            parts = list((pool.map if len(starts) > 1 else map)(assign_chunk, starts))
+        parts = map_chunks(assign_chunk, len(rows), _CHUNK if self.threaded else len(rows))
         sums, inertias = zip(*parts, strict=True)
         return Assignment(centres, labels, costs, np.sum(sums, axis=0), float(sum(inertias)))

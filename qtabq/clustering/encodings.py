@@ -81,15 +81,11 @@ def leading_pair(
 ) -> np.ndarray:
     """Return the first two of `columns` when sorted by one of `STATISTICS`."""
     shares = weights / weights.sum()
-
-    def measure(column: int) -> float:
-        centred = rows[:, column].copy()
-        centred -= shares @ centred
-        squares = centred * centred
-        variance = shares @ squares
-        if statistic == "kurtosis":
-            return shares @ (squares * squares) / variance**2
-        return shares @ (squares * centred) / variance**1.5 if statistic == "skewness" else variance
-
-    values = np.array([measure(column) for column in columns])
+    centred = rows - np.einsum("i,ij->j", shares, rows)
+    squares = centred * centred
+    variances = np.einsum("i,ij->j", shares, squares)[columns]
+    values = variances
+    if statistic != "spread":
+        other, power = (squares, 2) if statistic == "kurtosis" else (centred, 1.5)
+        values = np.einsum("i,ij,ij->j", shares, squares, other)[columns] / variances**power
     return columns[np.argsort(-values if order == "descending" else values, kind="stable")[:2]]

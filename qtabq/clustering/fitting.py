@@ -1,7 +1,7 @@
 """One fit: its starts, what it may ask of a device, and what it did ask."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from qtabq.clustering.foreign import kernel_overlaps
 from qtabq.clustering.inputs import Scale, column_names, read_rows, read_weights
 from qtabq.clustering.lloyd import Outcome, iterate
 from qtabq.clustering.meter import Call, FidelityMeter, replayable_rng
+from qtabq.clustering.screen import MAX_ANGLE_QUBITS, MIN_ROWS, Screen
 from qtabq.clustering.seeding import Seeder
 from qtabq.clustering.settings import check_settings, choose_encoding, given_centres
 from qtabq.storage import storable
@@ -94,11 +95,23 @@ class Fit:
 
     def _start(self, seeder: Seeder) -> Outcome:
         assign = partial(self.metric.assign, self.rows, self.weights)
-        return self._iterate(seeder, assign, exact=self.model.kernel is None)
+        outcome = self._iterate(seeder, self._screen or assign, exact=self.model.kernel is None)
+        if self._screen:
+            return replace(outcome, assignment=assign(outcome.assignment.centres))
+        return outcome
+
+    @cached_property
+    def _screen(self) -> Screen | None:
+        suits = len(self.rows) >= MIN_ROWS and len(self.encoding.angle) <= MAX_ANGLE_QUBITS
+        if suits and self.model.kernel is None:
+            return Screen(self.metric, self.encoding, self.rows, self.weights)
+        return None
 
     def _iterate(self, seeder: Seeder, assign: Any, **options: Any) -> Outcome:
         model, rows, shares = self.model, self.rows, self.weights / self.weights.sum()
-        variance = shares @ np.einsum("ij,ij->i", rows, rows) - np.square(shares @ rows).sum()
+        variance = np.einsum("i,i->", shares, np.einsum("ij,ij->i", rows, rows))
+        # Not by BLAS, whose threads would go on spinning while ours need the cores.
+        variance -= np.square(np.einsum("i,ij->j", shares, rows)).sum()
         return iterate(
             assign,
             rows,

@@ -94,7 +94,7 @@ class ClusterReport:
                 *centre, str(cluster), ha="center", va="center", weight="bold", bbox=circle
             )
         if view.truth is not None:
-            codes, classes = pd.factorize(view.truth)
+            codes, classes = pd.factorize(view.truth, sort=True)
             _scatter(axes[1], view, codes, [str(name)[:30] for name in classes], "^")
             axes[1].set_title(f"True classes (adjusted Rand index {self.ari:.2f})")
         axes[0].set_ylabel(view.axes[1], parse_math=False)

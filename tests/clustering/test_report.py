@@ -1,0 +1,52 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris, make_blobs
+from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.preprocessing import minmax_scale
+
+from qtabq.clustering import QuantumKMeans, cluster_report, report
+
+IRIS, SPECIES = load_iris(return_X_y=True, as_frame=True)
+
+
+def test_scores_are_scikit_learns_over_the_rows_of_known_class():
+    model = QuantumKMeans(3, random_state=0).fit(IRIS)
+    result = cluster_report(model, IRIS, SPECIES.mask(SPECIES.index < 10))
+    assert result.ari == pytest.approx(adjusted_rand_score(SPECIES[10:], model.labels_[10:]))
+    assert result.silhouette == pytest.approx(silhouette_score(minmax_scale(IRIS), model.labels_))
+    assert f"Adjusted Rand index: {result.ari:.3f}" in str(result)
+    assert list(result.sizes) == list(np.bincount(model.labels_))
+    with pytest.raises(ValueError, match="truth must have one value per row"):
+        cluster_report(model, IRIS, SPECIES[:5])
+
+
+def test_a_long_table_is_sampled_and_says_so(monkeypatch):
+    monkeypatch.setattr(report, "SAMPLE_ROWS", 500)
+    rows, _ = make_blobs(2000, random_state=0, shuffle=False)
+    model = QuantumKMeans(3, random_state=0).fit(rows)
+    result = cluster_report(model, rows)
+    assert "estimated from 500 rows" in str(result)
+    assert result.silhouette == pytest.approx(
+        silhouette_score(minmax_scale(rows), model.labels_), abs=0.03
+    )
+
+
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_the_plot_shows_every_row_and_one_cluster_has_no_silhouette(width):
+    table = IRIS.iloc[:, :width]
+    result = cluster_report(QuantumKMeans(1).fit(table), table)
+    assert np.isnan(result.silhouette) and result.ari is None
+    assert len(result.plot().axes[0].collections[0].get_offsets()) == 150
+
+
+def test_names_stay_text():
+    names = ["<b>size</b>", r"$\nosuch$"]
+    table = pd.DataFrame(IRIS.to_numpy()[:, :2], columns=names)
+    result = cluster_report(QuantumKMeans(2, random_state=0).fit(table), table, names * 75)
+    assert "&lt;b&gt;size" in result._repr_html_() and "<b>" not in result._repr_html_()
+    figure = result.plot()
+    figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in figure.axes[1].get_legend().get_texts()] == sorted(names)
