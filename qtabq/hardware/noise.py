@@ -1,0 +1,184 @@
+"""A chip's noise as a small value, to scale, switch off by source, or build from rates.
+
+Channels are superoperators in Qiskit's column-stacking order. They follow Aer's device model:
+after each gate, depolarising error and then relaxation for the gate's duration.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import numpy as np
+
+from qtabq.hardware.chip import Chip, Sites, arity
+from qtabq.storage import storable
+
+SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation")
+
+ByQubit = dict[int | None, tuple[float, float]]
+
+
+@storable
+@dataclass(frozen=True)
+class Noise:
+    """Error rates by qubit and by gate. In every table the key None stands for all others.
+
+    - `gates`: for each gate's name, or "one_qubit" and "two_qubit" for all others, the average
+      infidelity that depolarising adds, and the duration in seconds.
+    - `coherence`: T1 and T2 in seconds. Qubits relax during gates and while they wait.
+    - `readout`: P(read 1 | 0) and P(read 0 | 1).
+    - `over_rotation`: every gate but `rz` turns too far by this share of its angle.
+
+    >>> Noise.uniform(two_qubit=0.01, readout=0.02).scaled(2).without("two_qubit").misread(0)
+    (0.04, 0.04)
+    """
+
+    gates: dict[str, Sites] = field(default_factory=dict, repr=False)
+    coherence: ByQubit = field(default_factory=dict, repr=False)
+    readout: ByQubit = field(default_factory=dict, repr=False)
+    over_rotation: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, sites in self.gates.items():
+            for error, seconds in sites.values():
+                if not (0 <= error <= _worst(name) and 0 <= seconds < math.inf):
+                    raise ValueError(
+                        f"{name} needs an error from 0 to {_worst(name):.3g} and a duration of 0 "
+                        f"or more; got {error} and {seconds}."
+                    )
+        for t1, t2 in self.coherence.values():
+            if not 0 < t2 <= 2 * t1:
+                raise ValueError(f"Coherence needs 0 < t2 <= 2 t1; got t1={t1}, t2={t2}.")
+        for pair in self.readout.values():
+            if len(pair) != 2 or not all(0 <= error <= 1 for error in pair):
+                raise ValueError(f"Readout errors are two chances from 0 to 1; got {pair}.")
+        if not math.isfinite(self.over_rotation):
+            raise ValueError(f"over_rotation must be finite; got {self.over_rotation}.")
+
+    @classmethod
+    def uniform(
+        cls,
+        *,
+        one_qubit: float = 0.0,
+        two_qubit: float = 0.0,
+        t1: float = math.inf,
+        t2: float | None = None,
+        readout: float | tuple[float, float] = 0.0,
+        over_rotation: float = 0.0,
+        one_qubit_seconds: float = 32e-9,
+        two_qubit_seconds: float = 80e-9,
+    ) -> "Noise":
+        """Give every qubit the same rates. `t2` defaults to 2 `t1`: no pure dephasing."""
+        gates: dict[str, Sites] = {
+            "one_qubit": {None: (one_qubit, one_qubit_seconds)},
+            "two_qubit": {None: (two_qubit, two_qubit_seconds)},
+            "rz": {None: (0.0, 0.0)},
+            "measure": {None: (0.0, 0.0)},
+        }
+        zero, one = np.broadcast_to(readout, 2).tolist()
+        coherence = (t1, 2 * t1 if t2 is None else t2)
+        return cls(gates, {None: coherence}, {None: (zero, one)}, over_rotation)
+
+    @classmethod
+    def from_chip(cls, chip: Chip) -> "Noise":
+        """Read a calibration. What relaxation leaves unexplained of an error is depolarising."""
+        noise = cls({}, dict(enumerate(chip.coherence)), dict(enumerate(chip.readout)))
+
+        def remainder(name: str, qubits: tuple[int, ...], error: float, seconds: float) -> float:
+            d = 2 ** len(qubits)
+            kept = (math.prod(np.trace(noise.idle(q, seconds)) for q in qubits) / d + 1) / (d + 1)
+            excess = min(error, _worst(name)) - (1 - kept)
+            if name == "measure" or excess <= 0:
+                return 0.0
+            return float(min(excess * (d - 1) / (d * kept - 1), _worst(name)))
+
+        gates = {
+            name: {
+                qubits: (remainder(name, qubits or (0,) * arity(name), error, seconds), seconds)
+                for qubits, (error, seconds) in sites.items()
+            }
+            for name, sites in chip.gates.items()
+        }
+        return replace(noise, gates=gates)
+
+    def scaled(self, factor: float, *sources: str) -> "Noise":
+        """Multiply the rates of `sources` (default: all), up to the point of pure noise."""
+        if unknown := set(sources) - set(SOURCES):
+            raise ValueError(f"Unknown noise source {unknown.pop()!r}. Choose from {SOURCES}.")
+        if not 0 <= factor < math.inf:
+            raise ValueError(f"The noise factor must be finite and at least 0; got {factor}.")
+        by = {source: factor if source in (sources or SOURCES) else 1.0 for source in SOURCES}
+
+        def grown(error: float, source: str, ceiling: float) -> float:
+            return min(error * by[source], max(error, ceiling))
+
+        slower = 1 / by["relaxation"] if by["relaxation"] else math.inf
+        return Noise(
+            {
+                name: {
+                    qubits: (grown(error, SOURCES[_arity(name) - 1], 1 - 0.5 ** _arity(name)), time)
+                    for qubits, (error, time) in sites.items()
+                }
+                for name, sites in self.gates.items()
+            },
+            {q: (t1 * slower, t2 * slower) for q, (t1, t2) in self.coherence.items()},
+            {
+                q: (grown(zero, "readout", 0.5), grown(one, "readout", 0.5))
+                for q, (zero, one) in self.readout.items()
+            },
+            self.over_rotation * by["over_rotation"],
+        )
+
+    def without(self, source: str, *more: str) -> "Noise":
+        """Switch off these sources."""
+        return self.scaled(0.0, source, *more)
+
+    def duration(self, name: str, qubits: tuple[int, ...]) -> float:
+        return self._site(name, qubits)[1]
+
+    def misread(self, qubit: int) -> tuple[float, float]:
+        return self.readout.get(qubit) or self.readout.get(None, (0.0, 0.0))
+
+    def idle(self, qubit: int, seconds: float) -> np.ndarray:
+        t1, t2 = self.coherence.get(qubit) or self.coherence.get(None, (math.inf, math.inf))
+        excited, phase = math.exp(-seconds / t1), math.exp(-seconds / t2)
+        channel = np.diag([1.0, phase, phase, excited])
+        channel[0, 3] = 1 - excited
+        return channel
+
+    def channel(self, name: str, qubits: tuple[int, ...]) -> np.ndarray:
+        """Return the error that follows a gate, or comes before a measurement."""
+        if name == "measure":  # decay during readout is part of the readout error
+            return np.eye(4)
+        error, seconds = self._site(name, qubits)
+        d = 2 ** len(qubits)
+        mixed, identity = error * d / (d - 1), np.eye(d).ravel()
+        depolarising = (1 - mixed) * np.eye(d * d) + mixed / d * np.outer(identity, identity)
+        decay = [self.idle(q, seconds) for q in qubits]
+        return (side_by_side(*decay) if d == 4 else decay[0]) @ depolarising
+
+    def _site(self, name: str, qubits: tuple[int, ...]) -> tuple[float, float]:
+        sites = self.gates.get(name) or self.gates.get(SOURCES[len(qubits) - 1], {})
+        return sites.get(qubits) or sites.get(None, (0.0, 0.0))
+
+
+@lru_cache(maxsize=16)
+def calibrated_noise(chip: Chip) -> Noise:
+    return Noise.from_chip(chip)
+
+
+def side_by_side(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Join one-qubit channels (..., 4, 4) into a channel on both qubits (..., 16, 16)."""
+    low = first.reshape(*first.shape[:-2], 1, 2, 1, 2, 1, 2, 1, 2)
+    high = second.reshape(*second.shape[:-2], 2, 1, 2, 1, 2, 1, 2, 1)
+    both = low * high
+    return both.reshape(*both.shape[:-8], 16, 16)
+
+
+def _arity(name: str) -> int:
+    return SOURCES.index(name) + 1 if name in SOURCES else arity(name)
+
+
+def _worst(name: str) -> float:
+    d = 2 ** _arity(name)
+    return d / (d + 1)

@@ -1,0 +1,174 @@
+"""One connected part of a circuit, simulated on Aer by the method that its size allows."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import Instruction, Parameter
+
+from qtabq.hardware.channels import Channels, evolve
+from qtabq.hardware.compiled import Step, plain_circuit
+from qtabq.hardware.errors import TooLargeError
+from qtabq.hardware.noise import Noise
+
+MAX_DENSITY_QUBITS = 13  # 1 GiB
+MAX_VECTOR_QUBITS = 26  # 1 GiB
+MAX_BOND = 128
+_FEW_QUBITS = {False: 2, True: 5}  # by noisiness: up to here Aer's start-up outweighs the work
+_EXACT_VECTOR_QUBITS = 16
+_BATCH_ENTRIES = 1 << 20
+
+
+class Part:
+    """Steps on `qubits`, of which `measured` are read; `channels` is None without noise."""
+
+    def __init__(
+        self, steps: list[Step], qubits: list[int], measured: list[int], channels: Channels | None
+    ) -> None:
+        self.steps, self.qubits, self.measured, self.channels = steps, qubits, measured, channels
+        self.slots = [slot for step in steps for slot in step.slots]
+        self._read = [qubits.index(q) for q in measured]
+        self._pairs = 1 + sum(len(step.qubits) == 2 for step in steps)
+        self._bond: int | None = None
+
+    @property
+    def has_distribution(self) -> bool:
+        return len(self.qubits) <= (MAX_DENSITY_QUBITS if self.channels else MAX_VECTOR_QUBITS)
+
+    def plan(self, angles: np.ndarray, shots: int) -> tuple[str, float]:
+        """Return the method for a row, and roughly how many seconds of one core it takes."""
+        n, noisy = len(self.qubits), self.channels is not None
+        runs = shots if noisy else 1
+        costs = {}
+        if n <= (MAX_DENSITY_QUBITS if noisy else _EXACT_VECTOR_QUBITS):
+            # A distribution serves every later call, so it is worth a few times its cost.
+            costs["exact"] = self.exact_seconds / 4
+        if n <= MAX_VECTOR_QUBITS:
+            costs["statevector"] = 0.01 + runs * self._pairs * (4e-6 + 2**n * 3e-9)
+        if n > _EXACT_VECTOR_QUBITS and (bond := self._largest_bond(angles)) <= MAX_BOND:
+            costs["matrix_product_state"] = runs * self._pairs * (4e-5 * n**noisy + bond**3 * 2e-8)
+        if not costs:
+            raise TooLargeError(
+                f"A connected part of {n} qubits is too wide for a state vector (at most "
+                f"{MAX_VECTOR_QUBITS}) and too entangled for a matrix product state. Use fewer "
+                "columns, bits or layers, or sample without a device, which is exact."
+            )
+        method = min(costs, key=costs.__getitem__)
+        return method, self.exact_seconds if method == "exact" else costs[method]
+
+    @property
+    def exact_seconds(self) -> float:
+        n = len(self.qubits)
+        return self._pairs * (2e-5 + 4**n * 1e-8 if self.channels else 3e-6 + 2**n * 3e-9)
+
+    def distribution(self, angles: np.ndarray) -> np.ndarray:
+        """Return (rows, outcomes) before readout error; `measured[0]` is the lowest bit."""
+        n = len(self.qubits)
+        if n <= _FEW_QUBITS[self.channels is not None]:
+            found = [self._evolve(rows) for rows in _batches(angles, max(4**n, 256))]
+        elif self.channels:
+            found = [self._density_matrix(row)[None] for row in angles]
+        else:
+            found = [self._state_vectors(rows) for rows in _batches(angles, max(2**n, self._pairs))]
+        chances = np.concatenate(found).clip(min=0)
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def sample(self, row: np.ndarray, shots: int, method: str, seed: int) -> np.ndarray:
+        """Return one row's bits (shots, measured), before readout error."""
+        circuit = self._noisy(row, "kraus") if self.channels else self._bound(row)
+        circuit.add_register(ClassicalRegister(len(self._read)))
+        circuit.measure(self._read, circuit.clbits)
+        result = _run(circuit, method, shots=shots, seed_simulator=seed, memory=True)
+        size = math.ceil(len(self._read) / 8)
+        packed = b"".join(
+            int(word, 16).to_bytes(size, "little") for word in result.data()["memory"]
+        )
+        rows = np.frombuffer(packed, np.uint8).reshape(shots, size)
+        return np.unpackbits(rows, axis=1, count=len(self._read), bitorder="little").view(bool)
+
+    @cached_property
+    def _plain(self) -> tuple[QuantumCircuit, dict[Parameter, int]]:
+        return plain_circuit(self.steps, self.qubits)
+
+    @cached_property
+    def _clean(self) -> Channels:
+        return Channels(Noise())
+
+    def _bound(self, row: np.ndarray) -> QuantumCircuit:
+        circuit, slots = self._plain
+        return circuit.assign_parameters(row[[slots[p] for p in circuit.parameters]])
+
+    def _noisy(self, row: np.ndarray, form: str) -> QuantumCircuit:
+        assert self.channels is not None
+        circuit = QuantumCircuit(len(self.qubits))
+        for acted, (channel,) in self.channels.fuse(self.steps, row[None]):
+            matrices = _kraus(channel) if form == "kraus" else [channel.astype(complex)]
+            wires = [self.qubits.index(q) for q in acted]
+            circuit.append(Instruction(form, len(acted), 0, matrices), wires, copy=False)
+        return circuit
+
+    def _evolve(self, angles: np.ndarray) -> np.ndarray:
+        order = self.measured + [q for q in self.qubits if q not in self.measured]
+        blocks = (self.channels or self._clean).fuse(self.steps, angles)
+        chances = evolve(blocks, order, len(angles))
+        return chances.reshape(len(angles), -1, 2 ** len(self.measured)).sum(axis=1)
+
+    def _density_matrix(self, row: np.ndarray) -> np.ndarray:
+        circuit = self._saving(self._noisy(row, "superop"))
+        return _run(circuit, "density_matrix", fusion_enable=False).data()["probabilities"]
+
+    def _state_vectors(self, angles: np.ndarray) -> np.ndarray:
+        circuit, slots = self._plain
+        binds = [{p: angles[:, slot] for p, slot in slots.items()}] if slots else None
+        result = _run(self._saving(circuit.copy()), "statevector", parameter_binds=binds)
+        found = np.array([row.data.probabilities for row in result.results])
+        return np.broadcast_to(found, (len(angles), found.shape[1]))
+
+    def _saving(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        from qiskit_aer.library import SaveProbabilities
+
+        circuit.append(SaveProbabilities(len(self._read)), self._read)
+        return circuit
+
+    def _largest_bond(self, row: np.ndarray) -> int:
+        """Run ever longer beginnings of the circuit, to stop soon if entanglement explodes."""
+        from qiskit_aer.library import SaveMatrixProductState
+
+        if self._bond is None:
+            whole, bond, length = self._bound(row), 1, 64
+            while bond <= MAX_BOND and length < 1.5 * len(whole) + 64:
+                start = whole.copy_empty_like()
+                for step in whole.data[:length]:
+                    start._append(step)
+                start.append(SaveMatrixProductState(start.num_qubits, "state"), start.qubits)
+                cap = {"matrix_product_state_max_bond_dimension": MAX_BOND + 1}
+                _, bonds = _run(start, "matrix_product_state", **cap).data()["state"]
+                bond, length = max(bond, *map(len, bonds)), length * 3 // 2
+            self._bond = bond
+        return self._bond
+
+
+def _run(circuit: QuantumCircuit, method: str, *, shots: int = 1, **options: Any) -> Any:
+    from qiskit_aer import AerSimulator
+
+    result = AerSimulator(method=method).run(circuit, shots=shots, **options).result()
+    if not result.success:
+        raise RuntimeError(f"Aer could not simulate the circuit by {method}: {result.status}")
+    return result
+
+
+def _kraus(channel: np.ndarray) -> list[np.ndarray]:
+    """Return Kraus operators, likeliest first, since Aer tries them in order."""
+    d = math.isqrt(len(channel))
+    choi = channel.reshape(d, d, d, d).transpose(3, 1, 2, 0).reshape(d * d, d * d)
+    weights, vectors = np.linalg.eigh(choi)
+    pairs = zip(weights[::-1], vectors.T[::-1], strict=True)
+    return [math.sqrt(w) * v.reshape(d, d).T.astype(complex, "C") for w, v in pairs if w > 1e-12]
+
+
+def _batches(angles: np.ndarray, entries_per_row: int) -> Iterator[np.ndarray]:
+    size = max(1, _BATCH_ENTRIES // entries_per_row)
+    return (angles[start : start + size] for start in range(0, len(angles), size))

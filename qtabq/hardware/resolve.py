@@ -1,0 +1,83 @@
+"""Work out what the first argument of `Device` stands for."""
+
+from typing import Any
+
+from qiskit.primitives import BaseSamplerV2
+from qiskit.providers import BackendV2
+
+from qtabq.hardware.aer_noise import basis_of
+from qtabq.hardware.chip import DEFAULT_WIDTH, Chip, fake_chip
+from qtabq.hardware.noise import Noise
+from qtabq.hardware.profiles import Profile, load_profile, profile_names
+from qtabq.hardware.samplers import backend_of
+
+# Aer binds these correctly by every method. It would silently misbind `cry` and its kin.
+_AER_GATES = (
+    "cx",
+    "cz",
+    "h",
+    "rx",
+    "rxx",
+    "ry",
+    "ryy",
+    "rz",
+    "rzz",
+    "s",
+    "sdg",
+    "sx",
+    "x",
+    "y",
+    "z",
+)
+AER_PROFILE = Profile.model_validate({"name": "aer", "optimization": {"level": 0}})
+
+
+def is_a(value: object, class_name: str) -> bool:
+    """Like `isinstance`, without importing Aer or Runtime to ask."""
+    return any(cls.__name__ == class_name for cls in type(value).__mro__)
+
+
+def backend_behind(target: Any, backend: BackendV2 | None) -> Any:
+    """Return the name or backend that circuits are compiled for."""
+    if isinstance(target, BaseSamplerV2):
+        own = backend_of(target)
+        return own if is_a(own, "IBMBackend") else backend or own or "aer"
+    if backend is not None:
+        raise ValueError("backend= goes with a Sampler. Pass a backend alone as the target.")
+    simulated = ("FakeBackendV2", "GenericBackendV2", "AerSimulator", "BasicSimulator")
+    if isinstance(target, BackendV2) and not any(
+        is_a(target, k) for k in (*simulated, "IBMBackend")
+    ):
+        raise ValueError(
+            f"qtabq cannot tell whether running on {target.name} costs money. If you want to run "
+            "there, without a budget, pass qiskit.primitives.BackendSamplerV2(backend=...)."
+        )
+    if not isinstance(target, str | BackendV2 | Profile):
+        raise TypeError(f"Expected a name, a backend, a Sampler or a Profile; got {target!r}.")
+    return target
+
+
+def local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, Profile]:
+    """Return the chip that a name, profile or backend stands for, and its usual profile."""
+    if isinstance(backend, Profile) or backend in profile_names():
+        profile = load_profile(backend)
+        if not profile.chip.startswith("fake_"):
+            return Chip.typical(profile.chip, num_qubits or DEFAULT_WIDTH), profile
+        chip = fake_chip(profile.chip)
+    elif backend == "aer" or (isinstance(backend, BackendV2) and backend.coupling_map is None):
+        if isinstance(noise, Noise):
+            chip, profile = Chip.ideal("aer", ("rz", "sx", "x", "cz")), load_profile("all_to_all")
+        else:
+            chip = Chip.ideal("aer", _AER_GATES if noise is None else basis_of(noise))
+            profile = AER_PROFILE
+    elif isinstance(backend, BackendV2) or backend.startswith("fake_"):
+        chip = fake_chip(backend) if isinstance(backend, str) else Chip.from_backend(backend)
+        profile = load_profile(chip.family)
+    else:
+        raise ValueError(
+            f"Unknown device {backend!r}. Use 'aer', a fake backend such as 'fake_fez', an IBM "
+            f"backend such as 'ibm_fez', or a profile: {', '.join(profile_names())}."
+        )
+    if num_qubits is not None:
+        raise ValueError(f"num_qubits sizes 'line' and 'all_to_all'; {chip.name} has its own size.")
+    return chip, profile
