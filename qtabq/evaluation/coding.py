@@ -50,7 +50,13 @@ class Coder:
         values = np.empty((len(self.names), len(table)))
         for index, name in enumerate(self.names):
             if index in labels:
-                codes, seen = pd.factorize(table[name])
+                try:
+                    codes, seen = pd.factorize(table[name])
+                except TypeError as error:
+                    raise ValueError(
+                        f"Column {name!r} of the {role} table holds containers ({error}). "
+                        "Give it labels like the real ones."
+                    ) from error
                 ranks = [labels[index].setdefault(label, len(labels[index])) for label in seen]
                 values[index] = np.array([*ranks, np.nan])[codes]
                 continue

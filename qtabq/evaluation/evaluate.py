@@ -172,6 +172,7 @@ def _notes(
         yield "No joint total variation: the table has too many cells for its rows."
     if downstream:
         source = "held-out rows" if held_out else "real rows that the generator has seen"
-        yield f"Predictions of {downstream.target!r} were tested on {downstream.test_rows:,} {source}."
+        count = downstream.test_rows
+        yield f"Predictions of {downstream.target!r} were tested on {count:,} {source}."
     if not held_out:
         yield "Without holdout=, a generator that copies its training rows scores perfectly."

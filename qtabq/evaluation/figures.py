@@ -61,5 +61,5 @@ def png_bytes(figure: Figure) -> bytes:
 
 def image_tag(figure: Figure, description: str) -> str:
     """Return a figure as a self-contained HTML image."""
-    data = base64.b64encode(png_bytes(figure)).decode()
-    return f'<img alt="{escape(description)}" style="max-width:100%" src="data:image/png;base64,{data}">'
+    source = f"data:image/png;base64,{base64.b64encode(png_bytes(figure)).decode()}"
+    return f'<img alt="{escape(description)}" style="max-width:100%" src="{source}">'

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from qtabq.evaluation.report import Compared
 
-_MOST_BARS = 8
+_MOST_BARS = 6
 _MOST_NAMED_COLUMNS = 40
 _REAL: dict[str, Any] = {"color": GREY, "label": "real"}
 _SYNTHETIC: dict[str, Any] = {"color": COLOURS[0], "label": "synthetic"}
@@ -27,16 +27,16 @@ _YEAR_2, _YEAR_9998 = -6.21e10, 2.533e11  # in seconds; matplotlib draws no date
 def marginals(tables: Compared, chosen: list[int], scores: np.ndarray) -> Figure:
     """Draw the share of real and synthetic rows at each value of the chosen columns."""
     from matplotlib.patches import Patch
-    from matplotlib.ticker import PercentFormatter
 
-    figure, axes = panels(len(chosen))
+    figure, axes = panels(len(chosen), size=(2.8, 2.4))
     for ax, index in zip(axes, chosen, strict=True):
         columns = tables.real[index], tables.synthetic[index]
         if index in tables.labels:
             _bars(ax, columns, list(tables.labels[index]))
         else:
             _histogram(ax, columns, dates=tables.kinds[index] == "datetime")
-        (ax.xaxis if index in tables.labels else ax.yaxis).set_major_formatter(PercentFormatter(1))
+        shares = ax.xaxis if index in tables.labels else ax.yaxis
+        shares.set_major_formatter(lambda share, _: f"{share * 100:g}%")
         score = "" if np.isnan(scores[index]) else f"  ({scores[index]:.3f})"
         ax.set_title(plain_label(tables.names[index], width=22) + score, fontsize=9)
     handles = [Patch(**_REAL), Patch(**_SYNTHETIC)]
@@ -53,17 +53,17 @@ def _bars(ax: Axes, columns: tuple[np.ndarray, ...], labels: list[Any]) -> None:
     shares = np.array([np.bincount(c, minlength=count + 1) / len(c) for c in codes])
     ranked = np.argsort(-shares[:, :count].max(axis=0), kind="stable")
     shown, rest = np.split(ranked, [_MOST_BARS - (count > _MOST_BARS)])
-    bars = [(plain_label(labels[i], width=16), shares[:, i]) for i in np.sort(shown)]
+    bars = [(plain_label(labels[i], width=32), shares[:, i]) for i in np.sort(shown)]
     if len(rest):
         bars.append((f"({len(rest)} others)", shares[:, rest].sum(axis=1)))
     if shares[:, count].any():
         bars.append(("(missing)", shares[:, count]))
-    names, lengths = zip(*bars, strict=True)
-    rows = np.arange(len(bars))
-    ax.barh(rows - 0.2, np.array(lengths)[:, 0], 0.4, **_REAL)
-    ax.barh(rows + 0.2, np.array(lengths)[:, 1], 0.4, **_SYNTHETIC)
-    ax.set_yticks(rows, names)
-    ax.invert_yaxis()
+    # Labels stand over their bars, where they have the panel's whole width.
+    for row, (name, (real, synthetic)) in enumerate(bars):
+        ax.text(0.015, row, name, transform=ax.get_yaxis_transform(), fontsize=8, clip_on=True)
+        ax.barh(row + 0.18, real, 0.2, **_REAL)
+        ax.barh(row + 0.38, synthetic, 0.2, **_SYNTHETIC)
+    ax.set(yticks=[], ylim=(len(bars) - 0.4, -0.45))
     ax.locator_params(axis="x", nbins=4)
 
 
@@ -87,7 +87,8 @@ def _histogram(ax: Axes, columns: tuple[np.ndarray, ...], *, dates: bool) -> Non
         edges = edges / 86_400  # matplotlib counts days
     else:
         ax.locator_params(axis="x", nbins=4, integer=not (points % 1).any())
-        ax.ticklabel_format(axis="x", useOffset=False)
+        ax.ticklabel_format(axis="x", useOffset=False, useMathText=True)
+    ax.xaxis.get_offset_text().set_fontsize(8)
     ax.stairs(shares[0], edges, fill=True, **_REAL)
     ax.stairs(shares[1], edges, linewidth=1.5, **_SYNTHETIC)
     ax.locator_params(axis="y", nbins=4)

@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from qtabq.storage import StrPath, atomic_path
-from qtabq.table.files_cells import Cells, guard_formulas, typed_table
+from qtabq.table.files_cells import typed_table
+from qtabq.table.files_formulas import distinct_texts, guard_formulas
 from qtabq.table.files_rows import SEPARATORS, split_rows
 
 MAX_BYTES = 1 << 30
@@ -54,13 +55,15 @@ def read_table(
             raise ValueError(f"{suffix} files are not read. Save the table as CSV or Parquet.")
         text = _read_text(file, zipped, encoding)
         rows = split_rows(text, separator, _SEPARATOR_OF.get(suffix, ","), header_line)
-        table = typed_table(Cells(rows.columns, rows.lines), rows.separator, decimal, dayfirst)
+        table = typed_table(rows, decimal, dayfirst)
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
     if rows.skipped:
         more = f" and {len(rows.skipped) - 5} more" if len(rows.skipped) > 5 else ""
         skipped = ", ".join(rows.skipped[:5]) + more
-        warnings.warn(f"{path}: skipped as titles, notes or empty rows: {skipped}.", stacklevel=2)
+        warnings.warn(
+            f"{path}: skipped as titles, units, totals or empty rows: {skipped}.", stacklevel=2
+        )
     return table
 
 
@@ -105,18 +108,23 @@ def write_table(
                 ) from error
             return
         separator = separator or _SEPARATOR_OF[suffix]
-        # Unquoted, a lone column or an odd name could make another character pass for the separator.
-        rivals = set(SEPARATORS) - {separator}
-        doubtful = len(names) == 1 or not rivals.isdisjoint("".join(names))
         pd.DataFrame({name: guard_formulas(column) for name, column in frame.items()}).to_csv(
             scratch,
             header=list(guard_formulas(names)),
             index=False,
             sep=separator,
             decimal=decimal,
-            quoting=csv.QUOTE_ALL if doubtful else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_ALL if _needs_quotes(frame, separator) else csv.QUOTE_MINIMAL,
             compression={"method": "gzip", "compresslevel": 6} if zipped else None,
         )
+
+
+def _needs_quotes(frame: pd.DataFrame, separator: str) -> bool:
+    """Whether a reader could find another separator, or a line end that `csv` leaves unquoted."""
+    marks = {*SEPARATORS, "\r"} - {separator}
+    if frame.shape[1] == 1 or not marks.isdisjoint("".join(frame.columns)):
+        return True
+    return any("\r" in "".join(distinct_texts(column)) for _, column in frame.items())
 
 
 def _suffix(file: Path) -> tuple[str, bool]:

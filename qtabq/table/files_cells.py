@@ -1,20 +1,20 @@
-"""Give columns of text their types, where that changes no value; and keep text from running."""
+"""Give columns of text their types, where that changes no value."""
 
-import re
+import unicodedata
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from qtabq.table.files_formulas import unguard
+from qtabq.table.files_rows import TextRows
 from qtabq.table.text import BLANKS
 
 # What programs write for a missing number. Among labels these are labels: NA is Namibia.
-_NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", r"\n")
-_FORMULA = re.compile(r"'*\s*[-+=@]")
-_HARMLESS = re.compile(r"[-+=@/\s]*|\s*[-+][$€£¥]?[\d.,]+(?:[eE][-+]?\d+)?\s?[%€]?\s*")
+_NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", r"\n", "#div/0!", "#value!", "#num!")
 _DAY_AND_MONTH = (
     r"^(?P<a>\d\d?)(?:/(?P<b>\d\d?)/\d\d(?:\d\d)?|[.-](?P<c>\d\d?)[.-]\d{4})"
     r"(?: \d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?)?$"
@@ -26,14 +26,9 @@ def _number_pattern(mark: str) -> str:
     """Leading zeros, a plus sign and a bare exponent (12E3) mark codes, so they do not match."""
     whole = rf"(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{_GROUPERS[mark]}]\d{{3}})+)"
     fraction = rf"[{mark}]\d+(?:[eE][-+]?\d+)?"
-    return rf"^[-\x{{2212}}]?(?:{whole}(?:{fraction}|[eE][-+]\d+)?|{fraction}|[iI]nf)$"
-
-
-class Cells(NamedTuple):
-    """Text by column name, and the line of each row."""
-
-    columns: dict[str, pa.ChunkedArray]
-    lines: np.ndarray
+    number = rf"(?:{whole}(?:{fraction}|[eE][-+]\d+)?|{fraction}|[iI]nf)"
+    accounting = rf"\({number}\)|{whole}{fraction}-"  # a bare 5- may be a grade
+    return rf"^(?:[-\x{{2212}}]?{number}|{accounting})$"
 
 
 @dataclass
@@ -49,7 +44,7 @@ class _Column:
         self.blank = self.among(_NO_NUMBER)
         # Other dashes and marks among numbers are left to `interpret`, which keeps their
         # spelling, but it does not read decimal commas.
-        self._blank_with = {".": self.blank, ",": self.blank | self.among(tuple(BLANKS))}
+        self.dash_or_blank = self.blank | self.among(tuple(BLANKS))
         self.numeric = {mark: self.matches(_number_pattern(mark)) for mark in ".,"}
         self.marks = {
             mark
@@ -57,8 +52,10 @@ class _Column:
             if numeric.any() and (numeric | self.blank).all()
         }
         only_commas = self.numeric[","] & ~self.numeric["."]
-        if only_commas.any() and (self.numeric[","] | self._blank_with[","]).all():
+        if only_commas.any() and (self.numeric[","] | self.dash_or_blank).all():
             self.marks = {","}
+        if (self.matches(r"^\(") | self.dash_or_blank).all():
+            self.marks = set()  # (1), (2) and (3) on their own are labels
 
     def among(self, words: tuple[str, ...]) -> np.ndarray:
         return np.asarray(pc.is_in(pc.ascii_lower(self.texts), pa.array(words, self.texts.type)))
@@ -75,14 +72,12 @@ class _Column:
         return self.marks == {mark} and self.matches(f"[{mark}]").any()
 
 
-def typed_table(
-    cells: Cells, separator: str, decimal: str | None, dayfirst: bool | None
-) -> pd.DataFrame:
+def typed_table(rows: TextRows, decimal: str | None, dayfirst: bool | None) -> pd.DataFrame:
     """Return numbers and Booleans as such, and everything else as the text that it is."""
-    columns = []
-    for name, texts in cells.columns.items():
+    columns, separator = [], rows.separator
+    for name, texts in rows.columns.items():
         coded = texts.combine_chunks().dictionary_encode()
-        columns.append(_Column(name, coded.dictionary, np.asarray(coded.indices), cells.lines))
+        columns.append(_Column(name, coded.dictionary, np.asarray(coded.indices), rows.lines))
     proven = {mark for mark in ".," if any(column.proves(mark) for column in columns)}
     if len(proven) == 2 and separator == ",":
         proven = {"."}  # then "1,2" is a list
@@ -90,8 +85,8 @@ def typed_table(
 
     table = {}
     for column in columns:
-        if decimal is None:
-            _check_one_mark(column)
+        if decimal != ".":
+            _check_decimal_commas(column, lists=separator == ",")
         mark = _decimal_mark(column, known, separator, chosen=decimal is not None)
         values = _numbers(column, mark) if mark else _booleans(column)
         values = _dates(column, dayfirst) if values is None else values
@@ -100,15 +95,18 @@ def typed_table(
     return pd.DataFrame(table, copy=False)
 
 
-def _check_one_mark(column: _Column) -> None:
+def _check_decimal_commas(column: _Column, lists: bool) -> None:
+    """Refuse numbers with decimal commas that one odd cell would leave as labels."""
     points, commas = column.numeric["."], column.numeric[","]
-    if not column.marks and points.any() and (points | commas | column.blank).all():
-        odd = commas & ~points & column.matches(",")
-        if odd.any():
-            raise ValueError(
-                f"{column.example(odd)}, but {column.example(points & ~commas)}. Use one decimal "
-                "mark, or pass decimal='.' to keep the column as text."
-            )
+    if column.marks or not (commas & ~points).any():
+        return
+    proof, odd = commas & ~points & column.matches(","), ~(commas | column.dash_or_blank)
+    mostly = not lists and odd[column.codes].sum() <= 0.25 * proof[column.codes].sum()
+    if proof.any() and odd.any() and (mostly or points[odd].all()):
+        raise ValueError(
+            f"{column.example(odd)}, among numbers with decimal commas. Mend the cell, or pass "
+            "decimal='.' to keep the column as text."
+        )
 
 
 def _decimal_mark(column: _Column, known: str | None, separator: str, chosen: bool) -> str | None:
@@ -135,7 +133,8 @@ def _numbers(column: _Column, mark: str) -> Any:
     texts = pc.replace_substring_regex(
         pc.if_else(missing, "0", column.texts), f"[{_GROUPERS[mark]}]", ""
     )
-    texts = pc.replace_substring(pc.replace_substring(texts, mark, "."), "\u2212", "-")
+    texts = pc.replace_substring(texts, mark, ".")
+    texts = pc.replace_substring_regex(texts, r"^(?:\((.*)\)|(.*)-|\x{2212}(.*))$", r"-\1\2\3")
     if not pc.any(pc.match_substring_regex(texts, "[.eEf]")).as_py():
         try:
             whole = np.asarray(texts.cast(pa.int64()))
@@ -158,7 +157,7 @@ def _booleans(column: _Column) -> Any:
 def _dates(column: _Column, dayfirst: bool | None) -> Any:
     """Settle dates such as 01/02/2024. Those that need no settling stay text."""
     dated = column.matches(_DAY_AND_MONTH)
-    if not dated.any() or not (dated | column.among((*_NO_NUMBER, *BLANKS))).all():
+    if not dated.any() or not (dated | column.dash_or_blank).all():
         return None
     texts = pd.Series(column.texts.to_numpy(zero_copy_only=False)).where(dated)
     found = texts.str.extract(_DAY_AND_MONTH).astype(float)
@@ -186,30 +185,7 @@ def _labels(column: _Column) -> np.ndarray:
     guarded = column.matches("^'")
     labels[guarded] = [unguard(text) for text in labels[guarded]]
     labels[labels == ""] = np.nan
+    # An accent typed as one character or as two is the same label.
+    accented = ~np.asarray(pc.string_is_ascii(column.texts))
+    labels[accented] = [unicodedata.normalize("NFC", text) for text in labels[accented]]
     return labels.astype(float) if pd.isna(labels).all() else labels
-
-
-def _would_run(text: Any) -> bool:
-    return isinstance(text, str) and bool(_FORMULA.match(text)) and not _HARMLESS.fullmatch(text)
-
-
-def unguard(text: str) -> str:
-    """Take off the apostrophe that `guard_formulas` put on."""
-    return text[1:] if text.startswith("'") and _would_run(text[1:]) else text
-
-
-def guard_formulas(column: pd.Series) -> pd.Series:
-    """Put an apostrophe before text that a spreadsheet would run.
-
-    >>> list(guard_formulas(pd.Series(["=1+1", "-5", "<=50K", "-", "@home"])))
-    ["'=1+1", '-5', '<=50K', '-', "'@home"]
-    """
-    if column.dtype.kind not in "OU":
-        return column
-    values = column.to_numpy(object)
-    risky = [text for text in {v for v in values if isinstance(v, str)} if _would_run(text)]
-    if not risky:
-        return column
-    guards = {text: f"'{text}" for text in risky}
-    guarded = [guards.get(value, value) if isinstance(value, str) else value for value in values]
-    return pd.Series(guarded, column.index, dtype=object)

@@ -13,16 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtabq.table.files_cells import unguard
+from qtabq.table.files_formulas import unguard
+from qtabq.table.files_layout import (
+    Record,
+    check_header,
+    filled_positions,
+    find_titles,
+    is_totals,
+    is_units,
+)
 
 SEPARATORS = ",;\t|"
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _SAMPLE_ROWS = 200
 _BATCH_CELLS = 50_000
-
-Record = tuple[int, list[str]]  # the line that a row starts on, and its cells
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,12 @@ def split_rows(text: str, separator: str | None, usual: str, header_line: int | 
     sample = list(islice(_filled(_records(text, separator, first)), _SAMPLE_ROWS))
     if not sample:
         raise ValueError("it is empty." if first == 1 else f"it ends before line {first}.")
-    titles = _titles(sample) if header_line is None else []
+    titles = find_titles(sample) if header_line is None else []
     start, header = sample[len(titles)]
     header = [cell.strip() for cell in header]
+    below = sample[len(titles) + 1 :]
     if header_line is None:
-        _check_header(start, header, sample[len(titles) + 1 :], titled=bool(titles))
+        check_header(start, header, below, titled=bool(titles))
     records = _records(text, separator, start)
     if header_line == 0:
         header = [f"column_{position + 1}" for position in range(len(header))]
@@ -59,14 +65,22 @@ def split_rows(text: str, separator: str | None, usual: str, header_line: int | 
         next(records)
 
     skipped = [_describe(title) for title in titles]
+    if header_line is None and below and is_units(below[0][1], below[1:]):
+        records = dropwhile(lambda record: record[0] <= below[0][0], records)
+        skipped.append(_describe(below[0]))
     lines, batches = array("q"), []
     body = _body(records, header, separator, skipped)
     while batch := list(islice(body, 1 + _BATCH_CELLS // len(header))):
         lines.extend([line for line, _ in batch])
         cells = pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten()
         batches.append(pc.utf8_trim_whitespace(cells))
+        last = batch[-1]
     if not lines:
         raise ValueError(f"it has no rows under the header on line {start}.")
+    if header_line is None and len(lines) > 2 and is_totals(last, below):
+        skipped.append(_describe(last))
+        batches[-1] = batches[-1][: -len(header)]
+        lines.pop()
     return TextRows(_columns(header, start, batches), np.array(lines), separator, skipped)
 
 
@@ -116,48 +130,11 @@ def _find_separator(text: str, usual: str, first: int) -> str:
     return best[0] if best else usual
 
 
-def _positions(row: list[str]) -> list[int]:
-    return [position for position, cell in enumerate(row) if cell.strip()]
-
-
-def _titles(sample: list[Record]) -> list[Record]:
-    """Return the leading rows that fill only the table's first column, or under half of them."""
-    filled = [_positions(row) for _, row in sample]
-    widest = max(filled, key=len)
-    if len(widest) == 1:
-        return []
-    full = (2 * len(row) >= len(widest) and row != widest[:1] for row in filled)
-    return sample[: next(index for index, is_full in enumerate(full) if is_full)]
-
-
-def _check_header(line: int, header: list[str], rows: list[Record], *, titled: bool) -> None:
-    """Refuse a first row that looks like data, which would be lost as column names."""
-    numbers, numeric_columns, recurs = [], 0, False
-    for position, name in enumerate(header):
-        below = [c for _, row in rows if position < len(row) and (c := row[position].strip())]
-        if name and 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in below) > len(below):
-            numeric_columns += 1
-            numbers += [name] if _NUMBER.fullmatch(name) else []
-        else:
-            recurs |= name in below
-    if not numbers or len(numbers) < numeric_columns:
-        return
-    # Years and pandas' default names rise in even steps.
-    steps = set(np.diff([float(n) for n in numbers])) if all(map(str.isdecimal, numbers)) else {0}
-    counting = len(steps) <= 1 and all(0 < step <= 10 for step in steps)
-    if not counting or recurs or (titled and len(numbers) == len(header)):
-        raise ValueError(
-            f"line {line} looks like data, not column names: it holds {numbers[0]!r}. Pass "
-            f"header_line={line} if these are the names, or header_line=0 if the file has none. "
-            "If it has one column with decimal commas, pass separator=';'."
-        )
-
-
 def _body(
     records: Iterator[Record], header: list[str], separator: str, skipped: list[str]
 ) -> Iterator[Record]:
     """Yield the rows of data at the header's width, and add what is passed over to `skipped`."""
-    width, named = len(header), _positions(header)
+    width, named = len(header), filled_positions(header)
     key, titled = named[0], bool(skipped)
 
     def fitted(line: int, row: list[str]) -> Record:
@@ -187,7 +164,7 @@ def _body(
                 else:
                     yield record
             lone, empty, gap = [], [], False
-        elif lead and len(named) > 1 and not "".join(row[:key] + row[key + 1 :]).strip():
+        elif lead and len(named) > 1 and "".join(row).strip() == lead:
             lone.append((line, row))
         else:
             if lone or gap or empty:
