@@ -1,0 +1,191 @@
+"""A table's encoding: which qubits hold each column, and the way there and back."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qtabq.ansatz import Ansatz, Register
+from qtabq.storage import storable
+from qtabq.table.checks import split_columns
+from qtabq.table.columns import UNKNOWN, Column, NumericColumn
+from qtabq.table.rules import Above, Gap, Lookup, Raw, Relation
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Where a column lives: its code is `value // stride % radix` of its register's value.
+
+    Level i has the code `codes[i]`. They ascend, and a code between two reads as the lower.
+    """
+
+    name: Hashable
+    register: int
+    codes: np.ndarray
+    radix: int
+    stride: int = 1
+
+    def level_of(self, value: np.ndarray) -> np.ndarray:
+        by_code = self.codes.searchsorted(np.arange(self.radix), "right") - 1
+        return by_code[value // self.stride % self.radix]
+
+
+@storable
+@dataclass(frozen=True, eq=False, repr=False)
+class Schema:
+    """What was inferred about each column. Print it, or call `to_frame`."""
+
+    columns: tuple[Column, ...]
+    rules: tuple[Relation, ...]
+    registers: tuple[Register, ...]
+    fields: tuple[Field, ...]
+
+    @cached_property
+    def by_name(self) -> dict[Hashable, Column]:
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def rule_for(self) -> dict[Hashable, Relation]:
+        """The rule that computes a column from others, for the columns that have one."""
+        return {rule.target: rule for rule in self.rules if not isinstance(rule, Above)}
+
+    @property
+    def layout(self) -> str:
+        return ",".join(map(str, self.registers))
+
+    @property
+    def identifiers(self) -> list[Hashable]:
+        """The columns whose values are replaced by placeholders."""
+        return [column.name for column in self.columns if column.kind == "identifier"]
+
+    def qubits(self, name: Hashable) -> range:
+        """The qubits that hold a column; none if it is constant or follows from others."""
+        for field in self.fields:
+            if field.name == name:
+                register, span = self.registers[field.register], self._spans[field.register]
+                if register.one_hot or self._capacities[field.register] < register.num_states:
+                    return span
+                stop = span.stop - (field.stride - 1).bit_length()
+                return range(stop - (field.radix - 1).bit_length(), stop)
+        if name not in self.by_name:
+            raise KeyError(f"No column is named {name!r}; the columns are {list(self.by_name)}.")
+        return range(0)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per column: its kind, levels, qubits and rule."""
+        coding = {
+            f.name: "one-hot" if self.registers[f.register].one_hot else "binary"
+            for f in self.fields
+        }
+        rows = [
+            {
+                "kind": column.kind,
+                "levels": column.num_levels,
+                "missing": column.has_missing,
+                "coding": coding.get(column.name, ""),
+                "qubits": "-".join(map(str, dict.fromkeys([*span[:1], *span[-1:]]))),
+                "rule": ", ".join(str(rule) for rule in self.rules if rule.target == column.name),
+            }
+            for column in self.columns
+            for span in [self.qubits(column.name)]
+        ]
+        return pd.DataFrame(rows, index=self._names)
+
+    def __repr__(self) -> str:
+        return self.to_frame().to_string()
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html()
+
+    def reordered(self, order: Sequence[int]) -> "Schema":
+        """Return the same encoding with its registers in `order`."""
+        fields = (replace(f, register=list(order).index(f.register)) for f in self.fields)
+        return replace(
+            self, registers=tuple(self.registers[i] for i in order), fields=tuple(fields)
+        )
+
+    def encode(self, table: pd.DataFrame) -> np.ndarray:
+        """Return the rows' register values, or say which cell the encoding has no place for."""
+        cells = split_columns(table, self.by_name)
+        values, unknown = self.encode_known(cells)
+        for name, rows in unknown.items():
+            raise ValueError(
+                f"Column {name!r} holds {cells[name].iloc[rows.argmax()]!r} in row "
+                f"{table.index[rows.argmax()]}, which the model did not see in training. "
+                "Drop such rows, or fit on data that has them."
+            )
+        return values
+
+    def encode_known(
+        self, cells: Mapping[Hashable, pd.Series]
+    ) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
+        """Return register values, and for each column with cells it cannot hold, those rows."""
+        return self.encode_raw({c.name: c.read(cells[c.name]) for c in self.columns})
+
+    def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
+        levels = {
+            column.name: column.levels(self._modelled(column, raw)) for column in self.columns
+        }
+        values = np.zeros((len(raw[self.columns[0].name]), len(self.registers)), np.int64, "F")
+        for field in self.fields:
+            values[:, field.register] += field.codes[levels[field.name]] * field.stride
+        return values, {name: x == UNKNOWN for name, x in levels.items() if (x == UNKNOWN).any()}
+
+    def is_row(self, values: np.ndarray) -> np.ndarray:
+        """Which outcomes stand for a row: not a broken one-hot register or an unused row index."""
+        return ((values >= 0) & (values < self._capacities)).all(axis=1)
+
+    def decode(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        """Return one row for each outcome, drawing within bins."""
+        return self.write(self.draw(values, rng), rng)
+
+    def draw(
+        self,
+        values: np.ndarray,
+        rng: np.random.Generator,
+        allowed: Mapping[Hashable, Any] | None = None,
+    ) -> Raw:
+        levels = {field.name: field.level_of(values[:, field.register]) for field in self.fields}
+        raw = {
+            name: column.draw(
+                levels[name] if name in levels else np.zeros(len(values), np.int64),
+                rng,
+                (allowed or {}).get(name),
+            )
+            for name, column in self.by_name.items()
+            if not isinstance(self.rule_for.get(name), Lookup)
+        }
+        for rule in self.rules:
+            rule.apply(raw, self.by_name, rng)
+        return raw
+
+    def write(self, raw: Raw, rng: np.random.Generator) -> pd.DataFrame:
+        cells = [column.write(raw[column.name], rng) for column in self.columns]
+        return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(self._names, axis=1)
+
+    def _modelled(self, column: Column, raw: Raw) -> np.ndarray:
+        rule, own = self.rule_for.get(column.name), raw[column.name]
+        if isinstance(column, NumericColumn) and isinstance(rule, Gap):
+            typical = float(column.marginal.quantile(0.5))  # stands in where the source is missing
+            gaps = np.nan_to_num(rule.gaps(raw, column.scale.grid), nan=typical)
+            return np.where(np.isnan(own), np.nan, gaps)
+        return own
+
+    @property
+    def _names(self) -> pd.Index:
+        return pd.Index(list(self.by_name))
+
+    @cached_property
+    def _spans(self) -> tuple[range, ...]:
+        return Ansatz(self.registers, ()).spans
+
+    @cached_property
+    def _capacities(self) -> np.ndarray:
+        capacities = np.ones(len(self.registers), np.int64)
+        for field in self.fields:
+            capacities[field.register] *= field.radix
+        return capacities
