@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
+from math import pi
 
-from qtabq.circuits.angles import Angle, scaled
+from qtabq.circuits.angles import ONE, Angle, scaled
 from qtabq.circuits.multiplex import Multiplexer
 from qtabq.circuits.runs import Run
-from qtabq.circuits.steps import Step, inverse, rotate
+from qtabq.circuits.steps import Step, count_two_qubit, inverse, rotate
 
 
 def decompose(run: Run, one_hot: Mapping[int, int], *, flipped: int | None = None) -> list[Step]:
@@ -29,10 +30,23 @@ def decompose(run: Run, one_hot: Mapping[int, int], *, flipped: int | None = Non
     clear = Step("cx", (last, first))
     if run.known.get(first) == 1:
         return [*_walk(run, one_hot, from_zero=True, any_phase=any_phase).steps(last), clear]
-    half = _walk(run, one_hot, from_zero=any_phase, any_phase=True).steps(
-        last, lambda angle: [rotate("ry", last, scaled(angle, -0.5))]
+    choices = [_there_and_back(run, one_hot), *([_parked(run, one_hot)] if any_phase else [])]
+    return [*min(choices, key=count_two_qubit), clear]
+
+
+def _there_and_back(run: Run, one_hot: Mapping[int, int]) -> list[Step]:
+    """Rotate halfway and back, with a CZ from the source between that makes the halves add."""
+    half = _walk(run, one_hot, from_zero=not run.mixed, any_phase=True).steps(
+        run.targets[1], lambda angle: [rotate("ry", run.targets[1], scaled(angle, -0.5))]
     )
-    return [*half, Step("cz", (first, last)), *inverse(half), clear]
+    return [*half, Step("cz", run.targets), *inverse(half)]
+
+
+def _parked(run: Run, one_hot: Mapping[int, int]) -> list[Step]:
+    """Where the source is 0, park the destination on the Y axis, where RY only adds a phase."""
+    tilt = rotate("rx", run.targets[1], {ONE: -pi / 4})
+    park = [tilt, Step("cz", run.targets), tilt]
+    return [*park, *_walk(run, one_hot).steps(run.targets[1]), *inverse(park)]
 
 
 def _walk(run: Run, one_hot: Mapping[int, int], **freedoms: bool) -> Multiplexer:

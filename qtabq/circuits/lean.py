@@ -57,7 +57,9 @@ def run_two_qubit_count(registers: str | Iterable[Register], rotations: Sequence
     members = [Member(rotation.controls, slot) for slot, rotation in enumerate(rotations)]
     one_hot = _one_hot_homes(parse_registers(registers))
     flips = Multiplexer(members, one_hot, from_zero=True, any_phase=True).num_flips
-    return flips if rotations[0].kind == "ry" else 2 * flips + 2
+    if rotations[0].kind == "ry":
+        return flips
+    return min(2 * flips + 2, Multiplexer(members, one_hot).num_flips + 3)
 
 
 def _one_hot_homes(registers: Iterable[Register]) -> dict[int, int]:

@@ -11,11 +11,24 @@ from qiskit.circuit.library import RYGate, RYYGate
 from qtabq.ansatz import Ansatz
 from qtabq.circuits.decompose import decompose
 from qtabq.circuits.runs import Member, Run, excited_qubits
-from qtabq.circuits.steps import Step, append_steps, free_angles
+from qtabq.circuits.steps import append_steps, free_angles
 
 Value = ParameterExpression | float
 
 MAX_LABEL_LENGTH = 40
+# Words of OpenQASM 3 that Qiskit's exporter lets through as names, and its importer then rejects.
+_KEYWORDS = {
+    "case",
+    "default",
+    "false",
+    "im",
+    "nop",
+    "pragma",
+    "readonly",
+    "switch",
+    "true",
+    "void",
+}
 
 
 def logical_circuit(
@@ -32,15 +45,14 @@ def logical_circuit(
     digits = len(str(ansatz.num_angles - 1))
     names = [f"t{index:0{digits}}" for index in range(ansatz.num_angles)]
     values = map(Parameter, names) if angles is None else ansatz.check_angles(angles).tolist()
-    wires = (QuantumRegister(1, name) for name in _wire_names(ansatz, taken={"meas", *names}))
+    wires = (QuantumRegister(1, name) for name in _wire_names(ansatz, {"meas", *names, *_KEYWORDS}))
     circuit = QuantumCircuit(*wires, name="ansatz")
     for qubit in excited_qubits(ansatz):
         circuit.x(qubit)
     for rotation, value in zip(ansatz.rotations, values, strict=True):
         required = tuple(bit for _, bit in rotation.controls)
-        gate = _GATES[rotation.kind](value)
-        if required:
-            gate = ControlledRotation(rotation.kind, required, value)
+        kind = rotation.kind
+        gate = ControlledRotation(kind, required, value) if required else _GATES[kind](value)
         circuit.append(gate, rotation.qubits, copy=False)
     if measure:
         circuit.add_register(ClassicalRegister(ansatz.num_qubits, "meas"))
@@ -56,7 +68,7 @@ class GivensGate(Gate):
         super().__init__("givens", 2, [angle], label="Givens")
 
     def _define(self) -> None:
-        self.definition = _definition("givens", (), self.params[0])
+        self.definition = _definition("givens", 0, self.params[0])
 
     def inverse(self, annotated: bool = False) -> "GivensGate":
         return GivensGate(-self.params[0])
@@ -78,32 +90,30 @@ class ControlledRotation(ControlledGate):
             len(required) + base.num_qubits,
             [angle],
             num_ctrl_qubits=len(required),
+            # Not left for later, as QPY needs it. Qiskit adds X gates for controls on 0.
+            definition=_definition(kind, len(required), angle),
             ctrl_state=sum(bit << position for position, bit in enumerate(required)),
             base_gate=base,
         )
         self._kind, self._required = kind, required
 
-    def _define(self) -> None:
-        # ControlledGate wraps this in X gates for the controls that must be 0.
-        self.definition = _definition(self._kind, (1,) * self.num_ctrl_qubits, self.params[0])
-
     def inverse(self, annotated: bool = False) -> "ControlledRotation":
         return ControlledRotation(self._kind, self._required, -self.params[0])
 
 
-def _definition(kind: str, required: tuple[int, ...], value: Value) -> QuantumCircuit:
-    width = len(required) + (1 if kind == "ry" else 2)
-    steps = _exact_steps(kind, len(required), width)
-    circuit = QuantumCircuit(width)
-    append_steps(circuit, steps, (angle[0] * value for angle in free_angles(steps)))
-    return circuit
+def _definition(kind: str, num_controls: int, value: Value) -> QuantumCircuit:
+    return _unbound_definition(kind, num_controls).assign_parameters([value])
 
 
 @lru_cache(maxsize=64)
-def _exact_steps(kind: str, num_controls: int, width: int) -> list[Step]:
+def _unbound_definition(kind: str, num_controls: int) -> QuantumCircuit:
+    width = num_controls + (1 if kind == "ry" else 2)
     member = Member(tuple((qubit, 1) for qubit in range(num_controls)), slot=0)
     run = Run(kind, tuple(range(num_controls, width)), [member], mixed=set(range(width)))
-    return decompose(run, one_hot={})
+    steps = decompose(run, one_hot={})
+    circuit, parameter = QuantumCircuit(width), Parameter("angle")
+    append_steps(circuit, steps, (angle[0] * parameter for angle in free_angles(steps)))
+    return circuit
 
 
 def _wire_names(ansatz: Ansatz, taken: set[str]) -> list[str]:

@@ -92,3 +92,11 @@ def random_grown(seed, max_qubits=10, **options):
 
 def random_angles(ansatz, seed=0):
     return np.random.default_rng(seed).uniform(-7, 7, ansatz.num_angles)
+
+
+def sampled_distance(bit_array, expected):
+    """Total variation between Sampler shots and a distribution over Qiskit's basis states."""
+    seen = np.zeros(len(expected))
+    for outcome, count in bit_array.get_int_counts().items():
+        seen[outcome] = count / bit_array.num_shots
+    return np.abs(seen - expected).sum() / 2

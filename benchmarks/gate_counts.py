@@ -1,0 +1,63 @@
+"""Two-qubit gates and depth on FakeFez: the lean template against Qiskit's library gates."""
+
+from math import pi
+
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import RYGate, RYYGate, XXPlusYYGate
+
+from benchmarks.timing import verdict
+from qtabq.ansatz import WIRINGS, Ansatz
+from qtabq.circuits import AnsatzProgram
+from qtabq.circuits.runs import excited_qubits
+from qtabq.hardware import Device
+
+LAYOUTS = {"Adult10": "n6,c4", "Adult15": "n5,c6,c4"}
+LIBRARY = {"ry": RYGate, "yy": RYYGate, "givens": lambda angle: XXPlusYYGate(angle, pi / 2)}
+
+
+def library_circuit(ansatz: Ansatz) -> QuantumCircuit:
+    """Return a layered ansatz as a user would write it from Qiskit's library."""
+    circuit = QuantumCircuit(ansatz.num_qubits)
+    for qubit in excited_qubits(ansatz):
+        circuit.x(qubit)
+    angles = ParameterVector("t", ansatz.num_angles)
+    for rotation, angle in zip(ansatz.rotations, angles, strict=True):
+        gate = LIBRARY[rotation.kind](angle)
+        circuit.append(
+            gate.control(annotated=False) if rotation.controls else gate, rotation.qubits
+        )
+    circuit.measure_all()
+    return circuit
+
+
+def two_qubit_size(circuit: QuantumCircuit) -> tuple[int, int]:
+    """Return the number of two-qubit gates, and their depth."""
+
+    def counts(instruction) -> bool:
+        return len(instruction.qubits) == 2 and instruction.name != "barrier"
+
+    return circuit.size(counts), circuit.depth(counts)
+
+
+def main() -> None:
+    device = Device("fake_fez")
+    for table, layout in LAYOUTS.items():
+        for wiring in WIRINGS:
+            ansatz = Ansatz.layered(layout, depth=4, wiring=wiring)
+            library = library_circuit(ansatz)
+            tries = [
+                transpile(library, target=device.target, optimization_level=3, seed_transpiler=seed)
+                for seed in range(3)
+            ]
+            # The baseline gets its best count and its best depth, even from different seeds.
+            best = map(min, zip(*map(two_qubit_size, tries), strict=True))
+            lean = two_qubit_size(device.compile(AnsatzProgram(ansatz)))
+            rows = zip(("gates", "depth"), lean, best, (0.5, 0.4), strict=True)
+            for measure, ours, theirs, limit in rows:
+                what = f"{table} {wiring}, two-qubit {measure}, {ours} against {theirs}"
+                verdict(what, ours / theirs, at_most=limit)
+
+
+if __name__ == "__main__":
+    main()
