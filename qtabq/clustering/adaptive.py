@@ -46,6 +46,8 @@ class ShotAssigner:
             return [(everything, self._fixed_shots)]
         # Later rounds get as many executions as the first, and room for a few rows at least.
         allowance = max(everything * ROUNDS[0], _MIN_EXECUTIONS)
+        if not self._meter.encoding.angle:  # amplitudes differ little, so more rows are in doubt
+            allowance *= 8
         least = self._meter.rows_for(min(self._drift.size, 4))
         rows = [min(everything, max(least, allowance // shots)) for shots in ROUNDS]
         return [

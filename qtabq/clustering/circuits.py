@@ -6,11 +6,13 @@ the q qubits before it. Qubit 0 is the least significant bit of a basis state's 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import ParameterVector
+from qiskit.transpiler import CouplingMap, generate_preset_pass_manager
 from scipy.linalg import hadamard
 
 from qtabq.circuits.template import Template
@@ -103,11 +105,13 @@ class OverlapProgram:
     """`copies` compute-uncompute circuits side by side, each a block of `qubits` qubits.
 
     A block reads all zeros with probability equal to its fidelity. Its last qubit's rotations in
-    the two halves merge, so a block of one qubit is a single RY.
+    the two halves merge, so a block of one qubit is a single RY. With `on_lines`, gates join
+    only consecutive qubits of a block.
     """
 
     qubits: int
     copies: int
+    on_lines: bool = False
 
     @classmethod
     def for_one_pair(cls, encoding: Encoding) -> "OverlapProgram":
@@ -116,19 +120,39 @@ class OverlapProgram:
         return cls(qubits, encoding.num_qubits // qubits)
 
     def template(self, *, fractional: bool = False) -> Template:
+        return self._template
+
+    @cached_property
+    def _template(self) -> Template:
         half, last = 2 ** (self.qubits - 1), self.qubits - 1
-        size = 3 * half - 2
-        angles = ParameterVector("t", size * self.copies)
+        own, block = ParameterVector("b", 3 * half - 2), QuantumCircuit(self.qubits)
+        block.compose(_tree(last, own), inplace=True)
+        _multiplex(block, last, own[half - 1 : 2 * half - 1], close=True)
+        block.compose(_tree(last, own[2 * half - 1 :]).inverse(), inplace=True)
+        block = _routed_on_a_line(block) if self.on_lines else block
+        size, angles = len(own), ParameterVector("t", len(own) * self.copies)
         circuit = QuantumCircuit(self.qubits * self.copies)
         for copy in range(self.copies):
-            own, block = angles[copy * size : (copy + 1) * size], QuantumCircuit(self.qubits)
-            block.compose(_tree(last, own), inplace=True)
-            _multiplex(block, last, own[half - 1 : 2 * half - 1], close=True)
-            block.compose(_tree(last, own[2 * half - 1 :]).inverse(), inplace=True)
+            bound = block.assign_parameters(angles[copy * size : (copy + 1) * size])
             circuit.compose(
-                block, range(copy * self.qubits, (copy + 1) * self.qubits), inplace=True
+                bound, range(copy * self.qubits, (copy + 1) * self.qubits), inplace=True
             )
-        return _measured(circuit, range(circuit.num_qubits), f"overlap/{self.qubits}x{self.copies}")
+        key = f"overlap/{self.qubits}x{self.copies}{'/lines' * self.on_lines}"
+        return _measured(circuit, range(circuit.num_qubits), key)
+
+
+def _routed_on_a_line(block: QuantumCircuit) -> QuantumCircuit:
+    """Where each qubit starts and ends is of no account, since all zeros go in and are counted."""
+    line = CouplingMap.from_line(block.num_qubits)
+    managers = (
+        generate_preset_pass_manager(
+            0, coupling_map=line, layout_method="sabre", seed_transpiler=seed
+        )
+        for seed in range(8)
+    )
+    routed = min((manager.run(block) for manager in managers), key=len)
+    # Spelled out, or the device's transpiler would drop the swaps and route afresh.
+    return routed.decompose("swap")
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         init: "k-means++", "circuit" (a measurement picks each next centre), "random", or
             centres in the table's units.
         n_init: How many starts to make. The one of lowest inertia is kept.
-        max_iter: Iterations allowed per start: by default 300, or 25 on a device.
+        max_iter: Iterations allowed per start: by default 300, or 20 on a device.
         tol: Centres are still if their squared moves add up to this share of the mean variance.
         patience: How many iterations in a row must converge.
         device: Where `fit` measures F. By default it is computed exactly.
@@ -141,7 +141,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         if self.device is None:
             return 0.0
         fit = DeviceFit(self._draft(), X, None)
-        return self.device.estimate_seconds(fit.meter.program, fit.calls())
+        return fit.meter.price(fit.calls())
 
     def predict(self, X: Any, *, device: "Device | None" = None) -> np.ndarray:
         """Return each row's nearest centre: exactly, unless handed a `device`."""
@@ -153,7 +153,8 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         meter = FidelityMeter(self.encoding_, device, len(rows) * len(centres), rng)
         assign = ShotAssigner(meter, rows, weights, self.distance, len(centres), self.shots)
         meter.check([meter.calibration_call, *assign.calls()])
-        return assign(centres).labels
+        with device.session():
+            return assign(centres).labels
 
     def transform(self, X: Any, *, device: "Device | None" = None) -> np.ndarray:
         """Return each row's distance to each centre: exactly, unless handed a `device`."""

@@ -22,7 +22,7 @@ from qtabq.storage import storable
 if TYPE_CHECKING:
     from qtabq.clustering.estimator import QuantumKMeans
 
-_MAX_ITER_EXACT, _MAX_ITER_ON_DEVICE = 300, 25
+_MAX_ITER_EXACT, _MAX_ITER_ON_DEVICE = 300, 20
 _SEEDING_SHOTS, _CHOICE_SHOTS, _CHOICE_QUBITS = 128, 32, 4
 
 
@@ -37,6 +37,7 @@ class DeviceUsage:
     """
 
     device: str
+    jobs: int
     job_ids: tuple[str, ...]
     executions: int
     fidelity_error: float
@@ -45,7 +46,7 @@ class DeviceUsage:
 
     def __str__(self) -> str:
         return (
-            f"Measured on {self.device}: {self.executions:,} executions in {len(self.job_ids)} "
+            f"Measured on {self.device}: {self.executions:,} executions in {self.jobs} "
             f"jobs; mean fidelity error {self.fidelity_error:.3f}; {self.agreement:.1%} of labels "
             f"as exact fidelities give; rows in doubt: {self.rows_in_doubt}"
         )
@@ -149,13 +150,16 @@ class DeviceFit(Fit):
 
         self.meter.check(self.calls())
         seeder = self._seeder()
-        best = latest = self._start(seeder)
-        for _ in range(1, self.starts):
-            try:
-                latest = self._start(seeder) if latest.stop != "budget" else latest
-            except BudgetError:
-                latest = replace(best, stop="budget")
-            best = _better(best, latest)
+        with self.meter.device.session():
+            best = latest = self._start(seeder)
+            for _ in range(1, self.starts):
+                if latest.stop == "budget":
+                    break
+                try:
+                    latest = self._start(seeder)
+                except BudgetError:
+                    latest = replace(best, stop="budget")
+                best = _better(best, latest)
         return replace(best, stop="budget") if latest.stop == "budget" else best
 
     def usage(self, outcome: Outcome) -> DeviceUsage:
@@ -164,6 +168,7 @@ class DeviceFit(Fit):
         exact = self.metric.assign(self.rows, self.weights, measured.centres)
         return DeviceUsage(
             meter.device.name,
+            meter.jobs,
             tuple(meter.job_ids),
             meter.executions,
             float(meter.total_error / meter.measured_pairs),

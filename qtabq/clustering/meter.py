@@ -9,6 +9,7 @@ from qtabq.circuits.template import Program
 from qtabq.clustering.circuits import OverlapProgram, overlap_angles, pair_angles
 from qtabq.clustering.encodings import Encoding
 from qtabq.clustering.inputs import check_count
+from qtabq.clustering.patches import cut_patches
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
@@ -18,7 +19,7 @@ Call = tuple[int, int]  # rows of angles, shots
 DEFAULT_SHOTS = 1024
 MAX_BITS_PER_JOB = 2_000_000_000
 _CALIBRATION_SHOTS = 2048
-_QUBITS_IF_UNBOUNDED = 16
+_QUBITS_IF_UNBOUNDED = 156
 _CHIP_SHARE = 0.9  # the rest is slack, with which the layout avoids dead qubits
 _MIN_CONTRAST = 0.1
 
@@ -43,13 +44,18 @@ class FidelityMeter:
                 f"has {device.num_qubits}. Use encoding='angle', which fits any device."
             )
         room = int(_CHIP_SHARE * (device.num_qubits or _QUBITS_IF_UNBOUNDED)) // one.qubits
-        self.program = OverlapProgram(one.qubits, max(1, min(room, pairs * one.copies)))
+        patches = cut_patches(device.target, one.qubits) if device.target and one.qubits > 1 else []
+        copies = max(1, min(len(patches) or room, pairs * one.copies))
+        self.program = OverlapProgram(one.qubits, copies, on_lines=bool(patches))
+        self._placed = device
+        if patches:
+            self._placed = device.replace(layout=[q for patch in patches[:copies] for q in patch])
         self._blocks_per_pair = one.copies
         # The places that calibrate worst are left idle.
         self._places_used = self.program.copies - self.program.copies // 10
         self._probes = 1 if one.qubits == 1 else 8
         self._scale: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-        self.executions, self.measured_pairs, self.total_error = 0, 0, 0.0
+        self.jobs, self.executions, self.measured_pairs, self.total_error = 0, 0, 0, 0.0
         self.job_ids: list[str] = []
 
     @property
@@ -74,14 +80,18 @@ class FidelityMeter:
                 f"One job would return {bits:,} bits; the limit is {MAX_BITS_PER_JOB:,}. Fit a "
                 "sample of the rows on the device and predict the rest, or use fewer shots."
             )
-        self.device.check_budget(self.program, calls)
+        self._placed.check_budget(self.program, calls)
+
+    def price(self, calls: list[Call]) -> float:
+        """Return the QPU seconds that `calls` should take."""
+        return self._placed.estimate_seconds(self.program, calls)
 
     def run(self, program: Program, angles: np.ndarray, shots: int) -> np.ndarray:
         """Run a job, add it to the tally, and return its bits."""
-        result = self.device.run(
-            program, angles, shots, random_state=int(self._rng.integers(2**31))
-        )
+        device = self._placed if program is self.program else self.device
+        result = device.run(program, angles, shots, random_state=int(self._rng.integers(2**31)))
         self.executions += len(angles) * shots
+        self.jobs += len(result.job_ids) or 1
         self.job_ids += result.job_ids
         return result.bits
 
@@ -182,13 +192,15 @@ def measure_matrix(
     pairs = len(rows) * len(centres)
     meter = FidelityMeter(encoding, device, pairs, replayable_rng(random_state, device))
     meter.check([meter.calibration_call, (meter.rows_for(pairs), shots)])
-    return meter.matrix(rows, centres, shots)
+    with device.session():
+        return meter.matrix(rows, centres, shots)
 
 
 def replayable_rng(
     random_state: int | np.random.Generator | None, device: "Device | None"
 ) -> np.random.Generator:
-    return np.random.default_rng(random_state)
+    """Return a generator that, under a named run, makes the same requests again even unseeded."""
+    return np.random.default_rng(random_state if device is None else device.seed(random_state))
 
 
 def _variance(rates: np.ndarray, shots: int) -> np.ndarray:
