@@ -2,6 +2,7 @@
 
 from qtabq.hardware.device import Device
 from qtabq.hardware.errors import BudgetError, JobError, TooLargeError
+from qtabq.hardware.jobs import cancel_jobs, list_jobs
 from qtabq.hardware.noise import SOURCES, Noise
 from qtabq.hardware.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.resources import CircuitResources, GateCounts
@@ -19,6 +20,8 @@ __all__ = [
     "Profile",
     "Shots",
     "TooLargeError",
+    "cancel_jobs",
+    "list_jobs",
     "load_profile",
     "profile_names",
 ]

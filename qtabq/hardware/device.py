@@ -111,6 +111,7 @@ class Device:
             runtime = Runtime.for_target(target, source, settings["profile"], **paying)
             # The name stands in for the user's objects, which hold their token.
             target, source, settings["backend"] = runtime.backend, None, None
+            settings["profile"], paying["mode"] = runtime.chosen_profile, runtime.grouping.mode
         given = {k: v for k, v in ({"target": target} | settings | paying).items() if v is not None}
         self.__dict__.update(_settings=given, _source=source, _runtime=runtime)
         if not on_ibm:
@@ -140,7 +141,11 @@ class Device:
             settings |= {} if layout is None else {"layout": _check_layout(layout)}
             copy.__dict__.update(self.__getstate__(), _settings=settings)
             return copy
-        return Device(**(self._settings | changes))
+        copy = Device(**(self._settings | changes))
+        if self._runtime and copy._runtime and "target" not in changes:
+            copy._runtime.own_options = self._runtime.own_options
+            copy._runtime.service = self._runtime.service
+        return copy
 
     @property
     def name(self) -> str:
@@ -229,7 +234,7 @@ class Device:
         if self.num_qubits is None:
             return 0.0
         tariff = self._tariff(self._compile(program)[1])
-        return float(sum(times * tariff.price([call]) for call, times in counted.items()))
+        return float(sum(times * tariff.price(*call) for call, times in counted.items()))
 
     def check_budget(self, program: Program, calls: Calls) -> None:
         """Raise `BudgetError` unless all of `calls` fit the budget. Simulators are free."""
@@ -329,8 +334,11 @@ class Device:
         return simulation
 
     def _tariff(self, compiled: Compiled) -> Tariff:
-        delay = self._runtime.rep_delay if self._runtime else self._chip.rep_delay
-        return Tariff(delay + compiled.duration, compiled.circuit.num_parameters)
+        if self._runtime:
+            return self._runtime.tariff(compiled)
+        twirled = self.profile.twirling.gates or self.profile.twirling.measure
+        seconds = self._chip.rep_delay + compiled.duration
+        return Tariff(seconds, compiled.circuit.num_parameters, twirled)
 
     def _start(
         self, program: Program, angles: ArrayLike, shots: int, seed: RandomState, *, wait: bool
@@ -343,9 +351,8 @@ class Device:
                 f"{MAX_BITS >> 30} GiB. Ask for them in several calls."
             )
         if self._runtime:
-            pieces = self._tariff(compiled).split(len(values), shots)
             label = None if seed is None else int(rng.integers(1 << 62))
-            return self._runtime.start(compiled, values, pieces, label, wait=wait)
+            return self._runtime.start(compiled, values, shots, label, wait=wait)
         if isinstance(sampler := self._settings["target"], BaseSamplerV2):
             if isinstance(self._noise, AerNoise):
                 self._noise.check_touches(compiled.sites)

@@ -1,7 +1,6 @@
 """Cut a request into jobs that IBM's service accepts, and say what each should cost."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ MAX_EXECUTIONS = 9_000_000
 MAX_JOB_SECONDS = 5_000
 MAX_VALUES = 3_000_000
 
+TWIRL_SHOTS = 64  # twirling rounds shots up to whole randomisations
 JOB_SECONDS = 2.0
 SHOT_OVERHEAD = 100e-6  # brings a short circuit to IBM's rule of thumb, 0.35 ms a shot
 
@@ -29,19 +29,25 @@ class Tariff:
 
     shot_seconds: float
     num_parameters: int
+    twirled: bool = False
 
     def split(self, rows: int, shots: int) -> list[Piece]:
         each = self.shot_seconds + SHOT_OVERHEAD
         executions = max(1, min(MAX_EXECUTIONS, int(MAX_JOB_SECONDS / each)))
-        height = max(1, min(executions // shots, MAX_VALUES // max(1, self.num_parameters)))
+        height = max(
+            1, min(executions // self._billed(shots), MAX_VALUES // max(1, self.num_parameters))
+        )
         pieces = []
         for start in range(0, rows, height):
             stop = min(start + height, rows)
             for done in range(0, shots, executions):
                 count = min(executions, shots - done)
-                seconds = math.ceil(JOB_SECONDS + (stop - start) * count * each)
+                seconds = math.ceil(JOB_SECONDS + (stop - start) * self._billed(count) * each)
                 pieces.append(Piece(start, stop, count, seconds))
         return pieces
 
-    def price(self, calls: Iterable[tuple[int, int]]) -> float:
-        return float(sum(piece.seconds for call in calls for piece in self.split(*call)))
+    def price(self, rows: int, shots: int) -> int:
+        return sum(piece.seconds for piece in self.split(rows, shots))
+
+    def _billed(self, shots: int) -> int:
+        return math.ceil(shots / TWIRL_SHOTS) * TWIRL_SHOTS if self.twirled else shots

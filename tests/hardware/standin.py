@@ -1,0 +1,259 @@
+"""A stand-in for IBM's service on loopback, for the real qiskit-ibm-runtime client.
+
+    with stand_in(tmp_path) as ibm:
+        ibm.device(max_qpu_seconds=60).run(...)
+
+It serves "ibm_loop" (5 qubits, with fractional gates on request) and "ibm_fez", runs jobs on
+noiseless Aer and fails those that are not ISA. While it is up, this process and the children of
+`ibm.child` can connect to nothing else, and see no saved account but a dummy one.
+"""
+
+import base64
+import json
+import math
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+TOKEN = "dummy-token-0123456789"
+INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/0:0::"
+SNAPSHOTS = {"ibm_loop": "fractional", "ibm_fez": "fez"}
+
+
+def confine(patch, port, folder):
+    """Block every socket but the stand-in's, and only then point the client at it."""
+
+    def guarded(real):
+        def call(self, address):
+            if address[:2] != ("127.0.0.1", port):
+                raise PermissionError(f"tests may not connect to {address}")
+            return real(self, address)
+
+        return call
+
+    def look_up(host, *args, real=socket.getaddrinfo, **kwargs):
+        if host != "127.0.0.1":
+            raise PermissionError(f"tests may not look up {host}")
+        return real(host, *args, **kwargs)
+
+    patch.setattr(socket.socket, "connect", guarded(socket.socket.connect))
+    patch.setattr(socket.socket, "connect_ex", guarded(socket.socket.connect_ex))
+    patch.setattr(socket, "getaddrinfo", look_up)
+    url = f"http://127.0.0.1:{port}"
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name.startswith("QISKIT_IBM"):
+            patch.delenv(name)
+    for name in ("IAM_URL", "GLOBAL_SEARCH_URL", "GLOBAL_CATALOG_URL", "QISKIT_IBM_URL"):
+        patch.setenv(name, url)
+    patch.setenv("QISKIT_IBM_TOKEN", TOKEN)
+    patch.setenv("QTABQ_HOME", str(folder))
+    patch.setenv("HOME", str(folder))
+    patch.setenv("IBM_CREDENTIALS_FILE", os.devnull)
+    patch.setenv("USAGE_DATA_OPT_OUT", "True")
+    client = "qiskit_ibm_runtime"
+    patch.setattr(f"{client}.api.client_parameters.default_runtime_url_resolver", lambda *_: url)
+    patch.setattr(f"{client}.api.session.PostForcelistRetry.get_backoff_time", lambda _: 0)
+    accounts = f"{client}.accounts.management._DEFAULT_ACCOUNT_CONFIG_JSON_FILE"
+    patch.setattr(accounts, str(Path(folder) / "accounts.json"))
+
+
+@contextmanager
+def stand_in(folder):
+    """Serve until the block ends. Journals go to `folder`."""
+    with StandIn(folder) as server, pytest.MonkeyPatch.context() as patch:
+        confine(patch, server.server_port, folder)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            for child in server.children:
+                child.kill()
+                child.wait()
+
+
+class StandIn(ThreadingHTTPServer):
+    """`jobs` and `sessions` record what arrived; the other attributes are for tests to set."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.folder, self.children, self.requests = folder, [], []
+        self.jobs, self.sessions = {}, {}
+        self.paused = False  # jobs stay in the queue
+        self.failures = set()  # numbers of the jobs that fail, counted from 0
+        self.slowdown = 1.0  # actual usage over the usual
+        self.edit_properties = lambda properties: None
+        self._faults, self._lock = [], threading.RLock()
+
+    @property
+    def billed(self):
+        own = sum(job["usage"] for job in self.jobs.values() if not self._by_the_clock(job))
+        dedicated = [s for s in self.sessions.values() if s["mode"] == "dedicated"]
+        return own + sum(self._session(session["id"])["elapsed_time"] for session in dedicated)
+
+    def device(self, target="ibm_loop", **settings):
+        from qtabq.hardware import Device
+
+        usual = {"instance": INSTANCE, "run": "test", "max_qpu_seconds": 100}
+        return Device(target, **(usual | settings))
+
+    def inject(self, method, path, action, *, after=False, times=1):
+        """On matching requests, reply with status `action`, or call it and drop the connection.
+
+        With `after`, the request takes effect first.
+        """
+        self._faults += [(method, path, after, action)] * times
+
+    def child(self, code):
+        """Start Python, confined like this process, and run `code` in it."""
+        start = (
+            "import pytest; from tests.hardware.standin import confine\n"
+            f"confine(pytest.MonkeyPatch(), {self.server_port}, {str(self.folder)!r})\n"
+        )
+        command = [sys.executable, "-c", start + code]
+        self.children.append(subprocess.Popen(command, cwd=Path(__file__).parents[2]))
+        return self.children[-1]
+
+    def answer(self, method, path, query, body):
+        with self._lock:
+            self.requests.append((method, path))
+            fault = next(
+                (f for f in self._faults if f[0] == method and re.fullmatch(f[1], path)), None
+            )
+            if fault is None:
+                return self._route(method, path.strip("/").split("/"), query, body)
+            self._faults.remove(fault)
+            *_, after, action = fault
+            if after:
+                self._route(method, path.strip("/").split("/"), query, body)
+            return action() if callable(action) else (action, {"errors": ["injected"]})
+
+    def _route(self, method, path, query, body):
+        match method, path:
+            case "POST", ["identity", "token"]:
+                claims = json.dumps({"iat": int(time.time()), "exp": int(time.time()) + 3600})
+                parts = ('{"alg":"none"}', claims, "")
+                jwt = ".".join(base64.urlsafe_b64encode(p.encode()).decode() for p in parts)
+                return 200, {"access_token": jwt}
+            case "POST", ["v3", "resources", "search"]:
+                item = {"crn": INSTANCE, "name": "open", "doc": {"extensions": {"any": 1}}}
+                return 200, {"items": [item | {"service_plan_unique_id": "plan", "tags": []}]}
+            case "GET", ["plan"] | ["instances", "usage"]:
+                return 200, {}
+            case "GET", ["backends"]:
+                return 200, {"devices": [{"name": name} for name in SNAPSHOTS]}
+            case "GET", ["backends", name, "configuration"]:
+                return 200, json.loads(_snapshot(name, "conf")) | {"backend_name": name}
+            case "GET", ["backends", name, "properties"]:
+                properties = json.loads(_snapshot(name, "props"))
+                self.edit_properties(properties)
+                return 200, properties
+            case "GET", ["backends", _, "status"]:
+                return 200, {"state": True, "status": "active"}
+            case "POST", ["jobs"]:
+                job = json.loads(body) | {"id": f"job{len(self.jobs)}", "usage": 0, "result": ""}
+                if "session_id" in job and not self.sessions[job["session_id"]]["accepting_jobs"]:
+                    return 409, {"errors": ["the session is closed"]}
+                self.jobs[job["id"]] = job | {"state": {"status": "Queued"}}
+                return 200, {"id": job["id"], "backend": job["backend"]}
+            case "GET", ["jobs"]:
+                tags = set(query.get("tags", []))
+                found = [_public(job) for job in self.jobs.values() if tags <= {*job["tags"]}]
+                return 200, {"jobs": found[int(query.get("offset", [0])[0]) :], "count": len(found)}
+            case _, ["jobs", job_id, *rest] if job_id in self.jobs:
+                return self._job(self.jobs[job_id], *rest)
+            case "POST", ["sessions"]:
+                key = f"session{len(self.sessions)}"
+                self.sessions[key] = json.loads(body) | {"id": key, "accepting_jobs": True}
+                return 200, {"id": key}
+            case "GET", ["sessions", key]:
+                return 200, self._session(key)
+            case "PATCH" | "DELETE", ["sessions", key, *_]:
+                self.sessions[key]["accepting_jobs"] = False
+                return 200, {}
+        return 404, {"errors": ["not found"]}
+
+    def _job(self, job, part=None):
+        queued = job["state"]["status"] == "Queued"
+        if part == "cancel":
+            job["state"] = {"status": "Cancelled"} if queued else job["state"]
+            return 200 if queued else 409, {}
+        if part == "metrics":
+            status = "pending" if queued else "completed"
+            return 200, {"usage": {"status": status, "qpu_charge_time_seconds": job["usage"]}}
+        if queued and not self.paused:
+            job["state"] = self._execute(job)
+        return 200, job["result"] if part == "results" else _public(job)
+
+    def _by_the_clock(self, job):
+        return self.sessions.get(job.get("session_id"), {}).get("mode") == "dedicated"
+
+    def _session(self, key):
+        session = self.sessions[key]
+        jobs = [job for job in self.jobs.values() if job.get("session_id") == key]
+        busy = session["accepting_jobs"] or any(j["state"]["status"] == "Queued" for j in jobs)
+        return session | {
+            "backend_name": session["backend"],
+            "state": "active" if busy else "closed",
+            "elapsed_time": sum(job["usage"] + 1 for job in jobs),  # a second idle after each
+        }
+
+    def _execute(self, job):
+        from tests.hardware.standin_executor import NotIsa, execute
+
+        if int(job["id"].removeprefix("job")) in self.failures:
+            job["usage"] = 1
+            return {"status": "Failed", "reason": "Control electronics fault", "reason_code": 9999}
+        try:
+            result, executions = execute(job["params"], SNAPSHOTS[job["backend"]])
+        except NotIsa as error:
+            return {"status": "Failed", "reason": str(error), "reason_code": 1517}
+        usage = math.ceil(self.slowdown * (2 + executions * 0.3e-3))
+        job["usage"] = min(usage, job.get("cost", usage))
+        if usage > job["usage"]:
+            return {"status": "Cancelled", "reason": "Ran too long", "reason_code": 1305}
+        job["result"] = result
+        return {"status": "Completed"}
+
+
+def _public(job):
+    shown = {name: job.get(name) for name in ("id", "backend", "state", "tags", "session_id")}
+    return shown | {"program": {"id": job["program_id"]}}
+
+
+@cache
+def _snapshot(backend, kind):
+    import qiskit_ibm_runtime.fake_provider as fakes
+
+    name = SNAPSHOTS[backend]
+    return (Path(fakes.__file__).parent / "backends" / name / f"{kind}_{name}.json").read_text()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if reply := self.server.answer(self.command, url.path, parse_qs(url.query), body):
+            status, content = reply
+            data = (content if isinstance(content, str) else json.dumps(content)).encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+    do_POST = do_PATCH = do_DELETE = do_GET
+
+    def log_message(self, *_):
+        pass
