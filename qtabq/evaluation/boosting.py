@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 SMALL_TABLE_ROWS = 2_000
 _MOST_LABELS = 255
@@ -14,14 +15,21 @@ def booster(categorical: np.ndarray, *, classify: bool, rows: int, seed: int) ->
 
     settings: dict[str, Any] = {}
     if rows < SMALL_TABLE_ROWS:
-        leaf = int(np.clip(rows // 20, 2, 10))
-        settings = {"max_iter": 30, "learning_rate": 0.3, "max_leaf_nodes": 8}
+        leaf = int(np.clip(rows // 20, 2, 12))
+        settings = {"max_iter": 40, "learning_rate": 0.3, "max_leaf_nodes": 12}
         settings["min_samples_leaf"] = leaf
     kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     # Early stopping would hold out rows of its own, and fails on a class with one row.
     return kind(
         categorical_features=categorical, early_stopping=False, random_state=seed, **settings
     )
+
+
+def threads(rows: int) -> threadpool_limits:
+    """Return a context in which a small table gets one thread; more would wait on each other."""
+    import sklearn.ensemble  # noqa: F401  (only a loaded OpenMP can be limited)
+
+    return threadpool_limits(1 if rows < SMALL_TABLE_ROWS else None, "openmp")
 
 
 def features(values: np.ndarray, categorical: np.ndarray) -> np.ndarray:

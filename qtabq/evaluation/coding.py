@@ -5,12 +5,15 @@ are, dates as seconds, labels as their rank by real frequency, and NaN for missi
 """
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from qtabq.table import interpret
+from qtabq.table.checks import split_columns
+from qtabq.table.schema import Schema
 
 Seed = int | np.random.Generator | None
 Labels = dict[int, dict[Any, int]]
@@ -19,9 +22,17 @@ Labels = dict[int, dict[Any, int]]
 class Coder:
     """What the real table's columns are, and how to turn any table like it into values."""
 
-    def __init__(self, real: pd.DataFrame) -> None:
+    def __init__(self, real: pd.DataFrame, schema: Schema | None = None) -> None:
+        """A model's `schema` overrules inference on which columns are identifiers."""
         check_table(real, "real")
         readings = {name: interpret(column) for name, column in real.items()}
+        for column in schema.columns if schema else ():
+            reading = readings.get(column.name)
+            if reading and "identifier" in (column.kind, reading.kind):
+                has_scale = reading.scale or column.kind == "identifier"
+                readings[column.name] = replace(
+                    reading, kind=column.kind if has_scale else "categorical"
+                )
         self.identifiers = [name for name, r in readings.items() if r.kind == "identifier"]
         self.names = [name for name, r in readings.items() if r.kind != "identifier"]
         if not self.names:
@@ -83,17 +94,10 @@ class Coder:
 
 def check_table(table: pd.DataFrame, role: str) -> None:
     """Refuse what is not a DataFrame with rows and distinct column names."""
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"The {role} table must be a pandas DataFrame, not {type(table).__name__}.")
-    if table.empty:
-        raise ValueError(
-            f"The {role} table is empty: it has {len(table)} rows and {table.shape[1]} columns."
-        )
-    if table.columns.has_duplicates:
-        repeated = table.columns[table.columns.duplicated()].unique()
-        raise ValueError(
-            f"The {role} table has several columns named {listed(repeated)}. Rename them."
-        )
+    try:
+        split_columns(table)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Cannot use the {role} table. {error}") from None
 
 
 def listed(names: Iterable[Hashable]) -> str:

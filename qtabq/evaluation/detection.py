@@ -55,7 +55,8 @@ def detect(
         together = rng.permutation(len(distinct))[groups] % _FOLDS
         splits = [together] if len(distinct) > 0.99 * 2 * rows else [together, *splits]
     seed = int(rng.integers(2**31))
-    return max(_cross_validate(inputs, is_synthetic, categorical, f, seed) for f in splits)
+    with boosting.threads(rows):
+        return max(_cross_validate(inputs, is_synthetic, categorical, f, seed) for f in splits)
 
 
 def _cross_validate(

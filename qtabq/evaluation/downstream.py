@@ -110,7 +110,8 @@ class Task:
             self._usable(shuffled, "real", rng),
         )
         seed = int(rng.integers(2**31))
-        results = [self._score(table, test, len(real.frame), seed) for table in tables]
+        with boosting.threads(max(len(table.frame) for table in tables)):
+            results = [self._score(table, test, len(real.frame), seed) for table in tables]
         scores, aucs = zip(*results, strict=True)
         metric = "accuracy" if self._classify else "R²"
         return Downstream(

@@ -34,7 +34,7 @@ def evaluate(
         holdout: Real rows that the generator never saw. Detection and the downstream score are
             tested on them, and they give `nearer_to_training`.
         estimator: The scikit-learn predictor of `target`; gradient boosting by default.
-        model: The fitted synthesizer, for its bins and its training plot.
+        model: The fitted synthesizer, for its bins, identifiers and training plot.
         random_state: Seeds the shuffling, the splits and the predictors.
     """
     if estimator is not None and target is None:
@@ -44,7 +44,9 @@ def evaluate(
             f"model must be a fitted qtabq synthesizer, not a {type(model).__name__}. "
             "A predictor of the target goes in estimator=."
         )
-    scorer = Scorer(real)
+    if model is not None and not hasattr(model, "schema_"):
+        raise ValueError("The model is not fitted. Call its fit method first.")
+    scorer = Scorer(real, schema=None if model is None else model.schema_)
     coder = scorer.coder
     task = None if target is None else Task(coder, target, estimator)
     labels = coder.new_labels()
@@ -97,8 +99,6 @@ def _cells(scorer: Scorer, model: Any, tables: list[Rows]) -> tuple[list[np.ndar
     """Return each table's binned rows as keys, and a note if the model's bins would not serve."""
     note = []
     if model is not None:
-        if not hasattr(model, "ansatz_"):
-            raise ValueError("The model is not fitted. Call its fit method first.")
         try:
             packed = [np.packbits(model.encode(rows.frame), axis=1) for rows in tables]
             return [row_keys(bits.T) for bits in packed], []

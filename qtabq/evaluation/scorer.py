@@ -7,6 +7,7 @@ import pandas as pd
 
 from qtabq.evaluation.coding import Coder, row_keys
 from qtabq.evaluation.similarity import Similarity, shared_mass
+from qtabq.table.schema import Schema
 
 BINS = 32
 MOST_UNBINNED_VALUES = 64
@@ -15,14 +16,16 @@ MOST_UNBINNED_VALUES = 64
 class Scorer:
     """A real table, prepared once so that scoring each sample costs little.
 
+    Pass a model's `schema_` if you told the model which columns are identifiers.
+
     >>> scorer = Scorer(pd.DataFrame({"a": list("xxyy") * 9, "b": list("uuvv") * 9}))
     >>> unrelated = pd.DataFrame({"a": list("xxyy"), "b": list("uvuv")})
     >>> scorer.overall_score(unrelated), scorer.joint_total_variation(unrelated)
     (0.75, 0.5)
     """
 
-    def __init__(self, real: pd.DataFrame) -> None:
-        self.coder = Coder(real)
+    def __init__(self, real: pd.DataFrame, *, schema: Schema | None = None) -> None:
+        self.coder = Coder(real, schema)
 
     def overall_score(self, synthetic: pd.DataFrame) -> float:
         """Return SDMetrics' quality score over all pairs: from 0 to 1, where 1 is best."""

@@ -54,6 +54,8 @@ def read_table(
         if suffix in _UNREADABLE:
             raise ValueError(f"{suffix} files are not read. Save the table as CSV or Parquet.")
         text = _read_text(file, zipped, encoding)
+        if max(map(text.count, separator or SEPARATORS)) > MAX_CELLS:
+            raise _too_large(f"{MAX_CELLS:,} cells")
         rows = split_rows(text, separator, _SEPARATOR_OF.get(suffix, ","), header_line)
         table = typed_table(rows, decimal, dayfirst)
     except ValueError as error:

@@ -69,7 +69,7 @@ class _Column:
         return f"line {self.lines[row]} has {text!r} in column {self.name!r}"
 
     def proves(self, mark: str) -> bool:
-        return self.marks == {mark} and self.matches(f"[{mark}]").any()
+        return self.marks == {mark} and bool(self.matches(f"[{mark}]").any())
 
 
 def typed_table(rows: TextRows, decimal: str | None, dayfirst: bool | None) -> pd.DataFrame:

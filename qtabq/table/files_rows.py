@@ -24,6 +24,7 @@ from qtabq.table.files_layout import (
 )
 
 SEPARATORS = ",;\t|"
+MAX_COLUMNS = 10_000
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SAMPLE_ROWS = 200
@@ -52,6 +53,9 @@ def split_rows(text: str, separator: str | None, usual: str, header_line: int | 
     sample = list(islice(_filled(_records(text, separator, first)), _SAMPLE_ROWS))
     if not sample:
         raise ValueError("it is empty." if first == 1 else f"it ends before line {first}.")
+    for line, row in sample:
+        if len(row) > MAX_COLUMNS:
+            raise ValueError(f"line {line} has {len(row):,} cells; the limit is {MAX_COLUMNS:,}.")
     titles = find_titles(sample) if header_line is None else []
     start, header = sample[len(titles)]
     header = [cell.strip() for cell in header]

@@ -16,7 +16,7 @@ REAL = related(200, 0)
 
 def sign_model(history=None):
     """A fitted synthesizer, as far as `evaluate` can tell, with two bins for x."""
-    return SimpleNamespace(ansatz_=None, history_=history, encode=lambda t: t[["x"]].to_numpy() > 0)
+    return SimpleNamespace(schema_=None, history_=history, encode=lambda t: t[["x"]].to_numpy() > 0)
 
 
 def test_every_measure_stands_beside_shuffled_columns():
@@ -62,6 +62,14 @@ def test_identifiers_are_left_out_and_never_shown():
     assert "example.org" not in report._repr_html_()
 
 
+def test_the_model_says_which_columns_are_identifiers():
+    real, model = REAL.assign(id=range(200)), sign_model()
+    kinds = {"y": "identifier", "id": "numeric"}
+    model.schema_ = SimpleNamespace(columns=[SimpleNamespace(name=n, kind=kinds[n]) for n in kinds])
+    assert evaluate(real, real).identifiers == ("id",)
+    assert evaluate(real, real, model=model).identifiers == ("y",)
+
+
 def test_what_the_score_overlooks_is_said():
     notes = " ".join(evaluate(REAL, REAL.assign(y=np.nan)).notes)
     assert "no usable synthetic value: 'y'" in notes
@@ -92,11 +100,11 @@ def test_names_need_not_be_strings(names):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"synthetic": REAL.to_numpy()}, TypeError, "synthetic table must be a pandas"),
-        ({"real": REAL.head(0)}, ValueError, "real table is empty"),
-        ({"holdout": REAL.head(0)}, ValueError, "holdout table is empty"),
+        ({"synthetic": REAL.to_numpy()}, TypeError, "synthetic table.*pandas DataFrame"),
+        ({"real": REAL.head(0)}, ValueError, "real table.*empty"),
+        ({"holdout": REAL.head(0)}, ValueError, "holdout table.*empty"),
         ({"synthetic": REAL.rename(columns={"x": "X"})}, ValueError, "lacks 'x' and has 'X'"),
-        ({"real": REAL.rename(columns={"x": "y"})}, ValueError, "several columns named 'y'"),
+        ({"real": REAL.rename(columns={"x": "y"})}, ValueError, "columns are named 'y'"),
         ({"synthetic": REAL.assign(x=np.inf)}, ValueError, "'x' of the synthetic.*infinity"),
         ({"synthetic": REAL.assign(size=[[1]] * 200)}, ValueError, "'size'"),
         ({"target": "z"}, ValueError, "no column 'z'. Choose from 'x'"),
@@ -106,6 +114,7 @@ def test_names_need_not_be_strings(names):
         ({"target": "size", "estimator": LinearRegression()}, ValueError, "Pass a classifier"),
         ({"target": "x", "estimator": LinearRegression}, TypeError, "estimator must be"),
         ({"estimator": LinearRegression()}, ValueError, "Pass target="),
+        ({"model": SimpleNamespace(encode=None)}, ValueError, "not fitted"),
         ({"model": LinearRegression()}, TypeError, "goes in estimator="),
     ],
 )
@@ -126,7 +135,7 @@ def test_awkward_text_and_columns_show_as_text():
         }
     )
     history = pd.DataFrame({"epoch": [0, 1], "kl": [1, 0.01], "generator_loss": [0.7, np.nan]})
-    model = SimpleNamespace(ansatz_=None, history_=history, encode=lambda t: t.isna().to_numpy())
+    model = SimpleNamespace(schema_=None, history_=history, encode=lambda t: t.isna().to_numpy())
     report = evaluate(real, real.assign(**{name: "<i>"}), target=name, model=model)
     html = report._repr_html_()
     assert "&lt;script&gt;" in html
