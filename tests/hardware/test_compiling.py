@@ -1,0 +1,146 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.transpiler import CouplingMap, InstructionProperties
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
+
+from qtabq.hardware import Device, Noise, TooLargeError, compiled, load_profile, profile_names
+from tests.hardware.programs import Plain, chain, coins, tangle
+
+
+@pytest.mark.parametrize("name", profile_names())
+def test_every_profile_compiles_to_an_isa_circuit_with_the_same_distribution(name):
+    program, device = tangle(5, 14), Device(name, noise=Noise())
+    row = program.angles()[0]
+    validate_isa_circuits([device.compile(program, row)], device.target)
+    np.testing.assert_allclose(device.probabilities(program, row)[0], program.ideal(row), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("backend", "profile"),
+    [
+        ("fake_boston", "heron"),
+        ("fake_fractional", "heron_fractional"),
+        ("fake_brisbane", "eagle"),
+        ("fake_miami", "nighthawk"),
+        ("fake_manila", "line"),
+        (GenericBackendV2(6), "all_to_all"),
+    ],
+)
+def test_the_profile_is_picked_from_the_backend(backend, profile):
+    assert Device(backend).profile.name == profile
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[layout]\nseeds = 0", "layout.seeds = 0"),
+        ("[routing]\nmetod = 'sabre'", "routing.metod"),
+        ("[twirling]\ngates = 'no'", "twirling.gates"),
+        ("[layout", "not valid TOML"),
+    ],
+)
+def test_a_faulty_profile_is_named(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        Device("line", profile=tmp_path / "mine.toml")
+    with pytest.raises(ValueError, match="heron"):
+        load_profile("hreon")
+
+
+def damaged_line():
+    """Qubits 0-1 | dead coupler | 2 (poor readout) - 3 - 4 - 5 - 6."""
+    backend = GenericBackendV2(7, coupling_map=CouplingMap.from_line(7), seed=0)
+    update = backend.target.update_instruction_properties
+    for pair in ((1, 2), (2, 1)):
+        update("cx", pair, InstructionProperties(1e-7, 1.0))
+    update("measure", (2,), InstructionProperties(1e-6, 0.3))
+    return backend
+
+
+def test_poor_qubits_are_a_last_resort_and_dead_couplers_never_used():
+    device = Device(damaged_line())
+    assert set(device.layout(tangle(4, 12))) == {3, 4, 5, 6}
+    assert set(device.layout(tangle(5, 12))) == {2, 3, 4, 5, 6}
+    assert set(device.layout(coins(6))) == {0, 1, 3, 4, 5, 6}
+    with pytest.raises(TooLargeError, match="only 5"):
+        device.layout(chain(6))
+    with pytest.raises(ValueError, match="dead or cut off"):
+        device.replace(layout=[1, 2]).compile(chain(2))
+
+
+def test_a_circuit_is_transpiled_once_and_pinning_changes_nothing(monkeypatch):
+    program, device = tangle(7, 25, seed=3), Device("fake_fez")
+    found = device.compile(program)
+    compiled._RECENT.clear()
+    pinned = device.replace(layout=Device("fake_fez").layout(program))
+    compiled._RECENT.clear()
+    assert pinned.compile(program) == found
+    monkeypatch.setattr(compiled, "place", None)
+    twin = tangle(7, 25, seed=3)  # the same key, with other Parameter objects
+    assert pinned.run(twin, twin.angles(2), 5).bits.shape == (2, 5, 7)
+
+
+def test_a_pinned_layout_is_used():
+    for name in ("fake_manila", "all_to_all"):
+        isa = Device(name, layout=[3, 2]).compile(chain(2))
+        read = {isa.find_bit(s.qubits[0]).index for s in isa.data if s.name == "measure"}
+        assert read == {2, 3}
+
+
+def test_another_process_finds_the_same_layout():
+    code = (
+        "from qtabq.hardware import Device; from tests.hardware.programs import tangle\n"
+        "print(Device('fake_fez').layout(tangle(8, 30)))"
+    )
+    root = Path(__file__).parents[2]
+    other = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root)
+    assert other.strip() == str(Device("fake_fez").layout(tangle(8, 30)))
+
+
+def test_fractional_angles_are_folded_when_fixed_and_checked_when_bound():
+    circuit = QuantumCircuit(3)
+    circuit.h([0, 1, 2])
+    circuit.rzz(Parameter("t"), 0, 1)
+    circuit.rzz(-2.2, 1, 2)
+    circuit.h([0, 1, 2])
+    program, device = Plain(circuit), Device("heron_fractional", noise=Noise())
+    np.testing.assert_allclose(
+        device.probabilities(program, [1.0])[0], program.ideal([1.0]), atol=1e-9
+    )
+    with pytest.raises(ValueError, match=r"0 to pi/2; got 2\.0"):
+        device.run(program, [2.0], 10)
+
+
+def test_the_isa_check_refuses_a_target_that_lacks_a_gate():
+    found = Device("fake_fez")._compile(chain(2))[1]
+    with pytest.raises(ValueError, match="has no cz"):
+        found.check(FakeManilaV2().target, np.zeros((1, 3)))
+
+
+def test_resources_agree_with_qiskit_and_the_calibration():
+    backend, program = FakeManilaV2(), tangle(4, 8)
+    device = Device(backend)
+    report, isa = device.resources(program, [(10, 1000), (1, 10_000)]), device.compile(program)
+    assert (report.logical.gates, report.logical.two_qubit_gates) == (24, 8)
+    assert report.transpiled.two_qubit_gates == isa.count_ops()["cx"]
+    assert report.duration == pytest.approx(isa.estimate_duration(backend.target))
+    sites = [(s.name, tuple(isa.find_bit(q).index for q in s.qubits)) for s in isa.data]
+    without_waits = np.prod([1 - backend.target[name][qubits].error for name, qubits in sites])
+    assert 0.9 * without_waits < report.fidelity < without_waits
+    assert (report.shots, report.qpu_seconds) == (20_000, 12)  # twice 2 s + 10,000 x 0.36 ms
+    free = Device().resources(program)
+    assert (free.fidelity, free.qpu_seconds) == (1, 0)
+
+
+def test_stand_in_chips_take_any_size():
+    program = chain(200)
+    for name in ("line", "all_to_all"):
+        assert Device(name, num_qubits=200).resources(program).transpiled.two_qubit_gates == 398

@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit, transpile
+from qiskit.quantum_info import DensityMatrix
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
+from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
+
+from qtabq.hardware import SOURCES, Device, Noise, part
+from qtabq.storage import read_document, write_document
+from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
+
+
+def flip(*, wait=0.0):
+    circuit = QuantumCircuit(1)
+    circuit.x(0)
+    if wait:
+        circuit.delay(wait, 0, unit="s")
+    return Plain(circuit)
+
+
+def with_readout(chances, errors):
+    matrix = np.ones((1, 1))
+    for zero, one in errors:
+        matrix = np.kron([[1 - zero, one], [zero, 1 - one]], matrix)
+    return matrix @ chances
+
+
+@pytest.mark.parametrize(
+    ("width", "schedule"), [(2, "alap"), (4, "alap"), (6, "alap"), (4, "asap")]
+)
+def test_the_calibrated_noise_is_aers_own_device_model(width, schedule, tmp_path):
+    (tmp_path / "p.toml").write_text(f'[scheduling]\nmethod = "{schedule}"')
+    backend, program = FakeJakartaV2(), tangle(width, 9, seed=width)
+    device, row = Device(backend, profile=tmp_path / "p.toml"), program.angles()[0]
+    isa = device.compile(program, row)
+    timed = transpile(
+        isa, backend, optimization_level=0, initial_layout=range(7), scheduling_method=schedule
+    )
+    unread, read = timed.copy_empty_like(), {}
+    for step in timed.data:
+        qubit = timed.find_bit(step.qubits[0]).index
+        if step.name == "measure":
+            read[timed.find_bit(step.clbits[0]).index] = qubit
+        elif qubit not in read.values():
+            unread.append(step)
+    qubits = [read[clbit] for clbit in range(width)]
+    unread.save_probabilities(qubits)
+    aer = AerSimulator.from_backend(backend, method="density_matrix")
+    errors = [(backend.target["measure"][(q,)].error,) * 2 for q in qubits]
+    expected = with_readout(aer.run(unread).result().data()["probabilities"], errors)
+
+    assert distance(expected, program.ideal(row)) > 0.01
+    np.testing.assert_allclose(device.readout_errors(program), errors)
+    for each in (device, device.replace(noise=NoiseModel.from_backend(backend))):
+        np.testing.assert_allclose(each.probabilities(program, row)[0], expected, atol=1e-7)
+
+
+def test_without_any_source_the_distribution_is_exact():
+    program, device = tangle(6, 12), Device("fake_fez")
+    clean = device.replace(noise=device.noise.without(*SOURCES))
+    row = program.angles()[0]
+    np.testing.assert_allclose(clean.probabilities(program, row)[0], program.ideal(row), atol=1e-12)
+    errors = [
+        distance(
+            device.replace(noise=device.noise.scaled(k)).probabilities(program, row)[0],
+            program.ideal(row),
+        )
+        for k in (0.5, 1, 2, 1e6)
+    ]
+    assert 0 < errors[0] < errors[1] < errors[2] < errors[3]
+
+
+def test_readout_alone_is_the_known_convolution():
+    program, row = chain(3), chain(3).angles()[0]
+    found = Device(noise=Noise.uniform(readout=(0.02, 0.1))).probabilities(program, row)[0]
+    np.testing.assert_allclose(found, with_readout(program.ideal(row), [(0.02, 0.1)] * 3))
+
+
+@pytest.mark.parametrize(
+    ("noise", "wait", "chance"),
+    [
+        (Noise.uniform(one_qubit=0.03), 0, 0.97),
+        (Noise.uniform(t1=1e-4, one_qubit_seconds=1e-5), 4e-5, np.exp(-0.5)),
+        (Noise.uniform(t1=1e-4, one_qubit_seconds=1e-5).scaled(2), 4e-5, np.exp(-1)),
+        (Noise.uniform(over_rotation=0.1), 0, np.sin(1.1 * np.pi / 2) ** 2),
+        (Noise.uniform(over_rotation=0.1, readout=0.2).without("over_rotation"), 0, 0.8),
+    ],
+)
+def test_closed_forms_on_one_qubit(noise, wait, chance):
+    assert Device(noise=noise).probabilities(flip(wait=wait), [])[0, 1] == pytest.approx(chance)
+
+
+def test_a_qubit_decays_while_it_waits_for_others():
+    circuit = QuantumCircuit(2)
+    circuit.x(0)
+    circuit.cz(0, 1)
+    circuit.sx(1)
+    circuit.delay(1e-4, 1, unit="s")
+    noise = Noise.uniform(t1=1e-4, one_qubit_seconds=0, two_qubit_seconds=0)
+    found = Device(noise=noise).probabilities(Plain(circuit), [])[0]
+    assert found[1] + found[3] == pytest.approx(np.exp(-1))
+
+
+def test_a_hundred_unconnected_qubits_keep_their_own_rows_and_errors():
+    program, device = coins(100), Device("fake_fez")
+    device = device.replace(noise=device.noise.without("one_qubit", "relaxation").scaled(5))
+    angles = program.angles(30)
+    zero, one = device.readout_errors(program).T
+    ideal = np.sin(angles / 2) ** 2
+    found = device.run(program, angles, 4000, random_state=0).bits.mean(axis=1)
+    np.testing.assert_allclose(found, ideal * (1 - one) + (1 - ideal) * zero, atol=0.04)
+
+
+@pytest.mark.parametrize("method", ["statevector", "matrix_product_state"])
+def test_shot_by_shot_methods_draw_from_the_exact_distribution(method, monkeypatch):
+    noise = Noise.uniform(two_qubit=0.05, t1=3e-6, t2=2e-6, readout=(0.02, 0.1), over_rotation=0.05)
+    program, device = tangle(4, 6), Device("line", noise=noise)
+    angles = program.angles().repeat(2, axis=0)
+    exact = device.probabilities(program, angles)[0]
+    monkeypatch.setattr(part.Part, "plan", lambda *_: (method, 0))
+    bits = device.run(program, angles, 5000, random_state=0).bits
+    assert distance(frequencies(bits.reshape(-1, 4)), exact) < 0.025
+    assert distance(exact, program.ideal(angles[0])) > 0.15
+    assert abs(np.corrcoef(bits[0, 2113:, 0], bits[1, :-2113, 0])[0, 1]) < 0.08
+
+
+def test_one_distribution_serves_all_shot_counts_and_seeds(monkeypatch):
+    program, device = chain(6), Device("line")
+    device.probabilities(program, program.angles())
+    monkeypatch.setattr(part.Part, "distribution", None)
+    for seed, shots in enumerate([10, 1000, 100_000]):
+        assert (
+            device.run(program, program.angles(), shots, random_state=seed).bits.shape[1] == shots
+        )
+
+
+def test_a_users_noise_model_acts_on_its_gates_and_qubits():
+    model, damping = NoiseModel(), amplitude_damping_error(0.3)
+    error = damping.tensor(depolarizing_error(0.2, 1))
+    model.add_quantum_error(error, "cx", [1, 0])
+    model.add_readout_error(ReadoutError([[0.9, 0.1], [0.25, 0.75]]), [1])
+    circuit = QuantumCircuit(2)
+    circuit.ry(2.0, 1)
+    circuit.cx(1, 0)
+    state = DensityMatrix(circuit).evolve(error.to_quantumchannel(), [1, 0])
+    expected = with_readout(state.probabilities(), [(0, 0), (0.1, 0.25)])
+    for device in (Device(noise=model), Device(AerSimulator(noise_model=model))):
+        np.testing.assert_allclose(device.probabilities(Plain(circuit), [])[0], expected)
+
+
+def test_a_noise_model_that_misses_the_circuit_is_an_error():
+    on_cx, elsewhere, on_cz = NoiseModel(), NoiseModel(), NoiseModel()
+    on_cx.add_all_qubit_quantum_error(depolarizing_error(0.1, 2), "cx")
+    on_cz.add_all_qubit_quantum_error(depolarizing_error(0.1, 2), "cz")
+    elsewhere.add_quantum_error(depolarizing_error(0.1, 2), "cx", [7, 8])
+    program, row = chain(2), [1.0, 2.0, 3.0]
+    for name, model in (("fake_fez", on_cx), ("aer", elsewhere), ("aer", NoiseModel())):
+        with pytest.raises(ValueError, match="touches none"):
+            Device(name, noise=model).run(program, row, 10)
+    assert distance(Device(noise=on_cz).probabilities(program, row)[0], program.ideal(row)) > 0.02
+
+
+def test_noise_is_a_storable_value(tmp_path):
+    noise = Device("fake_manila").noise.scaled(2)
+    write_document(tmp_path / "noise", "test", {"noise": noise})
+    assert read_document(tmp_path / "noise", "test")[1]["noise"] == noise
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Noise.uniform(two_qubit=0.9),
+        lambda: Noise.uniform(t1=1, t2=3),
+        lambda: Noise.uniform(readout=-0.1),
+        lambda: Noise().scaled(-1),
+        lambda: Noise().without("crosstalk"),
+    ],
+)
+def test_impossible_noise_is_refused(make):
+    with pytest.raises(ValueError, match=r"got|Choose"):
+        make()
