@@ -29,7 +29,11 @@ def decompose(run: Run, one_hot: Mapping[int, int], *, flipped: int | None = Non
     # Rotate the empty destination where the source is 1, then clear the source where it moved.
     clear = Step("cx", (last, first))
     if run.known.get(first) == 1:
-        return [*_walk(run, one_hot, from_zero=True, any_phase=any_phase).steps(last), clear]
+        walk = _walk(run, one_hot, from_zero=True, any_phase=any_phase)
+        if flipped == first:  # the mirror image, so that the controls keep to one qubit
+            invert = Step("x", (first,))
+            return [invert, *walk.steps(first), Step("cx", (first, last)), invert]
+        return [*walk.steps(last), clear]
     choices = [_there_and_back(run, one_hot), *([_parked(run, one_hot)] if any_phase else [])]
     return [*min(choices, key=count_two_qubit), clear]
 

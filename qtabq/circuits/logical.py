@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
@@ -13,7 +14,7 @@ from qtabq.circuits.decompose import decompose
 from qtabq.circuits.runs import Member, Run, excited_qubits
 from qtabq.circuits.steps import append_steps, free_angles
 
-Value = ParameterExpression | float
+Value: TypeAlias = ParameterExpression | float
 
 MAX_LABEL_LENGTH = 40
 # Words of OpenQASM 3 that Qiskit's exporter lets through as names, and its importer then rejects.

@@ -7,7 +7,6 @@ A set is a bit mask over *switches*: single controls, or groups that reverse the
 when all their controls hold.
 """
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
@@ -18,6 +17,7 @@ from qtabq.ansatz import Control
 from qtabq.circuits.angles import ONE, Angle, scaled
 from qtabq.circuits.runs import Member
 from qtabq.circuits.steps import Step, inverse, rotate
+from qtabq.circuits.tours import short_tour
 
 Switch = tuple[Control, ...]
 Factor = dict[int, float]  # a weighted sum of parities, by mask
@@ -109,15 +109,13 @@ class Multiplexer:
 
     def _plan(self, from_zero: bool, any_phase: bool) -> list[int]:
         """Return the masks in walking order, from the true start to the true end."""
-        tour = _tour(sorted(self._terms), 0) or [0]
-        if from_zero and any_phase:
-            gaps = [self._distance(a, b) for a, b in pairwise([tour[-1], *tour])]
-            cut = gaps.index(max(gaps))
-            return tour[cut:] + tour[:cut]
-        if from_zero:
-            # A group's flip leaves a phase even on 0, so only single controls start for free.
-            return [tour[-1] & ~self._groups, *reversed(tour), 0]
-        return [0, *tour] if any_phase else [0, *tour, 0]
+        everything = (1 << len(self._switches)) - 1
+        free_end = everything if any_phase else 0
+        # A group's flip leaves a phase even on 0, so it is free only where phases are.
+        free_start = free_end | (everything & ~self._groups) if from_zero else 0
+        prices = [1 if len(switch) == 1 else _group_cost(len(switch)) for switch in self._switches]
+        tour = short_tour(self._terms, prices, free_start=free_start, free_end=free_end) or [0]
+        return [tour[0] & free_start, *tour, tour[-1] & free_end]
 
     def _distance(self, here: int, there: int) -> int:
         change = here ^ there
@@ -175,22 +173,6 @@ def _product(factors: Sequence[Factor]) -> Factor:
     for factor in factors:
         product = {a | b: v * w for a, v in product.items() for b, w in factor.items()}
     return product
-
-
-def _tour(masks: list[int], start: int) -> list[int]:
-    """Order sorted masks like a Gray code: settle the highest differing bit last."""
-    tour = []
-    waiting = [masks] if masks else []
-    while waiting:
-        part = waiting.pop()
-        if len(part) == 1:
-            start = part[0]
-            tour.append(start)
-            continue
-        bit = (part[0] ^ part[-1]).bit_length() - 1
-        cut = bisect_left(part, part[-1] >> bit << bit)
-        waiting += [part[:cut], part[cut:]] if start >> bit & 1 else [part[cut:], part[:cut]]
-    return tour
 
 
 def _bits(mask: int) -> Iterator[int]:

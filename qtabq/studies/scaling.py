@@ -1,0 +1,173 @@
+"""Test the claim that gate counts grow in proportion to the qubits, after transpilation."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from html import escape
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from qtabq.ansatz import Ansatz
+from qtabq.circuits import AnsatzProgram, two_qubit_count
+from qtabq.evaluation.figures import GREY, image_tag, panels, plain_label
+from qtabq.hardware import Device, GateCounts, Profile, TooLargeError, load_profile, profile_names
+from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
+from qtabq.studies.scaling_fit import LINEAR_LIMIT, MIN_SIZES, fit_growth
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Where = str | Path | Profile | Device
+
+_COUNTS = ("gates", "two_qubit_gates", "depth", "two_qubit_depth")
+_HOW_TO_READ = (
+    "Two-qubit gates after transpilation are fitted as a * qubits^exponent + b. Linear means that "
+    f"the 95% interval ends at {LINEAR_LIMIT} or below; not linear, that it lies above. A verdict "
+    "holds for the sizes measured."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScalingReport:
+    """`table` has a row per profile, family and size, without counts if the chip is too small."""
+
+    table: pd.DataFrame
+
+    @property
+    def fits(self) -> pd.DataFrame:
+        """The exponent, its interval and the verdict, by profile and family."""
+        rows = {}
+        for key, group in self.table.groupby(["profile", "family"], sort=False):
+            fitted = group.dropna(subset="two_qubit_gates")
+            growth = fit_growth(fitted["qubits"], fitted["two_qubit_gates"])
+            before = fit_growth(fitted["qubits"], fitted["unrouted_two_qubit_gates"])
+            rows[key] = {
+                "largest": fitted["qubits"].max(),
+                "unrouted_exponent": before.exponent,
+                **growth._asdict(),
+                "verdict": growth.verdict,
+            }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["profile", "family"])
+
+    @property
+    def verdict(self) -> str:
+        """The worst of the fits' verdicts: "not linear", then "inconclusive", then "linear"."""
+        return min(self.fits["verdict"], key=("not linear", "inconclusive", "linear").index)
+
+    def plot(self) -> "Figure":
+        """Draw two-qubit gates against qubits on logarithmic axes, a panel per profile."""
+        profiles = self.table.groupby("profile", sort=False)
+        figure, axes = panels(profiles.ngroups, columns=3, size=(3.8, 3.2))
+        fits = self.fits
+        for ax, (profile, rows) in zip(axes, profiles, strict=True):
+            lines, labels = [], []
+            for family, group in rows.groupby("family", sort=False):
+                lines += ax.plot(group["qubits"], group["two_qubit_gates"].astype(float), ".-")
+                fit = fits.loc[profile, family]
+                labels.append(f"{plain_label(family)}: {fit['exponent']:.2f}, {fit['verdict']}")
+            ends = np.array([rows["qubits"].min(), rows["qubits"].max()])
+            lines += ax.loglog(ends, ends, "--", color=GREY)
+            ax.legend(lines, [*labels, "one gate per qubit"], fontsize=6, frameon=False)
+            ax.set(title=plain_label(profile), xlabel="qubits", ylabel="two-qubit gates")
+        return figure
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.fits.round(2).to_string()}\n{_HOW_TO_READ}"
+
+    def _repr_html_(self) -> str:
+        return (
+            f"<h4>{self._headline()}</h4><p>{escape(_HOW_TO_READ)}</p>"
+            + image_tag(self.plot(), "Two-qubit gates against qubits, for each profile")
+            + self.fits.round(2).to_html()
+            + f"<details><summary>Counts</summary>{self.table.to_html(index=False)}</details>"
+        )
+
+    def _headline(self) -> str:
+        counts = self.fits["verdict"].value_counts()
+        return f"Scaling: {self.verdict} ({', '.join(f'{n} {v}' for v, n in counts.items())})"
+
+
+def scaling_report(
+    families: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    profiles: Where | Iterable[Where] | None = None,
+    sizes: Iterable[int] = SIZES,
+    depth: int = 2,
+    progress: bool = True,
+) -> ScalingReport:
+    """Transpile circuits of growing width, and fit how their two-qubit gates grow. Nothing is run.
+
+    `families` maps names to ansätze or fitted models of at least four widths. By default they are
+    the layered ansatz (at `depth`) and grown circuits, with about `sizes` qubits. `profiles` are
+    names, TOML files or devices, and default to every shipped profile. A profile is tried with one
+    transpiler seed, to save time; a `Device` compiles just as it would for a run.
+
+    >>> from qtabq.studies.scaling_families import layered_families
+    >>> scaling_report(layered_families([5, 9, 17, 29, 45]), profiles="all_to_all").verdict
+    'linear'
+    """
+    devices = _devices(profile_names() if profiles is None else profiles)
+    if families is None:
+        sizes = list(sizes)
+        families = _ansaetze(layered_families(sizes, depth=depth)) | {"grown": grown_family(sizes)}
+    else:
+        families = _ansaetze(families)
+    circuits = [(name, ansatz) for name, family in families.items() for ansatz in family]
+    work = list(product(devices.items(), circuits))
+    rows = [
+        {"profile": label, "family": name, **_measure(ansatz, device)}
+        for (label, device), (name, ansatz) in tqdm(
+            work, "Transpiling", disable=None if progress else True, leave=False
+        )
+    ]
+    return ScalingReport(pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64")))
+
+
+def _measure(ansatz: Ansatz, device: Device) -> dict[str, int | None]:
+    try:
+        counts = GateCounts.of(device.compile(AnsatzProgram(ansatz)))
+    except TooLargeError:
+        counts = None
+    return {
+        "qubits": ansatz.num_qubits,
+        "logical_gates": ansatz.num_gates,
+        "unrouted_two_qubit_gates": two_qubit_count(ansatz),
+        **{name: getattr(counts, name, None) for name in _COUNTS},
+    }
+
+
+def _ansaetze(families: Mapping[str, Iterable[Any]]) -> dict[str, list[Ansatz]]:
+    if not isinstance(families, Mapping) or not families:
+        raise ValueError("families must map names to circuits, as in {'mine': [ansatz, ...]}.")
+    found = {}
+    for name, members in families.items():
+        family = [getattr(member, "ansatz_", member) for member in members]
+        for member in family:
+            if not isinstance(member, Ansatz):
+                raise TypeError(f"Family {name!r} takes ansätze or fitted models; got {member!r}.")
+        if len(widths := {ansatz.num_qubits for ansatz in family}) < MIN_SIZES:
+            raise ValueError(
+                f"Family {name!r} needs {MIN_SIZES} widths or more to fit an exponent; "
+                f"got {sorted(widths)} qubits."
+            )
+        found[name] = sorted(family, key=lambda ansatz: ansatz.num_qubits)
+    return found
+
+
+def _devices(profiles: Where | Iterable[Where]) -> dict[str, Device]:
+    devices: dict[str, Device] = {}
+    for entry in [profiles] if isinstance(profiles, Where) else profiles:
+        if isinstance(entry, Device):
+            label, device = f"{entry.name} ({entry.profile.name})", entry
+        else:
+            profile = load_profile(entry)
+            quick = {"layout": profile.layout.model_copy(update={"seeds": 1})}
+            label, device = profile.name, Device(profile.model_copy(update=quick))
+        devices[f"{label} {len(devices) + 1}" if label in devices else label] = device
+    if not devices:
+        raise ValueError(f"Give at least one profile, such as {', '.join(profile_names())}.")
+    return devices
