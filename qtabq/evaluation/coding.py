@@ -43,6 +43,10 @@ class Coder:
         self._readings = [readings[name] for name in self.names]
         self.kinds = [reading.kind for reading in self._readings]
         self.categorical = np.array([kind == "categorical" for kind in self.kinds])
+        # Durations and times of day are seconds too, but not since 1970.
+        self.spans = [
+            bool(r.scale and r.scale.style.family in ("span", "time")) for r in self._readings
+        ]
         self.labels: Labels = {}
         for index in np.flatnonzero(self.categorical).tolist():
             codes, labels = pd.factorize(real[self.names[index]])

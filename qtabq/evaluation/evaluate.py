@@ -63,6 +63,7 @@ def evaluate(
     parts = [scorer.similarity.parts(rows.values) for rows in rivals]
     real_keys = row_keys(coder.real)
     (real_cells, *cells), bins_note = _cells(scorer, model, [training, *rivals])
+    columns = _column_table(scorer, sample.values, *parts)
     genuine = (held_out or training).values
     figures: dict[str, list[Any]] = {
         "score": [part.score for part in parts],
@@ -85,13 +86,16 @@ def evaluate(
 
     return Report(
         summary=pd.DataFrame.from_dict(figures, "index", float, ["synthetic", "shuffled"]),
-        columns=_column_table(scorer, sample.values, *parts),
+        columns=columns,
         pairs=_pair_table(scorer, *parts),
         downstream=downstream,
         identifiers=tuple(coder.identifiers),
-        notes=(*_notes(scorer, figures, parts, downstream, held_out is not None), *bins_note),
+        notes=(
+            *_notes(scorer, figures, parts, columns, downstream, held_out is not None),
+            *bins_note,
+        ),
         history=getattr(model, "history_", None),
-        compared=Compared(coder.names, coder.kinds, labels, coder.real, sample.values),
+        compared=Compared(coder.names, coder.kinds, coder.spans, labels, coder.real, sample.values),
     )
 
 
@@ -147,6 +151,7 @@ def _notes(
     scorer: Scorer,
     figures: dict[str, list[Any]],
     parts: list[Parts],
+    columns: pd.DataFrame,
     downstream: Downstream | None,
     held_out: bool,
 ) -> Iterator[str]:
@@ -160,6 +165,12 @@ def _notes(
         yield (
             "The score overlooks columns that have no usable synthetic value: "
             f"{listed(coder.names[index] for index in lost)}."
+        )
+    gaps = (columns["synthetic_missing"] - columns["real_missing"]).abs()
+    if (gaps > 0.1).any():
+        yield (
+            "Column shapes overlook missing and unreadable values, whose share is over 10 points "
+            f"off in {listed(columns.index[gaps > 0.1])}."
         )
     if count := (np.isnan(sample.pairs) & ~np.isnan(shuffled.pairs)).sum():
         yield (

@@ -21,6 +21,7 @@ _MOST_NAMED_COLUMNS = 40
 _REAL: dict[str, Any] = {"color": GREY, "label": "real"}
 _SYNTHETIC: dict[str, Any] = {"color": COLOURS[0], "label": "synthetic"}
 _HISTORY_TITLES = {"kl": "KL divergence", "log_likelihood": "log-likelihood"}
+_UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 _YEAR_2, _YEAR_9998 = -6.21e10, 2.533e11  # in seconds; matplotlib draws no dates beyond them
 
 
@@ -33,6 +34,11 @@ def marginals(tables: Compared, chosen: list[int], scores: np.ndarray) -> Figure
         columns = tables.real[index], tables.synthetic[index]
         if index in tables.labels:
             _bars(ax, columns, list(tables.labels[index]))
+        elif tables.spans[index]:
+            longest = np.nanmax(np.abs(columns[0]), initial=0)
+            unit = next((name for name, size in _UNITS.items() if longest > 3 * size), "seconds")
+            _histogram(ax, tuple(column / _UNITS[unit] for column in columns), dates=False)
+            ax.set_xlabel(f"{unit}\n{ax.get_xlabel()}".strip(), fontsize=8)
         else:
             _histogram(ax, columns, dates=tables.kinds[index] == "datetime")
         shares = ax.xaxis if index in tables.labels else ax.yaxis
@@ -78,13 +84,20 @@ def _histogram(ax: Axes, columns: tuple[np.ndarray, ...], *, dates: bool) -> Non
     points = np.unique(np.concatenate(present))
     if not len(points):
         return
-    edges = _edges(points, bins=int(np.clip(np.sqrt(len(present[0])), 10, 40)))
+    bins = int(np.clip(np.sqrt(len(present[0])), 10, 40))
+    small = None if dates else _start_of_long_tail(np.concatenate(present))
+    edges = (
+        _edges(points, bins) if small is None else np.r_[0, np.geomspace(small, points[-1], bins)]
+    )
     shares = [np.histogram(p, edges)[0] / len(c) for p, c in zip(present, columns, strict=True)]
     if dates and edges[0] > _YEAR_2 and edges[-1] < _YEAR_9998:
         locator = AutoDateLocator(minticks=2, maxticks=6)
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=edges[0] > 86_400))
         edges = edges / 86_400  # matplotlib counts days
+    elif small is not None:
+        ax.set_xscale("symlog", linthresh=small)
+        ax.locator_params(axis="x", numticks=5)
     else:
         ax.locator_params(axis="x", nbins=4, integer=not (points % 1).any())
         ax.ticklabel_format(axis="x", useOffset=False, useMathText=True)
@@ -92,6 +105,14 @@ def _histogram(ax: Axes, columns: tuple[np.ndarray, ...], *, dates: bool) -> Non
     ax.stairs(shares[0], edges, fill=True, **_REAL)
     ax.stairs(shares[1], edges, linewidth=1.5, **_SYNTHETIC)
     ax.locator_params(axis="y", nbins=4)
+
+
+def _start_of_long_tail(values: np.ndarray) -> float | None:
+    """Return where a logarithmic axis should start, if a linear one would show a single bar."""
+    positive = values[values > 0]
+    if values.min() < 0 or not len(positive) or np.median(positive) > positive.max() / 50:
+        return None
+    return 10 ** np.floor(np.log10(np.quantile(positive, 0.02)))
 
 
 def _edges(points: np.ndarray, bins: int) -> np.ndarray:

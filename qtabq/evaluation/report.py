@@ -42,6 +42,7 @@ class Compared(NamedTuple):
 
     names: list[Hashable]
     kinds: list[str]
+    spans: list[bool]
     labels: Labels
     real: np.ndarray
     synthetic: np.ndarray
@@ -140,7 +141,7 @@ class Report:
         """Return SDMetrics' own `QualityReport`, over all pairs. It is far slower."""
         from sdmetrics.reports import QualityReport
 
-        names, kinds, _, *tables = self.compared
+        names, kinds, _, _, *tables = self.compared
         titles = list(
             map(str, names if len(set(map(str, names))) == len(names) else enumerate(names))
         )
@@ -195,7 +196,7 @@ class Report:
         return float(self.summary.at[name, "synthetic"]) if name in self.summary.index else None
 
     def _heading(self) -> str:
-        names, _, _, real, synthetic = self.compared
+        names, *_, real, synthetic = self.compared
         return (
             f"{synthetic.shape[1]:,} synthetic rows against {real.shape[1]:,} real ones, "
             f"in {len(names)} column{'s' * (len(names) > 1)}"

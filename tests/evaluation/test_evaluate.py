@@ -74,6 +74,7 @@ def test_what_the_score_overlooks_is_said():
     notes = " ".join(evaluate(REAL, REAL.assign(y=np.nan)).notes)
     assert "no usable synthetic value: 'y'" in notes
     assert "1 of 6 pairs" in notes
+    assert "points off in 'y'" in notes
 
 
 def test_the_seed_decides_and_inputs_are_untouched():
@@ -152,6 +153,13 @@ def test_plots_show_the_data():
     figure = report.plot_training()
     assert list(figure.axes[0].lines[0].get_ydata()) == [-3, -2, -1.5]
     figure.savefig(io.BytesIO(), format="svg")
+
+
+def test_durations_and_long_tails_get_fitting_axes():
+    real = pd.DataFrame({"stay": pd.to_timedelta(REAL["x"].abs() * 9, "D"), "fee": 30 ** REAL["y"]})
+    stay, fee = evaluate(real, real).plot_marginals().axes
+    assert (stay.get_xlabel(), stay.get_xscale(), fee.get_xscale()) == ("days", "linear", "symlog")
+    assert fee.patches[0].get_data().values.sum() == pytest.approx(1)
 
 
 def test_one_row_and_one_column():
