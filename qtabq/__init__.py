@@ -6,16 +6,25 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that `import qtabq` costs nothing.
-_HOMES = {
-    "Ansatz": "ansatz",
-    "Register": "ansatz",
-    "Rotation": "ansatz",
-    "Device": "hardware",
-    "evaluate": "evaluation",
-    "QuantumKMeans": "clustering",
-    "QuantumSynthesizer": "synthesis",
-    "TabularQGAN": "synthesis",
+_EXPORTS = {
+    "ansatz": ["Ansatz", "Register", "Rotation"],
+    "clustering": ["EncodingKernel", "QuantumKMeans", "cluster_report", "encoding_resources"],
+    "evaluation": ["evaluate"],
+    "hardware": ["BudgetError", "Device", "JobError", "Noise", "cancel_jobs", "list_jobs"],
+    "loading": ["load"],
+    "storage": ["StorageError"],
+    "synthesis": ["QuantumSynthesizer", "RareConditionError", "TabularQGAN"],
+    "table": [
+        "Categorical",
+        "Identifier",
+        "ImpossibleConditionError",
+        "Numeric",
+        "Ordering",
+        "Sum",
+    ],
+    "table.files": ["read_table", "write_table"],
 }
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)
 
 

@@ -32,8 +32,11 @@ ANY_NUMBER = Ranges([(-np.inf, np.inf)], True)
 def pick_within(
     levels: np.ndarray, item_levels: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """For each of `levels`, pick by weight one of its items; `item_levels` is ascending."""
+    """For each of `levels`, pick by weight one of the items that belong to it."""
+    if not len(levels):
+        return levels
     items = np.flatnonzero(weights)
+    items = items[item_levels[items].argsort(kind="stable")]
     item_levels, weights = item_levels[items], weights[items]
     if np.diff(item_levels).all():
         only = np.zeros(item_levels[-1] + 1, np.int64)
@@ -118,8 +121,7 @@ class NumericColumn:
             parts.append(pieces[:, low <= high])
         if self.has_missing and allowed.missing:
             parts.append(np.array([[len(self.starts), 1, np.nan, np.nan, 0, 1]]).T)
-        pieces = np.hstack(parts)
-        return pieces[:, pieces[0].argsort(kind="stable")]
+        return np.hstack(parts)
 
     def _mass(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         grid = self.scale.grid
@@ -150,7 +152,7 @@ class CategoricalColumn:
 
     @property
     def num_levels(self) -> int:
-        return int(self.label_levels[-1]) + 1
+        return int(self.label_levels.max()) + 1
 
     @property
     def has_missing(self) -> bool:

@@ -13,6 +13,7 @@ from qtabq.table.paper_layout import bit_labels, cut_evenly, one_hot_register
 from qtabq.table.privacy import MIN_ROWS
 from qtabq.table.rules import Lookup
 from qtabq.table.schema import Field, Schema
+from qtabq.table.seriation import similar_together
 
 MAX_ONE_HOT = 16
 MAX_LABEL_BITS = 10
@@ -21,9 +22,13 @@ _ROWS_PER_BIN = 8
 _BIG_SPIKE = 0.25
 
 
-def grown_layout(draft: Draft, max_qubits: int | None = None) -> Schema:
-    """Place the columns. Past `max_qubits`, the widest registers are made smaller first."""
+def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None = None) -> Schema:
+    """Place the columns, each on at most `widest` qubits unless its bits were stated.
+
+    Past `max_qubits`, the widest registers are made smaller first.
+    """
     sizes = {name: _wanted_qubits(column, draft) for name, column in draft.columns.items()}
+    sizes = {n: s if draft.spec(n).bits else min(s, widest or s) for n, s in sizes.items()}
     coded = {name: _code(draft.columns[name], draft, size) for name, size in sizes.items()}
     sizes = {name: register.size for name, (_, register, _) in coded.items() if register}
     while max_qubits is not None and sum(sizes.values()) > max_qubits:
@@ -64,9 +69,13 @@ def _code(column: Column, draft: Draft, qubits: int) -> tuple[Column, Register |
     elif not qubits:
         codes = [0]
     elif 2 < column.num_levels == qubits and not column.ordered:
+        # Common labels first: most rows then leave the ladder of Givens rotations early.
+        column = replace(column, label_levels=np.argsort(-column.shares, kind="stable").argsort())
         return column, one_hot_register(column), np.arange(qubits)
     else:
-        column, codes = _code_labels(column, min(qubits, (column.num_levels - 1).bit_length() + 2))
+        column, codes = _code_labels(
+            column, draft, min(qubits, (column.num_levels - 1).bit_length() + 2)
+        )
     short = shortest(codes)
     return column, _binary_register(column.name, int(short[-1]).bit_length()), short
 
@@ -89,9 +98,12 @@ def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Col
     return column, codes + [1 << bits] * column.has_missing
 
 
-def _code_labels(column: CategoricalColumn, bits: int) -> tuple[Column, list[int]]:
+def _code_labels(column: CategoricalColumn, draft: Draft, bits: int) -> tuple[Column, list[int]]:
+    order = np.arange(len(column.labels))
+    if not column.ordered and len(order) > 2:
+        order = similar_together(column.name, draft)
     apart = column.ordered and column.has_missing
-    count = len(column.labels) - apart
-    starts, codes = label_tree(column.shares[:count], bits - apart)
-    levels = np.searchsorted(starts + [count] * apart, np.arange(len(column.labels)), "right") - 1
+    count = len(order) - apart
+    starts, codes = label_tree(column.shares[order[:count]], bits - apart)
+    levels = np.searchsorted(starts + [count] * apart, order.argsort(), "right") - 1
     return replace(column, label_levels=levels), codes + [1 << bits - 1] * apart

@@ -73,7 +73,8 @@ def bit_labels(name: Hashable, bits: int) -> list[str]:
 
 
 def one_hot_register(column: Column) -> Register:
-    labels = getattr(column, "labels", range(column.num_levels))
+    assert not isinstance(column, NumericColumn)
+    labels = (column.labels[index] for index in column.label_levels.argsort())
     names = (f"{column.name}={'missing' if label is None else label}" for label in labels)
     return Register(column.num_levels, one_hot=True, labels=tuple(names))
 

@@ -139,6 +139,11 @@ class Schema:
         """Which outcomes stand for a row: not a broken one-hot register or an unused row index."""
         return ((values >= 0) & (values < self._capacities)).all(axis=1)
 
+    def row_evidence(self) -> dict[int, np.ndarray]:
+        """The same test as a weight on each value of the registers that have unused ones."""
+        sizes = enumerate(zip(self.registers, self._capacities, strict=True))
+        return {i: np.arange(r.num_states) < used for i, (r, used) in sizes if used < r.num_states}
+
     def decode(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
         """Return one row for each outcome, drawing within bins."""
         return self.write(self.draw(values, rng), rng)

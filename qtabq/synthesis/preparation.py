@@ -1,0 +1,70 @@
+"""The steps before training that both estimators share."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from qtabq.ansatz import Ansatz, Register
+from qtabq.exact import MAX_STATES
+from qtabq.synthesis.base import Synthesizer
+from qtabq.table import ColumnSpec, Draft, Rule, Schema, infer, paper_layout
+
+
+class ReplacedColumnsWarning(UserWarning):
+    """Some columns were taken for identifiers, and are sampled as placeholders."""
+
+
+def read_columns(
+    table: pd.DataFrame,
+    columns: Mapping[Hashable, ColumnSpec] | None,
+    rules: Sequence[Rule] | None,
+    *,
+    private: bool,
+    detect_rules: bool,
+) -> Draft:
+    """Infer the columns, and tell the user which ones will be replaced."""
+    draft = infer(table, columns, rules, private=private, detect_rules=detect_rules)
+    kinds = {name: column.kind for name, column in draft.columns.items() if name not in draft.specs}
+    if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
+        warnings.warn(
+            f"These columns look like identifiers or free text, and are sampled as placeholders: "
+            f"{replaced}. To model one, pass columns={{{replaced[0]!r}: Categorical()}} or Numeric().",
+            ReplacedColumnsWarning,
+            stacklevel=3,
+        )
+    return draft
+
+
+def fixed_circuit(
+    draft: Draft, ansatz: Ansatz | str, depth: int, wiring: str, encoding: str
+) -> tuple[Schema, Ansatz]:
+    """Lay the table out as in the paper, under the layered ansatz or the user's own."""
+    if not isinstance(ansatz, Ansatz):
+        schema = paper_layout(draft, encoding, MAX_STATES)
+        if not schema.registers:
+            raise ValueError(
+                "No column varies, so there is no circuit to train. Add one that does."
+            )
+        return schema, Ansatz.layered(schema.registers, depth, wiring=wiring)
+    binary = sum(register.size for register in ansatz.registers if not register.one_hot)
+    schema = paper_layout(draft, encoding, np.inf, binary)
+    if _qubit_roles(schema.registers) != _qubit_roles(ansatz.registers):
+        raise ValueError(
+            f"The ansatz has the registers {ansatz.layout}, but this table is encoded as "
+            f"{schema.layout}. Build it on those, or change `columns` or `encoding`."
+        )
+    return schema, Ansatz(schema.registers, ansatz.rotations)
+
+
+def starting_point(init: Synthesizer) -> tuple[Schema, Ansatz, np.ndarray]:
+    if not isinstance(init, Synthesizer):
+        raise TypeError(f"init must be a fitted TabularQGAN or QuantumSynthesizer; got {init!r}.")
+    check_is_fitted(init)
+    return init.schema_, init.ansatz_, init.angles_
+
+
+def _qubit_roles(registers: Sequence[Register]) -> list[int]:
+    return [r.size if r.one_hot else 0 for r in registers for _ in range(r.size)]

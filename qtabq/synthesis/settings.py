@@ -1,0 +1,19 @@
+"""Checks on the settings that users pass."""
+
+from numbers import Integral, Real
+
+import numpy as np
+
+RandomState = int | np.random.Generator | None
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of {least} or more; got {value!r}.")
+    return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a number above 0; got {value!r}.")
+    return float(value)

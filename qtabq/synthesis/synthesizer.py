@@ -1,0 +1,159 @@
+"""QuantumSynthesizer: a circuit fitted to a table by likelihood."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from qtabq.ansatz import Ansatz
+from qtabq.exact import engine_for
+from qtabq.synthesis.base import Synthesizer
+from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
+from qtabq.synthesis.settings import RandomState, whole_number
+from qtabq.table import ColumnSpec, Draft, Rule, Schema
+from qtabq.training.gate_budget import grow_within
+from qtabq.training.likelihood import maximise, random_angles, tally
+from qtabq.training.progress import progress_bar
+
+_RESTART_SPREAD = 0.5
+
+
+class QuantumSynthesizer(Synthesizer):
+    """Learn any table as the measurement distribution of one circuit.
+
+    Parameters
+    ----------
+    ansatz : "grown" builds the circuit from the data, at any width. "layered" is the paper's
+        circuit, and an `Ansatz` is your own; both suit a few columns.
+    columns : `Numeric`, `Categorical` or `Identifier` for columns whose inferred type is wrong.
+    rules : `Ordering` and `Sum` rules that every row obeys.
+    private : replace identifiers, and keep no label or number that only one or two rows have.
+    detect_rules : find the orderings and lookups that hold in every row (grown only).
+    max_qubits, max_two_qubit_gates : bounds on the circuit; gates are counted before routing.
+    depth, wiring, encoding : as for `TabularQGAN` (not grown).
+    restarts, steps : L-BFGS runs from random angles, and the most steps of each (not grown).
+    progress : show a bar once training has lasted two seconds.
+
+    >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
+    >>> model = QuantumSynthesizer(random_state=0).fit(table)
+    >>> model.sample(2, conditions={"wet": True})["sky"].tolist()
+    ['grey', 'grey']
+    """
+
+    def __init__(
+        self,
+        *,
+        ansatz: str | Ansatz = "grown",
+        columns: Mapping[Hashable, ColumnSpec] | None = None,
+        rules: Sequence[Rule] | None = None,
+        private: bool = True,
+        detect_rules: bool = True,
+        max_qubits: int | None = None,
+        max_two_qubit_gates: int | None = None,
+        depth: int = 4,
+        wiring: str = "star",
+        encoding: str = "boolean",
+        restarts: int = 8,
+        steps: int = 1000,
+        progress: bool = True,
+        random_state: RandomState = None,
+    ) -> None:
+        self.ansatz = ansatz
+        self.columns = columns
+        self.rules = rules
+        self.private = private
+        self.detect_rules = detect_rules
+        self.max_qubits = max_qubits
+        self.max_two_qubit_gates = max_two_qubit_gates
+        self.depth = depth
+        self.wiring = wiring
+        self.encoding = encoding
+        self.restarts = restarts
+        self.steps = steps
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, table: pd.DataFrame, y: None = None, *, init: Synthesizer | None = None) -> Self:
+        """Learn `table`. With `init`, refit that model's angles, keeping its encoding and circuit."""
+        if not isinstance(self.ansatz, Ansatz) and self.ansatz not in ("grown", "layered"):
+            raise ValueError(
+                f"ansatz must be 'grown', 'layered' or an Ansatz; got {self.ansatz!r}."
+            )
+        for name, least in (("max_qubits", 1), ("max_two_qubit_gates", 0)):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), least)
+        rng = np.random.default_rng(self.random_state)
+        # The linear algebra here is many tiny problems, which threads only slow down.
+        with threadpool_limits(1, "blas"):
+            if init is not None:
+                schema, ansatz, angles = starting_point(init)
+                self._maximise(schema, ansatz, schema.encode(table), [angles])
+                return self
+            grown = self.ansatz == "grown"
+            draft = read_columns(
+                table,
+                self.columns,
+                self.rules,
+                private=self.private,
+                detect_rules=self.detect_rules and grown,
+            )
+            (self._grow if grown else self._fit_fixed)(draft, rng)
+        return self
+
+    def _grow(self, draft: Draft, rng: np.random.Generator) -> None:
+        grown = grow_within(
+            draft, self.max_qubits, self.max_two_qubit_gates, rng, progress=self.progress
+        )
+        history = pd.DataFrame({"log_likelihood": grown.log_likelihoods})
+        history = history.rename_axis("step").reset_index()
+        self._adopt(grown.schema, grown.ansatz, grown.angles, history, "converged")
+
+    def _fit_fixed(self, draft: Draft, rng: np.random.Generator) -> None:
+        schema, ansatz = fixed_circuit(draft, self.ansatz, self.depth, self.wiring, self.encoding)
+        spreads = [0.1] + [_RESTART_SPREAD] * (whole_number("restarts", self.restarts) - 1)
+        starts = [random_angles(ansatz, rng, spread) for spread in spreads]
+        self._maximise(schema, ansatz, schema.encode_raw(draft.raw)[0], starts)
+
+    def _maximise(
+        self, schema: Schema, ansatz: Ansatz, values: np.ndarray, starts: list[np.ndarray]
+    ) -> None:
+        self._check_bounds(ansatz)
+        engine, steps = engine_for(ansatz), whole_number("steps", self.steps)
+        values, shares = tally(values)
+        log: list[tuple[int, int, float]] = []
+        best, reason = (-np.inf, starts[0]), "converged"
+
+        def record(angles: np.ndarray, log_likelihood: float) -> None:
+            nonlocal best
+            log.append((len(log), restart, log_likelihood))
+            best = max(best, (log_likelihood, angles), key=lambda found: found[0])
+            bar.update()
+
+        try:
+            with progress_bar(len(starts) * (steps + 1), "step", self.progress) as bar:
+                for restart, angles in enumerate(starts):
+                    bar.update(restart * (steps + 1) - bar.n)
+                    maximise(engine, angles, values, shares, steps, record)
+        except KeyboardInterrupt:
+            reason = "interrupted"
+            warnings.warn(
+                "Training was interrupted. The model keeps its best angles.", stacklevel=2
+            )
+        history = pd.DataFrame(log, columns=["step", "restart", "log_likelihood"])
+        self._adopt(schema, ansatz, best[1], history, reason)
+
+    def _check_bounds(self, ansatz: Ansatz) -> None:
+        sizes = {"max_qubits": ansatz.num_qubits}
+        if self.max_two_qubit_gates is not None:
+            from qtabq.circuits import two_qubit_count
+
+            sizes["max_two_qubit_gates"] = two_qubit_count(ansatz)
+        for name, size in sizes.items():
+            if getattr(self, name) is not None and size > getattr(self, name):
+                raise ValueError(
+                    f"This circuit needs {name}={size}; got {getattr(self, name)}. Lower the "
+                    "depth or the bits, or use ansatz='grown', which adapts to its bounds."
+                )

@@ -1,0 +1,1 @@
+"""Ways to find a circuit's angles, and to grow the circuit itself."""

@@ -1,0 +1,84 @@
+"""A smooth stand-in for a numeric column, for tables too short to fit each split on its own.
+
+A few hundred rows pin down a correlation, but not the thirty splits that express it. So an ordered
+probit regression is fitted to the rows, and, where it explains them better than the splits do, it
+labels many imagined rows for the circuit to learn from. It is dropped after training.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from qtabq.training.atoms import Variable
+from qtabq.training.selection import forward_select
+
+_PRICE = 1.5
+_MOST_TERMS = 10
+_MOST_INDICATORS = 32
+
+
+@dataclass(frozen=True)
+class Probit:
+    """A latent score: the sum of `effects[parent][level]`, plus normal noise."""
+
+    effects: dict[int, np.ndarray]
+    noise: float
+    shares: np.ndarray
+    profit: float
+
+    def label(self, levels: dict[int, np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """Draw the column's levels, in the real proportions, for rows of its parents' levels."""
+        score = sum(effect[levels[parent]] for parent, effect in self.effects.items())
+        ranks = rng.normal(score, self.noise).argsort().argsort()
+        return self.shares.cumsum()[:-1].searchsorted((ranks + 0.5) / len(ranks)).astype(np.uint32)
+
+
+def fit_probit(
+    levels: np.ndarray, rows: np.ndarray, parents: Sequence[Variable], ranked: Sequence[int]
+) -> Probit | None:
+    """Regress `levels[rows]` on the parents, whose first `ranked[i]` levels are ordered numbers."""
+    tables = [_predictors(parent, count) for parent, count in zip(parents, ranked, strict=True)]
+    owners = [(i, k) for i, table in enumerate(tables) for k in range(table.shape[1])]
+    design = np.hstack([t[p.levels[rows]] for t, p in zip(tables, parents, strict=True)])
+    design -= design.mean(axis=0)
+    shares = np.bincount(levels[rows]) / len(rows)
+    score = _normal_scores(shares)[levels[rows]]
+    gram, slopes = design.T @ design, design.T @ score
+    picked: list[int] = []
+    variance = score.var()
+    for _ in range(3):  # each pass prices terms against the noise that the last one left
+        most = min(_MOST_TERMS, len(rows) // 10)
+        picked = forward_select(gram, slopes, np.full(len(slopes), _PRICE * variance), most)
+        if not picked:
+            return None
+        weights = np.linalg.solve(gram[np.ix_(picked, picked)], slopes[picked])
+        fitted = design[:, picked] @ weights
+        variance = max(np.var(score - fitted), 1e-4)
+    effects: dict[int, np.ndarray] = {}
+    for weight, (parent, k) in zip(weights, (owners[i] for i in picked), strict=True):
+        effects[parent] = effects.get(parent, 0) + weight * tables[parent][:, k]
+    noise = float(np.sqrt(variance))
+    latent = fitted[:, None] + noise * ndtri(np.arange(0.5, 16) / 16)
+    cuts = np.array([-np.inf, *np.quantile(latent, shares.cumsum()[:-1].clip(0, 1)), np.inf])
+    upper, lower = ((cuts[levels[rows] + k] - fitted) / noise for k in (1, 0))
+    log_likelihood = np.log(ndtr(upper) - ndtr(lower) + 0.01 / len(rows)).sum()
+    return Probit(effects, noise, shares, log_likelihood - _PRICE * len(picked))
+
+
+def _normal_scores(shares: np.ndarray) -> np.ndarray:
+    """The mean of a standard normal within each of consecutive slices."""
+    density = np.exp(-(ndtri(np.append(0, shares.cumsum()).clip(0, 1)) ** 2) / 2)
+    return -np.diff(density) / np.sqrt(2 * np.pi) / np.maximum(shares, 1e-12)
+
+
+def _predictors(parent: Variable, ranked: int) -> np.ndarray:
+    """Per level: a normal score for ordered numbers, and an indicator for each other level."""
+    counts = np.bincount(parent.levels)
+    common = ranked + np.argsort(-counts[ranked:], kind="stable")[:_MOST_INDICATORS]
+    table = np.zeros((len(counts), 1 + len(common)))
+    table[common, 1 + np.arange(len(common))] = 1
+    if ranked:
+        table[:ranked, 0] = _normal_scores(counts[:ranked] / counts[:ranked].sum())
+    return table
