@@ -1,7 +1,8 @@
 """The quantum k-means paper's Tables 1 to 8, beside 20 seeds of ours and of scikit-learn.
 
 The paper gives one figure per cell and no seeds. Its settings, as we read them, are the weighted
-distance, Eq. 5 for the angle encoding, and seeding by a circuit.
+distance, Eq. 5 for the angle encoding, and one start seeded by a circuit. Our defaults make ten
+starts, so scikit-learn gets one start under "paper" and ten under "default".
 """
 
 import numpy as np
@@ -55,8 +56,8 @@ def task(name: str) -> tuple[np.ndarray, np.ndarray, int]:
 
 def model(method: str, settings: str, clusters: int, seed: int):
     if method == "scikit-learn":
-        return KMeans(clusters, random_state=seed)
-    paper = {"distance": "weighted", "shift": method == "angle", "init": "circuit"}
+        return KMeans(clusters, n_init=1 if settings == "paper" else 10, random_state=seed)
+    paper = {"distance": "weighted", "shift": method == "angle", "init": "circuit", "n_init": 1}
     options = paper if settings == "paper" else {}
     return QuantumKMeans(clusters, encoding=method, random_state=seed, **options)
 
@@ -65,7 +66,7 @@ def compare(name: str) -> list[dict]:
     rows, classes, clusters = task(name)
     lines = []
     for index, method in enumerate(METHODS):
-        for settings in ("paper", "default") if index else ("default",):
+        for settings in "paper", "default":
             found = [model(method, settings, clusters, seed).fit_predict(rows) for seed in SEEDS]
             line = {"table": name, "method": method, "settings": settings}
             for score, values, paper in (

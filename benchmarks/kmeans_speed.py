@@ -55,7 +55,7 @@ def memory() -> None:
         for count in 1_000, 250_000, 1_000_000:
             rows = table(count)
             tracemalloc.start()
-            QuantumKMeans(8, encoding=encoding, max_iter=3, random_state=0).fit(rows)
+            QuantumKMeans(8, encoding=encoding, n_init=1, max_iter=3, random_state=0).fit(rows)
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
         print(f"       {encoding}: peak {peaks[2] / 1e6:.0f} MB for a table of 80 MB")

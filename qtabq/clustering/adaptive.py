@@ -48,7 +48,7 @@ class ShotAssigner:
         allowance = max(everything * ROUNDS[0], _MIN_EXECUTIONS)
         if not self._meter.encoding.angle:  # amplitudes differ little, so more rows are in doubt
             allowance *= 8
-        least = self._meter.rows_for(min(self._drift.size, 4))
+        least = self._meter.rows_for(min(self._drift.size, 16))
         rows = [min(everything, max(least, allowance // shots)) for shots in ROUNDS]
         return [
             (count, max(shots, math.ceil(_MIN_EXECUTIONS / count)))
@@ -72,7 +72,7 @@ class ShotAssigner:
         overlaps = np.sqrt(self._fidelity)
         metric = Metric(self._distance, lambda *_: overlaps)
         assignment = metric.assign(self._rows, self._weights, centres)
-        return dataclasses.replace(assignment, in_doubt=(self._doubts(gaps) > 0).any(axis=0))
+        return dataclasses.replace(assignment, in_doubt=self._doubts(gaps).max(axis=0) > 0)
 
     def _move_to(self, centres: np.ndarray) -> None:
         encoding = self._meter.encoding

@@ -40,7 +40,7 @@ class Assignment:
 
 
 def map_chunks(work: Callable[[slice], T], count: int, size: int) -> list[T]:
-    """Run `work` on threads, in chunks of a fixed size so that no result depends on their number."""
+    """Run `work` on threads, in chunks of fixed size so that no result depends on their number."""
     parts = [slice(start, start + size) for start in range(0, count, size)]
     if len(parts) == 1:
         return [work(parts[0])]

@@ -61,7 +61,8 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         kernel: A qiskit-machine-learning kernel to take F from, in place of `encoding`.
         init: "k-means++", "circuit" (a measurement picks each next centre), "random", or
             centres in the table's units.
-        n_init: How many starts to make. The one of lowest inertia is kept.
+        n_init: How many starts to make, keeping the one of lowest inertia. By default 10, falling
+            to 1 past 100,000 rows or with a kernel; a device then runs just the best of them.
         max_iter: Iterations allowed per start: by default 300, or 20 on a device.
         tol: Centres are still if their squared moves add up to this share of the mean variance.
         patience: How many iterations in a row must converge.
@@ -94,7 +95,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         pair_order: str = "descending",
         kernel: "BaseKernel | None" = None,
         init: str | ArrayLike = "k-means++",
-        n_init: int = 1,
+        n_init: int | None = None,
         max_iter: int | None = None,
         tol: float = 1e-4,
         patience: int = 3,
@@ -123,8 +124,10 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         draft = self._draft()
         fit = (Fit if self.device is None else DeviceFit)(draft, X, sample_weight)
         outcome = fit.run()
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update({name: value for name, value in vars(draft).items() if name in _STORED})
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(
+            {name: value for name, value in vars(draft).items() if name in _STORED}
+        )
         self.scale_, self.encoding_ = fit.scale, fit.encoding
         self.scaled_centers_ = outcome.assignment.centres
         self.cluster_centers_ = fit.scale.restore(self.scaled_centers_)
@@ -201,7 +204,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         """Rebuild the model whose `state` was written by `save`."""
         model = cls(**state["settings"])
         model.scale_, model.encoding_ = Scale(**state["scale"]), Encoding(**state["encoding"])
-        vars(model).update(
+        model.__dict__.update(
             {name: value for name, value in state["fitted"].items() if name in _STORED}
         )
         return model

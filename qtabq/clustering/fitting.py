@@ -1,5 +1,6 @@
 """One fit: its starts, what it may ask of a device, and what it did ask."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from qtabq.clustering.estimator import QuantumKMeans
 
 _MAX_ITER_EXACT, _MAX_ITER_ON_DEVICE = 300, 20
+_USUAL_STARTS, _ROWS_IN_ALL_STARTS = 10, 200_000
 _SEEDING_SHOTS, _CHOICE_SHOTS, _CHOICE_QUBITS = 128, 32, 4
 
 
@@ -79,7 +81,8 @@ class Fit:
         self.metric = free_metric(model.distance, self.encoding, model.kernel, len(names))
         self.init = model.init if isinstance(model.init, str) else None
         self.given = None if self.init else given_centres(model, self.scale, names)
-        self.starts = model.n_init if self.init else 1
+        usual = min(_USUAL_STARTS, max(1, _ROWS_IN_ALL_STARTS // len(rows)))
+        self.starts = (model.n_init or (1 if model.kernel else usual)) if self.init else 1
         self.rng = replayable_rng(model.random_state, model.device)
         self.max_iter = model.max_iter or _MAX_ITER_EXACT
 
@@ -131,10 +134,15 @@ class DeviceFit(Fit):
     def __init__(self, model: "QuantumKMeans", table: Any, sample_weight: Any) -> None:
         super().__init__(model, table, sample_weight)
         assert model.device is not None
+        # Unless the user asks for starts on the device, they are compared where that is free.
+        rehearse = model.n_init is None and self.init in ("k-means++", "random")
+        self._rehearsal = Fit(model, table, sample_weight) if rehearse else None
+        self.starts = (model.n_init or 1) if self.init else 1
         self.max_iter = model.max_iter or _MAX_ITER_ON_DEVICE
         pairs = len(self.rows) * model.n_clusters
         # A stream of its own, so that a seed gives the same start with and without a device.
-        self.meter = FidelityMeter(self.encoding, model.device, pairs, self.rng.spawn(1)[0])
+        stream = np.random.default_rng(copy.deepcopy(self.rng).integers(2**63))
+        self.meter = FidelityMeter(self.encoding, model.device, pairs, stream)
         self._choice = ChoiceProgram(min(_CHOICE_QUBITS, model.device.num_qubits or _CHOICE_QUBITS))
 
     def calls(self) -> list[Call]:
@@ -149,6 +157,8 @@ class DeviceFit(Fit):
         from qtabq.hardware import BudgetError
 
         self.meter.check(self.calls())
+        if self._rehearsal:
+            self.given = self._rehearsal.run().start
         seeder = self._seeder()
         with self.meter.device.session():
             best = latest = self._start(seeder)

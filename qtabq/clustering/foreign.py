@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,25 +38,31 @@ def kernel_overlaps(kernel: Any, width: int) -> Overlaps:
     return overlaps
 
 
-def _find_spender(kernel: object) -> object | None:
+def _find_spender(kernel: Any) -> object | None:
     """Search all that the kernel refers to for a Runtime primitive, service or real backend."""
     if "qiskit_ibm_runtime" not in sys.modules:
         return None
     import qiskit_ibm_runtime as runtime
     from qiskit.primitives import BaseEstimatorV2, BaseSamplerV2
 
-    seen, waiting = set(), [kernel]
+    seen: dict[int, object] = {}  # holds on to what it has seen, so that no id is used twice
+    waiting = [kernel, kernel.evaluate]
     while waiting:
         item = waiting.pop()
-        if id(item) in seen or isinstance(item, type | type(sys)):
+        if id(item) in seen or isinstance(item, type | ModuleType):
             continue
-        seen.add(id(item))
-        from_runtime = any(c.__module__.startswith(runtime.__name__) for c in type(item).__mro__)
+        seen[id(item)] = item
+        from_runtime = any(
+            str(c.__module__).startswith(runtime.__name__) for c in type(item).__mro__
+        )
         if isinstance(item, runtime.IBMBackend | runtime.QiskitRuntimeService) or (
             from_runtime and isinstance(item, BaseSamplerV2 | BaseEstimatorV2)
         ):
             return item
-        # A function's globals would lead to everything in the user's notebook.
-        shared = getattr(item, "__globals__", None), getattr(item, "__builtins__", None)
-        waiting += [r for r in gc.get_referents(item) if r is not shared[0] and r is not shared[1]]
+        if isinstance(item, FunctionType):
+            # Only the globals that it names: the rest is everything in the user's notebook.
+            named = [item.__globals__.get(name) for name in item.__code__.co_names]
+            waiting += [*named, item.__closure__, item.__defaults__]
+        else:
+            waiting += gc.get_referents(item)
     return None

@@ -9,7 +9,7 @@ from qtabq.circuits.template import Program
 from qtabq.clustering.circuits import OverlapProgram, overlap_angles, pair_angles
 from qtabq.clustering.encodings import Encoding
 from qtabq.clustering.inputs import check_count
-from qtabq.clustering.patches import cut_patches
+from qtabq.clustering.packing import pack
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
@@ -19,8 +19,6 @@ Call = tuple[int, int]  # rows of angles, shots
 DEFAULT_SHOTS = 1024
 MAX_BITS_PER_JOB = 2_000_000_000
 _CALIBRATION_SHOTS = 2048
-_QUBITS_IF_UNBOUNDED = 156
-_CHIP_SHARE = 0.9  # the rest is slack, with which the layout avoids dead qubits
 _MIN_CONTRAST = 0.1
 
 
@@ -38,18 +36,7 @@ class FidelityMeter:
     ) -> None:
         self.encoding, self.device, self._rng = encoding, device, rng
         one = OverlapProgram.for_one_pair(encoding)
-        if one.qubits > (device.num_qubits or math.inf):
-            raise ValueError(
-                f"{len(encoding.amplitude)} amplitudes need {one.qubits} qubits, and {device.name} "
-                f"has {device.num_qubits}. Use encoding='angle', which fits any device."
-            )
-        room = int(_CHIP_SHARE * (device.num_qubits or _QUBITS_IF_UNBOUNDED)) // one.qubits
-        patches = cut_patches(device.target, one.qubits) if device.target and one.qubits > 1 else []
-        copies = max(1, min(len(patches) or room, pairs * one.copies))
-        self.program = OverlapProgram(one.qubits, copies, on_lines=bool(patches))
-        self._placed = device
-        if patches:
-            self._placed = device.replace(layout=[q for patch in patches[:copies] for q in patch])
+        self.program, self._placed = pack(device, one.qubits, pairs * one.copies)
         self._blocks_per_pair = one.copies
         # The places that calibrate worst are left idle.
         self._places_used = self.program.copies - self.program.copies // 10

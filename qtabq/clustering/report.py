@@ -1,6 +1,8 @@
 """How good a clustering is: scores, a table of clusters, and a plot."""
 
+import base64
 import html
+import io
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.utils.extmath import randomized_svd
 
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.inputs import column_names, read_rows
@@ -65,14 +68,12 @@ class ClusterReport:
         return "\n".join([*self._lines(), "", table])
 
     def _repr_html_(self) -> str:
-        import base64
-        import io
-
         image = io.BytesIO()
         self.plot().savefig(image, format="png", dpi=90)
+        table = self._table().to_html(float_format=_number)
         return (
             f"<p>{'<br>'.join(map(html.escape, self._lines()))}</p>"
-            f'<div class="tex2jax_ignore mathjax_ignore">{self._table().to_html(float_format=_number)}</div>'
+            f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
             f'<img alt="Rows by cluster" src="data:image/png;base64,'
             f'{base64.b64encode(image.getvalue()).decode()}">'
         )
@@ -111,10 +112,18 @@ def _scatter(
     from matplotlib import colormaps
     from matplotlib.lines import Line2D
 
-    shades = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    # Classes get other colours than clusters, so that none seem to be paired.
+    skipped = 0 if marker == "o" else len(view.centres)
+    shades = colormaps["tab20"](np.roll(np.r_[0:20:2, 1:20:2], -skipped))
     size = np.clip(6000 / len(codes), 4, 24)
     axes.scatter(
-        *view.points.T, c=shades[codes % 20], s=size, marker=marker, alpha=0.75, linewidths=0
+        view.points[:, 0],
+        view.points[:, 1],
+        c=shades[codes % 20],
+        s=size,
+        marker=marker,
+        alpha=0.75,
+        linewidths=0,
     )
     axes.set_xlabel(view.axes[0], parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
@@ -197,9 +206,10 @@ def _project(
     else:
         centred = model.scale_.shrink(both)
         centred -= centred[: len(rows)].mean(axis=0)
-        variances, directions = np.linalg.eigh(centred[: len(rows)].T @ centred[: len(rows)])
-        shares = variances[::-1] / (variances.sum() or 1)
-        plane = centred @ directions[:, :-3:-1]
+        # A row of zeros changes nothing, but gives even a single row two components.
+        spread = np.pad(centred[: len(rows)], [(0, 1), (0, 0)])
+        _, lengths, directions = randomized_svd(spread, 2, random_state=0)
+        shares, plane = lengths**2 / (np.square(spread).sum() or 1), centred @ directions.T
         first, second = (
             f"principal component {i + 1} ({shares[i]:.0%} of variance)" for i in (0, 1)
         )

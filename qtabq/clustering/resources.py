@@ -78,6 +78,7 @@ def plot_encoding_resources(table: pd.DataFrame) -> "Figure":
         axes.set_yscale("symlog", linthresh=1, linscale=0.4)
         axes.set_xticks(ticks, map(str, ticks))
         axes.set(title=title, xlabel="features", ylim=(-0.2, 2 * max(table[column].max(), 1)))
+        axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.minorticks_off()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure

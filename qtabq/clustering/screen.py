@@ -32,7 +32,7 @@ class Screen:
         self._weighted = metric.distance == "weighted"
         self._blocks = map_chunks(self._prepare, len(rows), _CHUNK)
         self._labels, self._costs = np.full(len(rows), -1), np.empty(len(rows), np.float32)
-        self._sums: np.ndarray | float = 0.0
+        self._sums: np.ndarray = np.zeros(1)
         self._ceiling = 2.0 ** np.ceil(np.log2(weights.sum()))
 
     def __call__(self, centres: np.ndarray) -> Assignment:
@@ -96,8 +96,8 @@ class Screen:
 def _screen(
     blocks: np.ndarray,
     targets: np.ndarray,
-    layout: tuple[int, int, int],
-    margin: float,
+    layout: tuple[int, ...],
+    margin: np.float32,
 ) -> np.ndarray:
     """Return each row's label, or -1 within `margin` of a tie, and then each row's cost."""
     tangents, amplitudes, coordinates = layout  # numbers of lines, which are taken two at a time

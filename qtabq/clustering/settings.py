@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def check_settings(model: "QuantumKMeans") -> None:
     """Refuse settings that are malformed, or that together cannot cluster."""
     for name in "n_clusters", "n_init", "patience", "max_iter", "shots":
-        if getattr(model, name) is not None or name not in ("max_iter", "shots"):
+        if getattr(model, name) is not None or name in ("n_clusters", "patience"):
             check_count(name, getattr(model, name))
     choices: dict[str, tuple[Any, ...]] = {
         "encoding": ENCODINGS,

@@ -15,7 +15,7 @@ from tests.clustering import oracle
 
 IRIS, SPECIES = load_iris(return_X_y=True, as_frame=True)
 ENCODINGS = ["angle", "amplitude", "hybrid"]
-PAPER = {"distance": "weighted", "shift": True, "init": "circuit"}
+PAPER = {"distance": "weighted", "shift": True, "init": "circuit", "n_init": 1}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -48,7 +48,7 @@ def test_a_users_kernel_gives_the_closed_forms_clusters(kernel_class):
         circuit.ry(np.pi * value, qubit)
     rows = IRIS[::15]
     theirs = QuantumKMeans(2, kernel=kernel_class(feature_map=circuit), random_state=0).fit(rows)
-    ours = QuantumKMeans(2, random_state=0).fit(rows)
+    ours = QuantumKMeans(2, n_init=1, random_state=0).fit(rows)
     assert list(theirs.labels_) == list(ours.labels_)
     assert theirs.inertia_ == pytest.approx(ours.inertia_)
 
