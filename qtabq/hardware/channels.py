@@ -3,6 +3,7 @@
 A channel is a superoperator (rows or 1, 4**k, 4**k) on k = 1 or 2 qubits, in Qiskit's order.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -32,6 +33,11 @@ class Channels:
         if step.name == "delay":
             return self.noise.idle(step.qubits[0], step.wait)
         return self._after(step.name, step.qubits)
+
+    def fidelity(self, steps: Iterable[Step]) -> float:
+        """Return the product of the steps' average fidelities, without readout."""
+        sized = ((np.trace(self.error(step)).real, 2 ** len(step.qubits)) for step in steps)
+        return float(math.prod((trace / d + 1) / (d + 1) for trace, d in sized))
 
     def fuse(self, steps: Iterable[Step], angles: np.ndarray) -> Iterator[Block]:
         """Yield channels that do what `steps` do, one for each run of gates on a pair."""

@@ -1,10 +1,10 @@
 """One description of where circuits run: Aer, a simulated chip, or IBM's hardware."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from numbers import Integral
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.noise import Noise, calibrated_noise
 from qtabq.hardware.pricing import Tariff
 from qtabq.hardware.profiles import Profile, load_profile
-from qtabq.hardware.resolve import backend_behind, is_a, local_chip
+from qtabq.hardware.resolve import backend_behind, check_count, check_layout, is_a, local_chip
 from qtabq.hardware.resources import CircuitResources, GateCounts, estimated_fidelity
 from qtabq.hardware.samplers import run_sampler
 from qtabq.hardware.shots import FinishedJob, Job, Shots
@@ -81,12 +81,12 @@ class Device:
         account: str | None = None,
         home: StrPath | None = None,
     ) -> None:
-        settings = {
+        settings: dict[str, Any] = {
             "backend": backend,
-            "profile": profile and load_profile(profile),
-            "layout": None if layout is None else _check_layout(layout),
+            "profile": None if profile is None else load_profile(profile),
+            "layout": None if layout is None else check_layout(layout),
             "noise": noise,
-            "num_qubits": None if num_qubits is None else _count("num_qubits", num_qubits),
+            "num_qubits": None if num_qubits is None else check_count("num_qubits", num_qubits),
         }
         paying: dict[str, Any] = {
             "instance": instance,
@@ -138,7 +138,7 @@ class Device:
             copy = object.__new__(Device)
             layout = changes.get("layout", self._settings.get("layout"))
             settings = {k: v for k, v in self._settings.items() if k != "layout"}
-            settings |= {} if layout is None else {"layout": _check_layout(layout)}
+            settings |= {} if layout is None else {"layout": check_layout(layout)}
             copy.__dict__.update(self.__getstate__(), _settings=settings)
             return copy
         copy = Device(**(self._settings | changes))
@@ -157,6 +157,11 @@ class Device:
     def is_simulator(self) -> bool:
         """False only where shots spend QPU time."""
         return self._runtime is None
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The arguments that were given, such as "target" and "layout"."""
+        return MappingProxyType(self._settings)
 
     @property
     def profile(self) -> Profile:
@@ -226,11 +231,13 @@ class Device:
     def simulation_seconds(self, program: Program, angles: ArrayLike, shots: int) -> float:
         """Estimate the computing time of a simulated `run`; `TooLargeError` if it cannot fit."""
         compiled, values = self._bind(program, angles)
-        return self._simulation(compiled).seconds(values, _count("shots", shots))
+        return self._simulation(compiled).seconds(values, check_count("shots", shots))
 
     def estimate_seconds(self, program: Program, calls: Calls) -> float:
         """Return the QPU seconds of `calls`, a (rows, shots) for each `run`; 0 on Aer."""
-        counted = Counter((_count("rows", rows), _count("shots", shots)) for rows, shots in calls)
+        counted = Counter(
+            (check_count("rows", rows), check_count("shots", shots)) for rows, shots in calls
+        )
         if self.num_qubits is None:
             return 0.0
         tariff = self._tariff(self._compile(program)[1])
@@ -343,7 +350,7 @@ class Device:
     def _start(
         self, program: Program, angles: ArrayLike, shots: int, seed: RandomState, *, wait: bool
     ) -> Job:
-        shots, rng = _count("shots", shots), np.random.default_rng(seed)
+        shots, rng = check_count("shots", shots), np.random.default_rng(seed)
         compiled, values = self._bind(program, angles)
         if len(values) * shots * compiled.num_clbits > MAX_BITS:
             raise TooLargeError(
@@ -359,18 +366,3 @@ class Device:
             bits, job_ids = run_sampler(sampler, compiled.circuit, values, shots, rng)
             return FinishedJob(Shots(bits, self.name, job_ids))
         return FinishedJob(Shots(self._simulation(compiled).sample(values, shots, rng), self.name))
-
-
-def _count(name: str, value: object) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of 1 or more; got {value!r}.")
-    return int(value)
-
-
-def _check_layout(layout: Sequence[int]) -> tuple[int, ...]:
-    qubits = tuple(layout)
-    if not all(isinstance(q, Integral) and q >= 0 for q in qubits) or len(set(qubits)) < len(
-        qubits
-    ):
-        raise ValueError(f"A layout lists distinct qubit numbers; got {layout!r}.")
-    return tuple(map(int, qubits))

@@ -19,7 +19,7 @@ ByQubit = dict[int | None, tuple[float, float]]
 
 
 @storable
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Noise:
     """Error rates by qubit and by gate. In every table the key None stands for all others.
 
@@ -33,9 +33,9 @@ class Noise:
     (0.04, 0.04)
     """
 
-    gates: dict[str, Sites] = field(default_factory=dict, repr=False)
-    coherence: ByQubit = field(default_factory=dict, repr=False)
-    readout: ByQubit = field(default_factory=dict, repr=False)
+    gates: dict[str, Sites] = field(default_factory=dict)
+    coherence: ByQubit = field(default_factory=dict)
+    readout: ByQubit = field(default_factory=dict)
     over_rotation: float = 0.0
 
     def __post_init__(self) -> None:
@@ -54,6 +54,16 @@ class Noise:
                 raise ValueError(f"Readout errors are two chances from 0 to 1; got {pair}.")
         if not math.isfinite(self.over_rotation):
             raise ValueError(f"over_rotation must be finite; got {self.over_rotation}.")
+
+    def __repr__(self) -> str:
+        found: dict[str, list[float]] = {"one_qubit": [], "two_qubit": []}
+        for name, sites in self.gates.items():
+            if name not in ("rz", "measure"):
+                found[SOURCES[_arity(name) - 1]] += [error for error, _ in sites.values()]
+        found["t1"], found["t2"] = ([pair[i] for pair in self.coherence.values()] for i in (0, 1))
+        found["readout"] = [sum(pair) / 2 for pair in self.readout.values()]
+        medians = "".join(f"{name}={np.median(v):.3g}, " for name, v in found.items() if v)
+        return f"<Noise: median {medians}over_rotation={self.over_rotation:g}>"
 
     @classmethod
     def uniform(

@@ -20,6 +20,13 @@ MAX_BOND = 128
 _FEW_QUBITS = {False: 2, True: 5}  # by noisiness: up to here Aer's start-up outweighs the work
 _EXACT_VECTOR_QUBITS = 16
 _BATCH_ENTRIES = 1 << 20
+# Shots share one state vector until an error tells them apart.
+_BRANCHING = {
+    "shot_branching_enable": True,
+    "shot_branching_sampling_enable": True,
+    "fusion_enable": False,
+    "max_memory_mb": 2048,
+}
 
 
 class Part:
@@ -32,7 +39,7 @@ class Part:
         self.slots = [slot for step in steps for slot in step.slots]
         self._read = [qubits.index(q) for q in measured]
         self._pairs = 1 + sum(len(step.qubits) == 2 for step in steps)
-        self._bond: int | None = None
+        self._bond: tuple[bytes | None, int] = None, 1
 
     @property
     def has_distribution(self) -> bool:
@@ -41,15 +48,18 @@ class Part:
     def plan(self, angles: np.ndarray, shots: int) -> tuple[str, float]:
         """Return the method for a row, and roughly how many seconds of one core it takes."""
         n, noisy = len(self.qubits), self.channels is not None
-        runs = shots if noisy else 1
         costs = {}
         if n <= (MAX_DENSITY_QUBITS if noisy else _EXACT_VECTOR_QUBITS):
             # A distribution serves every later call, so it is worth a few times its cost.
             costs["exact"] = self.exact_seconds / 4
         if n <= MAX_VECTOR_QUBITS:
-            costs["statevector"] = 0.01 + runs * self._pairs * (4e-6 + 2**n * 3e-9)
-        if n > _EXACT_VECTOR_QUBITS and (bond := self._largest_bond(angles)) <= MAX_BOND:
-            costs["matrix_product_state"] = runs * self._pairs * (4e-5 * n**noisy + bond**3 * 2e-8)
+            branches = 1 + shots * (1 - self._fidelity) / 2
+            each = 1e-4 + 2**n * 1.2e-8 if noisy else 2**n * 3e-9
+            costs["statevector"] = 0.01 + self._pairs * (branches * each + noisy * shots * 1e-6)
+        slow = n > _EXACT_VECTOR_QUBITS and costs.get("statevector", math.inf) > 0.2
+        if slow and (bond := self._largest_bond(angles)) <= MAX_BOND:
+            each = 6e-6 * n + bond**3 * 2e-8
+            costs["matrix_product_state"] = self._pairs * each * (shots if noisy else 1)
         if not costs:
             raise TooLargeError(
                 f"A connected part of {n} qubits is too wide for a state vector (at most "
@@ -81,17 +91,23 @@ class Part:
         circuit = self._noisy(row, "kraus") if self.channels else self._bound(row)
         circuit.add_register(ClassicalRegister(len(self._read)))
         circuit.measure(self._read, circuit.clbits)
-        result = _run(circuit, method, shots=shots, seed_simulator=seed, memory=True)
+        branching = _BRANCHING if self.channels and method == "statevector" else {}
+        result = _run(circuit, method, shots=shots, seed_simulator=seed, memory=True, **branching)
         size = math.ceil(len(self._read) / 8)
         packed = b"".join(
             int(word, 16).to_bytes(size, "little") for word in result.data()["memory"]
         )
         rows = np.frombuffer(packed, np.uint8).reshape(shots, size)
+        rows = np.random.default_rng(seed).permutation(rows)  # no order left by the branches
         return np.unpackbits(rows, axis=1, count=len(self._read), bitorder="little").view(bool)
 
     @cached_property
     def _plain(self) -> tuple[QuantumCircuit, dict[Parameter, int]]:
         return plain_circuit(self.steps, self.qubits)
+
+    @cached_property
+    def _fidelity(self) -> float:
+        return self.channels.fidelity(self.steps) if self.channels else 1.0
 
     @cached_property
     def _clean(self) -> Channels:
@@ -134,21 +150,25 @@ class Part:
         return circuit
 
     def _largest_bond(self, row: np.ndarray) -> int:
-        """Run ever longer beginnings of the circuit, to stop soon if entanglement explodes."""
-        from qiskit_aer.library import SaveMatrixProductState
+        """Run the circuit a slice at a time, to stop as soon as entanglement explodes."""
+        from qiskit_aer.library import SaveMatrixProductState, SetMatrixProductState
 
-        if self._bond is None:
-            whole, bond, length = self._bound(row), 1, 64
-            while bond <= MAX_BOND and length < 1.5 * len(whole) + 64:
-                start = whole.copy_empty_like()
-                for step in whole.data[:length]:
-                    start._append(step)
-                start.append(SaveMatrixProductState(start.num_qubits, "state"), start.qubits)
+        if (probed := row[self.slots].tobytes()) != self._bond[0]:
+            whole, bond, state = self._bound(row), 1, None
+            length = max(32, len(whole) // 100)
+            for start in range(0, len(whole), length):
+                piece = whole.copy_empty_like()
+                if state:
+                    piece.append(SetMatrixProductState(state), piece.qubits)
+                for step in whole.data[start : start + length]:
+                    piece.append(step)
+                piece.append(SaveMatrixProductState(piece.num_qubits, "state"), piece.qubits)
                 cap = {"matrix_product_state_max_bond_dimension": MAX_BOND + 1}
-                _, bonds = _run(start, "matrix_product_state", **cap).data()["state"]
-                bond, length = max(bond, *map(len, bonds)), length * 3 // 2
-            self._bond = bond
-        return self._bond
+                state = _run(piece, "matrix_product_state", **cap).data()["state"]
+                if (bond := max(bond, *map(len, state[1]))) > MAX_BOND:
+                    break
+            self._bond = probed, bond
+        return self._bond[1]
 
 
 def _run(circuit: QuantumCircuit, method: str, *, shots: int = 1, **options: Any) -> Any:

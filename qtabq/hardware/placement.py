@@ -1,16 +1,19 @@
 """Choose qubits and routes: away from the dead and the poor, the best of several seeds."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import rustworkx
 from qiskit import QuantumCircuit
-from qiskit.transpiler import Target, generate_preset_pass_manager
+from qiskit.transpiler import StagedPassManager, Target, generate_preset_pass_manager
 
-from qtabq.hardware.chip import DEAD, Chip, arity
+from qtabq.hardware.chip import DEAD, Chip, Sites, arity
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.profiles import Profile
+
+T = TypeVar("T")
 
 _SEARCH_GATES = 6_000  # larger circuits get fewer seeds; a clock would not be repeatable
 _FINALISTS = 3
@@ -35,32 +38,41 @@ def place(
         return _translate(circuit, chip, profile, layout), layout or tuple(range(width))
 
     seeds = range(max(1, min(profile.layout.seeds, _SEARCH_GATES // max(1, len(circuit)))))
-    healthy, qubits = _healthy_region(circuit, chip, profile, layout)
-    layouts = [layout]
-    if layout is None:
-        region = healthy.target(qubits)
-        found = [_transpile(circuit, region, profile, seed, None) for seed in seeds]
-        found.sort(key=lambda isa: (_size(isa), _error(isa, chip, qubits)))
-        starts = (isa.layout.initial_index_layout(filter_ancillas=True) for isa in found)
-        layouts = list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))
-    target = healthy.target()
-    routed = [
-        (min((_transpile(circuit, target, profile, s, start) for s in seeds[:4]), key=_size), start)
-        for start in layouts[:_FINALISTS]
-        if start is not None
-    ]
-    everywhere = list(range(target.num_qubits))
-    return min(routed, key=lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
+    everywhere = range(len(chip.coherence))
+    routed = []
+    for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
+        target = _healthy_region(circuit, chip, profile, start)[0].target()
+        tries = [_manager(target, profile, seed, start).run(circuit) for seed in seeds[:4]]
+        routed.append((_least(tries, _size), start))
+    return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
 
 
 def two_qubit_depth(circuit: QuantumCircuit) -> int:
     return circuit.depth(lambda step: len(step.qubits) == 2 and not step.is_directive())
 
 
+def _best_layouts(
+    circuit: QuantumCircuit, chip: Chip, profile: Profile, seeds: range
+) -> list[tuple[int, ...]]:
+    healthy, qubits = _healthy_region(circuit, chip, profile, None)
+    region = healthy.target(qubits)
+    managers = [_manager(region, profile, seed, None) for seed in seeds]
+    if len(seeds) == 1:  # nothing to compare, so the gates are not needed yet
+        managers[0].translation = managers[0].optimization = managers[0].scheduling = None
+    found = [manager.run(circuit) for manager in managers]
+    if len(found) > 1:
+        found.sort(key=lambda isa: (_size(isa), _error(isa, chip, qubits)))
+    starts = (isa.layout.initial_index_layout(filter_ancillas=True) for isa in found)
+    return list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))[:_FINALISTS]
+
+
 def _healthy_region(
     circuit: QuantumCircuit, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
 ) -> tuple[Chip, list[int]]:
     """Return the chip without its bad couplers, and the good qubits that can hold the circuit."""
+    index = {qubit: i for i, qubit in enumerate(circuit.qubits)}
+    joint = (step for step in circuit.data if len(step.qubits) > 1 and not step.is_directive())
+    partners = {tuple(index[q] for q in step.qubits) for step in joint}
     for two_qubit, readout, coherence in _loosening_limits(profile):
         good = {
             q
@@ -69,31 +81,35 @@ def _healthy_region(
             and chip.site("sx", (q,))[0] < two_qubit
             and min(times) >= coherence
         }
-        gates = {
+        gates: dict[str, Sites] = {
             name: {s: v for s, v in sites.items() if s and v[0] < two_qubit and good >= set(s)}
             if arity(name) == 2
             else sites
             for name, sites in chip.gates.items()
         }
-        regions = [good]
-        if circuit.num_nonlocal_gates():
-            graph: rustworkx.PyGraph = rustworkx.PyGraph()
-            graph.extend_from_edge_list(
-                [(s[0], s[1]) for sites in gates.values() for s in sites if s and len(s) == 2]
+        graph: rustworkx.PyGraph = rustworkx.PyGraph()
+        graph.add_nodes_from(chip.coherence)
+        graph.add_edges_from_no_data(
+            [(s[0], s[1]) for sites in gates.values() for s in sites if s and len(s) == 2]
+        )
+        regions = rustworkx.connected_components(graph)
+        usable = max(regions, key=len) & good if partners else good
+        if layout is None:
+            fits = len(usable) >= circuit.num_qubits
+        else:
+            home = {q: index for index, region in enumerate(regions) for q in region}
+            fits = good >= set(layout) and all(
+                len({home[layout[q]] for q in group}) == 1 for group in partners
             )
-            regions = sorted(rustworkx.connected_components(graph), key=len, reverse=True) or [
-                set()
-            ]
-        for region in regions:
-            if len(region) >= circuit.num_qubits and region >= set(layout or ()):
-                return replace(chip, gates=gates), sorted(region)
+        if fits:
+            return replace(chip, gates=gates), sorted(usable)
     if layout is not None:
         raise ValueError(
             f"The pinned layout {layout} has qubits that are missing, dead or cut off on "
             f"{chip.name}. Drop the layout, and fine-tune again if the model was tied to it."
         )
     raise TooLargeError(
-        f"The circuit has {circuit.num_qubits} qubits, but only {len(regions[0])} of {chip.name}'s "
+        f"The circuit has {circuit.num_qubits} qubits, but only {len(usable)} of {chip.name}'s "
         "work together. Use fewer columns, bits or categories, or another chip."
     )
 
@@ -109,13 +125,9 @@ def _loosening_limits(profile: Profile) -> Iterator[tuple[float, float, float]]:
         )
 
 
-def _transpile(
-    circuit: QuantumCircuit,
-    target: Target,
-    profile: Profile,
-    seed: int,
-    layout: tuple[int, ...] | None,
-) -> QuantumCircuit:
+def _manager(
+    target: Target, profile: Profile, seed: int, layout: tuple[int, ...] | None
+) -> StagedPassManager:
     method = profile.layout.method
     return generate_preset_pass_manager(
         profile.optimization.level,
@@ -124,7 +136,7 @@ def _transpile(
         layout_method=None if layout or method == "default" else method,
         routing_method=profile.routing.method,
         seed_transpiler=seed,
-    ).run(circuit)
+    )
 
 
 def _translate(
@@ -141,10 +153,14 @@ def _translate(
     ).run(circuit)
 
 
+def _least(candidates: list[T], cost: Callable[[T], Any]) -> T:
+    return min(candidates, key=cost) if len(candidates) > 1 else candidates[0]
+
+
 def _size(isa: QuantumCircuit) -> int:
     return isa.num_nonlocal_gates() + two_qubit_depth(isa)
 
 
-def _error(isa: QuantumCircuit, chip: Chip, qubits: list[int]) -> float:
+def _error(isa: QuantumCircuit, chip: Chip, qubits: Sequence[int]) -> float:
     physical = dict(zip(isa.qubits, qubits, strict=True))
     return sum(chip.site(s.name, tuple(physical[q] for q in s.qubits))[0] for s in isa.data)

@@ -1,5 +1,7 @@
-"""Work out what the first argument of `Device` stands for."""
+"""Check the arguments of `Device`, and work out what its target stands for."""
 
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from qiskit.primitives import BaseSamplerV2
@@ -81,3 +83,18 @@ def local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, 
     if num_qubits is not None:
         raise ValueError(f"num_qubits sizes 'line' and 'all_to_all'; {chip.name} has its own size.")
     return chip, profile
+
+
+def check_count(name: str, value: object) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of 1 or more; got {value!r}.")
+    return int(value)
+
+
+def check_layout(layout: Sequence[int]) -> tuple[int, ...]:
+    qubits = tuple(layout)
+    if not all(isinstance(q, Integral) and q >= 0 for q in qubits) or len(set(qubits)) < len(
+        qubits
+    ):
+        raise ValueError(f"A layout lists distinct qubit numbers; got {layout!r}.")
+    return tuple(map(int, qubits))

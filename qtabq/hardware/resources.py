@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 from qiskit import QuantumCircuit
 
 from qtabq.hardware.aer_noise import AerNoise
@@ -58,11 +57,5 @@ class CircuitResources:
 
 
 def estimated_fidelity(steps: list[Step], noise: Noise | AerNoise) -> float:
-    channels = Channels(noise)
-
-    def fidelity(step: Step) -> float:
-        d = 2 ** len(step.qubits)
-        misread = sum(noise.misread(*step.qubits)) / 2 if step.name == "measure" else 0
-        return (np.trace(channels.error(step)).real / d + 1) / (d + 1) * (1 - misread)
-
-    return float(math.prod(map(fidelity, steps)))
+    read = (1 - sum(noise.misread(*step.qubits)) / 2 for step in steps if step.name == "measure")
+    return Channels(noise).fidelity(steps) * float(math.prod(read))

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -23,7 +23,7 @@ from qtabq.hardware.profiles import Profile, load_profile
 from qtabq.hardware.remote_job import RemoteJob
 from qtabq.hardware.runtime_options import metered_options, padded, profile_options
 from qtabq.hardware.samplers import as_pub
-from qtabq.hardware.service import Service, reaching
+from qtabq.hardware.service import Service, crn_of, reaching
 from qtabq.hardware.shots import FinishedJob, Job
 from qtabq.storage import StrPath, fingerprint
 
@@ -73,11 +73,7 @@ class Runtime:
         journal, budget = Journal(run, home), float(max_qpu_seconds)
         runtime = cls(name, instance, account, budget, journal, Grouping(mode), profile, options)
         if not isinstance(backend, str):
-            # Lookups go to the service's active instance, so it must be the one that pays.
-            paying = {
-                i["crn"] for i in backend.service.instances() if instance in (i["name"], i["crn"])
-            }
-            if backend._instance not in paying:
+            if backend._instance != crn_of(backend.service, instance):
                 raise ValueError(f"This {name} belongs to {backend._instance}, not to {instance}.")
             runtime.service.connections[account, instance] = backend.service
             if profile is None and "rzz" in backend.target:
@@ -231,8 +227,8 @@ class Runtime:
         # The service stops a job at its limit, and the limits add up to no more than is left.
         wanted = {i: 2 * (known[i].limit if i in known else pieces[i].seconds) for i in missing}
         limits = {i: min(wanted[i], int(left * pieces[i].seconds / price)) for i in missing}
-        blank = {"backend": self.backend, "instance": self.instance, "account": self.account}
-        session = JournalEntry(**blank, kind="session")
+        blank = partial(JournalEntry, self.backend, self.instance, self.account)
+        session = blank(kind="session")
         session.limit = int(left) if self.grouping.held else sum(limits.values())
         ledger.budget = self.budget
         with self.held_open():
@@ -241,7 +237,7 @@ class Runtime:
             sampler = self._sampler(mode)
             for index in missing:
                 start, stop, shots, seconds = pieces[index]
-                entry = JournalEntry(**blank, request=request, piece=index, template=compiled.key)
+                entry = blank(request=request, piece=index, template=compiled.key)
                 entry.rows, entry.shots, entry.price = stop - start, shots, seconds
                 entry.limit = max(seconds, limits[index])
                 entry.in_session = self.grouping.mode == "session"

@@ -25,6 +25,11 @@ def reaching(what: str) -> Iterator[None]:
         ) from error
 
 
+def crn_of(connection: Any, instance: str) -> str | None:
+    known = connection.instances()
+    return next((each["crn"] for each in known if instance in (each["name"], each["crn"])), None)
+
+
 class Service:
     """Connections by saved account and instance, opened when first needed."""
 
@@ -74,7 +79,8 @@ class Service:
 
         # By tag, since the id may never have arrived, and the client re-sends after a 5xx.
         connection = self.connect(entry.account, entry.instance)
-        jobs = connection.jobs(job_tags=[entry.tag], limit=None, descending=False)
+        crn = crn_of(connection, entry.instance)
+        jobs = connection.jobs(job_tags=[entry.tag], instance=crn, limit=None, descending=False)
         if entry.job_id and entry.job_id not in [job.job_id() for job in jobs]:
             with suppress(RuntimeJobNotFound):
                 jobs.append(self.job(entry))

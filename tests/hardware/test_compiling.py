@@ -76,6 +76,15 @@ def test_poor_qubits_are_a_last_resort_and_dead_couplers_never_used():
         device.replace(layout=[1, 2]).compile(chain(2))
 
 
+def test_unconnected_parts_may_be_pinned_either_side_of_a_dead_coupler():
+    circuit = QuantumCircuit(5)
+    circuit.x([0, 2])
+    for pair in ((0, 1), (2, 3), (3, 4), (2, 4)):
+        circuit.cx(*pair)
+    device = Device(damaged_line(), layout=[0, 1, 4, 5, 6], noise=Noise())
+    assert device.probabilities(Plain(circuit), [])[0, 0b01111] == pytest.approx(1)
+
+
 def test_a_circuit_is_transpiled_once_and_pinning_changes_nothing(monkeypatch):
     program, device = tangle(7, 25, seed=3), Device("fake_fez")
     found = device.compile(program)

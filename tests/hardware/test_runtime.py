@@ -47,7 +47,8 @@ def test_the_stand_in_blocks_other_sockets_here_and_in_children(ibm):
     with socket.create_server(("127.0.0.1", 0)) as other:
         with pytest.raises(PermissionError):
             socket.create_connection(other.getsockname())
-        code = f"import socket\nwith pytest.raises(PermissionError): socket.create_connection({other.getsockname()})"
+        attempt = f"socket.create_connection({other.getsockname()})"
+        code = f"import socket\nwith pytest.raises(PermissionError): {attempt}"
         assert ibm.child(code).wait(60) == 0
 
 
@@ -320,7 +321,8 @@ def test_the_session_of_a_killed_process_is_closed(ibm):
     child = ibm.child(
         "from qtabq.hardware import Device\n"
         "from tests.hardware.programs import chain\n"
-        f"device = Device('ibm_loop', instance={INSTANCE!r}, run='test', max_qpu_seconds=20, mode='session')\n"
+        f"device = Device('ibm_loop', instance={INSTANCE!r}, run='test', max_qpu_seconds=20,"
+        " mode='session')\n"
         "with device.session(): device.run(chain(3), chain(3).angles(2), 100)"
     )
     assert child.wait(100) < 0
