@@ -1,8 +1,20 @@
 """The two estimators that learn a table and sample synthetic rows."""
 
 from qtabq.synthesis.base import Synthesizer
+from qtabq.synthesis.on_device import SampleJob, TooFewRowsError
+from qtabq.synthesis.outlook import NoisyCircuitWarning
 from qtabq.synthesis.qgan import TabularQGAN
 from qtabq.synthesis.sampling import RareConditionError
 from qtabq.synthesis.synthesizer import QuantumSynthesizer
+from qtabq.training.repair import valid_values
 
-__all__ = ["QuantumSynthesizer", "RareConditionError", "Synthesizer", "TabularQGAN"]
+__all__ = [
+    "NoisyCircuitWarning",
+    "QuantumSynthesizer",
+    "RareConditionError",
+    "SampleJob",
+    "Synthesizer",
+    "TabularQGAN",
+    "TooFewRowsError",
+    "valid_values",
+]

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,11 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from qtabq.ansatz import Ansatz
 from qtabq.exact import Engine, engine_for
 from qtabq.storage import StrPath, write_document
+from qtabq.synthesis.on_device import SampleJob
+from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.sampling import check_size, sample_rows
 from qtabq.synthesis.settings import RandomState, whole_number
 from qtabq.synthesis.shots import read_shots
 from qtabq.table import Schema
 from qtabq.table.checks import split_columns
+from qtabq.training.correction import Correction
+from qtabq.training.fine_tune import ROUNDS, SHOTS, tune, tuning_calls
+from qtabq.training.repair import check_policy, valid_values
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -37,6 +44,7 @@ class Synthesizer(BaseEstimator):
     angles_: np.ndarray
     history_: pd.DataFrame
     stop_reason_: str
+    correction_: Correction | None = None
 
     def sample(
         self,
@@ -44,6 +52,9 @@ class Synthesizer(BaseEstimator):
         *,
         conditions: Mapping[Hashable, Any] | None = None,
         max_tries: int | None = None,
+        device: "Device | None" = None,
+        invalid: str = "auto",
+        shots: int | None = None,
         random_state: RandomState = None,
     ) -> pd.DataFrame:
         """Return `n` synthetic rows, with the training table's columns and dtypes.
@@ -51,12 +62,69 @@ class Synthesizer(BaseEstimator):
         `conditions` maps columns to a value, None for missing, a range ``(low, high)`` with both
         ends included, or a list of those. Raises `ImpossibleConditionError` if the model rules
         them out, and `RareConditionError` if rejection would need more than `max_tries`.
+
+        With a `device` the rows are its shots: see `submit`.
         """
         engine, n = self._engine, whole_number("n", n, least=0)
+        check_policy(invalid)
+        if device is not None and n:
+            request = conditions, invalid, shots, max_tries, random_state
+            return SampleJob(self, n, device, *request, wait=True).result()
+        if shots is not None and device is None:
+            raise ValueError("shots= needs a device. Without one, rows are exact.")
         check_size(n, self.schema_)
         tries = None if max_tries is None else whole_number("max_tries", max_tries)
         rng = np.random.default_rng(random_state)
         return sample_rows(self.schema_, engine, self.angles_, n, rng, conditions, tries)
+
+    def submit(
+        self,
+        n: int,
+        *,
+        device: "Device",
+        conditions: Mapping[Hashable, Any] | None = None,
+        max_tries: int | None = None,
+        invalid: str = "auto",
+        shots: int | None = None,
+        random_state: RandomState = None,
+    ) -> SampleJob:
+        """Ask `device` for `n` rows without waiting; `.result()` returns them.
+
+        `invalid` says what becomes of shots that noise has broken: "drop", "repair", or "auto",
+        which drops them and repairs only where too few would be left. `shots` fixes their number;
+        otherwise it is chosen, up to `max_tries`. The rows' `attrs` hold backend, job_ids, shots,
+        valid_share and repaired_share. On IBM's hardware this is one priced request, which the
+        same call collects again in a new process.
+        """
+        check_is_fitted(self)
+        request = conditions, invalid, shots, max_tries, random_state
+        return SampleJob(self, n, device, *request, wait=False)
+
+    def fine_tune(
+        self,
+        table: pd.DataFrame,
+        device: "Device",
+        *,
+        rounds: int = ROUNDS,
+        shots: int = SHOTS,
+        random_state: RandomState = None,
+    ) -> Self:
+        """Return a copy with a `correction_` for the noise of `device`; `angles_` stay ideal.
+
+        It runs `rounds` + 1 circuits of `shots` shots, priced together first, and keeps the angles
+        whose own shots came closest to `table`. Those may be the ones it started from.
+        """
+        device, values = self.placed_on(device), self.schema_.encode(table)
+        rounds, shots = whole_number("rounds", rounds), whole_number("shots", shots)
+        start, rng = self.angles_for(device), np.random.default_rng(device.seed(random_state))
+        device.check_budget(self.program(), tuning_calls(rounds, shots))
+        if not device.is_simulator:
+            Outlook.of(self, device, start).warn()
+        tuned, circuit = deepcopy(self), (self.schema_, self.ansatz_, self.angles_)
+        tuned.correction_ = tune(
+            *circuit, start, values, device, rounds=rounds, shots=shots, rng=rng
+        )
+        return tuned
 
     def score_samples(self, table: pd.DataFrame) -> np.ndarray:
         """Return the natural log of the probability of each row's bins and labels."""
@@ -76,23 +144,34 @@ class Synthesizer(BaseEstimator):
         check_is_fitted(self)
         return self.ansatz_.to_bits(self.schema_.encode(table))
 
-    def decode(self, shots: Any, *, random_state: RandomState = None) -> pd.DataFrame:
+    def decode(
+        self,
+        shots: Any,
+        *,
+        invalid: str = "auto",
+        device: "Device | None" = None,
+        random_state: RandomState = None,
+    ) -> pd.DataFrame:
         """Return a row for each shot; `attrs["valid_share"]` is the share that stood for one.
 
         `shots` is Qiskit's counts, bitstrings or `BitArray`, or bits as `encode` returns them.
+        `invalid` is as for `submit`. A `device` lends its readout errors to repairs, and is not run.
         """
         check_is_fitted(self)
         rng = np.random.default_rng(random_state)
-        values = self.ansatz_.to_values(read_shots(shots, self.ansatz_.num_qubits, rng))
-        valid = self.schema_.is_row(values)
-        if not valid.all():
+        bits = read_shots(shots, self.ansatz_.num_qubits, rng)
+        values, valid = self._valid_values(bits, invalid, device, rng)
+        repaired = len(values) - int(valid.sum())
+        if invalid == "auto" and not valid.all():
             warnings.warn(
                 f"{np.count_nonzero(~valid)} of {len(valid)} shots stand for no row, as noise "
-                "broke a one-hot register or a row index is unused. They were dropped.",
+                "broke a one-hot register or a row index is unused. They were "
+                f"{'repaired' if repaired else 'dropped'}; invalid= chooses.",
                 stacklevel=2,
             )
-        rows = self.schema_.decode(values[valid], rng)
+        rows = self.schema_.decode(values, rng)
         rows.attrs["valid_share"] = float(valid.mean()) if len(valid) else 1.0
+        rows.attrs["repaired_share"] = repaired / max(len(values), 1)
         return rows
 
     def circuit(self, *, bound: bool = True, measure: bool = True) -> "QuantumCircuit":
@@ -107,9 +186,31 @@ class Synthesizer(BaseEstimator):
         check_is_fitted(self)
         return AnsatzProgram(self.ansatz_)
 
-    def angles_for(self, device: "Device | None") -> np.ndarray:
-        """Return the angles to run on `device`."""
+    def placed_on(self, device: "Device") -> "Device":
+        """Return `device`, pinned to the layout of this model's correction if it has one for it."""
         check_is_fitted(self)
+        if not hasattr(device, "check_budget"):
+            raise TypeError(f"device must be a Device, such as Device('aer'); got {device!r}.")
+        if not self.ansatz_.num_qubits:
+            raise ValueError("No column varies, so there is no circuit. Sample without a device.")
+        fix = self.correction_
+        if fix is None or not fix.is_for(device) or "layout" in device.settings:
+            return device
+        return _pinned(device, fix.layout)
+
+    def angles_for(self, device: "Device | None") -> np.ndarray:
+        """Return the corrected angles on their own backend and layout, and else the ideal ones."""
+        check_is_fitted(self)
+        if (fix := self.correction_) is None or device is None:
+            return self.angles_
+        if fix.is_for(device) and device.layout(self.program()) == fix.layout:
+            return fix.angles
+        if device.target is not None:
+            warnings.warn(
+                f"This model has a {repr(fix)[1:-1].lower()}, so {device!r} gets the ideal "
+                "angles. Use model.placed_on(device) for that layout, or fine_tune on this device.",
+                stacklevel=2,
+            )
         return self.angles_
 
     def neural_network(self) -> "GeneratorNetwork":
@@ -150,6 +251,13 @@ class Synthesizer(BaseEstimator):
         check_is_fitted(self)
         return engine_for(self.ansatz_)
 
+    def _valid_values(
+        self, bits: np.ndarray, invalid: str, device: "Device | None", rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        misread = None if device is None else self.placed_on(device).readout_errors(self.program())
+        circuit = self.schema_, self.ansatz_, self.angles_
+        return valid_values(*circuit, bits, invalid=invalid, misread=misread, random_state=rng)
+
     def _adopt(
         self, schema: Schema, ansatz: Ansatz, angles: Any, history: pd.DataFrame, reason: str
     ) -> None:
@@ -161,3 +269,9 @@ class Synthesizer(BaseEstimator):
             ansatz.check_angles(angles).copy(),
         )
         self.history_, self.stop_reason_ = history, reason
+
+
+@lru_cache(maxsize=8)
+def _pinned(device: "Device", layout: tuple[int, ...]) -> "Device":
+    """One copy for all calls, as a device keeps the distributions that it has simulated."""
+    return device.replace(layout=layout)

@@ -1,0 +1,124 @@
+"""Angles that make up for one device's noise, and the exact refit that finds them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from qtabq.ansatz import Ansatz
+from qtabq.exact import DenseEngine, engine_for
+from qtabq.storage import fingerprint, storable
+from qtabq.table import Schema
+from qtabq.training.likelihood import tally
+from qtabq.training.margins import Margins
+
+if TYPE_CHECKING:
+    from qtabq.hardware import Device
+
+_MOST_LISTED_STATES = 1 << 14
+_IMAGINED_ROWS = 20_000
+_STEPS = 40
+_PRICE_PER_NAT = 0.03  # of moving the distribution: the bias was measured where it stands now
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """`angles` for the circuit at `layout` on `backend`; `setup` names its profile and noise.
+
+    `stop_reason` is "rounds", "budget" or "interrupted" after `fine_tune`, and "calibration"
+    where no shot was measured.
+    """
+
+    backend: str
+    setup: str
+    layout: tuple[int, ...]
+    angles: np.ndarray
+    stop_reason: str
+    rounds: list[dict[str, Any]]
+
+    @classmethod
+    def on(
+        cls,
+        device: "Device",
+        ansatz: Ansatz,
+        angles: np.ndarray,
+        stop_reason: str,
+        rounds: list[dict[str, Any]],
+    ) -> "Correction":
+        from qtabq.circuits import AnsatzProgram
+
+        layout = device.layout(AnsatzProgram(ansatz))
+        return cls(device.name, _setup(device), layout, angles, stop_reason, rounds)
+
+    def __repr__(self) -> str:
+        return f"<Correction for {self.backend} ({self.setup}) at qubits {self.layout}>"
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each measured circuit; round 0 is the model before tuning."""
+        columns = ["round", "distance", "valid_share", "job_ids", "kept"]
+        return pd.DataFrame(self.rounds, columns=columns)
+
+    def is_for(self, device: "Device") -> bool:
+        return (device.name, _setup(device)) == (self.backend, self.setup)
+
+
+def _setup(device: "Device") -> str:
+    from qtabq.hardware import Noise
+
+    given = device.settings.get("noise")
+    if given is None:
+        return device.profile.name
+    noise = fingerprint(given)[:8] if isinstance(given, Noise) else "model"
+    return f"{device.profile.name}, noise {noise}"
+
+
+def corrected(
+    schema: Schema,
+    ansatz: Ansatz,
+    angles: np.ndarray,
+    margins: Margins,
+    measured: np.ndarray,
+    shots: int,
+    rng: np.random.Generator,
+    *,
+    step: float = 1.0,
+) -> np.ndarray:
+    """Refit `angles`, whose `shots` valid shots had the shares `measured`.
+
+    The bias is what was measured less what is ideal. The new angles bring ideal plus bias
+    closest to the real shares; a `step` under 1 aims only part of the way.
+    """
+    engine = engine_for(ansatz)
+    if isinstance(engine, DenseEngine) and engine.num_states <= _MOST_LISTED_STATES:
+        values = engine.values(np.arange(engine.num_states))
+        values = values[schema.is_row(values)]
+        offsets = np.zeros(len(values))
+    else:  # too many outcomes to list, so reweight a sample of them
+        values = engine.sample(angles, _IMAGINED_ROWS, rng)
+        if not (is_row := schema.is_row(values)).any():
+            return angles
+        values, shares = tally(values[is_row])
+        offsets = np.log(shares) - engine.log_probabilities(angles, values)
+
+    def log_weights(angles: np.ndarray) -> np.ndarray:
+        return engine.log_probabilities(angles, values).clip(min=-700) + offsets
+
+    cells, start = margins.cells(values), softmax(log_weights(angles))
+    wanted = cells @ start + step * (margins.real - measured)
+    # Gaps within the sampling error count as squares, and larger ones as total variation.
+    blur = (np.maximum(margins.real, measured) + 1 / shots) * (1 / shots + 1 / margins.rows)
+
+    def loss(angles: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = softmax(log_weights(angles))
+        gaps = cells @ weights - wanted
+        sizes, moved = np.sqrt(gaps**2 + blur), np.log((weights + 1e-12) / (start + 1e-12))
+        slopes = (margins.weights * gaps / sizes) @ cells + _PRICE_PER_NAT * moved
+        gradient = engine.log_likelihood(angles, values, weights * (slopes - weights @ slopes))[1]
+        return margins.weights @ sizes + _PRICE_PER_NAT * weights @ moved, gradient
+
+    return minimize(loss, angles, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x
