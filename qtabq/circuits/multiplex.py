@@ -129,11 +129,10 @@ def _worth_splitting(members: Sequence[Member]) -> set[Switch]:
         m.controls: {q for q, _ in m.controls} for m in members if len(m.controls) >= _MIN_SPLIT
     }
     split = set(long)
-    for controls in sorted(long, key=len, reverse=True):
-        if controls in split:
-            sharing = {other for other in split if long[other] <= long[controls]}
-            if 1 << len(controls) <= sum(_group_cost(len(other)) for other in sharing):
-                split -= sharing
+    for qubits in set().union(*long.values()), *sorted(long.values(), key=len, reverse=True):
+        sharing = {controls for controls in split if long[controls] <= qubits}
+        if 1 << len(qubits) <= sum(_group_cost(len(controls)) for controls in sharing):
+            split -= sharing
     return split
 
 

@@ -45,6 +45,6 @@ def _template(ansatz: Ansatz, fractional: bool) -> Template:
     circuit.name = "ansatz"
     append_steps(circuit, steps, ParameterVector("p", len(angles)))
     circuit.measure(circuit.qubits, circuit.clbits)
-    outline = width, [step if step.is_fixed else (step.name, step.qubits) for step in steps]
+    outline = width, [(s.name, *map(int, s.qubits), s.is_fixed and s.angles) for s in steps]
     key = hashlib.sha256(repr(outline).encode()).hexdigest()
     return Template(circuit, tape.angle_map(angles), key)

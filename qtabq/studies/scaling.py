@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from html import escape
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,8 +65,9 @@ class ScalingReport:
         fits = self.fits
         for ax, (profile, rows) in zip(axes, profiles, strict=True):
             lines, labels = [], []
-            for family, group in rows.groupby("family", sort=False):
-                lines += ax.plot(group["qubits"], group["two_qubit_gates"].astype(float), ".-")
+            for (family, group), marker in zip(rows.groupby("family", sort=False), cycle("os^xd")):
+                counts = group["two_qubit_gates"].astype(float)
+                lines += ax.plot(group["qubits"], counts, marker=marker, fillstyle="none", lw=1)
                 fit = fits.loc[profile, family]
                 labels.append(f"{plain_label(family)}: {fit['exponent']:.2f}, {fit['verdict']}")
             ends = np.array([rows["qubits"].min(), rows["qubits"].max()])

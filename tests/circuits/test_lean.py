@@ -1,4 +1,4 @@
-from itertools import product
+from itertools import combinations, product
 
 import pytest
 
@@ -31,6 +31,11 @@ def test_a_full_multiplexer_takes_a_gray_code(size):
     patterns = product([0, 1], repeat=size)
     run = [ry(size, controls=dict(enumerate(pattern))) for pattern in patterns]
     assert run_two_qubit_count(f"n{size + 1}", run) == 2**size - 1
+
+
+def test_long_control_lists_share_one_expansion():
+    run = [ry(6, controls=controls) for controls in combinations(range(6), 5)]
+    assert run_two_qubit_count("n7", run) <= 2**6
 
 
 def test_a_rung_of_a_ladder_walks_its_controls_once():
