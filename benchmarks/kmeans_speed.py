@@ -18,7 +18,7 @@ from benchmarks.timing import best_time, timed, verdict
 from qtabq.clustering import EncodingKernel, QuantumKMeans
 
 ENCODINGS = ("angle", "amplitude", "hybrid")
-FEW, MANY = 1, 21
+FEW, MANY = 1, 51  # far apart, so that noise in the set-up time hardly counts
 
 
 def table(rows: int) -> np.ndarray:
