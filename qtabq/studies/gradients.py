@@ -1,0 +1,162 @@
+"""How the gradient shrinks with qubits and depth, and the shots that it takes to see it."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from qtabq.ansatz import Ansatz
+from qtabq.circuits import ShiftRule, shift_rule
+from qtabq.exact import DenseEngine, check_size
+from qtabq.storage import StrPath
+from qtabq.studies.gradient_report import GradientReport
+from qtabq.studies.identity import digest
+from qtabq.studies.runner import Cell, check_cell_count, counts, listed, run_cells, seed_list
+from qtabq.studies.store import Store
+from qtabq.studies.sweeps import fit_copy
+from qtabq.studies.workers import Result
+from qtabq.synthesis import QuantumSynthesizer, Synthesizer
+from qtabq.synthesis.preparation import read_columns
+from qtabq.synthesis.settings import positive_number, whole_number
+from qtabq.table import Draft, Schema, paper_layout
+from qtabq.training.likelihood import random_angles, tally
+
+STARTS = ("random", "initial", "fitted")
+_PROBED_ANGLES = 8  # at each point, for the shot noise
+
+
+def gradient_study(
+    table: pd.DataFrame,
+    *,
+    qubits: int | Iterable[int] | None = None,
+    depths: int | Iterable[int] = (1, 2, 4, 8),
+    starts: str | Iterable[str] = ("random", "fitted"),
+    model: Synthesizer | None = None,
+    points: int = 32,
+    spread: float = 0.1,
+    seeds: int | Iterable[int] = 3,
+    store: StrPath | bool = True,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> GradientReport:
+    """Measure the generator's exact gradient on `table`, for layered circuits of many sizes.
+
+    The loss is the mean over shots x of p(x) / (p(x) + q(x)), held fixed while differentiating:
+    the chance that the best discriminator between the circuit p and the table q calls x fake.
+
+    Args:
+        qubits: Circuit widths, reached by giving numeric columns more bits. By default five.
+        depths: Numbers of layers.
+        starts: Where to measure: at uniformly "random" angles, at training's own "initial"
+            ones, or around "fitted" ones.
+        model: Gives the columns, wiring and encoding, and trains the fitted start, exactly.
+            By default a short fit by likelihood.
+        points: Angle vectors per cell.
+        spread: The standard deviation of the angles around an initial or fitted start.
+        seeds, store, n_jobs, progress: As for `sweep`.
+    """
+    if model is None:
+        model = QuantumSynthesizer(ansatz="layered", restarts=1, steps=200)
+    if not isinstance(model, Synthesizer):
+        raise TypeError(f"model must be a TabularQGAN or QuantumSynthesizer; got {model!r}.")
+    starts, seeds = list(dict.fromkeys(listed("starts", starts))), seed_list(seeds)
+    if unknown := [start for start in starts if start not in STARTS]:
+        raise ValueError(f"starts must be among {STARTS}; got {unknown[0]!r}.")
+    points, spread = whole_number("points", points, 2), positive_number("spread", spread)
+    own, depths = model.get_params(deep=False), counts("depths", depths)
+    draft = read_columns(
+        table, own["columns"], own["rules"], private=own["private"], detect_rules=False
+    )
+    schemas = _schemas(draft, own["encoding"], qubits)
+    check_cell_count(len(schemas) * len(depths) * len(starts) * len(seeds))
+    exact = {name: None for name in ("device", "optimize_for") if name in own}
+    data, cells = digest(table), []
+    for width, schema in schemas.items():
+        outcomes = tally(schema.encode_raw(draft.raw)[0])
+        for depth in depths:
+            ansatz = Ansatz.layered(schema.registers, depth, wiring=own["wiring"])
+            trainer = clone(model).set_params(ansatz=ansatz, **exact)
+            identity = [data, digest(trainer), points, spread]
+            for start, seed in product(starts, seeds):
+                fit = partial(fit_copy, trainer, table, seed) if start == "fitted" else None
+                call = partial(_measure, ansatz, outcomes, start, fit, points, spread, seed)
+                labels = {"start": start, "qubits": width, "depth": depth, "seed": seed}
+                cells.append(Cell(labels, [*identity, start, seed], call))
+    results, computed = run_cells(cells, Store(store, "gradient"), n_jobs=n_jobs, progress=progress)
+    return GradientReport(results, computed, ("variance", "shots"))
+
+
+def _schemas(draft: Draft, encoding: str, qubits: int | Iterable[int] | None) -> dict[int, Schema]:
+    """Return the table's encoding at each width."""
+    smallest = paper_layout(draft, encoding, np.inf, 0).registers
+    least = sum(register.size for register in smallest)
+    one_hot = sum(register.size for register in smallest if register.one_hot)
+    schemas = {}
+    for width in range(least, least + 10, 2) if qubits is None else counts("qubits", qubits):
+        check_size((2,) * min(width - one_hot, 64), "Ask for fewer qubits, or pass fewer columns.")
+        schema = paper_layout(draft, encoding, np.inf, width - one_hot)
+        check_size(Ansatz(schema.registers, ()).shape, "Ask for fewer qubits or columns.")
+        found = sum(register.size for register in schema.registers)
+        if qubits is not None and found != width:
+            raise ValueError(
+                f"This table cannot be put on {width} qubits; the nearest is {found} "
+                f"({schema.layout}). It needs at least {least}, and only numeric columns without "
+                "stated bits can take more."
+            )
+        schemas[found] = schema
+    if not least:
+        raise ValueError("No column varies, so there is no circuit to study. Add one that does.")
+    return schemas
+
+
+def _measure(
+    ansatz: Ansatz,
+    outcomes: tuple[np.ndarray, np.ndarray],
+    start: str,
+    fit: Any,
+    points: int,
+    spread: float,
+    seed: int,
+) -> Result:
+    engine, rule, rng = DenseEngine(ansatz), shift_rule(ansatz), np.random.default_rng([seed, 1])
+    real = np.bincount(engine.indices(outcomes[0]), outcomes[1], engine.num_states)
+    shape = points, ansatz.num_angles
+    if start == "random":  # a controlled rotation repeats only after 4 pi
+        tried = rng.uniform(0, 4 * np.pi, shape)
+    elif start == "initial":
+        tried = np.array([random_angles(ansatz, rng, spread) for _ in range(points)])
+    else:
+        tried = fit().angles_ + rng.normal(0, spread, shape)
+    gradients, noise = np.empty(shape), []
+    for angles, gradient in zip(tried, gradients, strict=True):
+        chances, pullback = engine.differentiate(angles)
+        loss = chances / (chances + real + np.finfo(float).tiny)
+        gradient[:] = pullback(loss)
+        probed = rng.permutation(ansatz.num_angles)[:_PROBED_ANGLES]
+        noise += [shot_variance(engine, rule, angles, loss, index) for index in probed]
+    mean_square = np.mean(gradients**2)
+    shots = np.mean(noise) / mean_square if mean_square else np.inf
+    row = {
+        "layout": ansatz.layout,
+        "angles": ansatz.num_angles,
+        "variance": gradients.var(axis=0, ddof=1).mean(),
+        "mean_square": mean_square,
+        "shots": shots,
+        "shots_per_step": shots * len(rule.shifts),
+    }
+    return Result([row])
+
+
+def shot_variance(
+    engine: DenseEngine, rule: ShiftRule, angles: np.ndarray, loss: np.ndarray, index: int
+) -> float:
+    """Return the variance of one angle's parameter-shift estimate, at one shot per circuit."""
+    row, total = rule.weights[[index]], 0.0
+    for circuit, weight in zip(row.indices, row.data, strict=True):
+        chances = engine.probabilities(angles + rule.shifts[circuit])
+        total += weight**2 * (chances @ (loss - chances @ loss) ** 2)
+    return total

@@ -1,0 +1,112 @@
+"""Turn what a noise study varies into simulated devices."""
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qtabq.hardware import Device, Noise
+from qtabq.hardware.noise import SOURCES
+from qtabq.studies.devices import as_device, simulated
+from qtabq.studies.grids import choices
+from qtabq.studies.runner import counts, listed
+
+RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
+FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "shots")
+
+_USUAL_RATES = {
+    "one_qubit": (1e-4, 1e-3, 3e-3, 1e-2),
+    "two_qubit": (1e-3, 3e-3, 1e-2, 3e-2),
+    "t1": (3e-6, 10e-6, 30e-6, 300e-6),
+    "t2": (3e-6, 10e-6, 30e-6, 300e-6),
+    "readout": (0.003, 0.01, 0.03, 0.1),
+    "over_rotation": (0.003, 0.01, 0.03, 0.1),
+}
+
+
+class Setting(NamedTuple):
+    """One point of a study: `device` is `chip` simulated, under the noise that `label` names."""
+
+    factor: str
+    label: Any
+    chip: Device
+    device: Device
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        number = self.factor in (*RATES, "scale", "shots") and isinstance(self.label, Real)
+        value = float(self.label) if number else np.nan
+        text = f"{value:g}" if number else str(self.label)
+        return {"factor": self.factor, "setting": text, "value": value}
+
+
+def usual_factors(base: Device, *, entangled: bool) -> dict[str, Any]:
+    """Scale and switch off a device's own noise or, if it has none, try each error alone."""
+    if base.noise is None:
+        return {name: v for name, v in _USUAL_RATES.items() if entangled or name != "two_qubit"}
+    if not isinstance(base.noise, Noise):
+        return {"device": [base]}
+    present = [source for source in SOURCES if base.noise.without(source) != base.noise]
+    return {"scale": (0, 0.5, 1, 2, 4, 8), "without": present or list(SOURCES)}
+
+
+def settings_of(
+    vary: Mapping[str, Any], base: Device, place: Callable[[Device], Device]
+) -> list[Setting]:
+    """Vary one factor at a time. `place` pins a device to the model's own layout."""
+    if not isinstance(vary, Mapping) or not vary:
+        raise ValueError(f"vary must be a dict such as {{'two_qubit': [0, 0.01]}}; got {vary!r}.")
+    chip, found = place(base), []
+    twin = simulated(chip)
+    for factor, values in vary.items():
+        if factor not in FACTORS:
+            raise ValueError(f"A noise study cannot vary {factor!r}. Choose from {FACTORS}.")
+        if factor == "shots":
+            found += [Setting(factor, n, chip, twin) for n in counts("shots", values)]
+            continue
+        if factor == "without" and not isinstance(values, Mapping):
+            values = ["nothing", *listed(factor, values)]
+        for value, label, _ in choices(factor, values):
+            if factor == "device":
+                other = place(as_device(value))
+                found.append(Setting(factor, label, other, simulated(other)))
+            else:
+                noisy = twin.replace(noise=_noise(factor, value, twin))
+                found.append(Setting(factor, label, chip, noisy))
+    return found
+
+
+def check_touches(setting: Setting, fidelity: float) -> None:
+    """Refuse errors that all miss the circuit. A `Device` does so itself for Aer's models."""
+    noise = setting.device.noise
+    if setting.factor == "without" or not isinstance(noise, Noise) or noise.over_rotation:
+        return
+    if noise != noise.scaled(0) and fidelity > 1 - 1e-14:
+        raise ValueError(
+            f"The noise of {setting.factor}={setting.label!r} touches none of the circuit's gates, "
+            "so its result would be clean. Vary an error that this circuit can suffer."
+        )
+
+
+def _noise(factor: str, value: Any, device: Device) -> Any:
+    if factor == "noise":
+        return Noise() if value is None else value
+    if factor in (*RATES, "scale") and not (
+        isinstance(value, Real) or (factor == "readout" and isinstance(value, tuple))
+    ):
+        raise TypeError(f"The values of {factor!r} must be numbers; got {value!r}.")
+    if factor in RATES:
+        return Noise.uniform(**{factor: value})
+    if not isinstance(own := device.noise, Noise):
+        raise ValueError(
+            f"{factor!r} changes a calibration or a Noise, and {device!r} has neither. "
+            "Pass one, as in device='fake_fez'."
+        )
+    if factor == "scale":
+        return own.scaled(value)
+    if factor == "without":
+        return own if value == "nothing" else own.without(value)
+    if value not in SOURCES:
+        raise ValueError(f"Unknown noise source {value!r}. Choose from {SOURCES}.")
+    return own.without(*(source for source in SOURCES if source != value))

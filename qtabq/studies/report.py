@@ -1,0 +1,109 @@
+"""What the reports of all studies share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from qtabq.evaluation.figures import image_tag
+from qtabq.studies.judges import LOWER_IS_BETTER, TITLES
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHOWN_ROWS = 30
+
+
+@dataclass(eq=False, repr=False)
+class StudyReport(ABC):
+    """`table` has a row per setting and seed. This call computed `computed` of the cells."""
+
+    table: pd.DataFrame
+    computed: int
+    metrics: tuple[str, ...]
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The cells that failed, with their errors."""
+        failed = self.table[self.table["error"].notna()]
+        return failed.dropna(axis=1, how="all") if len(failed) else failed
+
+    @abstractmethod
+    def plot(self, metric: str | None = None) -> "Figure":
+        """Draw one column of the table; by default the first of `metrics`."""
+
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @abstractmethod
+    def _overview(self) -> dict[str, pd.DataFrame]:
+        """Return the tables to show, by caption."""
+
+    def _metric(self, metric: str | None) -> str:
+        numeric = list(self.table.select_dtypes("number").columns)
+        if (metric := metric or self.metrics[0]) not in numeric:
+            raise ValueError(f"This study has no results for {metric!r}. Choose from {numeric}.")
+        return metric
+
+    def _succeeded(self) -> pd.DataFrame:
+        return self.table[self.table["error"].isna()]
+
+    def _averaged(self, by: Sequence[str], columns: Sequence[str]) -> pd.DataFrame:
+        """Return means over seeds, with the standard deviation of each of `metrics`."""
+        groups = self._succeeded().groupby(list(by), sort=False, dropna=False)
+        plan = {
+            name + suffix: (name, how)
+            for name in dict.fromkeys([*self.metrics, *columns])
+            for suffix, how in (("", "mean"), ("_sd", "std"))
+            if name in self.table and (name in self.metrics or not suffix)
+        }
+        return groups.agg(**plan, seeds=("seed", "size")).reset_index()
+
+    def _sections(self) -> dict[str, pd.DataFrame]:
+        failed = self.failures.drop(columns="cell")
+        sections = self._overview() | {f"{len(failed)} failed": failed}
+        return {caption: frame for caption, frame in sections.items() if len(frame)}
+
+    def __repr__(self) -> str:
+        tables = (f"{c}:\n{frame.to_string(**_STYLE)}" for c, frame in self._sections().items())
+        return "\n\n".join([self._headline(), *tables])
+
+    def _repr_html_(self) -> str:
+        plots = (image_tag(self.plot(m), title(m)) for m in self.metrics if m in self.table)
+        tables = (f"<p>{escape(c)}</p>{t.to_html(**_STYLE)}" for c, t in self._sections().items())
+        return "".join([f"<h4>{escape(self._headline())}</h4>", *plots, *tables])
+
+
+_STYLE: dict[str, Any] = {
+    "index": False,
+    "max_rows": _SHOWN_ROWS,
+    "float_format": "{:.4g}".format,
+    "na_rep": "",
+}
+
+
+def title(metric: str) -> str:
+    return TITLES.get(metric, metric.replace("_", " "))
+
+
+def direction(metric: str) -> int:
+    """Return 1 if more is better, else -1."""
+    return -1 if metric in LOWER_IS_BETTER else 1
+
+
+def add_legend(figure: "Figure", entries: dict[str, Any]) -> None:
+    """Put one legend under all panels, in as many columns as fit."""
+    widest = max(map(len, entries), default=0)
+    columns = max(1, int(figure.get_figwidth() / (0.6 + 0.065 * widest)))
+    figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
+    figure.legend(
+        entries.values(),
+        entries,
+        loc="outside lower center",
+        ncols=min(columns, len(entries)),
+        fontsize=8,
+        frameon=False,
+    )

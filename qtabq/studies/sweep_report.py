@@ -1,0 +1,103 @@
+"""A sweep's table, its best model, and its scores by setting."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+import qtabq
+from qtabq.evaluation.figures import COLOURS, panels, plain_label
+from qtabq.studies.report import StudyReport, add_legend, direction, title
+from qtabq.studies.runner import listed
+from qtabq.studies.store import Store
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(eq=False, repr=False)
+class SweepReport(StudyReport):
+    """`settings` names the columns of `table` that tell settings apart."""
+
+    settings: tuple[str, ...]
+    _store: Store
+    _fits: dict[str, tuple[Callable[[], Any], dict[str, Any]]]
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Means over seeds, the best setting first."""
+        metric = self.metrics[0]
+        extras = [f"baseline_{metric}", "valid_share", "two_qubit_gates", "seconds"]
+        means = self._averaged(self.settings, extras)
+        # A setting that failed at some seeds must not win on its lucky ones.
+        order = [-direction(metric) * means[metric].to_numpy(), -means["seeds"].to_numpy()]
+        return means.iloc[np.lexsort(order)].reset_index(drop=True)
+
+    @property
+    def best_settings(self) -> dict[str, Any]:
+        """The grid's values with the best mean over seeds, ready for `set_params`."""
+        return dict(self._fits[self._best_cell][1])
+
+    @cached_property
+    def best_model(self) -> Any:
+        """The best seed's model at `best_settings`: from the store, or else fitted again."""
+        path = self._store.model_path(self._best_cell)
+        return qtabq.load(path) if path else self._fits[self._best_cell][0]()
+
+    def plot(self, metric: str | None = None, *, by: str | Sequence[str] | None = None) -> "Figure":
+        """Draw every fit's score against each setting in `by`; by default, all that vary."""
+        metric, rows = self._metric(metric), self._succeeded()
+        names = (self._varied() or self.settings[:1]) if by is None else listed("by", by)
+        if unknown := [name for name in names if name not in self.settings]:
+            raise ValueError(f"The sweep has no setting {unknown[0]!r}; it has {self.settings}.")
+        figure, axes = panels(len(names), columns=3, size=(3.4, 2.7))
+        chips = rows["scored_on"].unique()
+        entries = {}
+        for ax, name in zip(axes, names, strict=True):
+            places, values = pd.factorize(rows[name])
+            for index, chip in enumerate(chips):
+                own, colour = (rows["scored_on"] == chip).to_numpy(), COLOURS[index % len(COLOURS)]
+                apart = 0.6 / len(chips) * (name != "scored_on" or len(chips))
+                x = places[own] + (index - (len(chips) - 1) / 2) * apart * (name != "scored_on")
+                jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(x)) * apart
+                ax.plot(x + jitter, rows[metric][own], ".", color=colour, alpha=0.35, ms=4)
+                spread = rows[metric][own].groupby(x).agg(["mean", "std"])
+                label = "" if list(chips) == ["exact"] else f"{plain_label(chip)}: "
+                entries[f"{label}mean ± sd of fits (dots)"] = ax.errorbar(
+                    spread.index, *spread.T.to_numpy(), fmt="o", color=colour, capsize=3, ms=5
+                )
+            if (baseline := f"baseline_{metric}") in rows:
+                level = rows[baseline].groupby(places).mean()
+                label = "scikit-learn's KMeans" if "silhouette" in rows else "shuffled columns"
+                entries[label] = ax.hlines(level, level.index - 0.5, level.index + 0.5, "k", ":")
+            labels = [plain_label(value, width=18) for value in values]
+            slant = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 32 else {}
+            ax.set_xticks(range(len(values)), labels, **slant)
+            ax.set_xlabel(name.replace("_", " "))
+        figure.supylabel(title(metric), fontsize=10)
+        add_legend(figure, entries)
+        return figure
+
+    @cached_property
+    def _best_cell(self) -> str:
+        rows = self._succeeded().merge(self.summary.loc[:0, list(self.settings)])
+        scores = direction(self.metrics[0]) * rows[self.metrics[0]]
+        return rows["cell"][scores.fillna(-np.inf).idxmax()]
+
+    def _varied(self) -> list[str]:
+        return [name for name in self.settings if self.table[name].nunique() > 1]
+
+    def _headline(self) -> str:
+        metric, best = self.metrics[0], self.summary.to_dict("records")[0]
+        setting = ", ".join(f"{name}={best[name]}" for name in self._varied() or self.settings)
+        return (
+            f"Best of {len(self.summary)} settings: {setting}, with a mean {metric} of "
+            f"{best[metric]:.3f} (classical baseline {best[f'baseline_{metric}']:.3f})"
+        )
+
+    def _overview(self) -> dict[str, pd.DataFrame]:
+        constant = [name for name in self.settings if name not in self._varied()]
+        return {"Means over seeds, best first": self.summary.drop(columns=constant).head(10)}
