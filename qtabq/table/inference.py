@@ -57,12 +57,13 @@ def infer(
             f"The table has {len(table)} rows; a model of fewer than {MIN_ROWS} would only repeat "
             "them. Give more rows, or pass private=False."
         )
-    columns = {name: _fit(values, specs.get(name), private) for name, values in cells.items()}
+    in_rules = {name: Numeric() for rule in rules or () for name in rule.names}
+    declared = {**in_rules, **specs}
+    columns = {name: _fit(values, declared.get(name), private) for name, values in cells.items()}
     raw = {name: column.read(cells[name]) for name, column in columns.items()}
     lookups: list[Lookup] = []
     if detect_rules:
-        named = [name for rule in rules or () for name in rule.names]
-        lookups = find_lookups(cells, columns, raw, {*specs, *named}, private)
+        lookups = find_lookups(cells, columns, raw, declared, private)
     relations = fit_rules(columns, raw, rules or (), detect=detect_rules, private=private)
     return Draft(columns, (*relations, *lookups), specs, raw, len(table))
 

@@ -59,6 +59,8 @@ def interpret(values: pd.Series) -> Reading:
         return Reading("identifier" if identifying else "categorical")
     if isinstance(scale.style, TimeStyle):
         return Reading("datetime", scale)
+    if not scale.style.element and values.dropna().isin([0, 1]).all() and values.notna().any():
+        return Reading("categorical")  # a flag
     if scale.grid.step >= 1 and scale.grid.decimals == 0:
         numbers = scale.read(values)
         if is_identifying_number(values.name, numbers[~np.isnan(numbers)]):

@@ -13,7 +13,7 @@ BLANKS = frozenset(["", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", 
 
 _NUMBER = re.compile(
     r"[-+]?(?P<prefix>[$€£¥]?)-?(?P<whole>\d{1,3}(?:,\d{3})+|\d*)"
-    r"(?P<fraction>\.\d+)?(?:[eE][-+]?\d+)?(?P<suffix>\s?[%€]|)"
+    r"(?P<fraction>\.\d+)?(?:[eE][-+]?\d+)?(?P<suffix>\s?[%€]|\s[^\W\d]{1,4}|)"
 )
 _UNGUESSED_PATTERNS = ("%H:%M:%S", "%H:%M", "%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y")
 _EXAMPLES = 2000
@@ -55,6 +55,8 @@ def _number_style(counts: pd.Series) -> NumberStyle | None:
         return None  # leading zeros and very long digit strings are codes
     if len(numbers) < len(matches) and sum(m is None for m in matches) > 5 + len(matches) // 100:
         return None  # many different words among the numbers: codes again
+    if len({match["suffix"] for match in numbers} - {""}) > 1:
+        return None  # mixed units cannot be compared
     return NumberStyle(
         "text",
         prefix=max(match["prefix"] for match in numbers),

@@ -18,8 +18,7 @@ from qtabq.training.split_fit import Parents, Prices
 MOST_PARENTS = 14
 IMAGINED_ROWS = 8_000
 IMAGINED_PRICES = Prices(angle=4.0)
-EARLY = True
-FORCE = 0
+_OPTIMISM = 3.0  # nats by which a rotation, picked from thousands, flatters a short table
 _LEVELS_OF_A_MEASUREMENT = 4
 
 
@@ -57,7 +56,7 @@ def grow(
     ranked = np.array([_ranked_levels(schema, i, variable) for i, variable in enumerate(variables)])
     information = mutual_information(variables)
     # Labels go first: they often name the groups within which measurements are simple.
-    order = order_by(information, early=EARLY * (ranked < _LEVELS_OF_A_MEASUREMENT))
+    order = order_by(information, early=ranked < _LEVELS_OF_A_MEASUREMENT)
     schema = schema.reordered(order)
     grower = _Grower(
         Ansatz(schema.registers, ()),
@@ -111,7 +110,8 @@ class _Grower:
             rows = np.flatnonzero(variable.levels < ranked)
             probit = fit_probit(variable.levels, rows, self.variables[:index], self.ranked[:index])
             first = sum(split.high > ranked for split in splits)  # "is it missing" comes first
-            if probit and probit.profit > sum(split.profit for split in fit[first:]) - 1e9 * FORCE:
+            direct = sum(s.profit - _OPTIMISM * (len(s.angles) - 1) for s in fit[first:])
+            if probit and probit.profit > direct:
                 fit[first:] = self._learn_from(probit, splits[first:], index)
         self.fits.append(fit)
 

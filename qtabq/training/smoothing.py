@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
+from scipy.stats import rankdata
 
 from qtabq.training.atoms import Variable
 from qtabq.training.selection import forward_select
 
-_PRICE = 1.5
+_PRICE = 3.0
+_SHARPENING = 0.92  # a circuit of bounded size blurs what it is taught by about this much
 _MOST_TERMS = 10
 _MOST_INDICATORS = 32
 
@@ -64,7 +66,24 @@ def fit_probit(
     cuts = np.array([-np.inf, *np.quantile(latent, shares.cumsum()[:-1].clip(0, 1)), np.inf])
     upper, lower = ((cuts[levels[rows] + k] - fitted) / noise for k in (1, 0))
     log_likelihood = np.log(ndtr(upper) - ndtr(lower) + 0.01 / len(rows)).sum()
-    return Probit(effects, noise, shares, log_likelihood - _PRICE * len(picked))
+    noise = _matching_noise(fitted, _rank_correlation(fitted, score), noise)
+    # The weights, the choice of terms and the cuts were all fitted to these rows, so the fit is
+    # too sure of itself, and samples would lean towards the training rows.
+    noise *= 1 + (2 * len(picked) + len(shares)) / len(rows)
+    return Probit(effects, _SHARPENING * noise, shares, log_likelihood - _PRICE * len(picked))
+
+
+def _matching_noise(fitted: np.ndarray, correlation: float, guess: float) -> float:
+    """The noise at which a noisy score has the given rank correlation with the fitted one."""
+    score = np.resize(fitted, max(2048 // len(fitted), 1) * len(fitted))
+    normal = np.random.default_rng(0).normal(size=len(score))
+    options = guess * np.geomspace(0.6, 1.5, 5)
+    reached = [_rank_correlation(score, score + noise * normal) for noise in options]
+    return float(np.interp(-correlation, -np.array(reached), options))
+
+
+def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
 
 
 def _normal_scores(shares: np.ndarray) -> np.ndarray:
@@ -74,11 +93,12 @@ def _normal_scores(shares: np.ndarray) -> np.ndarray:
 
 
 def _predictors(parent: Variable, ranked: int) -> np.ndarray:
-    """Per level: a normal score for ordered numbers, and an indicator for each other level."""
+    """Per level: a normal score and a rank for ordered values, and an indicator for the others."""
     counts = np.bincount(parent.levels)
     common = ranked + np.argsort(-counts[ranked:], kind="stable")[:_MOST_INDICATORS]
-    table = np.zeros((len(counts), 1 + len(common)))
-    table[common, 1 + np.arange(len(common))] = 1
+    table = np.zeros((len(counts), 2 + len(common)))
+    table[common, 2 + np.arange(len(common))] = 1
     if ranked:
         table[:ranked, 0] = _normal_scores(counts[:ranked] / counts[:ranked].sum())
+        table[:ranked, 1] = 2 * ndtr(table[:ranked, 0]) - 1
     return table
