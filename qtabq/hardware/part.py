@@ -1,7 +1,7 @@
-"""One connected part of a circuit, simulated on Aer by the method that its size allows."""
+"""One connected part of a circuit, simulated by the method that its size allows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,13 @@ from qtabq.hardware.channels import Channels, evolve
 from qtabq.hardware.compiled import Step, plain_circuit
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.noise import Noise
+from qtabq.hardware.sweep import Sweep
 
 MAX_DENSITY_QUBITS = 13  # 1 GiB
 MAX_VECTOR_QUBITS = 26  # 1 GiB
 MAX_BOND = 128
+_HOP_SECONDS = 2e-8  # times the bond dimension cubed
+_LONGEST_PASS = 120
 _FEW_QUBITS = {False: 2, True: 5}  # by noisiness: up to here Aer's start-up outweighs the work
 _EXACT_VECTOR_QUBITS = 16
 _BATCH_ENTRIES = 1 << 20
@@ -39,7 +42,7 @@ class Part:
         self.slots = [slot for step in steps for slot in step.slots]
         self._read = [qubits.index(q) for q in measured]
         self._pairs = 1 + sum(len(step.qubits) == 2 for step in steps)
-        self._bond: tuple[bytes | None, int] = None, 1
+        self._bond: tuple[object, int] = None, 1
 
     @property
     def has_distribution(self) -> bool:
@@ -56,10 +59,15 @@ class Part:
             branches = 1 + shots * (1 - self._fidelity) / 2
             each = 1e-4 + 2**n * 1.2e-8 if noisy else 2**n * 3e-9
             costs["statevector"] = 0.01 + self._pairs * (branches * each + noisy * shots * 1e-6)
-        slow = n > _EXACT_VECTOR_QUBITS and costs.get("statevector", math.inf) > 0.2
-        if slow and (bond := self._largest_bond(angles)) <= MAX_BOND:
-            each = 6e-6 * n + bond**3 * 2e-8
-            costs["matrix_product_state"] = self._pairs * each * (shots if noisy else 1)
+        wide = n > _EXACT_VECTOR_QUBITS
+        if wide and not noisy and self._sweep.width <= _EXACT_VECTOR_QUBITS + 4:
+            costs["sweep"] = len(self.steps) * 3e-5 + shots * self._sweep.work * 6e-9
+        # The largest bond dimension at which a matrix product state would still be worth it.
+        to_beat = min([_LONGEST_PASS, *costs.values()])
+        limit = min(MAX_BOND, int(math.cbrt(to_beat / _HOP_SECONDS / self._hops)))
+        if wide and to_beat > 0.2 and (bond := self._largest_bond(angles, limit)) <= limit:
+            each = self._pairs * n * 6e-6 + self._hops * bond**3 * _HOP_SECONDS
+            costs["matrix_product_state"] = each * (shots if noisy else 1)
         if not costs:
             raise TooLargeError(
                 f"A connected part of {n} qubits is too wide for a state vector (at most "
@@ -88,7 +96,11 @@ class Part:
 
     def sample(self, row: np.ndarray, shots: int, method: str, seed: int) -> np.ndarray:
         """Return one row's bits (shots, measured), before readout error."""
+        if method == "sweep":
+            return self._sweep.sample(row, shots, np.random.default_rng(seed))
         circuit = self._noisy(row, "kraus") if self.channels else self._bound(row)
+        if method == "matrix_product_state":
+            circuit = _between_neighbours(circuit)
         circuit.add_register(ClassicalRegister(len(self._read)))
         circuit.measure(self._read, circuit.clbits)
         branching = _BRANCHING if self.channels and method == "statevector" else {}
@@ -104,6 +116,16 @@ class Part:
     @cached_property
     def _plain(self) -> tuple[QuantumCircuit, dict[Parameter, int]]:
         return plain_circuit(self.steps, self.qubits)
+
+    @cached_property
+    def _hops(self) -> int:
+        """Neighbour-to-neighbour steps that a matrix product state takes for all the gates."""
+        site = {qubit: index for index, qubit in enumerate(self.qubits)}
+        return 1 + sum(abs(site[step.qubits[0]] - site[step.qubits[-1]]) for step in self.steps)
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return Sweep(self.steps, self.measured)
 
     @cached_property
     def _fidelity(self) -> float:
@@ -149,13 +171,13 @@ class Part:
         circuit.append(SaveProbabilities(len(self._read)), self._read)
         return circuit
 
-    def _largest_bond(self, row: np.ndarray) -> int:
+    def _largest_bond(self, row: np.ndarray, limit: int) -> int:
         """Run the circuit a slice at a time, to stop as soon as entanglement explodes."""
         from qiskit_aer.library import SaveMatrixProductState, SetMatrixProductState
 
-        if (probed := row[self.slots].tobytes()) != self._bond[0]:
-            whole, bond, state = self._bound(row), 1, None
-            length = max(32, len(whole) // 100)
+        if (probed := (limit, row[self.slots].tobytes())) != self._bond[0]:
+            whole, bond, state = _between_neighbours(self._bound(row)), 1, None
+            length = max(16, len(whole) // 200)
             for start in range(0, len(whole), length):
                 piece = whole.copy_empty_like()
                 if state:
@@ -163,9 +185,9 @@ class Part:
                 for step in whole.data[start : start + length]:
                     piece.append(step)
                 piece.append(SaveMatrixProductState(piece.num_qubits, "state"), piece.qubits)
-                cap = {"matrix_product_state_max_bond_dimension": MAX_BOND + 1}
+                cap = {"matrix_product_state_max_bond_dimension": limit + 1}
                 state = _run(piece, "matrix_product_state", **cap).data()["state"]
-                if (bond := max(bond, *map(len, state[1]))) > MAX_BOND:
+                if (bond := max(bond, *map(len, state[1]))) > limit:
                     break
             self._bond = probed, bond
         return self._bond[1]
@@ -178,6 +200,30 @@ def _run(circuit: QuantumCircuit, method: str, *, shots: int = 1, **options: Any
     if not result.success:
         raise RuntimeError(f"Aer could not simulate the circuit by {method}: {result.status}")
     return result
+
+
+def _between_neighbours(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Swap distant partners together, and back again.
+
+    Aer would leave them where they met, and in that order the bond dimension can explode.
+    """
+    line, index = circuit.copy_empty_like(), {q: i for i, q in enumerate(circuit.qubits)}
+    low = high = 0  # qubit `high` is visiting the site after `low`
+
+    def move(sites: Iterable[int]) -> None:
+        for site in sites:
+            line.swap(site, site + 1)
+
+    for step in circuit.data:
+        qubits = [index[q] for q in step.qubits]
+        if len(qubits) == 2 and sorted(qubits) != [low, high]:
+            move(range(low + 1, high))
+            low, high = sorted(qubits)
+            move(reversed(range(low + 1, high)))
+        sites = [low + 1 if q == high > low else q + (low < q < high) for q in qubits]
+        line.append(step.operation, sites, copy=False)
+    move(range(low + 1, high))
+    return line
 
 
 def _kraus(channel: np.ndarray) -> list[np.ndarray]:

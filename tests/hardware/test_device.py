@@ -17,7 +17,10 @@ from qiskit_aer.primitives import SamplerV2
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
+from qtabq.ansatz import Ansatz
+from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, TooLargeError
+from qtabq.hardware.part import Part
 from qtabq.hardware.pricing import MAX_EXECUTIONS, MAX_JOB_SECONDS, MAX_VALUES, Tariff
 from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
 
@@ -54,7 +57,7 @@ def test_curved_expressions_unused_parameters_and_unread_qubits(name):
     np.testing.assert_allclose(device.probabilities(program, row)[0], program.ideal(row))
 
 
-def test_wide_circuits_run_as_matrix_product_states():
+def test_a_hundred_entangled_qubits_run():
     circuit = QuantumCircuit(100)
     circuit.ry(Parameter("t"), 0)
     for qubit in range(99):
@@ -63,6 +66,37 @@ def test_wide_circuits_run_as_matrix_product_states():
     bits = Device().run(Plain(circuit), [[1.0], [2.0]], 500, random_state=0).bits
     assert (bits == bits[..., :1] ^ (np.arange(100) == 70)).all()
     np.testing.assert_allclose(bits[..., 0].mean(axis=1), np.sin([0.5, 1.0]) ** 2, atol=0.07)
+
+
+def test_many_distant_controls_are_measured_early():
+    """Thirty coins and thirty parities of them: far beyond a matrix product state."""
+    circuit, rng = QuantumCircuit(60), np.random.default_rng(0)
+    circuit.h(range(30))
+    wiring = rng.random((30, 30)) < 0.5
+    for target, control in zip(*wiring.nonzero(), strict=True):
+        circuit.cry(np.pi, int(control), 30 + int(target))
+    bits = Device().run(Plain(circuit), [], 300, random_state=0).bits[0].astype(int)
+    assert (bits[:, 30:] == bits[:, :30] @ wiring.T % 2).all()
+    assert abs(bits[:, :30].mean() - 0.5) < 0.03
+
+
+def test_distant_partners_do_not_blow_up_a_matrix_product_state(monkeypatch):
+    monkeypatch.setattr(Part, "plan", lambda *_: ("matrix_product_state", 0))
+    ansatz = Ansatz.layered("n4," + ",".join(["c6"] * 12))
+    angles = np.random.default_rng(0).normal(size=ansatz.num_angles)
+    values = ansatz.to_values(
+        Device().run(AnsatzProgram(ansatz), angles, 500, random_state=0).bits[0]
+    )
+    assert values.min() == 0  # every one-hot register has its single 1
+    assert all(len(set(column)) > 1 for column in values.T)
+
+
+@pytest.mark.parametrize("method", ["statevector", "matrix_product_state", "sweep"])
+@pytest.mark.parametrize("program", [tangle(6, 15), tangle(5, 7, seed=1), chain(5, layers=2)])
+def test_the_methods_for_wide_circuits_give_the_ideal_distribution(method, program, monkeypatch):
+    monkeypatch.setattr(Part, "plan", lambda *_: (method, 0))
+    bits = Device().run(program, program.angles(), 20_000, random_state=0).bits[0]
+    assert distance(frequencies(bits), program.ideal(program.angles()[0])) < 0.03
 
 
 def test_what_cannot_fit_is_refused():
