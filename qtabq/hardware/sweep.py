@@ -20,7 +20,8 @@ class Sweep:
     def __init__(self, steps: list[Step], measured: list[int]) -> None:
         gates = [step for step in steps if step.gate is not None]
         last = {q: index for index, step in enumerate(gates) for q in _turned(step)}
-        needs, previous = [], {}
+        needs = []
+        previous: dict[int, int] = {}
         for index, step in enumerate(gates):
             needs.append([previous[q] for q in step.qubits if q in previous])
             previous.update({q: index for q in step.qubits if index <= last.get(q, -1)})
@@ -55,7 +56,8 @@ class Sweep:
         self, matrices: list[np.ndarray], shots: int, rng: np.random.Generator
     ) -> np.ndarray:
         known = {q: np.zeros(shots, dtype=bool) for q in self._constant}
-        state, alive = np.ones(shots, dtype=complex), []  # an axis per live qubit, then shots
+        alive: list[int] = []
+        state = np.ones(shots, dtype=complex)  # an axis per live qubit, then shots
         for (step, finished), matrix in zip(self._order, matrices, strict=True):
             free = [q for q in reversed(step.qubits) if q not in known]
             for qubit in free:
