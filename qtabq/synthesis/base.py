@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from qtabq.ansatz import Ansatz
 from qtabq.exact import Engine, engine_for
 from qtabq.storage import StrPath, write_document
-from qtabq.synthesis.on_device import SampleJob
+from qtabq.synthesis.on_device import SampleJob, check_device
 from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.sampling import check_size, sample_rows
 from qtabq.synthesis.settings import RandomState, whole_number
@@ -22,7 +22,7 @@ from qtabq.synthesis.shots import read_shots
 from qtabq.table import Schema
 from qtabq.table.checks import split_columns
 from qtabq.training.correction import Correction
-from qtabq.training.fine_tune import ROUNDS, SHOTS, tune, tuning_calls
+from qtabq.training.fine_tune import ROUNDS, SHOTS, Fit, tune, tuning_calls
 from qtabq.training.repair import check_policy, valid_values
 
 if TYPE_CHECKING:
@@ -120,10 +120,8 @@ class Synthesizer(BaseEstimator):
         device.check_budget(self.program(), tuning_calls(rounds, shots))
         if not device.is_simulator:
             Outlook.of(self, device, start).warn()
-        tuned, circuit = deepcopy(self), (self.schema_, self.ansatz_, self.angles_)
-        tuned.correction_ = tune(
-            *circuit, start, values, device, rounds=rounds, shots=shots, rng=rng
-        )
+        tuned, fit = deepcopy(self), Fit(self.schema_, self.ansatz_, self.angles_)
+        tuned.correction_ = tune(fit, start, values, device, rounds=rounds, shots=shots, rng=rng)
         return tuned
 
     def score_samples(self, table: pd.DataFrame) -> np.ndarray:
@@ -155,7 +153,7 @@ class Synthesizer(BaseEstimator):
         """Return a row for each shot; `attrs["valid_share"]` is the share that stood for one.
 
         `shots` is Qiskit's counts, bitstrings or `BitArray`, or bits as `encode` returns them.
-        `invalid` is as for `submit`. A `device` lends its readout errors to repairs, and is not run.
+        `invalid` is as for `submit`. A `device` only lends its readout errors to repairs.
         """
         check_is_fitted(self)
         rng = np.random.default_rng(random_state)
@@ -189,8 +187,7 @@ class Synthesizer(BaseEstimator):
     def placed_on(self, device: "Device") -> "Device":
         """Return `device`, pinned to the layout of this model's correction if it has one for it."""
         check_is_fitted(self)
-        if not hasattr(device, "check_budget"):
-            raise TypeError(f"device must be a Device, such as Device('aer'); got {device!r}.")
+        check_device(device)
         if not self.ansatz_.num_qubits:
             raise ValueError("No column varies, so there is no circuit. Sample without a device.")
         fix = self.correction_

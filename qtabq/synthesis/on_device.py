@@ -63,9 +63,7 @@ class SampleJob:
         rate, outlook = self._hit_rate(conditions), None
         if not device.is_simulator:
             outlook = Outlook.of(model, device, self._angles)
-            if self._drops(outlook.valid_share):
-                rate *= max(outlook.valid_share, 1e-4) ** _PESSIMISM
-        shots = shots or _shots_for(n, rate)
+        shots = shots or planned_shots(n, invalid, outlook.valid_share if outlook else 1.0, rate)
         if shots > self._limit:
             raise (RareConditionError if conditions else ValueError)(
                 f"{n:,} rows need about {shots:,} shots on {device.name}, over max_tries="
@@ -103,7 +101,7 @@ class SampleJob:
         while True:
             bits = np.concatenate([shots.bits[0] for shots in taken])
             raw, usable, valid = self._read(bits, rng)
-            found = usable & valid if self._drops(valid.mean()) else usable
+            found = usable & valid if _drops(self._invalid, valid.mean()) else usable
             lacking, room = self._n - found.sum(), self._limit - len(bits)
             free = self._device.is_simulator and len(taken) <= _MOST_TOP_UPS
             if lacking <= 0 or room <= 0 or not free:
@@ -131,10 +129,6 @@ class SampleJob:
             error.rows = rows
             raise error
         return rows
-
-    def _drops(self, valid_share: float) -> bool:
-        auto = self._invalid == "auto"
-        return self._invalid == "drop" or (auto and valid_share >= LEAST_VALID_SHARE)
 
     def _read(
         self, bits: np.ndarray, rng: np.random.Generator
@@ -166,6 +160,22 @@ class SampleJob:
             )
         rate = float(holds.mean())
         return rate if self._device.is_simulator else 0.8 * rate
+
+
+def check_device(device: object, name: str = "device") -> None:
+    if not hasattr(device, "check_budget"):
+        raise TypeError(f"{name} must be a Device, such as Device('fake_fez'); got {device!r}.")
+
+
+def planned_shots(n: int, invalid: str, valid_share: float, hit_rate: float = 1.0) -> int:
+    """The shots to pay for, where `valid_share` of them are predicted to be valid."""
+    if _drops(invalid, valid_share):
+        hit_rate *= max(valid_share, 1e-4) ** _PESSIMISM
+    return _shots_for(n, hit_rate)
+
+
+def _drops(invalid: str, valid_share: float) -> bool:
+    return invalid == "drop" or (invalid == "auto" and valid_share >= LEAST_VALID_SHARE)
 
 
 def _shots_for(rows: int, rate: float) -> int:

@@ -22,6 +22,7 @@ _MOST_LISTED_STATES = 1 << 14
 _IMAGINED_ROWS = 20_000
 _STEPS = 40
 _PRICE_PER_NAT = 0.03  # of moving the distribution: the bias was measured where it stands now
+_STIFFNESS = 0.005  # angles far apart can share a distribution, but not a bias
 
 
 @storable
@@ -60,8 +61,8 @@ class Correction:
     @property
     def history(self) -> pd.DataFrame:
         """A row for each measured circuit; round 0 is the model before tuning."""
-        columns = ["round", "distance", "valid_share", "job_ids", "kept"]
-        return pd.DataFrame(self.rounds, columns=columns)
+        columns = ["distance", "valid_share", "job_ids", "kept"]
+        return pd.DataFrame(self.rounds, columns=columns).rename_axis("round")
 
     def is_for(self, device: "Device") -> bool:
         return (device.name, _setup(device)) == (self.backend, self.setup)
@@ -113,12 +114,15 @@ def corrected(
     # Gaps within the sampling error count as squares, and larger ones as total variation.
     blur = (np.maximum(margins.real, measured) + 1 / shots) * (1 / shots + 1 / margins.rows)
 
-    def loss(angles: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = softmax(log_weights(angles))
+    def loss(shift: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = softmax(log_weights(angles + shift))
         gaps = cells @ weights - wanted
         sizes, moved = np.sqrt(gaps**2 + blur), np.log((weights + 1e-12) / (start + 1e-12))
         slopes = (margins.weights * gaps / sizes) @ cells + _PRICE_PER_NAT * moved
-        gradient = engine.log_likelihood(angles, values, weights * (slopes - weights @ slopes))[1]
-        return margins.weights @ sizes + _PRICE_PER_NAT * weights @ moved, gradient
+        pulls = weights * (slopes - weights @ slopes)
+        gradient = engine.log_likelihood(angles + shift, values, pulls)[1]
+        price = _PRICE_PER_NAT * weights @ moved + _STIFFNESS / 2 * shift @ shift
+        return margins.weights @ sizes + price, gradient + _STIFFNESS * shift
 
-    return minimize(loss, angles, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x
+    still, options = np.zeros(len(angles)), {"maxiter": _STEPS}
+    return angles + minimize(loss, still, jac=True, method="L-BFGS-B", options=options).x

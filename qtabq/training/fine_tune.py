@@ -1,7 +1,10 @@
 """Measure one circuit a round on a device, and refit exactly against the bias that it shows."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,15 +22,60 @@ ROUNDS = 2
 SHOTS = 20_000
 
 
+class Fit(NamedTuple):
+    """A table's encoding, its circuit, and the ideal angles."""
+
+    schema: Schema
+    ansatz: Ansatz
+    angles: np.ndarray
+
+
+@dataclass(frozen=True)
+class Round:
+    """Angles, the register values of their shots, and how far those are from the real rows."""
+
+    angles: np.ndarray
+    values: np.ndarray
+    shares: np.ndarray
+    distance: float
+    valid_share: float
+
+
 def tuning_calls(rounds: int, shots: int) -> list[tuple[int, int]]:
     """One circuit for the angles as they are, then one for each round's."""
     return [(1, shots)] * (rounds + 1)
 
 
+def tuning_rounds(
+    fit: Fit,
+    angles: np.ndarray,
+    values: np.ndarray,
+    measure: Callable[[np.ndarray], np.ndarray],
+    misread: np.ndarray,
+    rng: np.random.Generator,
+) -> Iterator[Round]:
+    """Yield `angles` as measured, then one correction after another of the best round so far."""
+    margins, best = Margins(fit.schema, fit.ansatz, values), None
+    step, invalid = 1.0, "auto"
+    while True:
+        found, valid = valid_values(
+            *fit, measure(angles), invalid=invalid, misread=misread, random_state=rng
+        )
+        if best is None and valid.mean() < LEAST_VALID_SHARE:
+            invalid = "repair"  # later rounds are judged in the same way
+        shares = margins.shares(found)
+        yield (last := Round(angles, found, shares, margins.distance(shares), float(valid.mean())))
+        if best is None or last.distance < best.distance:
+            best = last
+        else:
+            step /= 2
+        with threadpool_limits(1, "blas"):  # sums in one order, so a replay asks for the same job
+            seen = best.shares, len(best.values)
+            angles = corrected(fit.schema, fit.ansatz, best.angles, margins, *seen, rng, step=step)
+
+
 def tune(
-    schema: Schema,
-    ansatz: Ansatz,
-    ideal: np.ndarray,
+    fit: Fit,
     angles: np.ndarray,
     values: np.ndarray,
     device: "Device",
@@ -40,55 +88,32 @@ def tune(
     from qtabq.circuits import AnsatzProgram
     from qtabq.hardware import BudgetError
 
-    program, margins = AnsatzProgram(ansatz), Margins(schema, ansatz, values)
-    misread = device.readout_errors(program)
-    log: list[dict[str, Any]] = []
-    best, step, invalid, reason = 0, 1.0, "auto", "rounds"
-    tried: list[tuple[np.ndarray, np.ndarray, int]] = []
-    # Drawn first, so that a replay asks for the same jobs.
-    seeds = rng.integers(1 << 62, size=rounds + 1).tolist()
+    program, seeds = AnsatzProgram(fit.ansatz), np.random.default_rng(rng.integers(1 << 62))
+    job_ids: list[tuple[str, ...]] = []
+
+    def measure(angles: np.ndarray) -> np.ndarray:
+        result = device.run(program, angles, shots, random_state=seeds)
+        job_ids.append(result.job_ids)
+        return result.bits[0]
+
+    done: list[Round] = []
+    reason, misread = "rounds", device.readout_errors(program)
     try:
-        for index, seed in enumerate(seeds):
-            if tried:
-                start, shares, count = tried[best]
-                with threadpool_limits(1, "blas"):  # sums in one order, for the same reason
-                    angles = corrected(
-                        schema, ansatz, start, margins, shares, count, rng, step=step
-                    )
-            result = device.run(program, angles, shots, random_state=seed)
-            measured, valid = valid_values(
-                schema,
-                ansatz,
-                ideal,
-                result.bits[0],
-                invalid=invalid,
-                misread=misread,
-                random_state=rng,
-            )
-            if valid.mean() < LEAST_VALID_SHARE and not index:
-                invalid = "repair"  # every round is judged in the same way
-            shares = margins.shares(measured)
-            tried.append((angles, shares, len(measured)))
-            log.append(
-                {
-                    "round": index,
-                    "distance": margins.distance(shares),
-                    "valid_share": float(valid.mean()),
-                    "job_ids": result.job_ids,
-                }
-            )
-            if log[index]["distance"] <= log[best]["distance"]:
-                best = index
-            else:
-                step /= 2
+        with device.session():
+            coming = tuning_rounds(fit, angles, values, measure, misread, rng)
+            done.extend(islice(coming, rounds + 1))
     except (BudgetError, KeyboardInterrupt) as error:
-        if not log:
+        if not done:
             raise
         reason = "budget" if isinstance(error, BudgetError) else "interrupted"
         warnings.warn(
-            f"Fine-tuning stopped ({reason}) after {len(log) - 1} of {rounds} rounds, and keeps "
+            f"Fine-tuning stopped ({reason}) after {len(done) - 1} of {rounds} rounds, and keeps "
             f"the best angles that it measured. {error}".strip(),
-            stacklevel=4,
+            stacklevel=3,
         )
-    rows = [row | {"kept": row["round"] == best} for row in log]
-    return Correction.on(device, ansatz, tried[best][0].copy(), reason, rows)
+    best = min(done, key=lambda each: each.distance)
+    log = [
+        {"distance": r.distance, "valid_share": r.valid_share, "job_ids": ids, "kept": r is best}
+        for r, ids in zip(done, job_ids, strict=False)
+    ]
+    return Correction.on(device, fit.ansatz, best.angles.copy(), reason, log)

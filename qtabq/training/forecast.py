@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 _MOST_EXACT_QUBITS = 11
 _ENDLESS_SHOTS = 10**9  # makes the simulator quote for the whole distribution
-# Flipped bits per unit of lost log-fidelity. Errors spread further where amplitudes interfere.
-_FLIPS_PER_LOSS = {"chain": 1.0, "dense": 1.5}
+# Flipped bits per unit of lost log-fidelity, from exact simulation of small circuits. Errors
+# spread further where amplitudes interfere, and less far in a one-hot register.
+_CHAIN_FLIPS, _DENSE_FLIPS, _ONE_HOT_FLIPS = 1.25, 1.8, 0.85
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ def _flips(ansatz: Ansatz, device: "Device") -> np.ndarray:
     for step in circuit.data:
         if len(step.qubits) == 2:
             touches[[circuit.find_bit(qubit).index for qubit in step.qubits]] += 1
-    rate = _FLIPS_PER_LOSS["chain" if isinstance(engine_for(ansatz), ChainEngine) else "dense"]
+    binary = _CHAIN_FLIPS if isinstance(engine_for(ansatz), ChainEngine) else _DENSE_FLIPS
+    one_hot = [ansatz.registers[home].one_hot for home in ansatz.register_of]
+    rate = np.where(one_hot, _ONE_HOT_FLIPS, binary)
     flipped = (1 - max(fidelity, 0) ** (2 * rate * touches / touches.sum()))[:, None] / 2
     return flipped * (1 - misread[:, ::-1]) + (1 - flipped) * misread

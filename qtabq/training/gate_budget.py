@@ -1,20 +1,10 @@
-"""Grow the best circuit that stays within a number of two-qubit gates.
-
-Two things are traded. Fewer qubits per column make its own distribution cheaper and lose nothing
-of it, as decoding draws within bins. A price per gate thins out the controlled rotations.
-"""
-
-from collections.abc import Callable
+"""Grow the best circuit that stays within a number of two-qubit gates."""
 
 import numpy as np
 
-from qtabq.table import Draft, Schema, grown_layout
+from qtabq.table import Draft, grown_layout
 from qtabq.training.growth import Grown, grow
-from qtabq.training.split_fit import Prices
-
-_WIDEST_REGISTERS = (1, 2, 3, 4, None)
-_NATS_PER_GATE = (1e-6, 1.0)  # per row: nearly free, and more than any rotation can gain
-_BISECTIONS = 8
+from qtabq.training.growths import CHEAPEST, FULL_WIDTH, USUAL_RUNG, WIDEST, Growths, Widths
 
 
 def grow_within(
@@ -25,42 +15,42 @@ def grow_within(
     *,
     progress: bool = False,
 ) -> Grown:
-    schema = grown_layout(draft, max_qubits)
-    free = grow(schema, schema.encode_raw(draft.raw)[0], rng, progress=progress)
-    if max_gates is None:
-        return free
-    from qtabq.circuits import two_qubit_count
-
-    def fits(grown: Grown) -> bool:
-        return two_qubit_count(grown.ansatz) <= max_gates
-
-    if fits(free):
-        return free
-    best: Grown | None = None
-    for widest in _WIDEST_REGISTERS:
-        found = _cheapest_price(grown_layout(draft, max_qubits, widest), draft, fits, rng)
-        if found is None or (best and found.dependence < best.dependence):
+    growths = Growths(draft, max_qubits, max_gates, rng)
+    # A priced circuit is quick to grow, and if it does not fit, the free one will not either.
+    if max_gates is None or growths.fits(growths.at(growths.uniform(FULL_WIDTH), USUAL_RUNG)):
+        schema = grown_layout(draft, max_qubits)
+        free = grow(schema, schema.encode_raw(draft.raw)[0], rng, progress=progress)
+        if growths.fits(free):
+            return free
+    found: list[Grown] = []
+    rung = USUAL_RUNG
+    for widths in map(growths.uniform, WIDEST):
+        if (rung := richest_rung(growths, widths, rung)) < 0:
             break
-        best = found
-    if best is None:
-        raise ValueError(
-            f"No circuit has the stated bits and max_two_qubit_gates={max_gates}. "
-            "Raise the bound, or state fewer bits."
-        )
-    return best
+        found.append(growths.with_free_angles(growths.trimmed(widths, rung)[1]))
+        if len(found) > 1 and found[-1].dependence < found[-2].dependence:
+            break
+    if not found:
+        raise too_few_gates(max_gates)
+    return max(found, key=lambda grown: grown.dependence)
 
 
-def _cheapest_price(
-    schema: Schema, draft: Draft, fits: Callable[[Grown], bool], rng: np.random.Generator
-) -> Grown | None:
-    values, (low, high) = schema.encode_raw(draft.raw)[0], _NATS_PER_GATE
-    best = grow(schema, values, rng, Prices(gate=high * draft.rows))
-    if not fits(best):
-        return None
-    for _ in range(_BISECTIONS):
-        price = (low * high) ** 0.5
-        if fits(grown := grow(schema, values, rng, Prices(gate=price * draft.rows))):
-            best, high = max(best, grown, key=lambda option: option.dependence), price
+def richest_rung(growths: Growths, widths: Widths, guess: int, most: int = CHEAPEST) -> int:
+    """Return the cheapest price's rung that fits, or -1: stride from `guess`, then bisect."""
+    fitting, failing, stride = -1, most + 1, 2
+    while failing - fitting > 1:
+        if not fitting < guess < failing:
+            guess = (fitting + failing) // 2
+        if growths.fits(growths.trimmed(widths, guess)[1]):
+            fitting, guess = guess, guess + stride
         else:
-            low = price
-    return best
+            failing, guess = guess, guess - stride
+        stride *= 2
+    return fitting
+
+
+def too_few_gates(max_gates: int | None) -> ValueError:
+    return ValueError(
+        f"No circuit has the stated bits and max_two_qubit_gates={max_gates}. "
+        "Raise the bound, or state fewer bits."
+    )
