@@ -49,15 +49,13 @@ class GradientReport(StudyReport):
         figure, axes = panels(rows["start"].nunique(), size=(3.4, 2.8))
         entries = {}
         for ax, (start, own) in zip(axes, rows.groupby("start", sort=False), strict=True):
-            if ax is not axes[0]:
-                ax.sharey(axes[0])
-            for index, depth in enumerate(rows["depth"].unique()):
+            ax.sharey(axes[0])
+            for depth in rows["depth"].unique():
                 by_width = own[own["depth"] == depth].groupby("qubits")[metric]
                 mean = by_width.mean()
                 reach = np.abs([mean - by_width.min(), by_width.max() - mean])
-                colour = f"C{index}" if index > 6 else None
                 entries[f"depth {depth}"] = ax.errorbar(
-                    mean.index, mean, reach, fmt="o-", ms=4, capsize=2, color=colour
+                    mean.index, mean, reach, fmt="o-", ms=4, capsize=2
                 )
             ax.set(title=f"{start} angles", xlabel="qubits", xticks=rows["qubits"].unique())
             ax.set_yscale("log")

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import ShiftRule, shift_rule
-from qtabq.exact import DenseEngine, check_size
+from qtabq.exact import MAX_STATES, DenseEngine
 from qtabq.storage import StrPath
 from qtabq.studies.gradient_report import GradientReport
 from qtabq.studies.identity import digest
@@ -94,12 +94,15 @@ def _schemas(draft: Draft, encoding: str, qubits: int | Iterable[int] | None) ->
     """Return the table's encoding at each width."""
     smallest = paper_layout(draft, encoding, np.inf, 0).registers
     least = sum(register.size for register in smallest)
-    one_hot = sum(register.size for register in smallest if register.one_hot)
-    schemas = {}
+    sizes = [register.size for register in smallest if register.one_hot]
+    one_hot, schemas = sum(sizes), {}
     for width in range(least, least + 10, 2) if qubits is None else counts("qubits", qubits):
-        check_size((2,) * min(width - one_hot, 64), "Ask for fewer qubits, or pass fewer columns.")
+        if width - one_hot + np.log2(sizes).sum() > np.log2(MAX_STATES):
+            raise ValueError(
+                f"On {width} qubits this table has over {MAX_STATES:,} valid states, the limit of "
+                "exact simulation. Ask for fewer qubits, or pass fewer columns."
+            )
         schema = paper_layout(draft, encoding, np.inf, width - one_hot)
-        check_size(Ansatz(schema.registers, ()).shape, "Ask for fewer qubits or columns.")
         found = sum(register.size for register in schema.registers)
         if qubits is not None and found != width:
             raise ValueError(

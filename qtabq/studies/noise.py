@@ -29,6 +29,7 @@ from qtabq.synthesis import Synthesizer
 from qtabq.synthesis.settings import positive_number
 
 MAX_SHOTS = 10_000_000
+_COUNTS = ["rows", "gates", "two_qubit_gates", "circuit_depth", "circuit_qubits", "executions"]
 
 
 def noise_study(
@@ -105,7 +106,9 @@ def noise_study(
     references = results[is_reference].rename(columns={"factor": "reference"})
     references = references.filter(["reference", "shots", "seed", *study.scores, "error"])
     measured = results[~is_reference].infer_objects()
-    if measured["error"].notna().all():
+    if measured["error"].isna().all():  # the references' gaps had made floats of these
+        measured = measured.astype(dict.fromkeys(measured.columns.intersection(_COUNTS), int))
+    elif measured["error"].notna().all():
         raise StudyError(f"Every noisy cell failed. The first: {measured['error'][0]}")
     return NoiseReport(
         measured, computed, study.scores[:2], references.reset_index(drop=True), study.baseline

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from qtabq.evaluation.figures import COLOURS, panels, plain_label
-from qtabq.studies.report import StudyReport, add_legend, direction, title
+from qtabq.evaluation.figures import COLOURS, GREY, panels
+from qtabq.studies.report import StudyReport, add_legend, direction, name_ticks, title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 REFERENCES = ("noiseless", "baseline")
 
 _MORE_IS_CLEANER = ("t1", "t2", "shots")
+_LINES: dict[str, dict[str, Any]] = {
+    "noiseless": {"color": "k", "ls": "--", "lw": 1},
+    "baseline": {"color": GREY, "lw": 3, "zorder": 0},
+}
 _AXES = {
     "one_qubit": "one-qubit gate error",
     "two_qubit": "two-qubit gate error",
@@ -39,14 +43,14 @@ class NoiseReport(StudyReport):
     @property
     def summary(self) -> pd.DataFrame:
         """Means over seeds."""
-        extras = ["valid_share", "fidelity_error", "two_qubit_gates"]
+        extras = ["valid_share", "distance_from_ideal", "fidelity_error", "two_qubit_gates"]
         return self._averaged(["factor", "setting", *self._variants()], extras)
 
     def limits(self, metric: str | None = None) -> pd.DataFrame:
         """For each numeric factor, return the values between which the model meets the baseline.
 
         Going from clean to noisy, `better_until` is the last value before the mean is first no
-        better than the baseline's, at `worse_from`. NaN means that no tried value was.
+        better than the baseline's, at `no_better_from`. NaN means that no tried value was.
         """
         metric, found = self._metric(metric), []
         rows = self._succeeded().dropna(subset="value")
@@ -57,20 +61,35 @@ class NoiseReport(StudyReport):
                 leads = lead[line.index].fillna(-np.inf).groupby(line["value"]).mean()
                 leads = leads.sort_index(key=np.abs, ascending=factor not in _MORE_IS_CLEANER)
                 padded, better = [np.nan, *leads.index, np.nan], (leads > 0).cummin().sum()
-                ends = {"better_until": padded[better], "worse_from": padded[better + 1]}
+                ends = {"better_until": padded[better], "no_better_from": padded[better + 1]}
                 found.append({"factor": factor} | variant | ends)
         return pd.DataFrame(found)
 
+    def sources(self, metric: str | None = None) -> pd.DataFrame:
+        """Return what switching off each source gains, largest first, with its standard error."""
+        metric, rows, found = self._metric(metric), self._succeeded(), []
+        if (rows := rows[rows["factor"] == "without"]).empty:
+            return pd.DataFrame(columns=["source", "gain", "standard_error"])
+        for variant, line in self._lines(rows):
+            scores = line.pivot_table(metric, "seed", "setting", dropna=False) * direction(metric)
+            gains = scores.sub(scores.pop("nothing") if "nothing" in scores else np.nan, axis=0)
+            found += [
+                {"source": name} | variant | {"gain": gain.mean(), "standard_error": gain.sem()}
+                for name, gain in gains.items()
+            ]
+        table = pd.DataFrame(found or {"gain": []})
+        return table.sort_values("gain", ascending=False, ignore_index=True)
+
     def plot(self, metric: str | None = None) -> "Figure":
         """Draw a panel per factor: means with one standard deviation, and both references."""
-        metric, rows = self._metric(metric), self._succeeded()
+        metric, rows, shared = self._metric(metric), self.table, None
         figure, axes = panels(rows["factor"].nunique(), columns=3, size=(3.5, 2.7))
         entries: dict[str, Any] = {}
         references: dict[str, Any] = {}
         for ax, (factor, own) in zip(axes, rows.groupby("factor", sort=False), strict=True):
-            if ax is not axes[0]:
-                ax.sharey(axes[0])
-            numeric = np.isfinite(own["value"]).all()
+            # Named settings differ by little, which a shared axis would hide.
+            if numeric := np.isfinite(own["value"]).all():
+                ax.sharey(shared := shared or ax)
             places, names = pd.factorize(own["setting"])
             x = own["value"] if numeric else pd.Series(places, own.index)
             lines = self._lines(own)
@@ -82,14 +101,22 @@ class NoiseReport(StudyReport):
                 spread = line[metric].groupby(x[line.index] + nudge).agg(["mean", "std"])
                 entries[label] = ax.errorbar(
                     spread.index,
-                    *spread.to_numpy().T,
+                    spread["mean"],
+                    spread["std"],
                     fmt="osD^v"[rank % 5] + "-" * int(numeric),
                     color=COLOURS[rank % (len(COLOURS) - 1)],
                     ms=4,
                     capsize=2,
                 )
+            if len(lost := x[own["error"].notna()]):
+                (references["failed"],) = ax.plot(
+                    lost, [0.04] * len(lost), "kx", transform=ax.get_xaxis_transform()
+                )
             references |= self._draw_references(ax, metric, own)
-            _scale_axis(ax, own["value"].to_numpy() if numeric else list(names))
+            if numeric:
+                _scale_axis(ax, own["value"].to_numpy())
+            else:
+                name_ticks(ax, names)
             ax.set_xlabel(_AXES.get(factor, factor))
         figure.supylabel(title(metric), fontsize=10)
         add_legend(figure, entries | references)
@@ -99,15 +126,13 @@ class NoiseReport(StudyReport):
         if metric not in self.references:
             return {}
         shots, drawn = rows["shots"].drop_duplicates().sort_values(), {}
-        for name, label, style in zip(
-            REFERENCES, ("noiseless model", self.baseline), ("--", ":"), strict=True
-        ):
+        for name, label in zip(REFERENCES, ("noiseless model", self.baseline), strict=True):
             levels = self._level(name, metric, shots)
             if rows["factor"].iloc[0] == "shots" and len(shots) > 1:
-                (drawn[label],) = ax.plot(shots, levels, style, color="k", lw=1)
+                (drawn[label],) = ax.plot(shots, levels, **_LINES[name])
             else:
                 label += f" at {shots.iloc[-1]:,.0f} shots" if len(shots) > 1 else ""
-                drawn[label] = ax.axhline(levels.iloc[-1], ls=style, color="k", lw=1)
+                drawn[label] = ax.axhline(levels.iloc[-1], **_LINES[name])
         return drawn
 
     def _level(self, name: str, metric: str, shots: pd.Series) -> pd.Series:
@@ -132,15 +157,14 @@ class NoiseReport(StudyReport):
         metric, rows = self.metrics[0], self._succeeded()
         most = rows["shots"].sort_values().iloc[-1:]
         clean, plain = (self._level(name, metric, most).iloc[0] for name in REFERENCES)
-        text = f"Mean {metric}: {clean:.3f} without noise, {plain:.3f} for {self.baseline}."
-        off = rows[rows["factor"] == "without"].groupby("setting")[metric].mean().dropna()
-        if "nothing" in off and (gains := off - off["nothing"]).max() > 0:
-            text += f" Switching off {gains.idxmax()} gains most: {gains.max():+.3f}."
-        return text
+        return f"Mean {metric}: {clean:.3f} without noise, {plain:.3f} for {self.baseline}"
 
     def _overview(self) -> dict[str, pd.DataFrame]:
-        caption = f"Where {self.metrics[0]} falls to that of {self.baseline}"
-        return {caption: self.limits(), "Means over seeds": self.summary}
+        return {
+            f"Where {self.metrics[0]} falls to that of {self.baseline}": self.limits(),
+            f"Gain in {self.metrics[0]} from switching off one source": self.sources(),
+            "Means over seeds": self.summary,
+        }
 
 
 def _describe(name: str, value: Any) -> str:
@@ -149,18 +173,15 @@ def _describe(name: str, value: Any) -> str:
     return f"{value:,.0f} shots" if name == "shots" else value
 
 
-def _scale_axis(ax: "Axes", values: np.ndarray | list[str]) -> None:
-    if isinstance(values, list):
-        labels = [plain_label(name, width=20) for name in values]
-        slant = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 32 else {}
-        ax.set_xticks(range(len(labels)), labels, **slant)
-        ax.set_xlim(-0.5, len(labels) - 0.5)
-    elif (values > 0).any() and values.min() >= 0 and values.max() > 20 * values[values > 0].min():
+def _scale_axis(ax: "Axes", values: np.ndarray) -> None:
+    if (values > 0).any() and values.min() >= 0 and values.max() > 20 * values[values > 0].min():
         if values.min():
             ax.set_xscale("log")
         else:
             least = 10 ** np.floor(np.log10(values[values > 0].min()))
             ax.set_xscale("symlog", linthresh=least, linscale=0.5)
             ax.set_xlim(-0.2 * least, 1.3 * values.max())
+        if len(ticks := np.unique(values)) <= 5:
+            ax.set_xticks(ticks)
         ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter("")
+        ax.minorticks_off()

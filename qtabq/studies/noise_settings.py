@@ -65,8 +65,11 @@ def settings_of(
         if factor == "shots":
             found += [Setting(factor, n, chip, twin) for n in counts("shots", values)]
             continue
-        if factor == "without" and not isinstance(values, Mapping):
-            values = ["nothing", *listed(factor, values)]
+        if factor == "without":
+            named = isinstance(values, Mapping)
+            values = (
+                {"nothing": "nothing", **values} if named else ["nothing", *listed(factor, values)]
+            )
         for value, label, _ in choices(factor, values):
             if factor == "device":
                 other = place(as_device(value))

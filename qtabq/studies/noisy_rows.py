@@ -48,7 +48,7 @@ class RowStudy:
         self.given, self.model, self.invalid = model, copy(model), list(dict.fromkeys(invalid))
         self.model.correction_ = None
         # Workers need neither, and a device on IBM's hardware has no business there.
-        vars(self.model).update({k: None for k in ("device", "optimize_for") if k in vars(model)})
+        self.model.set_params(**{k: None for k in ("device", "optimize_for") if k in vars(model)})
         self.scorer = Scorer(table, schema=model.schema_)
         score_rows(self.scorer, model.sample(2, random_state=0))  # other columns are refused now
         self.table, self.tuning = table, _tuning(fine_tune)
@@ -63,10 +63,8 @@ class RowStudy:
     ) -> Iterator[tuple[Cell, Any]]:
         """Yield each cell, with a function that prices its work as seconds by piece."""
         angles = self.given.angles_for(setting.chip)
-        bench = _Bench(self.model, self.scorer, setting._replace(chip=setting.device), angles)
-        bench.tune = (
-            partial(self.model.fine_tune, self.table, **self.tuning) if self.tuning else None
-        )
+        tune = self.tuning and partial(self.model.fine_tune, self.table, **self.tuning)
+        bench = _Bench(self.model, self.scorer, setting, angles, tune)
         where = digest(setting.device, angles)
         for tuned, shots, invalid, seed in product(
             [False, True] if self.tuning else [False], shot_counts, self.invalid, seeds
@@ -88,13 +86,11 @@ class RowStudy:
 class _Bench:
     """One model on one device. Each noisy distribution is worked out once, for all its cells."""
 
-    tune: Any = None
-
     def __init__(
-        self, model: Synthesizer, scorer: Scorer, setting: Setting, angles: np.ndarray
+        self, model: Synthesizer, scorer: Scorer, setting: Setting, angles: np.ndarray, tune: Any
     ) -> None:
         self.model, self.scorer, self.device, self.angles = model, scorer, setting.device, angles
-        self.facts = circuit_facts(self.device, model.program())
+        self.facts, self.tune = circuit_facts(self.device, model.program()), tune
         check_touches(setting, self.facts["circuit_fidelity"])
         self.listed = self.facts["circuit_qubits"] <= _MOST_LISTED_QUBITS
         self._tuned: dict[int, np.ndarray] = {}
@@ -161,7 +157,7 @@ def _score_draw(scorer: Scorer, draw: Any, shots: int, seed: int) -> Result:
     return Result([score_rows(scorer, draw(shots, random_state=seed))])
 
 
-def _tuning(fine_tune: bool | Mapping[str, int]) -> dict[str, int] | None:
+def _tuning(fine_tune: bool | Mapping[str, int]) -> dict[str, Any] | None:
     usual = {"rounds": ROUNDS, "shots": SHOTS}
     if isinstance(fine_tune, bool):
         return usual if fine_tune else None

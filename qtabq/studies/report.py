@@ -1,17 +1,18 @@
 """What the reports of all studies share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qtabq.evaluation.figures import image_tag
+from qtabq.evaluation.figures import image_tag, plain_label
 from qtabq.studies.judges import LOWER_IS_BETTER, TITLES
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _SHOWN_ROWS = 30
@@ -64,7 +65,8 @@ class StudyReport(ABC):
 
     def _sections(self) -> dict[str, pd.DataFrame]:
         failed = self.failures.drop(columns="cell")
-        sections = self._overview() | {f"{len(failed)} failed": failed}
+        notes = self.table["warnings"].replace("", None).value_counts().reset_index()
+        sections = self._overview() | {"Warnings": notes, f"{len(failed)} failed": failed}
         return {caption: frame for caption, frame in sections.items() if len(frame)}
 
     def __repr__(self) -> str:
@@ -92,6 +94,14 @@ def title(metric: str) -> str:
 def direction(metric: str) -> int:
     """Return 1 if more is better, else -1."""
     return -1 if metric in LOWER_IS_BETTER else 1
+
+
+def name_ticks(ax: "Axes", names: Iterable[Any]) -> None:
+    """Label the places 0, 1, ... on the x axis."""
+    labels = [plain_label(name, width=20) for name in names]
+    long = sum(map(len, labels)) > 32
+    ax.set_xticks(range(len(labels)), labels, rotation=30 * long, ha="right" if long else "center")
+    ax.set_xlim(-0.5, len(labels) - 0.5)
 
 
 def add_legend(figure: "Figure", entries: dict[str, Any]) -> None:

@@ -3,20 +3,20 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from numbers import Integral
 from typing import Any
 
 import pandas as pd
-from joblib import effective_n_jobs
 from tqdm.auto import tqdm
 
 import qtabq
+from qtabq.hardware import BudgetError
 from qtabq.storage import fingerprint
 from qtabq.studies.store import Store, rows_of
-from qtabq.studies.workers import Result, Task, outcomes
+from qtabq.studies.workers import Result, Task, outcomes, worker_count
 from qtabq.synthesis.settings import whole_number
 
 MAX_CELLS = 100_000
@@ -61,21 +61,20 @@ def run_cells(
     distinct = {cell.key: cell for cell in cells}
     records = {key: record for key in distinct if (record := store.finished(key))}
     missing = [cell for key, cell in distinct.items() if key not in records]
-    workers = effective_n_jobs(n_jobs)
     if missing:
         if check:
-            check(missing, workers)
+            check(missing, worker_count(n_jobs))
         store.prepare()
-    here = [{cell.key: cell.call} for cell in missing if cell.local]
+    here = {cell.key: cell.call for cell in missing if cell.local}
     tasks: dict[Hashable, Task] = defaultdict(dict)
     for cell in missing:
         if not cell.local:
             tasks[cell.group or cell.key][cell.key] = cell.call
-    arriving = chain(
-        outcomes(here, 1), outcomes(list(tasks.values()), workers if workers == 1 else n_jobs)
-    )
     failed = 0
-    with tqdm(total=len(distinct), initial=len(records), unit="cell", disable=not progress) as bar:
+    with (
+        tqdm(total=len(distinct), initial=len(records), unit="cell", disable=not progress) as bar,
+        closing(outcomes(here, list(tasks.values()), n_jobs)) as arriving,
+    ):
         for key, result, error, interrupted in arriving:
             if interrupted:
                 kept = "are stored; repeat the call to go on" if store.folder else "were not stored"
@@ -134,7 +133,5 @@ def finish(model: Any) -> Any:
     if model.stop_reason_ == "interrupted":
         raise KeyboardInterrupt
     if model.stop_reason_ == "budget":
-        from qtabq.hardware import BudgetError
-
         raise BudgetError("The QPU budget ran out during this fit. Raise max_qpu_seconds.")
     return model

@@ -1,21 +1,30 @@
 """A sweep's table, its best model, and its scores by setting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import qtabq
-from qtabq.evaluation.figures import COLOURS, panels, plain_label
-from qtabq.studies.report import StudyReport, add_legend, direction, title
+from qtabq.evaluation.figures import COLOURS, GREY, panels, plain_label
+from qtabq.studies.report import StudyReport, add_legend, direction, name_ticks, title
 from qtabq.studies.runner import listed
 from qtabq.studies.store import Store
+from qtabq.studies.workers import one_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Recipe(NamedTuple):
+    """How a cell's model is made. If that `may_cost` money, `fit` is a cached function."""
+
+    fit: Any
+    settings: dict[str, Any]
+    may_cost: bool
 
 
 @dataclass(eq=False, repr=False)
@@ -24,7 +33,7 @@ class SweepReport(StudyReport):
 
     settings: tuple[str, ...]
     _store: Store
-    _fits: dict[str, tuple[Callable[[], Any], dict[str, Any]]]
+    _fits: dict[str, Recipe]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -39,13 +48,22 @@ class SweepReport(StudyReport):
     @property
     def best_settings(self) -> dict[str, Any]:
         """The grid's values with the best mean over seeds, ready for `set_params`."""
-        return dict(self._fits[self._best_cell][1])
+        return dict(self._fits[self._best_cell].settings)
 
     @cached_property
     def best_model(self) -> Any:
         """The best seed's model at `best_settings`: from the store, or else fitted again."""
-        path = self._store.model_path(self._best_cell)
-        return qtabq.load(path) if path else self._fits[self._best_cell][0]()
+        if path := self._store.model_path(self._best_cell):
+            return qtabq.load(path)
+        recipe = self._fits[self._best_cell]
+        if recipe.may_cost and not recipe.fit.cache_info().currsize:
+            seed = self.table["seed"][self.table["cell"] == self._best_cell].iloc[0]
+            raise RuntimeError(
+                "The best model is not stored, and to fit it again may spend QPU time. To do so, "
+                f"call model.set_params(**report.best_settings, random_state={seed}).fit(table)."
+            )
+        with one_thread():
+            return recipe.fit()
 
     def plot(self, metric: str | None = None, *, by: str | Sequence[str] | None = None) -> "Figure":
         """Draw every fit's score against each setting in `by`; by default, all that vary."""
@@ -55,27 +73,34 @@ class SweepReport(StudyReport):
             raise ValueError(f"The sweep has no setting {unknown[0]!r}; it has {self.settings}.")
         figure, axes = panels(len(names), columns=3, size=(3.4, 2.7))
         chips = rows["scored_on"].unique()
-        entries = {}
+        entries: dict[str, Any] = {}
         for ax, name in zip(axes, names, strict=True):
+            ax.sharey(axes[0])
             places, values = pd.factorize(rows[name])
             for index, chip in enumerate(chips):
                 own, colour = (rows["scored_on"] == chip).to_numpy(), COLOURS[index % len(COLOURS)]
-                apart = 0.6 / len(chips) * (name != "scored_on" or len(chips))
-                x = places[own] + (index - (len(chips) - 1) / 2) * apart * (name != "scored_on")
+                apart, middle = 0.6 / len(chips), (len(chips) - 1) / 2
+                x = places[own] + (0 if name == "scored_on" else (index - middle) * apart)
                 jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(x)) * apart
                 ax.plot(x + jitter, rows[metric][own], ".", color=colour, alpha=0.35, ms=4)
                 spread = rows[metric][own].groupby(x).agg(["mean", "std"])
                 label = "" if list(chips) == ["exact"] else f"{plain_label(chip)}: "
                 entries[f"{label}mean ± sd of fits (dots)"] = ax.errorbar(
-                    spread.index, *spread.T.to_numpy(), fmt="o", color=colour, capsize=3, ms=5
+                    spread.index,
+                    spread["mean"],
+                    spread["std"],
+                    fmt="o",
+                    color=colour,
+                    capsize=3,
+                    ms=5,
                 )
             if (baseline := f"baseline_{metric}") in rows:
                 level = rows[baseline].groupby(places).mean()
                 label = "scikit-learn's KMeans" if "silhouette" in rows else "shuffled columns"
-                entries[label] = ax.hlines(level, level.index - 0.5, level.index + 0.5, "k", ":")
-            labels = [plain_label(value, width=18) for value in values]
-            slant = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 32 else {}
-            ax.set_xticks(range(len(values)), labels, **slant)
+                entries[label] = ax.hlines(
+                    level, level.index - 0.5, level.index + 0.5, GREY, lw=3, zorder=0
+                )
+            name_ticks(ax, values)
             ax.set_xlabel(name.replace("_", " "))
         figure.supylabel(title(metric), fontsize=10)
         add_legend(figure, entries)

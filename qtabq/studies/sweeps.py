@@ -1,13 +1,12 @@
 """Fit a model at every setting of a grid, over several seeds."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
 
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.evaluation.coding import check_table
@@ -19,7 +18,7 @@ from qtabq.studies.identity import digest
 from qtabq.studies.judges import ROW_SCORES, ClusterJudge, check_model, score_rows
 from qtabq.studies.runner import Cell, finish, listed, run_cells, seed_list
 from qtabq.studies.store import Store
-from qtabq.studies.sweep_report import SweepReport
+from qtabq.studies.sweep_report import Recipe, SweepReport
 from qtabq.studies.workers import Result
 from qtabq.synthesis import Synthesizer
 from qtabq.synthesis.settings import whole_number
@@ -78,14 +77,16 @@ def sweep(
     cells, fits = [], {}
     for setting in settings:
         draft = clone(model).set_params(**{name: c.value for name, c in setting.items()})
-        devices = [v for v in draft.get_params(deep=False).values() if isinstance(v, Device)]
-        identity, local = digest(draft), not all(map(is_free, devices))
+        values = {name: choice.value for name, choice in setting.items()}
+        identity, local = digest(draft), _may_cost_money(draft)
         for seed in seeds:
-            fit = partial(fit_copy, draft, table, seed)
+            fit: Any = partial(fit_copy, draft, table, seed)
+            if local:  # kept, since the best of them cannot be fitted again for free
+                fit = cache(fit)
             named = {name: choice.label for name, choice in setting.items()} | {"seed": seed}
             call = partial(_fit_and_score, fit, judge, places, seed)
             cells.append(Cell(named, [shared, identity, seed], call, local=local))
-            fits[cells[-1].key] = fit, {name: c.value for name, c in setting.items()}
+            fits[cells[-1].key] = Recipe(fit, values, local)
     folder = Store(store, "sweep")
     results, computed = run_cells(cells, folder, n_jobs=n_jobs, progress=progress)
     ranked = tuple(dict.fromkeys([rank_by or metrics[0], *metrics[:2]]))
@@ -96,8 +97,13 @@ def fit_copy(model: Any, table: Any, seed: int) -> Any:
     """Fit a quiet, seeded copy. Cells must not share the model's checkpoint file."""
     own = {"random_state": seed, "progress": False, "checkpoint": None}
     known = model.get_params(deep=False)
-    with threadpool_limits(1):
-        return finish(clone(model).set_params(**{k: own[k] for k in own if k in known}).fit(table))
+    return finish(clone(model).set_params(**{k: own[k] for k in own if k in known}).fit(table))
+
+
+def _may_cost_money(model: Any) -> bool:
+    own = model.get_params(deep=False)
+    devices = [value for value in own.values() if isinstance(value, Device)]
+    return own.get("kernel") is not None or not all(map(is_free, devices))
 
 
 def _fit_and_score(fit: Any, judge: Any, places: list[Choice], seed: int) -> Result:

@@ -1,16 +1,15 @@
 """Compute cells through joblib, on one thread each, and outlive workers that die."""
 
-import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from joblib import Parallel, delayed
+import joblib
 from joblib.parallel import get_active_backend
 from threadpoolctl import threadpool_limits
 
@@ -36,12 +35,16 @@ Task = dict[str, Callable[[], Result]]
 _TURN = threading.RLock()
 
 
-def outcomes(tasks: list[Task], n_jobs: int | None) -> Iterator[Outcome]:
-    """Yield each cell's outcome as it arrives. With `n_jobs=1` nothing leaves this process."""
-    waiting = dict(enumerate(tasks))
-    if n_jobs == 1:
-        yield from (attempt(key, call) for task in tasks for key, call in task.items())
-        return
+def worker_count(n_jobs: int | None) -> int:
+    """Return how many workers joblib will use; 1 means this process."""
+    return 1 if n_jobs == 1 else (_cluster() or joblib).effective_n_jobs(n_jobs)
+
+
+def outcomes(here: Task, tasks: list[Task], n_jobs: int | None) -> Generator[Outcome, None, None]:
+    """Yield each cell's outcome as it arrives. The cells in `here` stay in this process."""
+    waiting = dict(enumerate(tasks)) if worker_count(n_jobs) > 1 else {}
+    for task in [here] if waiting else [here, *tasks]:
+        yield from (attempt(key, call) for key, call in task.items())
     alone = False
     while waiting:
         # After a crash the oldest task runs alone, which shows whether it is the cause.
@@ -49,7 +52,7 @@ def outcomes(tasks: list[Task], n_jobs: int | None) -> Iterator[Outcome]:
         try:
             for index, found in _parallel(n_jobs)(
                 # Dask would scatter large arguments, and lose them with a worker. These are bound.
-                delayed(partial(_attempt_all, index, task, os.getpid()))()
+                joblib.delayed(partial(_attempt_all, index, task))()
                 for index, task in batch.items()
             ):
                 del waiting[index]
@@ -64,7 +67,7 @@ def outcomes(tasks: list[Task], n_jobs: int | None) -> Iterator[Outcome]:
 
 def attempt(key: str, call: Callable[[], Result]) -> Outcome:
     """Run one cell, and return what happened instead of raising it."""
-    with _TURN, threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
+    with one_thread(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
         start = time.perf_counter()
@@ -79,47 +82,53 @@ def attempt(key: str, call: Callable[[], Result]) -> Outcome:
     return Outcome(key, Result([row | extra for row in rows], model))
 
 
-def _attempt_all(index: int, task: Task, driver: int) -> tuple[int, list[Outcome]]:
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Workers must not crowd the cores, and sums must come out the same in this process."""
+    from numba import config
+
+    settings = vars(config)  # qtabq sizes its own thread pools by numba's setting
+    with _TURN, threadpool_limits(1):
+        before, settings["NUMBA_NUM_THREADS"] = settings["NUMBA_NUM_THREADS"], 1
+        try:
+            yield
+        finally:
+            settings["NUMBA_NUM_THREADS"] = before
+
+
+def _attempt_all(index: int, task: Task) -> tuple[int, list[Outcome]]:
     found: list[Outcome] = []
-    with _TURN, _one_numba_thread(os.getpid() != driver):
-        for key, call in task.items():
-            found.append(attempt(key, call))
-            if found[-1].interrupted:
-                break
+    for key, call in task.items():
+        found.append(attempt(key, call))
+        if found[-1].interrupted:
+            break
     return index, found
 
 
-@contextmanager
-def _one_numba_thread(in_worker: bool) -> Iterator[None]:
-    """k-means sizes its thread pool by this setting, which Dask does not limit."""
-    from numba import config
-
-    settings = vars(config)
-    before = settings["NUMBA_NUM_THREADS"]
-    settings["NUMBA_NUM_THREADS"] = 1 if in_worker else before
-    try:
-        yield
-    finally:
-        settings["NUMBA_NUM_THREADS"] = before
-
-
-def _parallel(n_jobs: int | None) -> Parallel:
-    backend = get_active_backend()[0]
-    return Parallel(
+def _parallel(n_jobs: int | None) -> joblib.Parallel:
+    return joblib.Parallel(
         n_jobs,
-        backend=_reporting_deaths(backend) if hasattr(backend, "client") else None,
+        backend=_cluster(),
         return_as="generator_unordered",
         batch_size=1,
         max_nbytes=None,  # or joblib would write the table to a temporary file
     )
 
 
-def _reporting_deaths(dask_backend: Any) -> Any:
-    """joblib's Dask backend waits for ever on a task that Dask has given up. This one raises."""
+def _cluster() -> Any:
+    """Return the active Dask backend, if there is one, mended to cope with dying workers."""
+    active = get_active_backend()[0]
+    if not hasattr(active, "client"):
+        return None
     from distributed import KilledWorker
 
-    class Reporting(type(dask_backend)):  # type: ignore[misc]
+    class Mended(type(active)):  # type: ignore[misc]
+        def effective_n_jobs(self, n_jobs: int | None) -> int:
+            # With one worker left, joblib would move the work, and what killed the rest, here.
+            return max(2, super().effective_n_jobs(n_jobs))
+
         def submit(self, func: Any, callback: Any = None) -> Any:
+            # joblib would wait for ever on a task that Dask has given up.
             def report(done: Any) -> None:
                 if error := done.exception():
                     callback(BrokenExecutor() if isinstance(error, KilledWorker) else error)
@@ -128,8 +137,5 @@ def _reporting_deaths(dask_backend: Any) -> Any:
             future.add_done_callback(report)
             return future
 
-    return Reporting(
-        client=dask_backend.client,
-        wait_for_workers_timeout=dask_backend.wait_for_workers_timeout,
-        **dask_backend.submit_kwargs,
-    )
+    patience = active.wait_for_workers_timeout
+    return Mended(client=active.client, wait_for_workers_timeout=patience, **active.submit_kwargs)

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from qiskit.quantum_info import Statevector
+
+from qtabq import Ansatz, TabularQGAN
+from qtabq.circuits import shift_rule
+from qtabq.exact import DenseEngine
+from qtabq.studies.gradient_report import GradientReport
+from qtabq.studies.gradients import gradient_study, shot_variance
+from tests.studies.cells import weather
+
+TABLE = weather().assign(wind=lambda t: t["wind"] + np.random.default_rng(0).normal(size=len(t)))
+
+
+def study(table=TABLE, **options):
+    return gradient_study(table, **{"store": False, "progress": False, "seeds": 1} | options)
+
+
+def test_one_qubit_matches_the_closed_form():
+    """With p = sin^2(t/2) and a loss of f0 or f1, the gradient is (f1 - f0) sin(t) / 2."""
+    coin = pd.DataFrame({"heads": [False] * 70 + [True] * 30})
+    row = study(coin, depths=1, starts="random", points=4000).table.iloc[0]
+    t = np.linspace(0, 2 * np.pi, 10_000)
+    p = np.sin(t / 2) ** 2
+    gap = p / (p + 0.3) - (1 - p) / (1 - p + 0.7)
+    gradient, noise = gap * np.sin(t) / 2, gap**2 * np.cos(t) ** 2 / 8
+    assert row["variance"] == pytest.approx(gradient.var(), rel=0.05)
+    assert row["shots"] == pytest.approx(noise.mean() / np.mean(gradient**2), rel=0.08)
+    assert row["shots_per_step"] == 2 * row["shots"]
+
+
+def test_shot_variance_is_that_of_sampled_parameter_shift_estimates():
+    ansatz, rng = Ansatz.layered("n2,c2", 2), np.random.default_rng(0)
+    engine, rule = DenseEngine(ansatz), shift_rule(ansatz)
+    angles, loss = rng.normal(size=ansatz.num_angles), rng.random(engine.num_states)
+    outcomes = ansatz.to_bits(engine.values(np.arange(engine.num_states))) @ 2 ** np.arange(4)
+    states = (Statevector(ansatz.circuit(angles + s, measure=False)) for s in rule.shifts)
+    shots = [rng.choice(loss, 20_000, p=state.probabilities()[outcomes]) for state in states]
+    predicted = [shot_variance(engine, rule, angles, loss, i) for i in range(len(angles))]
+    np.testing.assert_allclose((rule.weights @ np.array(shots)).var(axis=1), predicted, rtol=0.06)
+
+
+def test_gradients_fade_with_width_from_random_angles(tmp_path):
+    options = {"qubits": [5, 8, 11], "depths": [1, 4], "points": 8, "store": tmp_path}
+    report = study(**options)
+    rows = report.table.set_index(["start", "depth", "qubits"]).sort_index()
+    assert rows["layout"]["fitted", 4].tolist() == ["n2,c3", "n5,c3", "n8,c3"]
+    assert rows["variance"]["random", 4].is_monotonic_decreasing
+    assert rows["shots"]["random", 4].is_monotonic_increasing
+    assert [ax.get_title() for ax in report.plot("shots").axes] == [
+        "random angles",
+        "fitted angles",
+    ]
+    assert "<img" in report._repr_html_()
+    assert (report.computed, study(**options).computed) == (12, 0)
+    assert study(**options | {"qubits": 5, "spread": 0.2}).computed == 4
+
+
+def test_the_fitted_start_comes_from_the_given_model():
+    options = {"qubits": 6, "depths": 1, "starts": ["initial", "fitted"], "points": 4}
+    short, longer = (study(model=TabularQGAN(epochs=n), **options).table for n in (1, 30))
+    assert (short["variance"] == longer["variance"]).tolist() == [True, False]
+
+
+def test_decay_is_the_factor_per_qubit():
+    qubits = np.array([4, 6, 10])
+    columns = {"qubits": qubits, "variance": 3 * 0.5**qubits, "shots": 1.5**qubits}
+    table = pd.DataFrame(columns).assign(start="random", depth=1, seed=0, error=None)
+    decay = GradientReport(table, 3, ("variance", "shots")).decay.iloc[0, 2:]
+    np.testing.assert_allclose(decay.astype(float), [0.5, 0.5, 0.5, 1.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"qubits": 3}, "needs at least 5"),
+        ({"qubits": 10**9}, "fewer qubits"),
+        ({"table": TABLE[["sky"]], "qubits": 5}, "only numeric columns"),
+        ({"table": TABLE[["wet"]].assign(wet=True)}, "No column varies"),
+        ({"starts": "zero"}, "starts must be among"),
+        ({"points": 1}, "points must be"),
+        ({"depths": [0]}, "depths must be"),
+    ],
+)
+def test_bad_input_is_refused(given, message):
+    with pytest.raises(ValueError, match=message):
+        study(**given)
