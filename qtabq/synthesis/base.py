@@ -240,7 +240,7 @@ class Synthesizer(BaseEstimator):
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild a model from what `save` wrote."""
         model = cls(**state["settings"])
-        vars(model).update(state["fitted"], history_=pd.DataFrame(state["fitted"]["history_"]))
+        model.__dict__.update(state["fitted"], history_=pd.DataFrame(state["fitted"]["history_"]))
         return model
 
     @property

@@ -35,6 +35,8 @@ class TooFewRowsError(ValueError):
 class SampleJob:
     """Rows that a device is working on: see `Synthesizer.submit`."""
 
+    _rows: pd.DataFrame | None = None
+
     def __init__(
         self,
         model: "Synthesizer",
@@ -96,7 +98,12 @@ class SampleJob:
 
     def result(self, *, timeout: float | None = None) -> pd.DataFrame:
         """Wait for the shots, and return their rows: the same ones on every call."""
-        taken: list[Shots] = [self._job.result(timeout=timeout)]
+        if self._rows is None:
+            self._rows = self._rows_from([self._job.result(timeout=timeout)])
+        return self._rows.copy()
+
+    def _rows_from(self, taken: "list[Shots]") -> pd.DataFrame:
+        """Where shots are free, take more until there are enough."""
         rng = np.random.default_rng(self._seed or int(fingerprint(self.job_ids)[:16], 16))
         while True:
             bits = np.concatenate([shots.bits[0] for shots in taken])

@@ -91,7 +91,7 @@ def resources(
     gan = model if isinstance(model, TabularQGAN) else TabularQGAN()
     epochs = whole_number("epochs", gan.epochs if epochs is None else epochs)
     if batch_size is None:  # a share of the table cannot be priced without the table
-        batch_size = int(gan.batch_size) if (gan.batch_size or 0) > 1 else SHOT_BATCH
+        batch_size = int(own) if (own := gan.batch_size or 0) > 1 else SHOT_BATCH
     device, program = model.placed_on(device), model.program()
     outlook = Outlook.of(model, device, model.angles_for(device))
     shifted = len(shift_rule(model.ansatz_).shifts) + gan.discriminator_steps

@@ -16,7 +16,7 @@ from qtabq.training.fine_tune import Fit, tuning_rounds
 from qtabq.training.forecast import Forecast
 from qtabq.training.gate_budget import richest_rung, too_few_gates
 from qtabq.training.growth import Grown
-from qtabq.training.growths import CHEAPEST, USUAL_RUNG, WIDEST, Growths, Widths
+from qtabq.training.growths import CHEAPEST, FULL_WIDTH, USUAL_RUNG, WIDEST, Growths, Widths
 
 if TYPE_CHECKING:
     from qtabq.evaluation import Scorer
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _IMAGINED_CELLS = 400_000
 _MOST_SCORED_ROWS = 50_000
 _JOINT_WEIGHT = 0.1  # the score sees only columns and pairs
+_TRIALS_TO_REFINE = 6
 _FINALISTS = 4
 _FINALIST_SECONDS = 2.0  # of exact simulation, by the simulator's own quote
 
@@ -132,7 +133,7 @@ class ChipSearch(Generic[C]):
 
 
 def most_trials(table: pd.DataFrame) -> int:
-    return int(np.clip(180 // table.shape[1], 6, 24))
+    return int(np.clip(180 // table.shape[1], 8, 24))
 
 
 def grow_for_chip(
@@ -167,16 +168,19 @@ def grow_for_chip(
         return richer if richer != start else search.walk(leaner, make, start)
 
     sizes: list[tuple[Widths, int]] = []
-    losses, rung = [], USUAL_RUNG
+    losses: list[float] = []
+    rung = USUAL_RUNG
     for widths in map(growths.uniform, WIDEST):
+        # Once wider stops paying, the full width may still: it brings one-hot registers.
+        stalled = bool(losses) and losses[-1] > min(losses)
+        if stalled and (search.trials_left < _TRIALS_TO_REFINE or 3 < widths[0] < FULL_WIDTH):
+            continue
         if search.trials_left <= 0 or (rung := richest_rung(growths, widths, rung, rung)) < 0:
             break
         # One qubit a column is seldom the winner, so its price waits until it is.
         sizes.append(priced((widths, rung)) if sizes else (widths, rung))
         losses.append(search.loss(make(sizes[-1])))
         rung = sizes[-1][1]
-        if len(sizes) > 2 and losses[-1] > min(losses):
-            break
     if not sizes:
         raise too_few_gates(max_gates)
     best = priced(sizes[np.argmin(losses)])

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from qtabq.hardware import Device
 
 _MOST_LISTED_STATES = 1 << 14
-_IMAGINED_ROWS = 20_000
-_STEPS = 40
+_IMAGINED_ROWS = 12_000
+_STEPS = 30
 _PRICE_PER_NAT = 0.03  # of moving the distribution: the bias was measured where it stands now
 _STIFFNESS = 0.005  # angles far apart can share a distribution, but not a bias
 

@@ -6,6 +6,9 @@ from qtabq.table import Draft, grown_layout
 from qtabq.training.growth import Grown, grow
 from qtabq.training.growths import CHEAPEST, FULL_WIDTH, USUAL_RUNG, WIDEST, Growths, Widths
 
+_GATES_PER_RUNG = 1.3  # how much a circuit usually grows from one price to the next
+_NEARLY_FULL = 1.15
+
 
 def grow_within(
     draft: Draft,
@@ -36,16 +39,23 @@ def grow_within(
 
 
 def richest_rung(growths: Growths, widths: Widths, guess: int, most: int = CHEAPEST) -> int:
-    """Return the cheapest price's rung that fits, or -1: stride from `guess`, then bisect."""
-    fitting, failing, stride = -1, most + 1, 2
+    """Return the rung of about the cheapest price that fits, or -1 if none does."""
+    from qtabq.circuits import two_qubit_count
+
+    fitting, failing, stride = -1, most + 1, 1
     while failing - fitting > 1:
-        if not fitting < guess < failing:
-            guess = (fitting + failing) // 2
-        if growths.fits(growths.trimmed(widths, guess)[1]):
-            fitting, guess = guess, guess + stride
+        guess = min(max(guess, fitting + 1), failing - 1)
+        grown = growths.trimmed(widths, guess)[1]
+        room = ((growths.max_gates or 0) + 0.5) / (two_qubit_count(grown.ansatz) + 0.5)
+        # The stride is for stretches where the price changes nothing.
+        rungs = max(round(abs(np.log(room)) / np.log(_GATES_PER_RUNG)), stride // 2, 1)
+        if not growths.fits(grown):
+            failing, guess = guess, guess - rungs
+        elif growths.max_gates is None or room < _NEARLY_FULL:
+            return guess
         else:
-            failing, guess = guess, guess - stride
-        stride *= 2
+            fitting, guess = guess, guess + rungs
+        stride += 1
     return fitting
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.exact import engine_for
 from qtabq.table import Draft, Schema, grown_layout
+from qtabq.table.schema import Field
 from qtabq.training.growth import Grown, grow
 from qtabq.training.likelihood import maximise, tally
 from qtabq.training.split_fit import Prices
@@ -27,7 +28,7 @@ CHEAPEST = 40  # at rung k a gate costs 2^(-k/2) nats a row: from prohibitive to
 USUAL_RUNG = 18
 _ROWS_PER_FREE_ANGLE = 20
 _MOST_FREE_CONTROLS = 5
-_REFIT_STEPS = 40
+_REFIT_STEPS = 25
 
 
 class Growths:
@@ -99,7 +100,8 @@ class Growths:
 
     def _schema(self, widths: Widths) -> Schema:
         """Take each column from the layout of its own width."""
-        columns, registers, fields = [], [], []
+        columns, registers = [], []
+        fields: list[Field] = []
         for name, widest in zip(self.draft.columns, widths, strict=True):
             layout = self._layout(widest)
             columns.append(layout.by_name[name])

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import qtabq
+from qtabq import Device, QuantumSynthesizer
+from qtabq.training import fine_tune
+from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
+
+TABLE = weather()
+LOPSIDED = {"readout": (0.01, 0.12), "two_qubit": 0.002}
+
+
+@pytest.mark.parametrize("ansatz", ["grown", "layered"])
+def test_tuning_undoes_readout_bias_and_leaves_the_ideal_model(ansatz):
+    model, device = weather_model(ansatz), noisy(**LOPSIDED)
+    tuned = model.fine_tune(TABLE, device, random_state=0)
+    before, after = (m.sample(50_000, device=device, random_state=1) for m in (model, tuned))
+    assert distance(after, TABLE) < distance(before, TABLE) / 2
+    assert model.correction_ is None
+    assert tuned.sample(100, random_state=0).equals(model.sample(100, random_state=0))
+    assert tuned.with_angles(tuned.angles_).correction_ is None
+
+
+def test_tuning_works_on_forty_qubits():
+    table, device = pairs(20), noisy(readout=(0.0, 0.08))
+    model = QuantumSynthesizer(max_two_qubit_gates=20, random_state=0).fit(table)
+    tuned = model.fine_tune(table, device, random_state=0)
+    before, after = (m.sample(20_000, device=device, random_state=1) for m in (model, tuned))
+    assert model.ansatz_.num_qubits == 40
+    assert (before.mean() - table.mean()).abs().mean() > 0.04
+    assert (after.mean() - table.mean()).abs().mean() < 0.012
+
+
+def test_a_round_that_measures_worse_is_not_kept(monkeypatch):
+    monkeypatch.setattr(fine_tune, "corrected", lambda _, __, angles, *a, **k: angles + 0.5)
+    model = weather_model()
+    correction = model.fine_tune(TABLE, noisy(**LOPSIDED), random_state=0).correction_
+    assert correction.history["kept"].tolist() == [True, False, False]
+    assert np.array_equal(correction.angles, model.angles_)
+
+
+def test_each_round_is_one_circuit_with_fresh_shots(monkeypatch):
+    calls, run = [], Device.run
+
+    def recorded(self, program, angles, shots, **options):
+        calls.append(run(self, program, angles, shots, **options))
+        return calls[-1]
+
+    monkeypatch.setattr(Device, "run", recorded)
+    monkeypatch.setattr(fine_tune, "corrected", lambda _, __, angles, *a, **k: angles)
+    weather_model().fine_tune(TABLE, noisy(**LOPSIDED), rounds=3, shots=500, random_state=0)
+    assert [call.bits.shape for call in calls] == [(1, 500, 5)] * 4
+    assert len({call.bits.tobytes() for call in calls}) == 4
+
+
+def test_a_correction_belongs_to_one_backend_and_layout(tmp_path):
+    fez, layout = Device("fake_fez"), (4, 5, 6, 7, 8)
+    tuned = weather_model().fine_tune(TABLE, fez.replace(layout=layout), random_state=0)
+    tuned.save(tmp_path / "tuned.qtabq")
+    loaded = qtabq.load(tmp_path / "tuned.qtabq")
+    assert loaded.correction_.history.equals(tuned.correction_.history)
+    placed = loaded.placed_on(fez)
+    assert np.array_equal(loaded.angles_for(placed), tuned.correction_.angles)
+    assert not np.allclose(loaded.angles_for(placed), loaded.angles_)
+    assert qtabq.synthesis.resources(loaded, fez).circuit.layout == layout
+    pinned = tuned.sample(500, device=fez.replace(layout=layout), random_state=0)
+    assert loaded.sample(500, device=fez, random_state=0).equals(pinned)
+    others = (
+        Device("fake_boston"),
+        fez.replace(layout=layout[::-1]),
+        fez.replace(noise=fez.noise.scaled(3)),
+    )
+    for other in others:
+        with pytest.warns(UserWarning, match="gets the ideal angles"):
+            assert loaded.angles_for(loaded.placed_on(other)) is loaded.angles_
+
+
+def test_the_table_must_be_the_models():
+    with pytest.raises(ValueError, match="coat"):
+        weather_model().fine_tune(TABLE[["sky", "wet"]], Device())

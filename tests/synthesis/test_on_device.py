@@ -1,0 +1,191 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qtabq import BudgetError, Device, QuantumSynthesizer, RareConditionError, TabularQGAN
+from qtabq.hardware import list_jobs
+from qtabq.synthesis import NoisyCircuitWarning, TooFewRowsError, valid_values
+from tests.hardware.standin import stand_in
+from tests.synthesis.noisy_tables import distance, noisy, weather, weather_model
+
+TABLE = weather()
+
+
+@pytest.fixture
+def ibm(tmp_path):
+    with stand_in(tmp_path) as server:
+        yield server
+
+
+@pytest.mark.parametrize("ansatz", ["grown", "layered"])
+def test_a_noiseless_device_gives_the_exact_distribution(ansatz):
+    model = weather_model(ansatz)
+    rows = model.sample(20_000, device=Device("aer"), random_state=0)
+    assert distance(rows, model.sample(100_000, random_state=1)) < 0.015
+    assert rows.dtypes.equals(TABLE.dtypes)
+    stamp = {"backend": "aer", "job_ids": [], "shots": 20_000}
+    assert rows.attrs == stamp | {"valid_share": 1.0, "repaired_share": 0.0}
+
+
+@pytest.mark.parametrize("invalid", ["auto", "drop", "repair"])
+@pytest.mark.parametrize("n", [1, 5000])
+def test_exactly_n_rows_with_the_true_valid_share(invalid, n):
+    model, device = weather_model(), noisy(readout=0.1)
+    rows = model.sample(n, device=device, invalid=invalid, random_state=0)
+    assert rows.index.equals(pd.RangeIndex(n))
+    assert rows.equals(model.sample(n, device=device, invalid=invalid, random_state=0))
+    if n > 1:
+        valid = 0.9**3 + 2 * 0.1**2 * 0.9
+        assert rows.attrs["valid_share"] == pytest.approx(valid, abs=0.02)
+        repaired = (1 - valid) * (invalid == "repair")
+        assert rows.attrs["repaired_share"] == pytest.approx(repaired, abs=0.02)
+
+
+def test_auto_repairs_where_dropping_would_leave_too_few():
+    model, device = weather_model(), noisy(readout=(0.0, 0.9))
+    rows = model.sample(2000, device=device, random_state=0)
+    assert (len(rows), rows.attrs["shots"]) == (2000, 2000)
+    assert rows.attrs["repaired_share"] == pytest.approx(0.9, abs=0.03)
+    with pytest.raises(TooFewRowsError, match="invalid='repair'") as caught:
+        model.sample(2000, device=device, invalid="drop", max_tries=5000, random_state=0)
+    assert len(caught.value.rows) == pytest.approx(500, abs=80)
+    assert caught.value.rows.attrs["shots"] == 5000
+
+
+def test_repair_draws_a_lost_register_from_the_model_given_the_rest():
+    model = weather_model()
+    exact = model.sample(30_000, random_state=0)
+    bits = model.encode(exact)
+    bits[:, model.schema_.qubits("sky")] = False
+    with pytest.warns(UserWarning, match="repaired"):
+        rows = model.decode(bits, random_state=0)
+    assert rows[["wet", "coat"]].equals(exact[["wet", "coat"]])
+    assert distance(rows, exact) < 0.025
+    assert model.decode(bits, invalid="drop").empty
+
+
+def test_repair_blames_the_qubit_that_misreads():
+    model = weather_model()
+    bits, sky = model.encode(model.sample(2000, random_state=0)), model.schema_.qubits("sky")
+    intact = bits[:, sky[1]].copy()
+    bits[:, sky[0]] |= intact
+    misread = np.zeros((bits.shape[1], 2))
+    circuit, register = (model.schema_, model.ansatz_, model.angles_), model.ansatz_.register_of
+    kept = []
+    for misread[sky[0], 0] in (0.0, 0.45):
+        values, valid = valid_values(
+            *circuit, bits, invalid="repair", misread=misread, random_state=0
+        )
+        assert (valid == ~intact).all()
+        kept.append((values[intact, register[sky[0]]] == 1).mean())
+    assert kept[1] > kept[0] + 0.2
+
+
+def test_an_unused_row_index_is_repaired_by_one_flip():
+    settings = {"ansatz": "layered", "encoding": "row-index", "restarts": 1, "depth": 1}
+    model = QuantumSynthesizer(**settings, random_state=0).fit(TABLE)
+    every = model.ansatz_.to_bits(np.arange(16)[:, None])
+    rows = model.decode(every, invalid="repair", random_state=0)
+    assert (model.encode(rows) != every).sum(axis=1).tolist() == [0] * 12 + [1] * 4
+
+
+def test_conditions_are_met_by_rejection():
+    model, wanted = weather_model(), {"sky": "black"}
+    rows = model.sample(3000, device=Device("aer"), conditions=wanted, random_state=0)
+    assert (len(rows), set(rows["sky"])) == (3000, {"black"})
+    assert distance(rows, model.sample(30_000, conditions=wanted, random_state=0)) < 0.03
+    with pytest.raises(RareConditionError, match="nothing was sent"):
+        model.sample(3000, device=Device("aer"), conditions=wanted, max_tries=5000)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "fake_fez"}, "must be a Device"),
+        ({"device": Device(), "invalid": "keep"}, "invalid must be"),
+        ({"device": Device(), "shots": 5}, "10 or more"),
+        ({"shots": 50}, "needs a device"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        weather_model().sample(10, **options)
+
+
+def test_parameter_shift_trains_on_a_simulated_chip():
+    table = TABLE[["sky", "wet"]]
+    gan = TabularQGAN(depth=1, epochs=150, device=Device("fake_fez"), random_state=0).fit(table)
+    assert gan.history_["kl"].tail(30).mean() < gan.history_["kl"].head(5).mean() / 2
+
+
+def test_a_run_on_ibm_is_collected_and_replayed_without_paying_twice(ibm):
+    table = TABLE[["sky", "wet"]]
+
+    def notebook():
+        qpu = ibm.device(max_qpu_seconds=45)
+        model = QuantumSynthesizer(optimize_for=qpu, progress=False).fit(table)
+        spent = ibm.billed
+        tuned = model.fine_tune(table, qpu, rounds=1, shots=2000)
+        gan = TabularQGAN(depth=1, epochs=2, batch_size=64, device=qpu).fit(table)
+        return spent, tuned, gan, tuned.submit(500, device=qpu)
+
+    spent, tuned, gan, job = notebook()
+    assert spent == 0
+    assert tuned.correction_.history["job_ids"].tolist() == [("job0",), ("job1",)]
+    billed = ibm.billed
+    _, tuned_again, gan_again, job_again = notebook()
+    rows = job_again.result()
+    assert (len(ibm.jobs), ibm.billed) == (5, billed)
+    assert billed == list_jobs("test", refresh=True)["usage"].sum() <= 45
+    assert np.array_equal(tuned.correction_.angles, tuned_again.correction_.angles)
+    assert np.array_equal(gan.angles_, gan_again.angles_)
+    assert rows.equals(job.result())
+    assert (len(rows), rows.attrs["backend"], rows.attrs["job_ids"]) == (500, "ibm_loop", ["job4"])
+    assert distance(rows, table) < 0.12
+
+    qpu = ibm.device(max_qpu_seconds=45)
+    for too_dear in (
+        lambda: tuned.fine_tune(table, qpu, rounds=9),
+        lambda: tuned.sample(200_000, device=qpu),
+    ):
+        with pytest.raises(BudgetError, match="needs about"):
+            too_dear()
+    assert len(ibm.jobs) == 5
+
+
+def test_a_new_process_collects_the_same_rows(ibm, tmp_path):
+    model, path = weather_model(), str(tmp_path / "model.qtabq")
+    model.save(path)
+    qpu = ibm.device("ibm_fez")
+    rows = model.submit(200, device=qpu).result()
+    code = (
+        f"import qtabq; qpu = qtabq.Device(**{dict(qpu.settings)!r})\n"
+        f"qtabq.load({path!r}).submit(200, device=qpu).result().to_csv({path!r} + '.csv')"
+    )
+    assert ibm.child(code).wait(120) == 0
+    assert (tmp_path / "model.qtabq.csv").read_text() == rows.to_csv()
+    assert len(ibm.jobs) == 1
+    assert model.sample(200, device=qpu).attrs["job_ids"] == ["job1"]
+
+
+def test_running_out_of_budget_keeps_the_best_round(ibm):
+    ibm.slowdown, table = 1.9, TABLE[["sky", "wet"]]
+    model = QuantumSynthesizer(random_state=0).fit(table)
+    with pytest.warns(UserWarning, match=r"stopped \(budget\)"):
+        tuned = model.fine_tune(table, ibm.device(max_qpu_seconds=12), rounds=3, shots=2000)
+    history = tuned.correction_.history
+    assert (tuned.correction_.stop_reason, len(history)) == ("budget", len(ibm.jobs))
+    assert history["kept"].idxmax() == history["distance"].idxmin()
+    assert ibm.billed <= 12
+
+
+def test_a_hopeless_circuit_warns_before_it_is_sent(ibm):
+    deep = QuantumSynthesizer(ansatz="layered", depth=60, restarts=1, steps=30, random_state=0)
+    deep.fit(TABLE)
+    with warnings.catch_warnings(action="error", category=NoisyCircuitWarning):
+        with pytest.raises(NoisyCircuitWarning, match="worse than shuffled"):
+            deep.submit(100, device=ibm.device("ibm_fez"))
+        assert not ibm.jobs
+        assert weather_model().submit(100, device=ibm.device("ibm_fez")).job_ids == ("job0",)

@@ -1,0 +1,51 @@
+import pytest
+
+from qtabq import Ansatz, Device, TabularQGAN
+from qtabq.circuits import shift_rule, two_qubit_count
+from qtabq.evaluation import Scorer
+from qtabq.synthesis import resources
+from tests.synthesis.noisy_tables import noisy, weather, weather_model
+
+
+def test_counts_are_those_of_the_circuit_that_runs():
+    model, device = weather_model("layered"), Device("fake_fez")
+    report, isa = resources(model, device), device.compile(model)
+    counts = report.gates.loc["two_qubit_gates"]
+    assert counts.tolist() == [two_qubit_count(model.ansatz_), isa.count_ops()["cz"]]
+    assert 0 < report.circuit.fidelity < report.outlook.valid_share < 1
+    for shown in (repr(report), report._repr_html_()):
+        assert all(word in shown for word in ("fake_fez", "parameter shift", "fidelity"))
+
+
+def test_costs_are_those_of_the_calls(monkeypatch):
+    table, device, calls, run = weather()[["sky", "wet"]], Device("fake_fez"), [], Device.run
+
+    def recorded(self, *request, **options):
+        shots = run(self, *request, **options)
+        calls.append(shots.bits.shape[:2])
+        return shots
+
+    monkeypatch.setattr(Device, "run", recorded)
+    gan = TabularQGAN(depth=1, epochs=3, batch_size=100, device=device, random_state=0).fit(table)
+    gan.fine_tune(table, device, rounds=1, shots=700)
+    costs = resources(gan, device, n=1000, rounds=1, shots=700).costs
+    for name, made in (("parameter shift", calls[:3]), ("fine-tuning", calls[3:])):
+        assert costs.loc[name, "shots"] == sum(rows * shots for rows, shots in made)
+        assert costs.loc[name, "qpu_seconds"] == device.estimate_seconds(gan.program(), made)
+    assert costs.loc["parameter shift", "circuits"] > 3 * len(shift_rule(gan.ansatz_).shifts)
+    assert 1000 < costs.loc["sampling", "shots"] < 1300
+    assert resources(gan, device, n=1000, invalid="repair").costs.loc["sampling", "shots"] == 1000
+
+
+@pytest.mark.parametrize(("error", "hopeless"), [(0.001, False), (0.2, True)])
+def test_the_outlook_agrees_with_shots(error, hopeless):
+    model, device = weather_model(), noisy(two_qubit=error)
+    report, rows = resources(model, device), model.sample(20_000, device=device, random_state=0)
+    assert report.outlook.score == pytest.approx(Scorer(weather()).overall_score(rows), abs=0.015)
+    assert ("worse than shuffled" in repr(report)) == hopeless
+
+
+def test_aer_is_free_and_an_ansatz_is_pointed_elsewhere():
+    assert not resources(weather_model(), Device("aer")).costs["qpu_seconds"].any()
+    with pytest.raises(TypeError, match="AnsatzProgram"):
+        resources(Ansatz.layered("n2"), Device("aer"))
