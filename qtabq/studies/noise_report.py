@@ -108,8 +108,8 @@ class NoiseReport(StudyReport):
                     ms=4,
                     capsize=2,
                 )
-            if len(lost := x[own["error"].notna()]):
-                (references["failed"],) = ax.plot(
+            if len(lost := x[own[metric].isna()]):
+                (references["failed, or no score"],) = ax.plot(
                     lost, [0.04] * len(lost), "kx", transform=ax.get_xaxis_transform()
                 )
             references |= self._draw_references(ax, metric, own)

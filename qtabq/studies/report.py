@@ -65,7 +65,7 @@ class StudyReport(ABC):
 
     def _sections(self) -> dict[str, pd.DataFrame]:
         failed = self.failures.drop(columns="cell")
-        notes = self.table["warnings"].replace("", None).value_counts().reset_index()
+        notes = self.table["warnings"].replace("", None).value_counts().head(5).reset_index()
         sections = self._overview() | {"Warnings": notes, f"{len(failed)} failed": failed}
         return {caption: frame for caption, frame in sections.items() if len(frame)}
 

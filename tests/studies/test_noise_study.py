@@ -154,7 +154,7 @@ def test_k_means_is_fitted_under_each_noise_beside_scikit_learn():
     assert report.failures["value"].tolist() == [0.5]
     assert report.references["ari"].tolist() == [1, 1]
     labels = {text.get_text() for text in report.plot().legends[0].get_texts()}
-    assert {"failed", "scikit-learn's KMeans"} < labels
+    assert {"failed, or no score", "scikit-learn's KMeans"} < labels
 
 
 def test_k_means_refuses_an_error_that_its_circuit_cannot_suffer_and_too_long_a_study():
