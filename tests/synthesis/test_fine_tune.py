@@ -63,6 +63,7 @@ def test_a_correction_belongs_to_one_backend_and_layout(tmp_path):
     assert np.array_equal(loaded.angles_for(placed), tuned.correction_.angles)
     assert not np.allclose(loaded.angles_for(placed), loaded.angles_)
     assert qtabq.synthesis.resources(loaded, fez).circuit.layout == layout
+    assert tuple(placed.compile(loaded).layout.initial_index_layout(True)) == layout
     pinned = tuned.sample(500, device=fez.replace(layout=layout), random_state=0)
     assert loaded.sample(500, device=fez, random_state=0).equals(pinned)
     others = (

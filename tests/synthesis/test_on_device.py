@@ -170,6 +170,15 @@ def test_a_new_process_collects_the_same_rows(ibm, tmp_path):
     assert model.sample(200, device=qpu).attrs["job_ids"] == ["job1"]
 
 
+def test_paid_shots_are_one_request_and_a_shortfall_loses_nothing(ibm):
+    model, qpu, wanted = weather_model(), ibm.device("ibm_fez"), {"sky": "black"}
+    assert len(model.sample(100, device=qpu, conditions=wanted, random_state=0)) == 100
+    with pytest.raises(TooFewRowsError, match="more shots=") as caught:
+        model.sample(100, device=qpu, conditions=wanted, shots=300, random_state=0)
+    assert set(caught.value.rows["sky"]) == {"black"}
+    assert len(ibm.jobs) == 2
+
+
 def test_running_out_of_budget_keeps_the_best_round(ibm):
     ibm.slowdown, table = 1.9, TABLE[["sky", "wet"]]
     model = QuantumSynthesizer(random_state=0).fit(table)
