@@ -1,7 +1,7 @@
 """Exact probabilities, gradients and samples of an ansatz, without a device."""
 
 from qtabq.exact.chain import ChainEngine
-from qtabq.exact.dense import MAX_STATES, DenseEngine, check_size
+from qtabq.exact.dense import MAX_STATES, DenseEngine
 from qtabq.exact.engine import Engine, engine_for
 
-__all__ = ["MAX_STATES", "ChainEngine", "DenseEngine", "Engine", "check_size", "engine_for"]
+__all__ = ["MAX_STATES", "ChainEngine", "DenseEngine", "Engine", "engine_for"]

@@ -11,17 +11,17 @@ from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
 from qtabq.exact.plan import make_plan
 
 MAX_STATES = 1 << 24
+_THREADED_STATES = 1 << 19
 
 Pullback = Callable[[np.ndarray], np.ndarray]
 
 
-def check_size(shape: tuple[int, ...], cure: str = "") -> None:
+def _check_size(shape: tuple[int, ...]) -> None:
     """Refuse registers whose joint state would not fit, before anything is allocated."""
     if prod(shape) > MAX_STATES:
         raise ValueError(
             f"This circuit has about 2^{sum(map(np.log2, shape)):.0f} valid states, and exact "
-            f"simulation holds at most 2^{MAX_STATES.bit_length() - 1}. "
-            + (cure or "Use fewer or smaller registers.")
+            f"simulation holds 2^{MAX_STATES.bit_length() - 1}. Use fewer or smaller registers."
         )
 
 
@@ -33,10 +33,11 @@ class DenseEngine:
     """
 
     def __init__(self, ansatz: Ansatz) -> None:
-        check_size(ansatz.shape)
+        _check_size(ansatz.shape)
         self.ansatz = ansatz
         self.num_states = prod(ansatz.shape)
         self._plan = make_plan(ansatz)
+        self._steps_back = self._plan.steps[::-1].copy()
 
     def probabilities(self, angles: np.ndarray) -> np.ndarray:
         return self.differentiate(angles)[0]
@@ -48,16 +49,22 @@ class DenseEngine:
         by the angles. It uses up the state, so it can be called once.
         """
         angles, plan = self.ansatz.check_angles(angles), self._plan
-        work = [_aligned(3, plan.parts * self.num_states)]
-        probabilities = np.zeros(self.num_states)
-        at = sweeps.forward(plan.steps, plan.pairs, angles, work[0], probabilities)
+        sweep = sweeps.sweep_threaded if self.num_states >= _THREADED_STATES else sweeps.sweep
+        work, roles = _aligned(3, plan.parts * self.num_states), np.arange(3)
+        parts = work.reshape(3, plan.parts, -1)
+        work[0], work[0, 0] = 0, 1
+        sweep(plan.steps, plan.pairs, angles, work, roles, np.empty(0))
+        probabilities = np.einsum("ps,ps->s", parts[roles[0]], parts[roles[0]])
+        unused = [True]
 
         def pullback(slopes: np.ndarray) -> np.ndarray:
-            slopes = np.ascontiguousarray(slopes, dtype=float)
-            if slopes.shape != probabilities.shape:
-                raise ValueError(f"Expected {self.num_states} slopes; got shape {slopes.shape}.")
-            gradient = np.empty(len(angles))
-            sweeps.backward(plan.steps, plan.pairs, angles, work.pop(), at, slopes, gradient)
+            if not unused:
+                raise RuntimeError("The state is used up. Call differentiate again.")
+            unused.pop()
+            np.multiply(parts[roles[0]], slopes, out=parts[roles[1]])
+            gradient = np.zeros(len(angles))
+            if len(angles):
+                sweep(self._steps_back, plan.pairs, angles, work, roles, gradient)
             return gradient
 
         return probabilities, pullback

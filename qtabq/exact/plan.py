@@ -7,7 +7,7 @@ takes every gate that is ready in the new order.
 """
 
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from qtabq.ansatz import Ansatz, Rotation
 
 TRANSPOSE = -1
 _LONGEST_NEEDED_RUN = 256
+_SHARED_RUN = 8192  # longer runs are cut up, so that threads can share them
 
 # The planes of IsingYY, as (part, first qubit, second qubit); part 1 is imaginary.
 _YY_PLANES = (
@@ -135,4 +136,6 @@ class _Planner:
             ends = [0, 1] if rotation.kind == "ry" else [one for _, one in targets]
             plane = np.array(ends) * strides[targets[0][0]]
             planes = np.add.outer(np.arange(self.parts) * self.size, plane)
+        pieces = gcd(run, 1 << (run // _SHARED_RUN).bit_length() >> 1 or 1)
+        starts, run = np.add.outer(starts, np.arange(0, run, run // pieces)).ravel(), run // pieces
         return run, (starts[:, None, None] + planes).reshape(-1, 2).astype(np.uint32)

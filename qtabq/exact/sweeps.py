@@ -1,14 +1,17 @@
 """The compiled loops that run a `Plan` forwards (the state) and backwards (the gradient)."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
-from numba import njit
+from numba import config, njit
 
 from qtabq.exact.lanes import WIDTH, load, spread, store, total
 from qtabq.exact.plan import TRANSPOSE
 
 _TILE = 16
+_MOST_THREADS = 8
 
 
 @njit(cache=True, nogil=True)
@@ -66,46 +69,56 @@ def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int) 
 
 
 @njit(cache=True, nogil=True)
-def forward(
-    steps: np.ndarray, pairs: np.ndarray, angles: np.ndarray, work: np.ndarray, out: np.ndarray
-) -> int:
-    """Write the probabilities to `out`; return which of `work`'s three rows holds the state."""
-    at = 0
-    for i in range(work.shape[1]):
-        work[0, i] = 0.0
-    work[0, 0] = 1.0
-    for k in range(len(steps)):
-        if steps[k, 0] == TRANSPOSE:
-            _transpose(work[at], work[1 - at], steps[k, 1], steps[k, 2])
-            at = 1 - at
-        else:
-            _rotate(work[at], pairs[steps[k, 2] : steps[k, 3]], steps[k, 1], angles[steps[k, 0]])
-    for base in range(0, work.shape[1], len(out)):
-        for i in range(len(out)):
-            out[i] += work[at, np.uint64(base + i)] ** 2
-    return at
-
-
-@njit(cache=True, nogil=True)
-def backward(
+def sweep(
     steps: np.ndarray,
     pairs: np.ndarray,
     angles: np.ndarray,
     work: np.ndarray,
-    at: int,
-    slopes: np.ndarray,
-    out: np.ndarray,
+    roles: np.ndarray,
+    gradient: np.ndarray,
 ) -> None:
-    """Write the gradient to `out`, using up the state that `forward` left in `work[at]`."""
-    state, spare, adjoint = work[at], work[1 - at], work[2]
-    for base in range(0, len(state), len(slopes)):
-        for i in range(len(slopes)):
-            adjoint[np.uint64(base + i)] = slopes[i] * state[np.uint64(base + i)]
-    for k in range(len(steps) - 1, -1, -1):
-        if steps[k, 0] == TRANSPOSE:
-            _transpose(state, spare, steps[k, 2], steps[k, 1])
-            _transpose(adjoint, state, steps[k, 2], steps[k, 1])
-            state, adjoint, spare = spare, state, adjoint
+    """Apply the steps; or, given room for a `gradient`, undo them and add to it.
+
+    `roles` says which of `work`'s rows are the state, the adjoint and the spare.
+    """
+    for k in range(len(steps)):
+        index, size, start, stop = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
+        state, adjoint, spare = work[roles[0]], work[roles[1]], work[roles[2]]
+        if index == TRANSPOSE and len(gradient):
+            _transpose(state, spare, start, size)
+            _transpose(adjoint, state, start, size)
+            roles[0], roles[1], roles[2] = roles[2], roles[0], roles[1]
+        elif index == TRANSPOSE:
+            _transpose(state, spare, size, start)
+            roles[0], roles[2] = roles[2], roles[0]
+        elif len(gradient):
+            gradient[index] += _unrotate(state, adjoint, pairs[start:stop], size, angles[index])
         else:
-            own = pairs[steps[k, 2] : steps[k, 3]]
-            out[steps[k, 0]] = _unrotate(state, adjoint, own, steps[k, 1], angles[steps[k, 0]])
+            _rotate(state, pairs[start:stop], size, angles[index])
+
+
+def sweep_threaded(
+    steps: np.ndarray,
+    pairs: np.ndarray,
+    angles: np.ndarray,
+    work: np.ndarray,
+    roles: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """The same, with each step's pairs shared among threads."""
+    threads = min(config.NUMBA_NUM_THREADS, _MOST_THREADS)
+    sums = np.zeros((threads, len(gradient)))
+    with ThreadPoolExecutor(threads) as pool:
+        for index, size, start, stop in steps.tolist():
+            edges = [start, stop]
+            if index != TRANSPOSE:
+                edges = [start + (stop - start) * t // threads for t in range(threads + 1)]
+            shares = [np.array([[index, size, *ends]]) for ends in pairwise(edges)]
+            others = [
+                pool.submit(sweep, share, pairs, angles, work, roles, own)
+                for share, own in zip(shares[1:], sums[1:], strict=False)
+            ]
+            sweep(shares[0], pairs, angles, work, roles, sums[0])
+            for other in others:
+                other.result()
+    gradient += sums.sum(axis=0)

@@ -4,7 +4,7 @@ from scipy.optimize import approx_fprime
 from scipy.stats import chisquare
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.exact import ChainEngine, DenseEngine, chain, engine_for
+from qtabq.exact import ChainEngine, DenseEngine, chain, dense, engine_for, plan
 from tests.random_circuits import all_values, library_probabilities, random_ansatz, random_chain
 
 
@@ -92,3 +92,16 @@ def test_only_circuits_without_interference_are_chains():
 def test_a_state_too_large_is_refused():
     with pytest.raises(ValueError, match=r"2\^42 valid states"):
         DenseEngine(Ansatz.layered("n40,c4"))
+
+
+def test_threads_give_the_same_gradient(monkeypatch):
+    ansatz, angles, rng = case(0, lambda _: Ansatz.layered("n13,c3", 1))
+    slopes = rng.normal(size=3 << 13)
+    probabilities, pullback = DenseEngine(ansatz).differentiate(angles)
+    monkeypatch.setattr(dense, "_THREADED_STATES", 1)
+    monkeypatch.setattr(plan, "_SHARED_RUN", 64)
+    threaded, threaded_pullback = DenseEngine(ansatz).differentiate(angles)
+    np.testing.assert_allclose(threaded, probabilities, atol=1e-14)
+    np.testing.assert_allclose(threaded_pullback(slopes), pullback(slopes), atol=1e-12)
+    with pytest.raises(RuntimeError, match="used up"):
+        pullback(slopes)
