@@ -24,14 +24,14 @@ def pack(device: "Device", size: int, wanted: int) -> tuple[OverlapProgram, "Dev
     Left to itself, the transpiler routes a crowded chip's blocks through one another. So each
     block is pinned to a line of qubits of its own, unless the user has pinned a layout.
     """
-    pinned = device._settings.get("layout", ())
+    pinned = device.settings.get("layout", ())
     qubits = len(pinned) or device.num_qubits or _QUBITS_IF_UNBOUNDED
     if size > qubits:
         raise ValueError(
             f"The amplitudes need {size} qubits, and {device} has {qubits}. "
             "Use encoding='angle', which fits any device."
         )
-    if isinstance(device._settings["target"], BaseSamplerV2):
+    if isinstance(device.settings["target"], BaseSamplerV2):
         wanted = min(wanted, max(1, _QUBITS_ON_A_SAMPLER // size))
     lines = _cut_lines(device.target, size) if size > 1 and device.target and not pinned else []
     room = len(lines) or int(qubits * (1 if pinned else _CHIP_SHARE)) // size

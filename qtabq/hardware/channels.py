@@ -93,20 +93,6 @@ class Channels:
         return (u.conj()[:, :, None, :, None] * u[:, None, :, None, :]).reshape(-1, d * d, d * d)
 
 
-def evolve(blocks: Iterable[Block], qubits: list[int], rows: int) -> np.ndarray:
-    """Apply channels to a few qubits; return outcome probabilities, `qubits[0]` lowest."""
-    n = len(qubits)
-    state = np.zeros((rows, 4**n), dtype=complex)
-    state[:, 0] = 1
-    state = state.reshape(rows, *[2] * (2 * n))
-    for acted, channel in blocks:
-        axes = [half - qubits.index(q) for half in (n, 2 * n) for q in reversed(acted)]
-        front = range(1, len(axes) + 1)
-        moved = np.moveaxis(state, axes, front).reshape(rows, channel.shape[-1], -1)
-        state = np.moveaxis((channel @ moved).reshape(state.shape), front, axes)
-    return state.reshape(rows, 2**n, 2**n).diagonal(axis1=1, axis2=2).real
-
-
 @cache
 def _half_turn(kind: type) -> np.ndarray:
     return kind(np.pi).to_matrix()

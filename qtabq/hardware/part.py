@@ -9,8 +9,9 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Instruction, Parameter
 
-from qtabq.hardware.channels import Channels, evolve
+from qtabq.hardware.channels import Channels
 from qtabq.hardware.compiled import Step, plain_circuit
+from qtabq.hardware.density import outcome_chances
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.noise import Noise
 from qtabq.hardware.sweep import Sweep
@@ -20,7 +21,7 @@ MAX_VECTOR_QUBITS = 26  # 1 GiB
 MAX_BOND = 128
 _HOP_SECONDS = 2e-8  # times the bond dimension cubed
 _LONGEST_PASS = 120
-_FEW_QUBITS = {False: 2, True: 5}  # by noisiness: up to here Aer's start-up outweighs the work
+_FEW_QUBITS = 2  # up to here Aer's start-up outweighs the work
 _EXACT_VECTOR_QUBITS = 16
 _BATCH_ENTRIES = 1 << 20
 # Shots share one state vector until an error tells them apart.
@@ -80,15 +81,13 @@ class Part:
     @property
     def exact_seconds(self) -> float:
         n = len(self.qubits)
-        return self._pairs * (2e-5 + 4**n * 1e-8 if self.channels else 3e-6 + 2**n * 3e-9)
+        return self._pairs * (1e-4 + 4**n * 2e-9 if self.channels else 3e-6 + 2**n * 3e-9)
 
     def distribution(self, angles: np.ndarray) -> np.ndarray:
         """Return (rows, outcomes) before readout error; `measured[0]` is the lowest bit."""
         n = len(self.qubits)
-        if n <= _FEW_QUBITS[self.channels is not None]:
+        if self.channels or n <= _FEW_QUBITS:
             found = [self._evolve(rows) for rows in _batches(angles, max(4**n, 256))]
-        elif self.channels:
-            found = [self._density_matrix(row)[None] for row in angles]
         else:
             found = [self._state_vectors(rows) for rows in _batches(angles, max(2**n, self._pairs))]
         chances = np.concatenate(found).clip(min=0)
@@ -98,7 +97,7 @@ class Part:
         """Return one row's bits (shots, measured), before readout error."""
         if method == "sweep":
             return self._sweep.sample(row, shots, np.random.default_rng(seed))
-        circuit = self._noisy(row, "kraus") if self.channels else self._bound(row)
+        circuit = self._noisy(row) if self.channels else self._bound(row)
         if method == "matrix_product_state":
             circuit = _between_neighbours(circuit)
         circuit.add_register(ClassicalRegister(len(self._read)))
@@ -139,24 +138,17 @@ class Part:
         circuit, slots = self._plain
         return circuit.assign_parameters(row[[slots[p] for p in circuit.parameters]])
 
-    def _noisy(self, row: np.ndarray, form: str) -> QuantumCircuit:
+    def _noisy(self, row: np.ndarray) -> QuantumCircuit:
         assert self.channels is not None
         circuit = QuantumCircuit(len(self.qubits))
         for acted, (channel,) in self.channels.fuse(self.steps, row[None]):
-            matrices = _kraus(channel) if form == "kraus" else [channel.astype(complex)]
             wires = [self.qubits.index(q) for q in acted]
-            circuit.append(Instruction(form, len(acted), 0, matrices), wires, copy=False)
+            circuit.append(Instruction("kraus", len(acted), 0, _kraus(channel)), wires, copy=False)
         return circuit
 
     def _evolve(self, angles: np.ndarray) -> np.ndarray:
-        order = self.measured + [q for q in self.qubits if q not in self.measured]
         blocks = (self.channels or self._clean).fuse(self.steps, angles)
-        chances = evolve(blocks, order, len(angles))
-        return chances.reshape(len(angles), -1, 2 ** len(self.measured)).sum(axis=1)
-
-    def _density_matrix(self, row: np.ndarray) -> np.ndarray:
-        circuit = self._saving(self._noisy(row, "superop"))
-        return _run(circuit, "density_matrix", fusion_enable=False).data()["probabilities"]
+        return outcome_chances(blocks, self.measured, len(angles))
 
     def _state_vectors(self, angles: np.ndarray) -> np.ndarray:
         circuit, slots = self._plain

@@ -1,6 +1,7 @@
 """Choose qubits and routes: away from the dead and the poor, the best of several seeds."""
 
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ T = TypeVar("T")
 
 _SEARCH_GATES = 6_000  # larger circuits get fewer seeds; a clock would not be repeatable
 _FINALISTS = 3
+_LONG_CHAIN = 30
+_WALKS = 2_000
 
 
 def place(
@@ -63,7 +66,30 @@ def _best_layouts(
     if len(found) > 1:
         found.sort(key=lambda isa: (_size(isa), _error(isa, chip, qubits)))
     starts = (isa.layout.initial_index_layout(filter_ancillas=True) for isa in found)
-    return list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))[:_FINALISTS]
+    best = list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))[:_FINALISTS]
+    if circuit.num_qubits >= _LONG_CHAIN and len(circuit) <= _SEARCH_GATES * 4:
+        path = _long_path(region, circuit.num_qubits)
+        best += [tuple(qubits[i] for i in path)] if path else []
+    return best
+
+
+def _long_path(target: Target, length: int) -> list[int] | None:
+    """Walk at random for a line of qubits, which the transpiler's own search misses when long."""
+    graph = target.build_coupling_map().graph.to_undirected(multigraph=False)
+    neighbours = [sorted(graph.neighbors(qubit)) for qubit in graph.node_indices()]
+    rng = random.Random(0)
+    for _ in range(_WALKS):
+        path = [rng.randrange(len(neighbours))]
+        seen = set(path)
+        while 0 < len(path) < length:
+            if free := [qubit for qubit in neighbours[path[-1]] if qubit not in seen]:
+                path.append(rng.choice(free))
+                seen.add(path[-1])
+            else:
+                path.pop()
+        if path:
+            return path
+    return None
 
 
 def _healthy_region(

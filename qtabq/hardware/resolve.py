@@ -27,6 +27,7 @@ _AER_GATES = (
     "s",
     "sdg",
     "sx",
+    "u",
     "x",
     "y",
     "z",
