@@ -1,5 +1,6 @@
 """The one container for everything users store: a zip of `header.json` and `.npy` arrays."""
 
+import io
 import json
 import zipfile
 import zlib
@@ -71,7 +72,8 @@ def read_document(
                 prepare(header["kind"])
             return header["kind"], unpack(
                 header["state"],
-                lambda i: np.lib.format.read_array(archive.open(f"{i}.npy"), allow_pickle=False),
+                # Reading a member whole checks its CRC before NumPy parses it.
+                lambda i: np.load(io.BytesIO(archive.read(f"{i}.npy")), allow_pickle=False),
             )
         except StorageError:
             raise

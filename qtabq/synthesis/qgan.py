@@ -37,6 +37,7 @@ class TabularQGAN(Synthesizer):
         circuit. By default 8,192, or 256 on a device.
     discriminator_steps : the paper's k_D.
     generator_rate, discriminator_rate : for plain gradient descent and for Adam.
+    generator_loss : "paper" is Eq. 14. "likelihood" is less apt to drop rare rows.
     patience : stop after this many epochs in which KL fell by under 1%; None never stops.
     device : train from its shots, by parameter shift. It serves `fit` alone.
     checkpoint : a file that is kept up to date, and resumed from if it exists.
@@ -61,6 +62,7 @@ class TabularQGAN(Synthesizer):
         discriminator_steps: int = 1,
         generator_rate: float = 0.5,
         discriminator_rate: float = 0.003,
+        generator_loss: str = "paper",
         patience: int | None = 1000,
         device: "Device | None" = None,
         checkpoint: StrPath | None = None,
@@ -79,6 +81,7 @@ class TabularQGAN(Synthesizer):
         self.discriminator_steps = discriminator_steps
         self.generator_rate = generator_rate
         self.discriminator_rate = discriminator_rate
+        self.generator_loss = generator_loss
         self.patience = patience
         self.device = device
         self.checkpoint = checkpoint
@@ -92,6 +95,10 @@ class TabularQGAN(Synthesizer):
 
         epochs = whole_number("epochs", self.epochs)
         patience = None if self.patience is None else whole_number("patience", self.patience)
+        if self.generator_loss not in ("paper", "likelihood"):
+            raise ValueError(
+                f"generator_loss must be 'paper' or 'likelihood'; got {self.generator_loss!r}."
+            )
         if not isinstance(self.ansatz, Ansatz | None):
             raise TypeError(
                 f"ansatz must be an Ansatz, or None for the paper's; got {self.ansatz!r}."
@@ -116,6 +123,7 @@ class TabularQGAN(Synthesizer):
             whole_number("discriminator_steps", self.discriminator_steps),
             positive_number("generator_rate", self.generator_rate),
             positive_number("discriminator_rate", self.discriminator_rate),
+            self.generator_loss,
         )
         run = GanRun(DenseEngine(ansatz), *tally(values), settings, self.device)
         # An unseeded run resumes from its checkpoint's start, whatever was drawn this time.

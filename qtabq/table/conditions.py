@@ -128,6 +128,8 @@ def _number(column: NumericColumn, value: Any, open_end: float) -> float:
         number = column.scale.read(pd.to_datetime(pd.Series([value]), errors="coerce"))[0]
     if np.isnan(number):
         raise ValueError(f"Column {column.name!r} is {column.kind}; cannot read {value!r} as such.")
+    if isinstance(value, np.floating) and type(value)(column.scale.grid.nearest(number)) == value:
+        return float(column.scale.grid.nearest(number))  # float32's 0.1 is not float64's
     return float(number)
 
 

@@ -74,7 +74,7 @@ def is_identifying_number(name: object, present: np.ndarray) -> bool:
     drawn = low >= 1e5 and high < 10 * low and np.mean(distinct % 10 == 0) < 0.3
     unevenness = np.abs((distinct - low) / (high - low) - np.linspace(0, 1, len(distinct))).max()
     fills_its_digits = high - low > 0.7 * 10 ** np.ceil(np.log10(high))
-    even = unevenness < 1.7 / np.sqrt(len(distinct))
+    even = unevenness < 2.2 / np.sqrt(len(distinct))
     return bool(drawn and even and (fills_its_digits or low >= 1e14))
 
 

@@ -30,7 +30,9 @@ def paper_layout(
     labelled = [c.num_levels for c in draft.columns.values() if not isinstance(c, NumericColumn)]
     booleans = labelled.count(2) * (encoding == "boolean")
     if binary_qubits is None:
-        room, least = np.log2(_COMFORTABLE_STATES) - sum(map(np.log2, labelled)), 2
+        # With many more states than rows, most bins are empty and training chases single rows.
+        states = min(_COMFORTABLE_STATES, 2 * draft.rows)
+        room, least = np.log2(states) - sum(map(np.log2, labelled)), 2
     else:
         room, least = binary_qubits - booleans, 1
         while free and sum(bits.values()) < room:

@@ -132,8 +132,8 @@ class TimeStyle:
         if self.element in ("span", "time"):
             values = values.astype(str) if self.element == "time" else values
             return pd.to_timedelta(values, errors="coerce").dt.total_seconds().to_numpy(float)
-        if isinstance(values.dtype, pd.PeriodDtype):
-            values = values.dt.start_time
+        if pd.api.types.infer_dtype(values) == "period":
+            values = pd.Series(pd.PeriodIndex(values).start_time)
         if self.element == "text" and pd.api.types.infer_dtype(values) == "string":
             stamps = pd.to_datetime(
                 values.str.strip(), format=self.pattern, errors="coerce", utc=True

@@ -91,4 +91,6 @@ def _time_style(counts: pd.Series) -> TimeStyle | None:
         differs = np.abs(readings[rival] - readings[best]) > 0
         if differs.any():
             raise AmbiguousDatesError(f"{texts[differs].iloc[0]!r} reads as {best} and as {rival}")
+    if texts[np.isfinite(readings[best])].str.endswith("Z").all():
+        best = best.replace("%z", "Z")
     return TimeStyle("text", best)

@@ -18,6 +18,7 @@ class GanSettings:
     discriminator_steps: int
     generator_rate: float
     discriminator_rate: float
+    generator_loss: str
 
 
 @storable
@@ -68,7 +69,9 @@ class Game:
                 settings.discriminator_rate,
                 state.epoch * settings.discriminator_steps + k + 1,
             )
-        loss, gradient = epoch.descend(lambda bits: self.discriminator.surprise(memory, bits))
+        loss, gradient = epoch.descend(
+            lambda bits: self.discriminator.generator_loss(memory, bits, settings.generator_loss)
+        )
         kl = float(self.shares @ np.log(self.shares / epoch.seen))
         if kl < state.best_kl:
             state = replace(state, best_angles=state.angles, best_epoch=state.epoch, best_kl=kl)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 _BETAS = (0.5, 0.999)
 _LEAK = 0.2
+_MOST_LOG_ODDS = 3.0
 
 
 @contextmanager
@@ -40,9 +41,15 @@ class Discriminator:
         memory[0] = rng.uniform(-1, 1, sum(self._sizes)) * np.repeat(limits, self._sizes)
         return memory
 
-    def surprise(self, memory: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """Return -log D(x), the generator's loss, for each row of `bits`."""
-        return functional.softplus(-self._logits(torch.from_numpy(memory[0]), bits)).numpy()
+    def generator_loss(self, memory: np.ndarray, bits: np.ndarray, kind: str) -> np.ndarray:
+        """For each row of `bits`: -log D (Eq. 14), or for "likelihood" -D / (1 - D) / 2.
+
+        Against a perfect discriminator the second has the gradient of half the KL divergence.
+        """
+        logits = self._logits(torch.from_numpy(memory[0]), bits)
+        if kind == "likelihood":
+            return (-logits.clamp(max=_MOST_LOG_ODDS).exp() / 2).numpy()
+        return functional.softplus(-logits).numpy()
 
     def step(
         self,

@@ -77,6 +77,8 @@ class GanRun:
             with one_thread(), self.shots.device.session() if self.shots else nullcontext():
                 return self._play(epochs, patience, progress)
         except (KeyboardInterrupt, *out_of_budget) as error:
+            if not self.state.epoch:
+                raise  # there is no model to keep
             reason = "interrupted" if isinstance(error, KeyboardInterrupt) else "budget"
             warnings.warn(
                 f"Training stopped after {self.state.epoch} epochs ({str(error) or reason}). "

@@ -17,7 +17,7 @@ from qtabq.training.split_fit import Parents, Prices
 
 MOST_PARENTS = 14
 IMAGINED_ROWS = 8_000
-IMAGINED_PRICES = Prices(angle=4.0)
+IMAGINED_PRICES = Prices(angle=4.0, parent=0.0)
 _OPTIMISM = 3.0  # nats by which a rotation, picked from thousands, flatters a short table
 _LEVELS_OF_A_MEASUREMENT = 4
 

@@ -25,11 +25,16 @@ _SHORTLIST = 48
 
 @dataclass(frozen=True)
 class Prices:
-    """What a rotation must add to the log-likelihood, in nats, to be worth having."""
+    """What a rotation must add to the log-likelihood, in nats, to be worth having.
+
+    The first one to use a parent column pays `parent` too. Without that, chance alone would tie
+    most columns to most others, at great cost in routing.
+    """
 
     angle: float = 2.5
     interaction: float = 1.5
     control: float = 0.25
+    parent: float = 4.0
     gate: float = 0.0
 
     def of(self, controls: np.ndarray, atoms: np.ndarray, fixed_controls: int) -> np.ndarray:
@@ -40,13 +45,17 @@ class Prices:
 
 @dataclass(frozen=True)
 class Parents:
-    """The atoms that a split may use, with each row's levels numbered through all parents."""
+    """The atoms that a split may use, with each row's levels numbered through all parents.
+
+    `unused` says which parents no split of the register has taken up yet.
+    """
 
     levels: np.ndarray
     num_levels: int
     atoms: np.ndarray
     controls: list[Term]
     sizes: np.ndarray
+    unused: np.ndarray
 
     @classmethod
     def of(cls, variables: Sequence[Variable], first_qubits: Sequence[int], rows: int) -> "Parents":
@@ -59,7 +68,8 @@ class Parents:
                 controls.append(frozenset((first + q, value) for q, value in atom.controls))
             offset += len(variable.codes)
         sizes = np.array([len(term) for term in controls])
-        return cls(levels, offset, np.array(atoms, np.int64).reshape(-1, 4), controls, sizes)
+        table = np.array(atoms, np.int64).reshape(-1, 4)
+        return cls(levels, offset, table, controls, sizes, np.ones(len(variables), bool))
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,7 @@ def fit_split(
             break
         search.refit(tolerance=1.0)
         search.drop_terms()
+        parents.unused[search.sources] = False
     if len(search.terms) > 1:
         search.refit(tolerance=1e-4)
     profit = search.log_likelihood - search.costs[1:].sum()
@@ -102,6 +113,7 @@ class _Search:
         self.tried: set[Term] = {frozenset()}
         self.rows = pack_rows(np.ones((1, len(outcome)), bool))
         self.depths, self.costs = np.zeros(1), np.array([-np.inf])
+        self.sources = np.zeros(0, int)  # the parent that each later term brought in
         self.angles = np.array([2 * np.arcsin(np.sqrt(outcome.mean()))])
         self.row_terms = np.empty((len(outcome), 2))
         self._evaluate(self.angles)
@@ -116,6 +128,7 @@ class _Search:
         )
         controls = np.add.outer([len(term) for term in self.terms], self.parents.sizes)
         costs = self.prices.of(controls, self.depths[:, None] + 1, self.fixed)
+        costs += self.prices.parent * self.parents.unused[atoms[:, 3]]
         # Projecting out the other terms can only raise a gain, so near misses stay in the race.
         profit = np.where(controls <= MAX_CONTROLS, tests[..., 0] - 0.6 * costs, 0).ravel()
         hopeful = np.flatnonzero(profit > 0)
@@ -144,6 +157,7 @@ class _Search:
         self.rows, self.gram = rows[kept], gram[np.ix_(kept, kept)]
         self.depths = np.append(self.depths, self.depths[picks[chosen, 0]] + 1)
         self.costs = np.append(self.costs, costs[chosen])
+        self.sources = np.append(self.sources, atoms[picks[chosen, 1], 3])
         if chosen:
             # Fisher scoring gives the first step, as the curvature has no entries for new terms.
             step = np.linalg.solve(self.gram, np.append(self.gradient, slopes[chosen]))
@@ -159,6 +173,7 @@ class _Search:
                 self.depths[kept],
                 self.costs[kept],
             )
+            self.sources = self.sources[kept[1:]]
             self._evaluate(angles)
             self.refit(tolerance=1.0)
 

@@ -1,0 +1,86 @@
+import datetime as dt
+import json
+import zipfile
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qtabq import Ansatz
+from qtabq.storage import StorageError, atomic_path, fingerprint, read_document, write_document
+
+VALUES = [
+    None,
+    True,
+    2**70,
+    float("inf"),
+    "naïve",
+    b"\x00\xff",
+    ("a", 1, ("b",)),
+    {1: "one", ("a", 2): [3], "array": 0},
+    Decimal("1.10"),
+    dt.date(2020, 2, 29),
+    dt.time(8, 30),
+    pd.Timestamp("2021-03-28 03:30", tz="Europe/Berlin"),
+    pd.Timedelta("3h"),
+    pd.Period("2020Q2"),
+    pd.Interval(1.5, 2.5),
+    Ansatz.layered("n2,c3", 2),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    write_document(tmp_path / "a.qtabq", "thing", {"numbers": np.arange(1000.0)})
+    return tmp_path / "a.qtabq"
+
+
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
+def test_values_come_back_equal_and_in_their_type(value, tmp_path):
+    write_document(tmp_path / "a", "thing", {"value": value})
+    back = read_document(tmp_path / "a", "thing")[1]["value"]
+    assert back == value
+    assert type(back) is type(value)
+
+
+def test_fingerprints_tell_values_apart():
+    values = [*VALUES, np.zeros(2), np.zeros((2, 1)), np.zeros(2, int), 1, 1.0, "1"]
+    assert len({fingerprint(value) for value in values}) == len(values)
+
+
+def test_damage_anywhere_is_an_error_or_harmless(path):
+    whole = path.read_bytes()
+    refused = 0
+    for position in range(0, len(whole), 7):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :])
+        try:
+            state = read_document(path, "thing")[1]
+        except StorageError:
+            refused += 1
+        else:
+            np.testing.assert_array_equal(state["numbers"], np.arange(1000.0))
+    assert refused > len(whole) / 7 / 2
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(StorageError, match="damaged"):
+        read_document(path, "thing")
+
+
+def test_a_newer_file_and_another_kind_are_named(path):
+    with pytest.raises(StorageError, match="holds a thing; expected checkpoint"):
+        read_document(path, "checkpoint")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("header.json", json.dumps({"format": "qtabq", "version": 99}))
+    with pytest.raises(StorageError, match=r"version 99.*Upgrade"):
+        read_document(path, "thing")
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(path):
+    before = path.read_bytes()
+    with pytest.raises(TypeError, match="Cannot store"):
+        write_document(path, "thing", {"code": print})
+    with pytest.raises(KeyboardInterrupt), atomic_path(path) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]

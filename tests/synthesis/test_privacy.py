@@ -1,0 +1,113 @@
+import io
+import uuid
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qtabq import Categorical, Identifier, QuantumSynthesizer, TabularQGAN
+from qtabq.synthesis.preparation import ReplacedColumnsWarning
+
+ROWS = 400
+MODELS = [
+    QuantumSynthesizer(random_state=0),
+    QuantumSynthesizer(ansatz="layered", restarts=1, steps=20, random_state=0),
+    TabularQGAN(epochs=5, random_state=0),
+]
+
+
+def file_contents(model, tmp_path):
+    """All the text, and all the numbers, that the saved file holds."""
+    model.save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        arrays = [np.load(io.BytesIO(archive.read(n))) for n in archive.namelist()[1:]]
+        return archive.read("header.json").decode(), np.concatenate([a.ravel() for a in arrays])
+
+
+@pytest.fixture(scope="module")
+def people():
+    rng = np.random.default_rng(0)
+    often = rng.integers(0, 40, ROWS)
+    return pd.DataFrame(
+        {
+            "a": [f"{rng.choice(['Mary', 'Ivan', 'Zoltan'])} Doe{i}" for i in range(ROWS)],
+            "b": [f"person{i}@mail.org" for i in often],
+            "c": [str(uuid.UUID(bytes=rng.bytes(16))) for _ in range(ROWS)],
+            "d": 73_001 + rng.permutation(ROWS),
+            "e": [f"CU-{8100 + i}" for i in often[::-1]],
+            "f": [f"+44 7700 900{100 + i}" for i in rng.permutation(often)],
+            "g": pd.Series([f"called about invoice {i}" for i in range(ROWS)]).mask(often < 10),
+            "h": rng.integers(10**8, 10**9, ROWS),
+            "i": pd.Categorical(
+                [f"{['John', 'Anna'][i % 2]} Mc{chr(65 + i // 2)}ay" for i in often]
+            ),
+            "patient_id": 5000 + 17 * often,
+            "salary": rng.lognormal(10.5, 0.4, ROWS).astype(int),
+            "team": rng.choice(["north", "south"], ROWS),
+        }
+    )
+
+
+@pytest.mark.parametrize("model", MODELS, ids=["grown", "layered", "qgan"])
+def test_identifiers_are_replaced_named_and_kept_nowhere(people, model, tmp_path):
+    replaced = list(people.columns[:-2])
+    with pytest.warns(ReplacedColumnsWarning, match="'patient_id'"):
+        rows = model.fit(people).sample(2000, random_state=0)
+    assert model.schema_.identifiers == replaced
+    text, numbers = file_contents(model, tmp_path)
+    for name in replaced:
+        real = set(people[name].dropna())
+        assert real.isdisjoint(rows[name]) and rows[name].dropna().is_unique
+        assert not any(f'"{value}"' in text for value in real)
+        assert real.isdisjoint(numbers.tolist())
+    assert list(map(str, rows.dtypes)) == list(map(str, people.dtypes))
+
+
+@pytest.mark.parametrize("model", MODELS, ids=["grown", "layered", "qgan"])
+def test_rare_labels_and_numbers_are_kept_nowhere(model, tmp_path):
+    rng = np.random.default_rng(1)
+    jobs = ["astronaut", "astronaut", "spy", "bishop", *rng.choice(["cook", "nurse"], ROWS - 4)]
+    table = pd.DataFrame(
+        {
+            "job": jobs,
+            "kind": pd.Categorical(jobs[::-1]),
+            "wealth": [987_654_321.5, *rng.lognormal(9, 1, ROWS - 1)],
+            "age": [117, 117, 3, *rng.integers(20, 60, ROWS - 3)],
+        }
+    )
+    rows = model.fit(table).sample(20_000, random_state=0)
+    text, numbers = file_contents(model, tmp_path)
+    assert set(rows.job) == set(rows.kind.cat.categories) == {"cook", "nurse", "(other)"}
+    assert not any(word in text for word in ("astronaut", "spy", "bishop", "987654321", "117.0"))
+    assert not np.isin(table.wealth, [*numbers, *rows.wealth]).any()
+    assert 3 < rows.age.min() < rows.age.max() < 117
+
+
+def test_measurements_and_ordinary_labels_are_not_identifiers():
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame(
+        {
+            "price": rng.lognormal(12.8, 0.3, 300).astype(int),
+            "year": 1700 + rng.permutation(300),
+            "population": rng.integers(10**3, 10**7, 300),
+            "country": rng.choice(
+                ["United States", "Sri Lanka", "New Zealand", "Chad", "Peru"], 300
+            ),
+            "model": rng.choice([f"A{i}" for i in range(30)], 300),
+            "store_id": rng.integers(1, 6, 300),
+        }
+    )
+    assert QuantumSynthesizer(random_state=0).fit(table).schema_.identifiers == []
+
+
+def test_users_can_overrule_the_defaults(people):
+    table = people[["e", "team"]]
+    columns = {"e": Categorical(), "team": Identifier()}
+    rows = (
+        QuantumSynthesizer(columns=columns, random_state=0).fit(table).sample(500, random_state=0)
+    )
+    assert len(set(rows.e) & set(table.e)) > 30 and set(rows.team).isdisjoint(table.team)
+    tiny = pd.DataFrame({"word": ["a", "b"], "x": [1.5, 9.0]})
+    rows = QuantumSynthesizer(private=False, random_state=0).fit(tiny).sample(50, random_state=0)
+    assert set(rows.word) == {"a", "b"} and set(rows.x) == {1.5, 9.0}
