@@ -30,7 +30,7 @@ def grow_within(
     for widths in map(growths.uniform, WIDEST):
         if (rung := richest_rung(growths, widths, rung)) < 0:
             break
-        found.append(growths.with_free_angles(growths.trimmed(widths, rung)[1]))
+        found.append(growths.with_free_angles(_filled(growths, widths, rung)))
         if len(found) > 1 and found[-1].dependence < found[-2].dependence:
             break
     if not found:
@@ -57,6 +57,19 @@ def richest_rung(growths: Growths, widths: Widths, guess: int, most: int = CHEAP
             fitting, guess = guess, guess + rungs
         stride += 1
     return fitting
+
+
+def _filled(growths: Growths, widths: Widths, rung: float) -> Grown:
+    """Where the next rung overshoots and this one leaves much unused, try prices in between."""
+    from qtabq.circuits import two_qubit_count
+
+    grown = growths.trimmed(widths, rung)[1]
+    for step in (0.5, 0.25, 0.125) if rung < CHEAPEST else ():
+        if two_qubit_count(grown.ansatz) * _GATES_PER_RUNG >= (growths.max_gates or 0):
+            break
+        if growths.fits(richer := growths.trimmed(widths, rung + step)[1]):
+            grown, rung = richer, rung + step
+    return grown
 
 
 def too_few_gates(max_gates: int | None) -> ValueError:

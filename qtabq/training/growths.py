@@ -52,7 +52,7 @@ class Growths:
             return False
         return self.max_gates is None or two_qubit_count(grown.ansatz) <= self.max_gates
 
-    def trimmed(self, widths: Widths, rung: int) -> tuple[Widths, Grown]:
+    def trimmed(self, widths: Widths, rung: float) -> tuple[Widths, Grown]:
         """Grow, then grow again without the trailing qubits that link to no other column."""
         grown = self.at(widths, rung)
         ansatz, home = grown.ansatz, grown.ansatz.register_of
@@ -94,7 +94,7 @@ class Growths:
         history = np.append(grown.log_likelihoods, steps[-1][1])
         return replace(grown, ansatz=ansatz, angles=steps[-1][0], log_likelihoods=history)
 
-    def _grow(self, widths: Widths, rung: int) -> Grown:
+    def _grow(self, widths: Widths, rung: float) -> Grown:
         schema, prices = self._schema(widths), Prices(gate=2 ** (-rung / 2) * self.draft.rows)
         return grow(schema, schema.encode_raw(self.draft.raw)[0], deepcopy(self._rng), prices)
 
