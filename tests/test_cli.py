@@ -17,24 +17,24 @@ def folder(tmp_path, monkeypatch, penguins):
 
 
 def test_synthesize_is_the_api_and_a_saved_model_gives_more(capsys):
-    assert main(["synthesize", "in.csv", "-o", "out.csv", "--seed", "3", "--save", "m", "--target", "species"]) == 0
+    assert main("synthesize in.csv -o out.csv --seed 3 --save m --target species".split()) == 0
     assert "Overall score" in capsys.readouterr().out
     model = qtabq.QuantumSynthesizer(random_state=3).fit(qtabq.read_table("in.csv"))
     pd.testing.assert_frame_equal(qtabq.read_table("out.csv"), model.sample(344, random_state=3))
-    assert main(["sample", "m", "-o", "more.parquet", "-n", "7", "--seed", "1"]) == 0
+    assert main("sample m -o more.parquet -n 7 --seed 1".split()) == 0
     pd.testing.assert_frame_equal(qtabq.read_table("more.parquet"), model.sample(7, random_state=1))
 
 
 def test_the_user_is_told_of_replaced_columns(penguins, capsys):
     penguins.assign(tag=[f"bird {i}" for i in range(344)]).to_csv("in.tsv", sep="\t", index=False)
-    assert main(["synthesize", "in.tsv", "-o", "out.csv", "--model", "layered", "--columns", "tag", "sex"]) == 0
+    assert main("synthesize in.tsv -o out.csv --model layered --columns tag sex".split()) == 0
     assert "placeholders: ['tag']" in capsys.readouterr().err
 
 
 def test_cluster_writes_labels_a_report_and_a_plot(tmp_path, capsys):
     load_iris(as_frame=True).frame.to_csv("iris.csv", index=False)
     assert (
-        main(["cluster", "iris.csv", "-k", "3", "--truth", "target", "-o", "out.csv", "--plot", "p.png", "--seed", "0"]) == 0
+        main("cluster iris.csv -k 3 --truth target -o out.csv --plot p.png --seed 0".split()) == 0
     )
     assert "Adjusted Rand index: 0.7" in capsys.readouterr().out
     assert set(pd.read_csv("out.csv")["cluster"]) == {0, 1, 2}
