@@ -3,19 +3,30 @@
 The paper gives one figure per cell and no seeds. Its settings, as we read them, are the weighted
 distance, Eq. 5 for the angle encoding, and one start seeded by a circuit. Our defaults make ten
 starts, so scikit-learn gets one start under "paper" and ten under "default".
+Every fit is stored as it ends, so repeating the command computes only what is missing.
 """
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.preprocessing import minmax_scale
 
 from benchmarks.datasets import load
+from benchmarks.reproduce_common import parser_for, run, show
 from benchmarks.timing import verdict
 from qtabq.clustering import QuantumKMeans
+from qtabq.studies.identity import digest
+from qtabq.studies.judges import ClusterJudge
+from qtabq.studies.runner import Cell
+from qtabq.studies.workers import Result
 
-SEEDS = range(20)
+SEEDS = 20
+BUNDLED = ("iris", "wine", "penguins")
+SCORES = ("ari", "silhouette")
 METHODS = ("scikit-learn", "angle", "amplitude", "hybrid")
 # ARI, then silhouette, in the order of METHODS.
 PAPER = {
@@ -62,38 +73,49 @@ def model(method: str, settings: str, clusters: int, seed: int):
     return QuantumKMeans(clusters, encoding=method, random_state=seed, **options)
 
 
-def compare(name: str) -> list[dict]:
+def cluster(judge: ClusterJudge, estimator) -> Result:
+    return Result([judge.scores(estimator.fit_predict(judge.rows))])
+
+
+def cells_for(name: str, seeds: int) -> Iterator[Cell]:
     rows, classes, clusters = task(name)
-    lines = []
-    for index, method in enumerate(METHODS):
-        for settings in "paper", "default":
-            found = [model(method, settings, clusters, seed).fit_predict(rows) for seed in SEEDS]
-            line = {"table": name, "method": method, "settings": settings}
-            for score, values, paper in (
-                ("ARI", [adjusted_rand_score(classes, f) for f in found], PAPER[name][0][index]),
-                ("sil", [silhouette_score(rows, f) for f in found], PAPER[name][1][index]),
-            ):
-                line |= {
-                    f"{score} paper": paper,
-                    f"{score} mean": np.mean(values),
-                    f"{score} sd": np.std(values),
-                    f"{score} best": max(values),
-                    f"{score} gap": max(values) - paper,
-                }
-            lines.append(line)
-    return lines
+    judge = ClusterJudge(rows, classes)
+    table = digest(judge.rows, judge.truth)
+    for method, settings, seed in product(METHODS, ("paper", "default"), range(seeds)):
+        estimator = model(method, settings, clusters, seed)
+        labels = {"table": name, "method": method, "settings": settings, "seed": seed}
+        yield Cell(labels, digest(table, estimator, seed), partial(cluster, judge, estimator))
 
 
-def main() -> None:
-    table = pd.DataFrame([line for name in PAPER for line in compare(name)])
-    table = table.set_index(["table", "method", "settings"])
-    print("sil is the silhouette; gap is our best minus the paper's figure.")
-    print(table.to_string(float_format="{:.3f}".format), end="\n\n")
-    means = table.groupby(["method", "settings"], sort=False)[["ARI paper", "ARI mean", "ARI best"]]
-    print("Over the eight tables:", means.mean().round(3), sep="\n", end="\n\n")
+def summary(results: pd.DataFrame) -> pd.DataFrame:
+    """Return each score's spread over seeds beside the paper's one figure."""
+    groups, parts = results.groupby(["table", "method", "settings"], sort=False), {}
+    for index, score in enumerate(SCORES):
+        part = groups[score].agg(mean="mean", lowest="min", highest="max")
+        paper = [PAPER[name][index][METHODS.index(method)] for name, method, _ in part.index]
+        part.insert(0, "paper", paper)
+        parts[score] = part
+    return pd.concat(parts, axis=1)
+
+
+def main(arguments: Sequence[str] | None = None) -> pd.DataFrame:
+    options = parser_for(__doc__, list(PAPER), SEEDS).parse_args(arguments)
+    names = list(dict.fromkeys(options.tables or (BUNDLED if options.quick else PAPER)))
+    seeds = options.seeds or (3 if options.quick else SEEDS)
+    if options.quick:
+        print(f"Quick mode: {seeds} seeds on {', '.join(names)} only.")
+    cells = [cell for name in names for cell in cells_for(name, seeds)]
+    results = run(cells, "kmeans-paper", options)
+    table = summary(results)
+    for name in names:
+        show(f"Table {list(PAPER).index(name) + 1}, {name}: {seeds} seeds", table.loc[name])
+    means = table.groupby(["method", "settings"], sort=False).mean()
+    show(f"Means over {len(names)} tables", means)
     for name, method, target in TARGETS:
-        best = round(table.at[(name, method, "paper"), "ARI best"], 3)
-        verdict(f"{name}, {method}: best ARI of 20 seeds, to three places", best, at_least=target)
+        if name in names and seeds >= SEEDS:
+            best = round(table["ari"].at[(name, method, "paper"), "highest"], 3)
+            verdict(f"{name}, {method}: best ARI of {seeds} seeds", best, at_least=target)
+    return results
 
 
 if __name__ == "__main__":
