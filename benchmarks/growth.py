@@ -34,7 +34,7 @@ def measure(rows: int, columns: int) -> tuple[float, float]:
     sampling = timed(lambda: model.sample(rows))[1]
     print(
         f"{rows:>9,} x {columns:<3} {model.ansatz_.num_qubits} qubits, {model.ansatz_.num_angles} "
-        f"angles: fit {seconds:.1f} s, {gigabytes:.2f} GB; as many rows sampled in {sampling:.2f} s",
+        f"angles: fit {seconds:.1f} s, {gigabytes:.2f} GB; sampling as many {sampling:.2f} s",
         flush=True,
     )
     return seconds, gigabytes

@@ -29,7 +29,14 @@ _EXPORTS = {
     "studies.scaling": ["scaling_report"],
     "studies.store": ["stored_results"],
     "studies.sweeps": ["sweep"],
-    "synthesis": ["QuantumSynthesizer", "RareConditionError", "TabularQGAN", "resources"],
+    "synthesis": [
+        "NoisyCircuitWarning",
+        "QuantumSynthesizer",
+        "RareConditionError",
+        "TabularQGAN",
+        "TooFewRowsError",
+        "resources",
+    ],
     "table": [
         "Categorical",
         "Identifier",

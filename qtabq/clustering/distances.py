@@ -45,7 +45,7 @@ def map_chunks(work: Callable[[slice], T], count: int, size: int) -> list[T]:
     if len(parts) == 1:
         return [work(parts[0])]
     # Not numba's own threads: they are slow to compile, and some kinds do not survive a fork.
-    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
+    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
         return list(pool.map(work, parts))
 
 

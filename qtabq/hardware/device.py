@@ -187,7 +187,9 @@ class Device:
     def compile(self, model: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
         """Return the ISA circuit of a program or a fitted model, bound if there are angles."""
         if not hasattr(model, "template"):
-            model, angles = model.program(), model.angles_for(self) if angles is None else angles
+            device = model.placed_on(self)
+            angles = model.angles_for(device) if angles is None else angles
+            return device.compile(model.program(), angles)
         if angles is None:
             return self._compile(model)[1].circuit.copy()
         compiled, values = self._bind(model, angles)

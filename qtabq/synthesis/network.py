@@ -1,5 +1,7 @@
 """The generator as a qiskit-machine-learning network."""
 
+from typing import Any
+
 import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
@@ -35,11 +37,9 @@ class GeneratorNetwork(NeuralNetwork):
         indices = self._engine.indices(self._engine.ansatz.to_values(bits))
         return np.bincount(indices, minlength=self._engine.num_states) / len(bits)
 
-    def _forward(self, input_data: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
+    def _forward(self, input_data: np.ndarray | None, weights: Any) -> np.ndarray:
         return self._engine.probabilities(weights)[None]
 
-    def _backward(
-        self, input_data: np.ndarray | None, weights: np.ndarray
-    ) -> tuple[None, np.ndarray]:
+    def _backward(self, input_data: np.ndarray | None, weights: Any) -> tuple[None, np.ndarray]:
         shifted = [self._engine.probabilities(weights + shift) for shift in self._rule.shifts]
         return None, (self._rule.weights @ np.array(shifted)).T[None]

@@ -10,9 +10,11 @@ from qtabq.ansatz import Ansatz
 from qtabq.exact import DenseEngine
 from qtabq.storage import StrPath
 from qtabq.synthesis.base import Synthesizer
+from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
 from qtabq.synthesis.settings import RandomState, positive_number, whole_number
-from qtabq.table import ColumnSpec, Rule
+from qtabq.synthesis.synthesizer import QuantumSynthesizer
+from qtabq.table import ColumnSpec, Rule, Schema
 from qtabq.training.likelihood import random_angles, tally
 
 if TYPE_CHECKING:
@@ -125,6 +127,8 @@ class TabularQGAN(Synthesizer):
             positive_number("discriminator_rate", self.discriminator_rate),
             self.generator_loss,
         )
+        if self.device and not self.device.is_simulator:
+            _warn_if_hopeless(table, schema, ansatz, angles, self.device)
         run = GanRun(DenseEngine(ansatz), *tally(values), settings, self.device)
         # An unseeded run resumes from its checkpoint's start, whatever was drawn this time.
         run.begin(angles, rng, self.checkpoint, same_start=isinstance(seed, int | np.integer))
@@ -139,3 +143,13 @@ class TabularQGAN(Synthesizer):
         if isinstance(self.batch_size, float) and 0 < self.batch_size <= 1:
             return max(1, round(self.batch_size * rows))
         return whole_number("batch_size", self.batch_size)
+
+
+def _warn_if_hopeless(
+    table: pd.DataFrame, schema: Schema, ansatz: Ansatz, angles: np.ndarray, device: "Device"
+) -> None:
+    """Before QPU time is spent, judge the circuit at its best: fitted exactly, for free."""
+    start = QuantumSynthesizer(progress=False)
+    start._adopt(schema, ansatz, angles, pd.DataFrame(), "given")
+    best = QuantumSynthesizer(progress=False).fit(table, init=start)
+    Outlook.of(best, device, best.angles_).warn()

@@ -42,7 +42,8 @@ def fit_categorical(
         )
     rare = {label for label, count in counts.items() if private and count < MIN_ROWS}
     kept = {label: counts[label] for label in order if label in counts and label not in rare}
-    pooled, fallback = sum(counts[label] for label in rare), None
+    pooled = sum(counts[label] for label in rare)
+    fallback: Hashable = None
     # A pool needs a label of the column's type, and enough rows to be no giveaway itself.
     if pooled >= MIN_ROWS and not ordered and all(isinstance(label, str) for label in counts):
         fallback = POOLED_LABEL

@@ -187,7 +187,9 @@ class Scale:
                 return self.read(values.astype(object))
             return self.style.read(values)
         codes, distinct = pd.factorize(values)
-        numbers = self.style.read(pd.Series(distinct, dtype=object)) if len(distinct) else []
+        numbers = (
+            self.style.read(pd.Series(distinct, dtype=object)) if len(distinct) else np.empty(0)
+        )
         return np.append(numbers, np.nan)[codes]
 
     def write(self, x: np.ndarray, rng: np.random.Generator) -> pd.Series:

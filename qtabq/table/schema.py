@@ -137,7 +137,7 @@ class Schema:
 
     def is_row(self, values: np.ndarray) -> np.ndarray:
         """Which outcomes stand for a row: not a broken one-hot register or an unused row index."""
-        return ((values >= 0) & (values < self._capacities)).all(axis=1)
+        return np.logical_and.reduce((values >= 0) & (values < self._capacities), axis=1)
 
     def row_evidence(self) -> dict[int, np.ndarray]:
         """The same test as a weight on each value of the registers that have unused ones."""

@@ -66,17 +66,17 @@ class GanRun:
 
     def train(self, epochs: int, patience: int | None, *, progress: bool) -> str:
         """Play until a stopping rule holds, and return its name."""
-        out_of_budget: tuple[type[Exception], ...] = ()
+        stops: tuple[type[BaseException], ...] = (KeyboardInterrupt,)
         if self.shots:
             from qtabq.hardware import BudgetError
 
-            out_of_budget = (BudgetError,)
+            stops += (BudgetError,)
             calls = [(len(self.shots.offsets), self.shots.shots)] * (epochs - self.state.epoch)
             self.shots.device.check_budget(self.shots.program, calls)
         try:
             with one_thread(), self.shots.device.session() if self.shots else nullcontext():
                 return self._play(epochs, patience, progress)
-        except (KeyboardInterrupt, *out_of_budget) as error:
+        except stops as error:
             if not self.state.epoch:
                 raise  # there is no model to keep
             reason = "interrupted" if isinstance(error, KeyboardInterrupt) else "budget"

@@ -33,7 +33,7 @@ class Probit:
     def label(self, levels: dict[int, np.ndarray], rng: np.random.Generator) -> np.ndarray:
         """Draw the column's levels, in the real proportions, for rows of its parents' levels."""
         score = sum(effect[levels[parent]] for parent, effect in self.effects.items())
-        ranks = rng.normal(score, self.noise).argsort().argsort()
+        ranks = np.argsort(rng.normal(score, self.noise)).argsort()
         return self.shares.cumsum()[:-1].searchsorted((ranks + 0.5) / len(ranks)).astype(np.uint32)
 
 

@@ -115,6 +115,8 @@ class _Search:
         self.depths, self.costs = np.zeros(1), np.array([-np.inf])
         self.sources = np.zeros(0, int)  # the parent that each later term brought in
         self.angles = np.array([2 * np.arcsin(np.sqrt(outcome.mean()))])
+        self.packed: dict[int, np.ndarray] = {}
+        self.columns: dict[int, np.ndarray] = {}
         self.row_terms = np.empty((len(outcome), 2))
         self._evaluate(self.angles)
 
@@ -142,8 +144,8 @@ class _Search:
         if not shortlist:
             return False
         picks = np.array(list(shortlist.values()))
-        rows = np.vstack([self.rows, np.empty((len(picks), self.rows.shape[1]), np.uint64)])
-        kernels.refine(self.rows, self.levels, atoms, picks, rows[count:])
+        refined = [self.rows[term] & self._atom_rows(atom) for term, atom in shortlist.values()]
+        rows = np.vstack([self.rows, *refined])
         gram = np.empty((len(rows), len(rows)))
         kernels.overlaps(rows, gram)
         cross = gram[:count, count:]
@@ -183,6 +185,15 @@ class _Search:
             if step @ self.gradient / 2 < tolerance:
                 return
             self._advance(self.angles, step)
+
+    def _atom_rows(self, atom: int) -> np.ndarray:
+        if atom not in self.packed:
+            low, high, outside, parent = self.parents.atoms[atom].tolist()
+            if parent not in self.columns:
+                self.columns[parent] = self.levels[:, parent].copy()
+            inside = pack_rows((self.columns[parent] - low < high - low)[None])[0]  # unsigned
+            self.packed[atom] = ~inside if outside else inside
+        return self.packed[atom]
 
     def _advance(self, start: np.ndarray, step: np.ndarray) -> None:
         before = self.log_likelihood

@@ -105,24 +105,6 @@ def rank_candidates(
 
 
 @njit(cache=True, nogil=True)
-def refine(
-    terms: np.ndarray, levels: np.ndarray, atoms: np.ndarray, picks: np.ndarray, out: np.ndarray
-) -> None:
-    """For each pick (term, atom), write the rows that are in both; atoms end with their parent."""
-    for k in range(len(picks)):
-        term, atom = picks[k, 0], picks[k, 1]
-        low, high, outside, parent = atoms[atom, 0], atoms[atom, 1], atoms[atom, 2], atoms[atom, 3]
-        for w in range(terms.shape[1]):
-            rows, kept = terms[term, w], np.uint64(0)
-            while rows:
-                lane = lowest_bit(rows)
-                level = levels[np.uint64(64 * w) + lane, parent]
-                kept |= np.uint64(((low <= level) & (level < high)) != outside) << lane
-                rows &= rows - ONE
-            out[k, w] = kept
-
-
-@njit(cache=True, nogil=True)
 def overlaps(terms: np.ndarray, out: np.ndarray) -> None:
     """Count the rows that each two terms share, which is their Fisher information."""
     for i in range(len(terms)):

@@ -178,6 +178,9 @@ def test_compile_binds_a_fitted_model():
         def program(self):
             return chain(2)
 
+        def placed_on(self, device):
+            return device
+
         def angles_for(self, device):
             return np.array([0.1, 0.2, 0.3])
 
