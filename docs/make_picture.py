@@ -12,7 +12,7 @@ real = load_penguins()
 model = QuantumSynthesizer(random_state=0).fit(real)
 tables = {
     "Real": real,
-    f"Sampled from {model.ansatz_.num_qubits} simulated qubits": model.sample(344, random_state=1),
+    f"From {model.ansatz_.num_qubits} simulated qubits": model.sample(344, random_state=1),
     "Columns shuffled": shuffle_columns(real, random_state=0),
 }
 figure = Figure(figsize=(10, 3.1), layout="constrained")

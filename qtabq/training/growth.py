@@ -12,7 +12,7 @@ from qtabq.training.atoms import Variable
 from qtabq.training.column_fit import FittedSplit, Split, fit_splits, splits_of
 from qtabq.training.ordering import mutual_information, order_by
 from qtabq.training.progress import progress_bar
-from qtabq.training.smoothing import Probit, fit_probit
+from qtabq.training.smoothing import Probit, fit_probit, normal_scores
 from qtabq.training.split_fit import Parents, Prices
 
 MOST_PARENTS = 14
@@ -97,6 +97,7 @@ class _Grower:
         self.empty, self.variables, self.ranked = empty, variables, ranked
         self.information, self.prices, self.rng = information, prices, rng
         self.fits: list[list[FittedSplit]] = []
+        self.scales: list[np.ndarray] = []
         self.imagined: list[Variable] = []
         self.imagined_values = np.zeros((IMAGINED_ROWS, len(variables)), np.int64, "F")
 
@@ -106,14 +107,18 @@ class _Grower:
         closest = np.argsort(-self.information[index, :index], kind="stable")[:MOST_PARENTS]
         parents = self._parents(self.variables, closest.tolist())
         fit = fit_splits(splits, variable.levels, parents, self.prices)
+        counts = np.bincount(variable.levels)[:ranked]
+        scale = normal_scores(counts / counts.sum())
         if index and ranked >= _LEVELS_OF_A_MEASUREMENT and len(variable.levels) < IMAGINED_ROWS:
             rows = np.flatnonzero(variable.levels < ranked)
-            probit = fit_probit(variable.levels, rows, self.variables[:index], self.ranked[:index])
+            probit = fit_probit(variable.levels, rows, self.variables[:index], self.scales)
+            scale = probit.scores if probit else scale
             first = sum(split.high > ranked for split in splits)  # "is it missing" comes first
             direct = sum(s.profit - _OPTIMISM * (len(s.angles) - 1) for s in fit[first:])
             if probit and probit.profit > direct:
                 fit[first:] = self._learn_from(probit, splits[first:], index)
         self.fits.append(fit)
+        self.scales.append(scale)
 
     def circuit(self, registers: range) -> tuple[Ansatz, np.ndarray]:
         splits = [split for index in registers for split in self.fits[index]]

@@ -18,16 +18,22 @@ from qtabq.training.selection import forward_select
 _PRICE = 3.0
 _SHARPENING = 0.92  # a circuit of bounded size blurs what it is taught by about this much
 _MOST_TERMS = 10
+_PASSES = 6
+_NORMAL = ndtri(np.arange(0.5, 16) / 16)
 _MOST_INDICATORS = 32
 
 
 @dataclass(frozen=True)
 class Probit:
-    """A latent score: the sum of `effects[parent][level]`, plus normal noise."""
+    """A latent score: the sum of `effects[parent][level]`, plus normal noise.
+
+    `shares` and `scores` are each level's proportion and mean latent score.
+    """
 
     effects: dict[int, np.ndarray]
     noise: float
     shares: np.ndarray
+    scores: np.ndarray
     profit: float
 
     def label(self, levels: dict[int, np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -38,39 +44,41 @@ class Probit:
 
 
 def fit_probit(
-    levels: np.ndarray, rows: np.ndarray, parents: Sequence[Variable], ranked: Sequence[int]
+    levels: np.ndarray, rows: np.ndarray, parents: Sequence[Variable], scales: Sequence[np.ndarray]
 ) -> Probit | None:
-    """Regress `levels[rows]` on the parents, whose first `ranked[i]` levels are ordered numbers."""
-    tables = [_predictors(parent, count) for parent, count in zip(parents, ranked, strict=True)]
+    """Regress `levels[rows]` on the parents, whose ordered levels have the scores in `scales`."""
+    tables = [_predictors(parent, scale) for parent, scale in zip(parents, scales, strict=True)]
     owners = [(i, k) for i, table in enumerate(tables) for k in range(table.shape[1])]
     design = np.hstack([t[p.levels[rows]] for t, p in zip(tables, parents, strict=True)])
     design -= design.mean(axis=0)
-    shares = np.bincount(levels[rows]) / len(rows)
-    score = _normal_scores(shares)[levels[rows]]
-    gram, slopes = design.T @ design, design.T @ score
-    picked: list[int] = []
-    variance = score.var()
-    for _ in range(3):  # each pass prices terms against the noise that the last one left
-        most = min(_MOST_TERMS, len(rows) // 10)
-        picked = forward_select(gram, slopes, np.full(len(slopes), _PRICE * variance), most)
+    gram, levels = design.T @ design, levels[rows]
+    shares = np.bincount(levels) / len(rows)
+    scores, noise, most = normal_scores(shares), 1.0, min(_MOST_TERMS, len(rows) // 10)
+    # Each pass prices terms against the last one's noise, and moves the levels' scores to where
+    # that fit puts them. A column with two humps so gets its gap back.
+    for _ in range(_PASSES):
+        slopes = design.T @ scores[levels]
+        picked = forward_select(gram, slopes, np.full(len(slopes), _PRICE * noise**2), most)
         if not picked:
             return None
         weights = np.linalg.solve(gram[np.ix_(picked, picked)], slopes[picked])
         fitted = design[:, picked] @ weights
-        variance = max(np.var(score - fitted), 1e-4)
+        noise = max(float(np.std(scores[levels] - fitted)), 0.01)
+        latent = np.sort(fitted[:, None] + noise * _NORMAL, axis=None)
+        edges = np.append(0, np.bincount(levels).cumsum()) * len(_NORMAL)
+        scores = np.diff(np.append(0, latent.cumsum())[edges]) / np.diff(edges).clip(1)
+        scores /= latent.std()
     effects: dict[int, np.ndarray] = {}
     for weight, (parent, k) in zip(weights, (owners[i] for i in picked), strict=True):
         effects[parent] = effects.get(parent, 0) + weight * tables[parent][:, k]
-    noise = float(np.sqrt(variance))
-    latent = fitted[:, None] + noise * ndtri(np.arange(0.5, 16) / 16)
-    cuts = np.array([-np.inf, *np.quantile(latent, shares.cumsum()[:-1].clip(0, 1)), np.inf])
-    upper, lower = ((cuts[levels[rows] + k] - fitted) / noise for k in (1, 0))
+    cuts = np.array([-np.inf, *latent[edges[1:-1]], np.inf])
+    upper, lower = ((cuts[levels + k] - fitted) / noise for k in (1, 0))
     log_likelihood = np.log(ndtr(upper) - ndtr(lower) + 0.01 / len(rows)).sum()
-    noise = _matching_noise(fitted, _rank_correlation(fitted, score), noise)
+    noise = _matching_noise(fitted, _rank_correlation(fitted, levels), noise)
     # The weights, the choice of terms and the cuts were all fitted to these rows, so the fit is
     # too sure of itself, and samples would lean towards the training rows.
-    noise *= 1 + (2 * len(picked) + len(shares)) / len(rows)
-    return Probit(effects, _SHARPENING * noise, shares, log_likelihood - _PRICE * len(picked))
+    noise *= _SHARPENING * (1 + (2 * len(picked) + len(shares)) / len(rows))
+    return Probit(effects, noise, shares, scores, log_likelihood - _PRICE * len(picked))
 
 
 def _matching_noise(fitted: np.ndarray, correlation: float, guess: float) -> float:
@@ -86,19 +94,18 @@ def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
 
 
-def _normal_scores(shares: np.ndarray) -> np.ndarray:
+def normal_scores(shares: np.ndarray) -> np.ndarray:
     """The mean of a standard normal within each of consecutive slices."""
     density = np.exp(-(ndtri(np.append(0, shares.cumsum()).clip(0, 1)) ** 2) / 2)
     return -np.diff(density) / np.sqrt(2 * np.pi) / np.maximum(shares, 1e-12)
 
 
-def _predictors(parent: Variable, ranked: int) -> np.ndarray:
-    """Per level: a normal score and a rank for ordered values, and an indicator for the others."""
-    counts = np.bincount(parent.levels)
+def _predictors(parent: Variable, scale: np.ndarray) -> np.ndarray:
+    """Per level: a score and a rank for ordered values, and an indicator for the others."""
+    counts, ranked = np.bincount(parent.levels), len(scale)
     common = ranked + np.argsort(-counts[ranked:], kind="stable")[:_MOST_INDICATORS]
     table = np.zeros((len(counts), 2 + len(common)))
     table[common, 2 + np.arange(len(common))] = 1
-    if ranked:
-        table[:ranked, 0] = _normal_scores(counts[:ranked] / counts[:ranked].sum())
-        table[:ranked, 1] = 2 * ndtr(table[:ranked, 0]) - 1
+    shares = counts[:ranked] / counts[:ranked].sum()
+    table[:ranked, 0], table[:ranked, 1] = scale, 2 * shares.cumsum() - shares - 1
     return table
