@@ -72,7 +72,7 @@ import sys, qtabq, qtabq.cli
 assert not {"numpy", "pandas"} & set(sys.modules)
 table = qtabq.read_table("in.csv")
 qtabq.QuantumSynthesizer().fit(table).sample(5)
-print(*{"torch", "qiskit_aer", "qiskit_ibm_runtime", "sdmetrics", "matplotlib"} & set(sys.modules))
+print(*{"torch", "qiskit", "qiskit_aer", "sdmetrics", "matplotlib"} & set(sys.modules))
 """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True

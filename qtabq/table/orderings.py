@@ -11,7 +11,7 @@ import numpy as np
 from qtabq.table.columns import Column, NumericColumn
 from qtabq.table.marginal import Marginal
 from qtabq.table.privacy import MIN_ROWS
-from qtabq.table.rules import Above, Gap, Raw, Relation, Total
+from qtabq.table.rules import Above, Copy, Gap, Raw, Relation, Total
 from qtabq.table.specs import Ordering, Rule, Sum
 
 _ROWS_TO_TRUST = 10
@@ -49,8 +49,20 @@ def fit_rules(
     except CycleError as error:
         raise ValueError(f"The rules on {error.args[1]} form a circle. Drop one.") from None
     free = {name: column for name, column in numeric.items() if name not in totals}
-    for low, high in _detect(free, raw) if detect else ():
-        if low not in lower[high] and not _depends(low, high, lower, totals):
+    found = list(_detect(free, raw)) if detect else []
+    named = {name for rule in declared for name in rule.names}
+    for source, copy in sorted(found, key=lambda pair: np.isnan(raw[pair[0]]).sum()):
+        if (
+            source in free
+            and copy in free
+            and copy not in named
+            and _mirrors(raw[copy], raw[source])
+        ):
+            totals[copy] = Copy(copy, (source,), skips_missing=False)
+            named.add(source)
+            del free[copy]
+    for low, high in found:
+        if high in free and low not in lower[high] and not _depends(low, high, lower, totals):
             lower[high].append(low)
     pairs = [(low, high) for high in list(lower) for low in lower[high] if low in free]
     rules: list[Relation] = [*_gaps(columns, free, pairs, raw, private)]
@@ -61,6 +73,12 @@ def fit_rules(
             strict = tuple(low for low in lower[name] if not (raw[low] == raw[name]).any())
             rules.append(Above(name, tuple(lower[name]), strict))
     return rules
+
+
+def _mirrors(copy: np.ndarray, source: np.ndarray) -> bool:
+    """Equal wherever both are present, which is in most of the copy's rows."""
+    both = ~np.isnan(copy + source)
+    return (copy == source)[both].all() and both.sum() > len(_present(copy)) / 2
 
 
 def _depends(

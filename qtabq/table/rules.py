@@ -98,6 +98,17 @@ class Total:
 
 @storable
 @dataclass(frozen=True, eq=False)
+class Copy(Total):
+    """`target` equals its one source wherever both are present."""
+
+    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
+        own, source = raw[self.target], raw[self.sources[0]]
+        copied = _numeric(columns, self.target).scale.grid.nearest(source)
+        raw[self.target] = np.where(np.isnan(own) | np.isnan(source), own, copied)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
 class Lookup:
     """The one source fixes `target`'s label: entry i of `table` serves the source's label i.
 

@@ -46,11 +46,13 @@ class Growths:
         return (widest,) * len(self.draft.columns)
 
     def fits(self, grown: Grown) -> bool:
-        from qtabq.circuits import two_qubit_count
-
         if self.max_qubits is not None and grown.ansatz.num_qubits > self.max_qubits:
             return False
-        return self.max_gates is None or two_qubit_count(grown.ansatz) <= self.max_gates
+        if self.max_gates is None:
+            return True
+        from qtabq.circuits import two_qubit_count
+
+        return two_qubit_count(grown.ansatz) <= self.max_gates
 
     def trimmed(self, widths: Widths, rung: float) -> tuple[Widths, Grown]:
         """Grow, then grow again without the trailing qubits that link to no other column."""
