@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.table import interpret
 from qtabq.table.checks import split_columns
 from qtabq.table.schema import Schema
+from qtabq.table.subjects import interpret_table
 
 Seed = int | np.random.Generator | None
 Labels = dict[int, dict[Any, int]]
@@ -25,7 +25,7 @@ class Coder:
     def __init__(self, real: pd.DataFrame, schema: Schema | None = None) -> None:
         """A model's `schema` overrules inference on which columns are identifiers."""
         check_table(real, "real")
-        readings = {name: interpret(column) for name, column in real.items()}
+        readings = interpret_table(dict(real.items()))[0]
         for column in schema.columns if schema else ():
             reading = readings.get(column.name)
             if reading and "identifier" in (column.kind, reading.kind):

@@ -11,6 +11,7 @@ from qtabq.exact.splits import Splits
 
 _MAX_ENUMERATED_ENTRIES = 1 << 23
 _NEGLIGIBLE = 1e-24
+_ROUNDING = 1e-32  # what rounding leaves of a probability of zero, as in cos(pi / 2) squared
 
 
 class ChainEngine:
@@ -52,7 +53,7 @@ class ChainEngine:
     ) -> np.ndarray:
         """Each row's log-probability; with `registers`, that of those given their controls."""
         registers = list(self._everything if registers is None else registers)
-        logs = self._retrace(angles, values, 0.0, registers, 0.0)[0]
+        logs = self._retrace(angles, values, None, registers)[0]
         for register in registers:
             first, size, one_hot = self._layout[register]
             stuck = np.flatnonzero(~self._reachable[first : first + size])
@@ -65,7 +66,7 @@ class ChainEngine:
     def log_likelihood(
         self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        logs, gradient = self._retrace(angles, values, weights, self._everything, FLOOR)
+        logs, gradient = self._retrace(angles, values, weights, self._everything)
         return float(weights @ logs), gradient
 
     def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal:
@@ -121,14 +122,15 @@ class ChainEngine:
         self,
         angles: np.ndarray,
         values: np.ndarray,
-        weights: np.ndarray | float,
+        weights: np.ndarray | None,
         registers: Iterable[int],
-        floor: float,
     ) -> tuple[np.ndarray, np.ndarray]:
         angles, words = self.ansatz.check_angles(angles), self._words(values)
         padded, logs = np.zeros((2, len(words), 64))
-        padded.ravel()[: len(values)] = weights
-        gradient = np.zeros(len(angles))
+        floor, gradient = _ROUNDING, np.zeros(0)
+        if weights is not None:
+            floor, gradient = FLOOR, np.zeros(len(angles))
+            padded.ravel()[: len(values)] = weights
         chosen = self._of(registers)
         tosses.retrace(self._splits, chosen, angles, words, padded, floor, logs, gradient)
         return logs.ravel()[: len(values)], gradient

@@ -89,10 +89,10 @@ def retrace(
                 sin, cos = math.sin(summed[lane] / 2), math.cos(summed[lane] / 2)
                 amplitude, slope = (sin, cos) if moved >> lane & ONE else (cos, -sin)
                 chance = amplitude**2 + floor
-                logs[w, lane] += math.log(chance) if chance else -math.inf
-                summed[lane] = weights[w, lane] * amplitude * slope / chance if chance else 0.0
+                logs[w, lane] += math.log(chance)
+                summed[lane] = weights[w, lane] * amplitude * slope / chance
                 rows &= rows - ONE
-            for rotation in range(splits.ends[s], splits.ends[s + 1] if floor else 0):
+            for rotation in range(splits.ends[s], splits.ends[s + 1] if len(gradient) else 0):
                 active = _active(splits, rotation, word, reached)
                 while active:
                     gradient[rotation] += summed[lowest_bit(active)]

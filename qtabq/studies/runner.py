@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 import qtabq
 from qtabq.hardware import BudgetError

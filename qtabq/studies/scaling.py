@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram, two_qubit_count
@@ -72,7 +72,8 @@ class ScalingReport:
                 labels.append(f"{plain_label(family)}: {fit['exponent']:.2f}, {fit['verdict']}")
             ends = np.array([rows["qubits"].min(), rows["qubits"].max()])
             lines += ax.loglog(ends, ends, "--", color=GREY)
-            ax.legend(lines, [*labels, "one gate per qubit"], fontsize=6, frameon=False)
+            ax.legend(lines, [*labels, "one gate per qubit"], fontsize=7, frameon=False)
+            ax.tick_params(axis="x", which="both", labelrotation=90)
             ax.set(title=plain_label(profile), xlabel="qubits", ylabel="two-qubit gates")
         return figure
 

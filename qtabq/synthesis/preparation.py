@@ -31,8 +31,8 @@ def read_columns(
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
         warnings.warn(
             f"These columns look like identifiers or free text, and are sampled as placeholders: "
-            f"{replaced}. To model one, pass columns={{{replaced[0]!r}: Categorical()}} "
-            "or Numeric().",
+            f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
+            "(--categorical or --numeric on the command line).",
             ReplacedColumnsWarning,
             stacklevel=3,
         )

@@ -13,7 +13,8 @@ def split_columns(
     """Return a table's columns by name, which must include the `expected` ones."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
-            f"Expected a pandas DataFrame; got {type(table).__name__}. Wrap it: DataFrame(data)."
+            f"Expected a pandas DataFrame; got {type(table).__name__}. Use DataFrame(data) for an "
+            "array, or qtabq.read_table(path) for a file."
         )
     if table.empty:
         raise ValueError(

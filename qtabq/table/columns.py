@@ -164,8 +164,8 @@ class CategoricalColumn:
         cells = pd.Series([np.nan if x is None else x for x in self.labels], dtype=object)
         if self.categories is None:
             return cells.astype(self.dtype)
-        categories = pd.Index(list(self.categories), tupleize_cols=False).astype(self.dtype)
-        codes = categories.astype(object).get_indexer(pd.Index(cells, tupleize_cols=False))
+        categories = pd.Index(list(self.categories), dtype=self.dtype, tupleize_cols=False)
+        codes = categories.astype(object).get_indexer(pd.Index(cells, dtype=object))
         return pd.Series(pd.Categorical.from_codes(codes, categories, self.ordered))
 
     def read(self, values: pd.Series) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Read what `sample(conditions=...)` asks for, and say what it means for the registers."""
 
+import datetime as dt
 import difflib
+import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -40,8 +42,8 @@ class Conditions:
             chance = self.schema.by_name[name].chances(allowed)  # type: ignore[arg-type]
             if not chance.any():
                 raise ImpossibleConditionError(
-                    f"The conditions {self.text} are impossible: the model has no such value of "
-                    f"{name!r}. Widen the condition."
+                    f"The conditions {self.text} are impossible: no value of {name!r} that the "
+                    "model has meets them all. Drop or widen one."
                 )
             chances[name] = chance / chance.max()
         evidence: dict[int, np.ndarray] = {}
@@ -111,6 +113,8 @@ def _ends(column: Column, part: Any) -> tuple[Any, Any, bool, bool]:
 
 def _interval(column: NumericColumn, part: Any) -> tuple[float, float]:
     low, high, open_low, open_high = _ends(column, part)
+    if column.kind == "datetime" and not isinstance(part, pd.Interval):
+        low, high = _whole(low, "start_time"), _whole(high, "end_time")
     first, last = _number(column, low, -np.inf), _number(column, high, np.inf)
     if first > last:
         raise ValueError(f"The range {part!r} for {column.name!r} is backwards; swap its ends.")
@@ -118,6 +122,13 @@ def _interval(column: NumericColumn, part: Any) -> tuple[float, float]:
         np.nextafter(first, np.inf) if open_low else first,
         np.nextafter(last, -np.inf) if open_high else last,
     )
+
+
+def _whole(value: Any, end: str) -> Any:
+    """As in pandas, a bare year, month or day means all of it."""
+    if isinstance(value, str | dt.date) and re.fullmatch(r"[12]\d{3}(-\d\d){0,2}", str(value)):
+        return getattr(pd.Period(str(value)), end).floor("us")
+    return value
 
 
 def _number(column: NumericColumn, value: Any, open_end: float) -> float:

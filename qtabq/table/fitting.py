@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,19 @@ from qtabq.table.columns import UNKNOWN, CategoricalColumn, IdentifierColumn, Nu
 from qtabq.table.marginal import Marginal
 from qtabq.table.privacy import MIN_ROWS
 from qtabq.table.reading import count_labels
+from qtabq.table.rhythm import find_rhythm
 from qtabq.table.scales import Scale, dtype_name
 
 POOLED_LABEL = "(other)"
+_LONGEST_SCALE = 20
 
 
 def fit_numeric(name: Hashable, scale: Scale, raw: np.ndarray, private: bool) -> NumericColumn:
     """Return the column with a single level for its numbers; the layout cuts it later."""
     missing = np.isnan(raw)
     marginal = Marginal.fit(raw[~missing], scale.grid, private=private)
+    if scale.style.family not in ("number", "span", "time"):
+        marginal = replace(marginal, rhythm=find_rhythm(raw[~missing], scale.grid.step))
     low, high = scale.grid.nearest(marginal.points[[0, -1]]).tolist()
     return NumericColumn(name, scale, marginal, np.array([low]), (low, high), bool(missing.any()))
 
@@ -60,7 +65,9 @@ def fit_categorical(
         kept[None] = len(values) - sum(kept.values())
     categories = None
     if category is not None:
-        named = [label for label in category.categories if label not in rare]
+        # Unused categories are part of a short, declared scale; otherwise they are filtered rows.
+        scale = not private or ordered or (not rare and len(category.categories) <= _LONGEST_SCALE)
+        named = [x for x in category.categories if x in kept or (scale and x not in rare)]
         categories = tuple(dict.fromkeys([*named, *(x for x in kept if x is not None)]))
     return CategoricalColumn(
         values.name,
@@ -85,7 +92,7 @@ def fit_identifier(values: pd.Series) -> IdentifierColumn:
         if first + 10**7 > min(room, 2**53):
             dtype = "Int64" if values.hasnans or dtype[0].isupper() else "int64"
         if first > 2**52:
-            first = -1
+            first = 1 if present.min() > 10**10 else -1
     else:
         texts = present.astype(str)
         stem = "synthetic-"

@@ -14,10 +14,11 @@ _PERSONAL = re.compile(
     | (\d{1,3}\.){3}\d{1,3}                            # IP address
     | \+?\(?\d(?:[-. ()]{0,2}\d){8,18}                  # phone, card or account number
     | [a-z]{2}\d\d(\ ?[a-z0-9]){11,30}                  # IBAN
+    | \d+\w?,?\ .*\b(street|st|road|rd|avenue|ave|lane|ln|drive|dr|way|blvd|court|place)\b.*
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_SERIAL = re.compile(r"[A-Za-z]{0,12}[-_ #/]?\d{4,}|(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9]{8,}")
+_SERIAL = re.compile(r"[A-Za-z]{0,12}[-_ #/]?\d{4,}|(?=.*\d[A-Za-z])[A-Za-z0-9]{8,}")
 _KEY_NAME = re.compile(
     r"(^|[\W_])(id|key|uuid|guid|ssn|mrn|phone|account|acct|(sur|first_?|last_?|full_?|user_?)name)$"
     r"|^unnamed: \d+$|^index$"
@@ -37,6 +38,7 @@ _GIVEN_NAMES = frozenset(
 )
 _EXAMPLES = 500
 _MANY = 20
+_ROWS_PER_KEY = 12  # codes that more rows share name products or places
 _WORDS_IN_A_SENTENCE = 8
 
 
@@ -47,12 +49,13 @@ def is_identifying_text(name: object, counts: pd.Series) -> bool:
     texts = [str(text).strip() for text in counts.index[:: max(1, len(counts) // _EXAMPLES)]]
     if np.mean([len(text) < 200 and bool(_PERSONAL.fullmatch(text)) for text in texts]) > 0.3:
         return True
-    words = [text.lower().replace(",", " ").split() for text in texts]
+    words = [re.split(r"[\s,.]+", text.lower()) for text in texts]
     if len(texts) >= 5 and np.mean([not _GIVEN_NAMES.isdisjoint(w[:2]) for w in words]) >= 0.3:
         return True
+    serial = np.mean([len(text) < 200 and bool(_SERIAL.fullmatch(text)) for text in texts]) > 0.9
     return len(counts) >= _MANY and bool(
         _has_key_name(name)
-        or np.mean([len(text) < 200 and bool(_SERIAL.fullmatch(text)) for text in texts]) > 0.9
+        or (serial and counts.mean() <= _ROWS_PER_KEY)
         or np.median([len(w) for w in words]) >= _WORDS_IN_A_SENTENCE
     )
 
@@ -71,7 +74,7 @@ def is_identifying_number(name: object, present: np.ndarray) -> bool:
     if unique and high - low < 1.5 * len(distinct):
         return True
     # Keys drawn at random have one length, no round values, and no bell or tail in their spread.
-    drawn = low >= 1e5 and high < 10 * low and np.mean(distinct % 10 == 0) < 0.3
+    drawn = low >= 1e7 and high < 10 * low and np.mean(distinct % 10 == 0) < 0.3
     unevenness = np.abs((distinct - low) / (high - low) - np.linspace(0, 1, len(distinct))).max()
     fills_its_digits = high - low > 0.7 * 10 ** np.ceil(np.log10(high))
     even = unevenness < 2.2 / np.sqrt(len(distinct))

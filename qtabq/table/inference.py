@@ -12,9 +12,12 @@ from qtabq.table.fitting import fit_categorical, fit_identifier, fit_numeric
 from qtabq.table.lookups import find_lookups
 from qtabq.table.orderings import fit_rules
 from qtabq.table.privacy import MIN_ROWS
-from qtabq.table.reading import count_labels, find_scale, interpret
+from qtabq.table.reading import Reading, count_labels, find_scale
 from qtabq.table.rules import Lookup, Raw, Relation, Total
 from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Rule
+from qtabq.table.subjects import interpret_table
+
+_FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -59,16 +62,25 @@ def infer(
         )
     in_rules = {name: Numeric() for rule in rules or () for name in rule.names}
     declared = {**in_rules, **specs}
-    columns = {name: _fit(values, declared.get(name), private) for name, values in cells.items()}
+    readings, per_subject = interpret_table(cells, declared, private=private)
+    columns = {
+        name: _fit(per_subject.get(name, values), declared.get(name), readings[name], private)
+        for name, values in cells.items()
+    }
     raw = {name: column.read(cells[name]) for name, column in columns.items()}
     lookups: list[Lookup] = []
     if detect_rules:
-        lookups = find_lookups(cells, columns, raw, declared, private)
+        # A lookup keeps exact numbers, or the cuts between them, which here would be one person's.
+        open_ = {
+            n: c for n, c in columns.items() if n not in per_subject or c.kind == "categorical"
+        }
+        lookups = find_lookups(cells, open_, raw, declared, private)
+        columns |= open_
     relations = fit_rules(columns, raw, rules or (), detect=detect_rules, private=private)
     return Draft(columns, (*relations, *lookups), specs, raw, len(table))
 
 
-def _fit(values: pd.Series, spec: ColumnSpec | None, private: bool) -> Column:
+def _fit(values: pd.Series, spec: ColumnSpec | None, reading: Reading, private: bool) -> Column:
     match spec:
         case Identifier():
             return fit_identifier(values)
@@ -83,7 +95,6 @@ def _fit(values: pd.Series, spec: ColumnSpec | None, private: bool) -> Column:
                     f"{list(count_labels(values).index[:3])}. Convert it, or use Categorical()."
                 )
         case None:
-            reading = interpret(values)
             if reading.kind == "identifier" and private:
                 return fit_identifier(values)
             scale = reading.scale
@@ -95,6 +106,7 @@ def _fit(values: pd.Series, spec: ColumnSpec | None, private: bool) -> Column:
     if scale is None or (spec is None and values.nunique() < 2):
         return fit_categorical(values, private)
     raw = scale.grid.nearest(scale.read(values))
-    if np.count_nonzero(~np.isnan(raw)) < (MIN_ROWS if private else 1):
+    beyond_floats = (np.abs(raw) > 2**53).any() and values.nunique() <= _FEW_VALUES
+    if beyond_floats or np.count_nonzero(~np.isnan(raw)) < (MIN_ROWS if private else 1):
         return fit_categorical(values, private)
     return fit_numeric(values.name, scale, raw, private)

@@ -7,6 +7,7 @@ import numpy as np
 
 from qtabq.storage import storable
 from qtabq.table.privacy import GROUP_ROWS, MIN_ROWS, MIN_ROWS_FOR_A_NUMBER
+from qtabq.table.rhythm import from_busy_time, to_busy_time
 from qtabq.table.scales import Grid
 
 _FEW_DISTINCT = 20
@@ -20,11 +21,13 @@ class Marginal:
     """A distribution function that jumps from `below` to `upto` at `points`, linear in between.
 
     The points are values that many rows share (spikes), and means of groups of the other rows.
+    For times with a weekly `rhythm`, "linear" is on that rhythm's clock.
     """
 
     points: np.ndarray
     below: np.ndarray
     upto: np.ndarray
+    rhythm: np.ndarray | None = None
 
     @classmethod
     def fit(cls, present: np.ndarray, grid: Grid, *, private: bool = True) -> "Marginal":
@@ -59,14 +62,22 @@ class Marginal:
         """The probability of a value strictly under x."""
         after = self.points.searchsorted(x)
         left, right = np.maximum(after - 1, 0), np.minimum(after, len(self.points) - 1)
-        width = self.points[right] - self.points[left]
-        along = (np.clip(x, *self.points[[0, -1]]) - self.points[left]) / np.where(width, width, 1)
+        points, x = self._clock(self.points), self._clock(np.clip(x, *self.points[[0, -1]]))
+        width = points[right] - points[left]
+        along = (x - points[left]) / np.where(width, width, 1)
         share = self.upto[left] + along * (self.below[right] - self.upto[left])
         return np.where(after, share, 0.0)
 
     def quantile(self, share: Any) -> np.ndarray:
         knots = np.maximum.accumulate(np.column_stack([self.below, self.upto]).ravel())
-        return np.interp(share, knots, self.points.repeat(2))
+        if self.rhythm is None:
+            return np.interp(share, knots, self.points.repeat(2))
+        busy = np.interp(share, knots, self._clock(self.points).repeat(2))
+        knot = np.minimum(knots.searchsorted(share, "right"), len(knots) - 1)
+        return np.where(knot % 2, self.points[knot // 2], from_busy_time(busy, self.rhythm))
+
+    def _clock(self, x: np.ndarray) -> np.ndarray:
+        return x if self.rhythm is None else to_busy_time(x, self.rhythm)
 
 
 def _group_edges(rows: int) -> np.ndarray:

@@ -20,6 +20,7 @@ _OBJECT_STYLES: dict[str, NumberStyle | TimeStyle] = {
     "time": TimeStyle("time"),
     "timedelta": TimeStyle("span"),
 }
+_DIGITS = TimeStyle("digits", "%Y%m%d")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def interpret(values: pd.Series) -> Reading:
         return Reading("identifier" if identifying else "categorical")
     if isinstance(scale.style, TimeStyle):
         return Reading("datetime", scale)
-    if not scale.style.element and values.dropna().isin([0, 1]).all() and values.notna().any():
+    if not scale.style.element and (values.dropna().isin([0, 1]).all() and values.nunique() == 2):
         return Reading("categorical")  # a flag
     if scale.grid.step >= 1 and scale.grid.decimals == 0:
         numbers = scale.read(values)
@@ -116,7 +117,7 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
         return None
     inferred = types.infer_dtype(values)
     if types.is_numeric_dtype(values) and inferred != "decimal":
-        return NumberStyle()
+        return _DIGITS if _are_dates(values.dropna()) else NumberStyle()
     if values.dtype.kind == "m":
         return TimeStyle("span")
     if inferred != "date" and (values.dtype.kind == "M" or inferred == "datetime"):
@@ -130,6 +131,13 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
             f"The dates in column {values.name!r} are ambiguous: {error}. "
             "Convert them first, with pandas.to_datetime(column, dayfirst=True or False)."
         ) from None
+
+
+def _are_dates(present: pd.Series) -> bool:
+    """Whether numbers are all dates written like 20240131, and too many to be so by chance."""
+    if len(present) < 10 or not 18000101 <= present.min() < present.max() <= 22001231:
+        return False
+    return bool((present.astype(float) % 1 == 0).all() and np.isfinite(_DIGITS.read(present)).all())
 
 
 def _timestamp_style(present: pd.Series) -> TimeStyle:

@@ -1,6 +1,7 @@
 """How a column's own values map to floats and back: numbers as they are, times as seconds."""
 
 import datetime as dt
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -13,14 +14,20 @@ from qtabq.storage import storable
 MAX_DECIMALS = 9
 _TIME_STEPS = (86_400.0, 3_600.0, 900.0, 60.0, 1.0, 1e-3)
 _VALUES_TO_TRUST_A_MULTIPLE = 10
+SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 def dtype_name(dtype: Any) -> str:
     """Spell a dtype so that pandas can read it back; exotic ones become ``object``."""
-    name = f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
+    name = str(dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype)
+    # pandas spells three kinds of text alike.
+    if name == "string":
+        return f"string[{dtype.storage}]"
+    if name == "string[pyarrow]":
+        return "utf8[pyarrow]"
     try:
         pd.api.types.pandas_dtype(name)
-    except (TypeError, NotImplementedError):
+    except (NotImplementedError, TypeError, ValueError):
         return "object"
     return name
 
@@ -82,14 +89,16 @@ class NumberStyle:
     suffix: str = ""
     grouped: bool = False
     padded: bool = False
+    comma: bool = False
 
     family = "number"
 
     def read(self, values: pd.Series) -> np.ndarray:
         if self.element == "text" and not pd.api.types.is_numeric_dtype(values):
             values = values.astype(str).str.strip()
-            for mark in filter(None, (self.prefix, self.suffix, "," * self.grouped)):
+            for mark in filter(None, (self.prefix, self.suffix, ",."[self.comma] * self.grouped)):
                 values = values.str.replace(mark, "", regex=False)
+            values = values.str.translate(SWAP_MARKS) if self.comma else values
         return pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
 
     def write(self, x: np.ndarray, grid: Grid) -> pd.Series:
@@ -104,6 +113,7 @@ class NumberStyle:
         digits = format(abs(float(value)), "," * self.grouped + precision)
         if "." in digits and grid.step and not self.padded:
             digits = digits.rstrip("0").rstrip(".")
+        digits = digits.translate(SWAP_MARKS) if self.comma else digits
         return f"{'-' * bool(value < 0)}{self.prefix}{digits}{self.suffix}"
 
 
@@ -112,14 +122,16 @@ class NumberStyle:
 class TimeStyle:
     """Points or spans of time.
 
-    `element` is timestamp, date, time, span, period or text; `pattern` is a text column's format
-    or a period's frequency. Zoned times count in UTC, but whole local days by the `wall` clock.
+    `element` is timestamp, date, time, span, period, digits (20240131) or text. `pattern` is a
+    period's frequency, or a text column's format, with `others` for the cells that it cannot read.
+    Zoned times count in UTC, but whole local days by the `wall` clock.
     """
 
     element: str = "timestamp"
     pattern: str = ""
     zone: str | None = None
     wall: bool = False
+    others: tuple[str, ...] = ()
 
     @property
     def family(self) -> str:
@@ -135,11 +147,10 @@ class TimeStyle:
         if pd.api.types.infer_dtype(values) == "period":
             values = pd.Series(pd.PeriodIndex(values).start_time)
         if self.element == "text" and pd.api.types.infer_dtype(values) == "string":
-            stamps = pd.to_datetime(
-                values.str.strip(), format=self.pattern, errors="coerce", utc=True
-            )
-        else:
-            stamps = pd.to_datetime(values, errors="coerce", utc=not self.zone, format="mixed")
+            return self._read_text(values.str.strip())
+        if self.element == "digits" and pd.api.types.is_numeric_dtype(values.infer_objects()):
+            return self._read_text(values.astype("Int64").astype(str))
+        stamps = pd.to_datetime(values, errors="coerce", utc=not self.zone, format="mixed")
         index = pd.DatetimeIndex(stamps)
         if index.tz is None:
             index = index.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
@@ -157,9 +168,24 @@ class TimeStyle:
             index = index.tz_localize("UTC").tz_convert(self.zone)
         if self.element == "text":
             return pd.Series(self._spell(index), dtype=object)
+        if self.element == "digits":
+            return pd.Series(index.year * 10_000 + index.month * 100 + index.day)
         if self.element == "period":
             return pd.Series(index.to_period(self.pattern))
         return pd.Series(index if self.element == "timestamp" else getattr(index, self.element))
+
+    def _read_text(self, texts: pd.Series) -> np.ndarray:
+        seconds = np.full(len(texts), np.nan)
+        for pattern in (self.pattern, *self.others):
+            unread = np.isnan(seconds)
+            stamps = pd.to_datetime(texts[unread], format=pattern, errors="coerce", utc=True)
+            seconds[unread] = TimeStyle().read(stamps)
+        # pandas stops at the year 2262, and open-ended records say 9999.
+        for row in np.flatnonzero(np.isnan(seconds) & texts.str.contains("999", na=False)):
+            with suppress(ValueError):
+                far = dt.datetime.strptime(texts.iloc[row], self.pattern).replace(tzinfo=dt.UTC)
+                seconds[row] = far.timestamp()
+        return seconds
 
     def _spell(self, index: pd.DatetimeIndex) -> Any:
         if self.pattern == "ISO8601":

@@ -135,6 +135,23 @@ class Schema:
             values[:, field.register] += field.codes[levels[field.name]] * field.stride
         return values, {name: x == UNKNOWN for name, x in levels.items() if (x == UNKNOWN).any()}
 
+    def breaks_a_rule(self, cells: Mapping[Hashable, pd.Series]) -> np.ndarray:
+        """Which rows no sample could equal, as a rule would change them."""
+        raw = {column.name: column.read(cells[column.name]) for column in self.columns}
+        broken = np.zeros(len(raw[self.columns[0].name]), bool)
+        for rule in self.rules:
+            if not isinstance(rule, Gap):
+                own = raw[rule.target]
+                rule.apply(
+                    obeyed := raw | {rule.target: own.copy()},
+                    self.by_name,
+                    np.random.default_rng(0),
+                )
+                differs = np.abs(obeyed[rule.target] - own) > 1e-9 * np.abs(own)
+                pooled = getattr(self.by_name[rule.sources[0]], "fallback", np.nan)
+                broken |= differs & (raw[rule.sources[0]] != pooled)
+        return broken
+
     def is_row(self, values: np.ndarray) -> np.ndarray:
         """Which outcomes stand for a row: not a broken one-hot register or an unused row index."""
         return np.logical_and.reduce((values >= 0) & (values < self._capacities), axis=1)

@@ -2,12 +2,13 @@
 
 import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from qtabq.table.scales import NumberStyle, TimeStyle
+from qtabq.table.scales import SWAP_MARKS, NumberStyle, TimeStyle
 
 BLANKS = frozenset(["", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none"])
 
@@ -17,7 +18,9 @@ _NUMBER = re.compile(
 )
 _UNGUESSED_PATTERNS = ("%H:%M:%S", "%H:%M", "%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y")
 _EXAMPLES = 2000
-_STRAY_SHARE = 0.2
+_STRAY_SHARE = 0.2  # of the distinct values
+_STRAY_ROWS = 0.6
+_MOST_SPELLINGS = 4
 
 
 class AmbiguousDatesError(ValueError):
@@ -34,7 +37,10 @@ def text_style(counts: pd.Series) -> NumberStyle | TimeStyle | None:
     counts = counts.iloc[:: max(1, len(counts) // _EXAMPLES)]
     if not _nearly_all(counts, counts.index.str.contains(r"\d")):
         return None
-    return _number_style(counts) or _time_style(counts)
+    if style := _number_style(counts):
+        return style
+    swapped = _number_style(counts.rename(lambda text: text.translate(SWAP_MARKS)))
+    return replace(swapped, comma=True) if swapped else _time_style(counts)
 
 
 def _nearly_all(counts: pd.Series, fits: np.ndarray) -> bool:
@@ -42,7 +48,7 @@ def _nearly_all(counts: pd.Series, fits: np.ndarray) -> bool:
     return bool(
         len(counts)
         and stray.mean() <= _STRAY_SHARE
-        and counts[stray].sum() <= _STRAY_SHARE * counts.sum()
+        and counts[stray].sum() <= _STRAY_ROWS * counts.sum()
     )
 
 
@@ -67,9 +73,21 @@ def _number_style(counts: pd.Series) -> NumberStyle | None:
 
 
 def _time_style(counts: pd.Series) -> TimeStyle | None:
-    texts = pd.Series(counts.index, dtype=object)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # pandas remarks on each guess it overrules
+    texts = unread = pd.Series(counts.index, dtype=object)
+    patterns: list[str] = []
+    while len(unread) and len(patterns) < _MOST_SPELLINGS and (pattern := _best_pattern(unread)):
+        patterns.append(pattern)
+        unread = unread[np.isnan(TimeStyle("text", pattern).read(unread))]
+    if not patterns or not _nearly_all(counts, ~texts.index.isin(unread.index)):
+        return None
+    if len(orders := {re.sub(r"[^dm]", "", p) for p in patterns if re.match("%[dm].%[dm]", p)}) > 1:
+        raise AmbiguousDatesError(f"they mix the orders {sorted(orders)} of day and month")
+    return TimeStyle("text", patterns[0], others=tuple(patterns[1:]))
+
+
+def _best_pattern(texts: pd.Series) -> str | None:
+    """The format that reads the most texts, if one reads any."""
+    with warnings.catch_warnings(action="ignore"):  # pandas remarks on each guess it overrules
         guesses = [
             guess_datetime_format(text, dayfirst=dayfirst)
             for dayfirst in (False, True)
@@ -85,12 +103,10 @@ def _time_style(counts: pd.Series) -> TimeStyle | None:
     readings = {pattern: TimeStyle("text", pattern).read(texts) for pattern in patterns}
     read = {pattern: np.isfinite(seconds).sum() for pattern, seconds in readings.items()}
     best, *rivals = [pattern for pattern in patterns if read[pattern] == max(read.values())]
-    if not _nearly_all(counts, np.isfinite(readings[best])):
-        return None
     for rival in rivals:
         differs = np.abs(readings[rival] - readings[best]) > 0
         if differs.any():
             raise AmbiguousDatesError(f"{texts[differs].iloc[0]!r} reads as {best} and as {rival}")
     if texts[np.isfinite(readings[best])].str.endswith("Z").all():
-        best = best.replace("%z", "Z")
-    return TimeStyle("text", best)
+        return best.replace("%z", "Z") if read[best] else None
+    return best

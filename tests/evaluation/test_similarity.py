@@ -19,7 +19,8 @@ COLUMNS = {
     "real": ("numerical", lambda rng, n: rng.lognormal(size=n)),
     "far": ("numerical", lambda rng, n: 1e9 + rng.normal(size=n)),
     "rounded": ("numerical", lambda rng, n: rng.normal(size=n).round(1)),
-    "bit": ("numerical", lambda rng, n: rng.integers(0, 2, n)),
+    "two_values": ("numerical", lambda rng, n: rng.integers(1, 3, n)),
+    "bit": ("categorical", lambda rng, n: rng.integers(0, 2, n).astype(float)),
     "nullable": ("numerical", lambda rng, n: pd.array(rng.integers(0, 11, n))),
     "spike": ("numerical", lambda rng, n: (rng.random(n) < 0.05) * 0.1),
     "constant": ("numerical", lambda rng, n: np.full(n, 0.1)),
@@ -67,8 +68,8 @@ def test_parts_equal_sdmetrics_with_many_labels_and_a_zero_correlation():
         related(n, n).assign(
             town=rng.choice([f"t{i}" for i in range(60)], n),
             job=rng.choice([f"j{i}" for i in range(n // 20)], n),
-            a=np.resize([0, 0, 1, 1], n),
-            b=np.resize([0, 1, 0, 1], n),
+            a=np.resize([0, 0, 2, 2], n),
+            b=np.resize([0, 2, 0, 2], n),
         )
         for n in (1024, 1200)
     )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import qtabq
 from qtabq import Categorical, Identifier, QuantumSynthesizer, TabularQGAN
 from qtabq.synthesis.preparation import ReplacedColumnsWarning
 
@@ -96,6 +97,7 @@ def test_measurements_and_ordinary_labels_are_not_identifiers():
             ),
             "model": rng.choice([f"A{i}" for i in range(30)], 300),
             "store_id": rng.integers(1, 6, 300),
+            "revenue": rng.integers(10**6, 9 * 10**6, 300),
         }
     )
     assert QuantumSynthesizer(random_state=0).fit(table).schema_.identifiers == []
@@ -111,3 +113,39 @@ def test_users_can_overrule_the_defaults(people):
     tiny = pd.DataFrame({"word": ["a", "b"], "x": [1.5, 9.0]})
     rows = QuantumSynthesizer(private=False, random_state=0).fit(tiny).sample(50, random_state=0)
     assert set(rows.word) == {"a", "b"} and set(rows.x) == {1.5, 9.0}
+
+
+@pytest.mark.filterwarnings("ignore::qtabq.synthesis.preparation.ReplacedColumnsWarning")
+@pytest.mark.parametrize("spell", ["qz{}".format, "user{}@corp.com".format])
+def test_rows_of_one_person_count_once(spell, tmp_path):
+    rng = np.random.default_rng(3)
+    people = pd.DataFrame(
+        {
+            "who": map(spell, range(150)),
+            "home": [f"flat {i} in the old mill" for i in range(150)],
+            "born": pd.Timestamp("1950") + pd.to_timedelta(rng.integers(0, 20_000, 150), "D"),
+            "salary": rng.lognormal(10.5, 0.4, 150).round(2),
+            "faith": ["druid", *rng.choice(["none", "some"], 149)],
+        }
+    )
+    visits = people.sample(1200, replace=True, random_state=0).assign(ward=rng.integers(1, 5, 1200))
+    model = QuantumSynthesizer(random_state=0).fit(visits)
+    rows, (text, numbers) = model.sample(3000, random_state=0), file_contents(model, tmp_path)
+    assert (
+        model.schema_.identifiers
+        == list(qtabq.evaluate(visits, rows).identifiers)
+        == ["who", "home"]
+    )
+    assert "old mill" not in text and "druid" not in text
+    assert not np.isin(people.salary, numbers).any()
+    assert (
+        rows.salary.isin(people.salary).mean() < 0.01 and rows.born.isin(people.born).mean() < 0.1
+    )
+
+
+def test_categories_of_filtered_rows_are_dropped(tmp_path):
+    doctors = pd.DataFrame(
+        {"doctor": [f"dr {chr(65 + i)}" for i in range(26)] * 20}, dtype="category"
+    )
+    model = QuantumSynthesizer().fit(doctors[doctors.doctor != "dr Q"])
+    assert "dr Q" not in file_contents(model, tmp_path)[0]

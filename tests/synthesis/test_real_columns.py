@@ -177,6 +177,7 @@ def test_what_cannot_happen_is_almost_never_sampled():
         (lambda x: f"{x:.2f}", r"\d+\.\d\d"),
         (lambda x: f"${x * 1000:,.0f}", r"\$\d{1,3}(,\d{3})*"),
         (lambda x: f"{x:.1f} mm", r"\d+\.\d mm"),
+        (lambda x: f"{x:.2f} €".replace(".", ","), r"\d+,\d\d €"),
         (
             lambda x: f"{dt.datetime(2020, 1, 1) + dt.timedelta(x):%Y-%m-%d %H:%M:%S}",
             r"2020-[-\d :]{14}",
@@ -259,3 +260,31 @@ def test_a_bad_rule_is_explained(rules, message):
     a = np.arange(50.0) / 2
     with pytest.raises(ValueError, match=message):
         fit(pd.DataFrame({"a": a, "twin": a, "b": a + 1, "word": "x"}), rules=rules)
+
+
+def test_rows_that_break_a_rule_have_no_probability():
+    rng = np.random.default_rng(8)
+    age = rng.integers(18, 90, 1000)
+    table = pd.DataFrame({"age": age, "senior": age >= 65, "moved at": age * rng.random(1000)})
+    model = fit(table)
+    assert np.isfinite(model.score_samples(table)).all()
+    for broken in (table.assign(senior=age < 65), table.assign(**{"moved at": age + 1.0})):
+        assert (model.score_samples(broken) == -np.inf).all()
+
+
+def test_unusual_storage_keeps_its_values():
+    import pyarrow as pa
+
+    table = pd.DataFrame(
+        {
+            "huge": np.array([2**64 - 1, 2**63 + 1, 5] * 20, "u8"),
+            "arrow": pd.arrays.ArrowExtensionArray(pa.array(["a", "b"] * 30)),
+            "coded": pd.arrays.ArrowExtensionArray(
+                pa.array(list("aabbb") * 12).dictionary_encode()
+            ),
+            "sparse": pd.arrays.SparseArray([0, 0, 0, 1.5] * 15, fill_value=0),
+        }
+    )
+    rows = synthesize(table)
+    assert {name: set(rows[name]) for name in rows} == {name: set(table[name]) for name in table}
+    assert rows.dtypes[:2].equals(table.dtypes[:2])

@@ -1,0 +1,67 @@
+"""In a table with several rows a person, a value in many rows can still be one person's."""
+
+from collections.abc import Collection, Hashable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from qtabq.table.reading import Reading, interpret
+
+_LEAST_SUBJECTS = 50
+_MOST_ROWS_EACH = 50
+_SLACK = 1.3  # some people move or change their name
+_SCREENED_ROWS = 3000
+
+
+def interpret_table(
+    cells: Mapping[Hashable, pd.Series],
+    declared: Collection[Hashable] = (),
+    *,
+    private: bool = True,
+) -> tuple[dict[Hashable, Reading], dict[Hashable, pd.Series]]:
+    """Read each column; return too the values, once a subject, of those that describe subjects."""
+    readings = {
+        name: Reading("declared") if name in declared else interpret(values)
+        for name, values in cells.items()
+    }
+    open_ = {name: values for name, values in cells.items() if name not in declared}
+    per_subject = _once_per_subject(open_, readings) if private else {}
+    for name, values in per_subject.items():
+        if (
+            readings[name].kind != "identifier"
+            and (again := interpret(values)).kind == "identifier"
+        ):
+            readings[name] = again
+    return readings, per_subject
+
+
+def _once_per_subject(
+    cells: Mapping[Hashable, pd.Series], readings: Mapping[Hashable, Reading]
+) -> dict[Hashable, pd.Series]:
+    """Return the columns that describe a subject, with each subject's value once.
+
+    Subjects are named by an identifier that repeats. Failing that, they are named by text with
+    many values that fixes two other columns with about as many, as a name fixes an address and a
+    date of birth.
+    """
+    codes = {name: pd.factorize(values, use_na_sentinel=False)[0] for name, values in cells.items()}
+    sizes = {name: int(code.max()) + 1 for name, code in codes.items()}
+
+    def firsts(key: Hashable, name: Hashable, stop: int | None = None) -> np.ndarray | None:
+        pairs = codes[key][:stop] * sizes[name] + codes[name][:stop]
+        rows = np.flatnonzero(~pd.Series(pairs).duplicated())
+        return rows if len(rows) <= _SLACK * (codes[key][:stop].max() + 1) else None
+
+    for key in sorted(cells, key=lambda name: (readings[name].kind != "identifier", -sizes[name])):
+        kind, rows = readings[key].kind, len(codes[key])
+        many = max(_LEAST_SUBJECTS, rows / _MOST_ROWS_EACH)
+        if not (kind == "identifier" or (kind == "categorical" and sizes[key] >= many)):
+            continue
+        if not 1 < sizes[key] <= 0.7 * rows or cells[key].isna().mean() > 0.5:
+            continue
+        screened = (name for name in cells if firsts(key, name, _SCREENED_ROWS) is not None)
+        fixed = {name: kept for name in screened if (kept := firsts(key, name)) is not None}
+        telling = sum(sizes[name] > sizes[key] / 2 for name in fixed if name != key)
+        if telling >= (1 if kind == "identifier" else 2):
+            return {name: cells[name].iloc[kept] for name, kept in fixed.items()}
+    return {}
