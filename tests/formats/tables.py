@@ -1,0 +1,37 @@
+"""The table behind the stored files. It uses no random generator, so it never changes."""
+
+import numpy as np
+import pandas as pd
+
+from qtabq import TabularQGAN
+
+FEW = ["size", "gift"]
+
+
+def orders():
+    i = np.arange(120)
+    net = 20 + i * 37 % 101 * 1.25
+    tax = (net * (i * 13 % 7) / 30).round(2)
+    placed = pd.Timestamp("2024-01-01 09:00", tz="Europe/Paris") + pd.to_timedelta(
+        i * 53 % 211, "D"
+    )
+    size = np.array(["s", "m", "l"])[i * i % 7 % 3]
+    return pd.DataFrame(
+        {
+            "note": [f"order {k}" for k in i],
+            "size": size,
+            "code": pd.Series(size).map({"s": 1, "m": 2, "l": 3}),
+            "gift": (size == "l") ^ (i % 5 == 0),
+            "net": net,
+            "net again": net,
+            "tax": tax,
+            "total": (net + tax).round(2),
+            "placed": placed,
+            "sent": pd.Series(placed + pd.to_timedelta(1 + i * 11 % 29, "h")).mask(i % 9 == 0),
+            "weight": [f"{k * 7 % 43 / 10:.1f} kg" if k % 10 else "?" for k in i],
+        }
+    )
+
+
+def gan(checkpoint, epochs):
+    return TabularQGAN(depth=1, epochs=epochs, checkpoint=checkpoint, random_state=0)

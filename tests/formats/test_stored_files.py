@@ -1,0 +1,57 @@
+"""What any release has stored must open in this one. Never rewrite the files beside this test."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qtabq
+from qtabq.hardware.journal import Journal
+from qtabq.storage import FORMAT_VERSION, read_document
+from tests.formats.tables import FEW, gan, orders
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def folder(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / f"v{request.param}", tmp_path / "stored")
+
+
+def expected(folder, name):
+    return json.loads((folder / "expected.json").read_text())[name]
+
+
+@pytest.mark.parametrize("name", ["grown", "qgan", "tuned"])
+def test_synthesizers_give_the_same_probabilities(folder, name):
+    model, table = qtabq.load(folder / f"{name}.qtabq"), orders()
+    np.testing.assert_allclose(model.score_samples(table)[:20], expected(folder, name), atol=1e-7)
+    rows = model.sample(200, random_state=0)
+    assert rows.dtypes.equals(table.dtypes[rows.columns])
+    assert np.isfinite(model.score_samples(rows)).all()
+    assert (model.correction_ is not None) == (name == "tuned")
+
+
+def test_k_means_gives_the_same_labels(folder):
+    labels = qtabq.load(folder / "kmeans.qtabq").predict(orders()[["net", "tax"]])
+    assert labels[:20].tolist() == expected(folder, "kmeans")
+
+
+def test_a_checkpoint_resumes(folder):
+    history = gan(folder / "checkpoint.qtabq", 8).fit(orders()[FEW]).history_
+    assert len(history) == 8 and history[:5].equals(qtabq.load(folder / "qgan.qtabq").history_)
+
+
+def test_a_journal_lists_its_job_and_holds_its_shots(folder):
+    jobs = qtabq.list_jobs(home=folder / "home")
+    assert jobs["status"].tolist() == ["DONE"] and jobs["usage"].sum() > 0
+    journal = Journal("test", folder / "home")
+    assert journal.load_bits(journal.read().entries[0]).shape[1] >= 50
+    (chip,) = journal.folder.glob("chip-*")
+    assert read_document(chip, "calibration")[1]["chip"].num_qubits >= 4
+
+
+def test_study_results_open(folder):
+    assert qtabq.stored_results("sweep", store=folder / "studies")["score"].gt(0.9).tolist() == [
+        True
+    ]
