@@ -17,6 +17,8 @@ from qtabq.hardware.profiles import Profile
 T = TypeVar("T")
 
 _SEARCH_GATES = 6_000  # larger circuits get fewer seeds; a clock would not be repeatable
+_HOPELESS_GATES = 5_000  # no chip survives these, so minutes of optimisation would buy nothing
+_MANY_PARAMETERS = 200
 _FINALISTS = 3
 _LONG_CHAIN = 30
 _WALKS = 2_000
@@ -37,6 +39,11 @@ def place(
         )
     if layout is not None and len(layout) != width:
         raise ValueError(f"The pinned layout has {len(layout)} qubits; the circuit has {width}.")
+    if circuit.num_nonlocal_gates() > _HOPELESS_GATES and profile.optimization.level > 1:
+        quick = profile.optimization.model_copy(update={"level": 1})
+        profile = profile.model_copy(update={"optimization": quick})
+    if circuit.num_parameters > _MANY_PARAMETERS and {"rz", "sx"} <= set(chip.gates):
+        circuit = _with_plain_angles(circuit, {"rx", "ry", "u"} - set(chip.gates))
     if chip.all_to_all:
         return _translate(circuit, chip, profile, layout), layout or tuple(range(width))
 
@@ -48,6 +55,27 @@ def place(
         tries = [_manager(target, profile, seed, start).run(circuit) for seed in seeds[:4]]
         routed.append((_least(tries, _size), start))
     return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
+
+
+def _with_plain_angles(circuit: QuantumCircuit, names: set[str]) -> QuantumCircuit:
+    """Write unbound rotations with RZ and SX, up to a phase.
+
+    Qiskit would add that phase up as one expression, in time quadratic in the parameters.
+    """
+    plain = circuit.copy_empty_like()
+    for step in circuit.data:
+        if step.name not in names or not step.is_parameterized():
+            plain.append(step, copy=False)
+            continue
+        turn = math.pi / 2 * (step.name == "rx")
+        theta, phi, lam = [*step.params, -turn, turn][:3]
+        (qubit,) = step.qubits
+        plain.rz(lam, qubit)
+        plain.sx(qubit)
+        plain.rz(theta + math.pi, qubit)
+        plain.sx(qubit)
+        plain.rz(phi + math.pi, qubit)
+    return plain
 
 
 def two_qubit_depth(circuit: QuantumCircuit) -> int:

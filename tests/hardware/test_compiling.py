@@ -153,3 +153,17 @@ def test_stand_in_chips_take_any_size():
     program = chain(200)
     for name in ("line", "all_to_all"):
         assert Device(name, num_qubits=200).resources(program).transpiled.two_qubit_gates == 398
+
+
+def test_the_quick_path_for_huge_circuits_keeps_the_distribution(monkeypatch):
+    from qtabq.ansatz import Ansatz
+    from qtabq.circuits import AnsatzProgram
+    from qtabq.hardware import Noise, placement
+
+    ansatz = Ansatz.layered("n3,c3", depth=3)
+    angles = np.random.default_rng(0).uniform(-3, 3, ansatz.num_angles)
+    expected = Device("aer").probabilities(AnsatzProgram(ansatz), angles)
+    monkeypatch.setattr(placement, "_HOPELESS_GATES", 0)
+    monkeypatch.setattr(placement, "_MANY_PARAMETERS", 0)
+    found = Device("line", num_qubits=7, noise=Noise()).probabilities(AnsatzProgram(ansatz), angles)
+    np.testing.assert_allclose(found, expected, atol=1e-10)

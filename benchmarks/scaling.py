@@ -1,0 +1,9 @@
+"""The paper's O(N) claim after transpilation, on the named profiles or on all of them."""
+
+import sys
+
+from qtabq import scaling_report
+from qtabq.hardware import profile_names
+
+if __name__ == "__main__":
+    print(scaling_report(profiles=sys.argv[1:] or profile_names()))
