@@ -35,12 +35,15 @@ def shuffled(table: pd.DataFrame, seed: int) -> Sampler:
 
 
 def from_sdv(name: str, **options: object) -> Callable[[pd.DataFrame, int], Sampler]:
-    """SDV takes no seed: it fixes its own when it is fitted."""
+    """SDV fixes its own seed for sampling, and trains from the global ones."""
+    import torch
     from sdv import single_table
     from sdv.metadata import Metadata
 
     def fit(table: pd.DataFrame, seed: int) -> Sampler:
         columns = {name: {"sdtype": _sdtype(column)} for name, column in table.items()}
+        torch.manual_seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
         with warnings.catch_warnings(action="ignore"):
             metadata = Metadata.load_from_dict({"tables": {"table": {"columns": columns}}})
             model = getattr(single_table, f"{name}Synthesizer")(metadata, **options)

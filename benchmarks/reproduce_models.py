@@ -33,14 +33,11 @@ def fit_circuit(draft, table: pd.DataFrame, samples: int, seed: int) -> Fitted:
 
 
 def fit_peer(peer: tuple[str, int], table: pd.DataFrame, samples: int, seed: int) -> Fitted:
-    import torch
 
     name, epochs = peer
     batches = max(len(table) // _SDV_BATCH, 1)
     epochs = max(epochs, -(-_SDV_LEAST_STEPS // batches))
     # SDV trains from the global generators.
-    torch.manual_seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
     sample = from_sdv(name, epochs=epochs, batch_size=_SDV_BATCH)(table, seed)
     generator = inspect.getclosurevars(sample).nonlocals["model"]._model._generator
     return sample(samples), {

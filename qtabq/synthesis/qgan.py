@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 EXACT_BATCH = 8192
 SHOT_BATCH = 256
+DISCRIMINATOR_RATES = {"paper": 0.1, "likelihood": 0.003}
 
 
 class TabularQGAN(Synthesizer):
@@ -38,7 +39,8 @@ class TabularQGAN(Synthesizer):
     batch_size : rows per batch, or a share of the table; on a device, also the shots per
         circuit. By default 8,192, or 256 on a device.
     discriminator_steps : the paper's k_D.
-    generator_rate, discriminator_rate : for plain gradient descent and for Adam.
+    generator_rate, discriminator_rate : for plain gradient descent and for Adam. The second is by
+        default 0.1 for the paper's loss, and 0.003 for the other.
     generator_loss : "paper" is Eq. 14. "likelihood" is less apt to drop rare rows.
     patience : stop after this many epochs in which KL fell by under 1%; None never stops.
     device : train from its shots, by parameter shift. It serves `fit` alone.
@@ -63,7 +65,7 @@ class TabularQGAN(Synthesizer):
         batch_size: int | float | None = None,
         discriminator_steps: int = 1,
         generator_rate: float = 0.5,
-        discriminator_rate: float = 0.003,
+        discriminator_rate: float | None = None,
         generator_loss: str = "paper",
         patience: int | None = 1000,
         device: "Device | None" = None,
@@ -97,7 +99,7 @@ class TabularQGAN(Synthesizer):
 
         epochs = whole_number("epochs", self.epochs)
         patience = None if self.patience is None else whole_number("patience", self.patience)
-        if self.generator_loss not in ("paper", "likelihood"):
+        if self.generator_loss not in DISCRIMINATOR_RATES:
             raise ValueError(
                 f"generator_loss must be 'paper' or 'likelihood'; got {self.generator_loss!r}."
             )
@@ -124,7 +126,7 @@ class TabularQGAN(Synthesizer):
             self._batch_rows(len(values)),
             whole_number("discriminator_steps", self.discriminator_steps),
             positive_number("generator_rate", self.generator_rate),
-            positive_number("discriminator_rate", self.discriminator_rate),
+            positive_number("discriminator_rate", self._discriminator_rate()),
             self.generator_loss,
         )
         if self.device and not self.device.is_simulator:
@@ -136,6 +138,10 @@ class TabularQGAN(Synthesizer):
         self._adopt(schema, ansatz, run.state.best_angles, run.history(), reason)
         self.best_epoch_ = run.state.best_epoch
         return self
+
+    def _discriminator_rate(self) -> float:
+        given = self.discriminator_rate
+        return DISCRIMINATOR_RATES[self.generator_loss] if given is None else given
 
     def _batch_rows(self, rows: int) -> int:
         if self.batch_size is None:
