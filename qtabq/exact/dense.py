@@ -50,18 +50,20 @@ class DenseEngine:
         """
         angles, plan = self.ansatz.check_angles(angles), self._plan
         sweep = sweeps.sweep_threaded if self.num_states >= _THREADED_STATES else sweeps.sweep
-        work, roles = _aligned(3, plan.parts * self.num_states), np.arange(3)
-        parts = work.reshape(3, plan.parts, -1)
-        work[0], work[0, 0] = 0, 1
+        work, roles = sweeps.new_work(plan.parts * self.num_states), np.arange(3)
         sweep(plan.steps, plan.pairs, angles, work, roles, np.empty(0))
-        probabilities = np.einsum("ps,ps->s", parts[roles[0]], parts[roles[0]])
+        probabilities = np.zeros(self.num_states)
+        sweeps.add_squares(work, roles, probabilities)
         unused = [True]
 
         def pullback(slopes: np.ndarray) -> np.ndarray:
             if not unused:
                 raise RuntimeError("The state is used up. Call differentiate again.")
+            slopes = np.ascontiguousarray(slopes, dtype=float)
+            if slopes.shape != probabilities.shape:
+                raise ValueError(f"Expected {self.num_states} slopes; got shape {slopes.shape}.")
             unused.pop()
-            np.multiply(parts[roles[0]], slopes, out=parts[roles[1]])
+            sweeps.start_adjoint(work, roles, slopes)
             gradient = np.zeros(len(angles))
             if len(angles):
                 sweep(self._steps_back, plan.pairs, angles, work, roles, gradient)
@@ -98,10 +100,3 @@ class DenseEngine:
         return Proposal(
             lambda n, rng: self.values(draw_indices(joint.ravel(), n, rng)), joint.sum()
         )
-
-
-def _aligned(rows: int, columns: int) -> np.ndarray:
-    """An empty array that starts on a cache line, so that vector loads do not straddle two."""
-    block = np.empty(rows * columns + 8)
-    start = -block.ctypes.data % 64 // 8
-    return block[start : start + rows * columns].reshape(rows, columns)

@@ -69,6 +69,23 @@ def total(_: Any, lanes: Any) -> Any:
     return types.float64(lanes), emit
 
 
+def _shuffle(*order: int) -> Any:
+    """Pick four of two vectors' eight lanes."""
+
+    @intrinsic
+    def pick(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.shuffle_vector(*args, ir.VectorType(ir.IntType(32), WIDTH)(list(order)))
+
+        return left(left, right), emit
+
+    return pick
+
+
+evens, odds = _shuffle(0, 4, 2, 6), _shuffle(1, 5, 3, 7)
+fronts, backs = _shuffle(0, 1, 4, 5), _shuffle(2, 3, 6, 7)
+
+
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -28,7 +28,7 @@ _YY_PLANES = (
 
 @dataclass(frozen=True)
 class Plan:
-    """A step is (angle, run length, first pair, end pair) or (TRANSPOSE, rows, columns, 0).
+    """A step is (angle, run length, first pair, end pair) or (TRANSPOSE, rows, columns, parts).
 
     A pair holds the offsets of the two runs that are rotated into each other.
     """
@@ -114,7 +114,7 @@ class _Planner:
 
     def _turn(self, front: int, new_front: int) -> list[tuple[int, int, int, int]]:
         columns = self._strides(front)[new_front] * self.dims[new_front]
-        turn = (TRANSPOSE, self.size // columns, columns, 0)
+        turn = (TRANSPOSE, self.size // columns, columns, self.parts)
         return [turn] if new_front != front else []
 
     def _pairs(self, index: int, front: int) -> tuple[int, np.ndarray]:

@@ -7,10 +7,12 @@ from itertools import pairwise
 import numpy as np
 from numba import config, njit
 
-from qtabq.exact.lanes import WIDTH, load, spread, store, total
+from qtabq.exact.lanes import WIDTH, backs, evens, fronts, load, odds, spread, store, total
 from qtabq.exact.plan import TRANSPOSE
 
 _TILE = 16
+_SCALAR_TILE = 128
+_PADDING = 168  # keeps equal places of the three vectors out of the same cache set
 _MOST_THREADS = 8
 
 
@@ -59,13 +61,52 @@ def _unrotate(
 
 
 @njit(cache=True, nogil=True)
-def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int) -> None:
-    for base in range(0, len(source), rows * columns):
+def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, parts: int) -> None:
+    for base in range(0, parts * rows * columns, rows * columns):
+        if rows % WIDTH or columns % WIDTH:
+            for top in range(0, rows, _SCALAR_TILE):
+                for column in range(columns):
+                    at, to = base + column, base + column * rows
+                    for row in range(top, min(top + _SCALAR_TILE, rows)):
+                        target[np.uint64(to + row)] = source[np.uint64(at + row * columns)]
+            continue
         for top in range(0, rows, _TILE):
-            for column in range(columns):
-                for row in range(top, min(top + _TILE, rows)):
-                    value = source[np.uint64(base + row * columns + column)]
-                    target[np.uint64(base + column * rows + row)] = value
+            for column in range(0, columns, WIDTH):
+                for row in range(top, min(top + _TILE, rows), WIDTH):
+                    at, to = base + row * columns + column, base + column * rows + row
+                    a, b = load(source, at), load(source, at + columns)
+                    c, d = load(source, at + 2 * columns), load(source, at + 3 * columns)
+                    a, b, c, d = evens(a, b), odds(a, b), evens(c, d), odds(c, d)
+                    store(target, to, fronts(a, c))
+                    store(target, to + rows, fronts(b, d))
+                    store(target, to + 2 * rows, backs(a, c))
+                    store(target, to + 3 * rows, backs(b, d))
+
+
+@njit(cache=True, nogil=True)
+def new_work(size: int) -> np.ndarray:
+    """Room for three vectors, of which the first is the starting state."""
+    work = np.empty((3, size + _PADDING))
+    for i in range(size):
+        work[0, i] = 0.0
+    work[0, 0] = 1.0
+    return work
+
+
+@njit(cache=True, nogil=True)
+def add_squares(work: np.ndarray, roles: np.ndarray, probabilities: np.ndarray) -> None:
+    state = work[roles[0]]
+    for base in range(0, len(state) - _PADDING, len(probabilities)):
+        for i in range(len(probabilities)):
+            probabilities[i] += state[np.uint64(base + i)] ** 2
+
+
+@njit(cache=True, nogil=True)
+def start_adjoint(work: np.ndarray, roles: np.ndarray, slopes: np.ndarray) -> None:
+    state, adjoint = work[roles[0]], work[roles[1]]
+    for base in range(0, len(state) - _PADDING, len(slopes)):
+        for i in range(len(slopes)):
+            adjoint[np.uint64(base + i)] = slopes[i] * state[np.uint64(base + i)]
 
 
 @njit(cache=True, nogil=True)
@@ -85,11 +126,11 @@ def sweep(
         index, size, start, stop = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
         state, adjoint, spare = work[roles[0]], work[roles[1]], work[roles[2]]
         if index == TRANSPOSE and len(gradient):
-            _transpose(state, spare, start, size)
-            _transpose(adjoint, state, start, size)
+            _transpose(state, spare, start, size, stop)
+            _transpose(adjoint, state, start, size, stop)
             roles[0], roles[1], roles[2] = roles[2], roles[0], roles[1]
         elif index == TRANSPOSE:
-            _transpose(state, spare, size, start)
+            _transpose(state, spare, size, start, stop)
             roles[0], roles[2] = roles[2], roles[0]
         elif len(gradient):
             gradient[index] += _unrotate(state, adjoint, pairs[start:stop], size, angles[index])
