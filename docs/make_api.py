@@ -23,7 +23,7 @@ def signature(function) -> str:
 
 
 def members(cls):
-    for name, member in vars(cls).items():
+    for name, member in sorted(vars(cls).items()):
         function = getattr(member, "fget", getattr(member, "func", None))
         call = getattr(member, "__func__", member)
         if name.startswith(("_", "set_")) or name == "from_state":

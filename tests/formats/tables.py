@@ -34,4 +34,5 @@ def orders():
 
 
 def gan(checkpoint, epochs):
-    return TabularQGAN(depth=1, epochs=epochs, checkpoint=checkpoint, random_state=0)
+    rates = {"generator_rate": 0.5, "discriminator_rate": 0.003}
+    return TabularQGAN(depth=1, epochs=epochs, checkpoint=checkpoint, random_state=0, **rates)
