@@ -16,10 +16,6 @@ def pack_rows(flags: np.ndarray) -> np.ndarray:
     return packed.view(np.uint64)
 
 
-def unpack_rows(words: np.ndarray, rows: int) -> np.ndarray:
-    return np.unpackbits(words.view(np.uint8), axis=-1, count=rows, bitorder="little").view(bool)
-
-
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
     """The position of a word's lowest 1."""

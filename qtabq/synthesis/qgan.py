@@ -10,6 +10,7 @@ from qtabq.ansatz import Ansatz
 from qtabq.exact import DenseEngine
 from qtabq.storage import StrPath
 from qtabq.synthesis.base import Synthesizer
+from qtabq.synthesis.on_device import check_device
 from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
 from qtabq.synthesis.settings import RandomState, positive_number, whole_number
@@ -107,8 +108,8 @@ class TabularQGAN(Synthesizer):
             raise TypeError(
                 f"ansatz must be an Ansatz, or None for the paper's; got {self.ansatz!r}."
             )
-        if self.device is not None and not hasattr(self.device, "check_budget"):
-            raise TypeError(f"device must be a Device, such as Device('aer'); got {self.device!r}.")
+        if self.device is not None:
+            check_device(self.device)
         seed = self.device.seed(self.random_state) if self.device else self.random_state
         rng = np.random.default_rng(seed)
         if init is None:
