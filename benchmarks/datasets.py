@@ -130,7 +130,7 @@ def _penguins() -> pd.DataFrame:
     return load_penguins()
 
 
-def _binned(values: pd.Series, bits: int) -> pd.Series:
+def binned(values: pd.Series, bits: int) -> pd.Series:
     """Number 2**bits equal-width bins from 0; the maximum joins the last."""
     share = (values - values.min()) / (values.max() - values.min())
     return (share * 2**bits).astype("int64").clip(upper=2**bits - 1)
@@ -146,20 +146,24 @@ def _paper_adult(*columns: str) -> pd.DataFrame:
     }
     levels = ["no diploma", "high school", "some college", "bachelor", "master", "doctorate"]
     return adult.assign(
-        age=_binned(adult["age"], 5),
+        age=binned(adult["age"], 5),
         workclass=np.select(list(groups.values()), list(groups), "employed"),
         education=np.take(levels, np.searchsorted([8, 9, 12, 13, 15], adult["education_num"])),
     )[list(columns)]
 
 
-def _paper_mimic(*columns: str) -> pd.DataFrame:
-    stays = load("mimic_admissions").merge(load("mimic_patients"), on="subject_id")
+def paper_stays(admissions: pd.DataFrame, patients: pd.DataFrame) -> pd.DataFrame:
+    """MIMIC's stays with the paper's bins: 64 of age, and 32 of the time of day."""
+    # The paper's angle counts leave room for three kinds of admission; the full release has four.
+    stays = admissions[admissions["admission_type"] != "NEWBORN"].merge(patients, on="subject_id")
     admitted, born = (pd.to_datetime(stays[c]).dt.as_unit("s") for c in ("admittime", "dob"))
-    # MIMIC hides ages above 89 by storing them as about 300.
-    age = ((admitted - born).dt.days // 365.25).clip(upper=90)
-    minute = admitted.dt.hour * 60 + admitted.dt.minute
-    binned = stays.assign(age=_binned(age, 6), admission_time=minute.astype("int64") * 32 // 1440)
-    return binned[list(columns)]
+    years = ((admitted - born).dt.days // 365.25).clip(upper=90)  # over 89 is stored as about 300
+    seconds = (admitted - admitted.dt.normalize()).dt.seconds.astype("int64")
+    return stays.assign(age=binned(years, 6), admission_time=seconds // (86_400 // 32))
+
+
+def _paper_mimic(*columns: str) -> pd.DataFrame:
+    return paper_stays(load("mimic_admissions"), load("mimic_patients"))[list(columns)]
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {

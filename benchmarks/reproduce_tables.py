@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.datasets import _binned, load
+from benchmarks.datasets import binned, load, paper_stays
 from qtabq.table import Categorical, Numeric
 
 
@@ -94,15 +94,11 @@ def _read(path: Path, columns: list[str]) -> pd.DataFrame:
 
 
 def _stays(admissions: pd.DataFrame, patients: pd.DataFrame) -> pd.DataFrame:
-    # The paper's angle counts leave room for three kinds of admission; the full release has four.
-    stays = admissions[admissions["admission_type"] != "NEWBORN"].merge(patients, on="subject_id")
+    stays = paper_stays(admissions, patients)
     for name, count in ("gender", 2), ("admission_type", 3):
         if len(labels := sorted(stays[name].unique())) != count:
             raise ValueError(f"The paper's circuit needs {count} labels in {name!r}; got {labels}.")
-    admitted, born = (pd.to_datetime(stays[c]).dt.as_unit("s") for c in ("admittime", "dob"))
-    years = ((admitted - born).dt.days // 365.25).clip(upper=90)  # over 89 is stored as about 300
-    seconds = (admitted - admitted.dt.normalize()).dt.seconds.astype("int64")
-    return stays.assign(age=_binned(years, 6), admission_time=seconds // (86_400 // 32))
+    return stays
 
 
 def _stand_in(design: Design) -> pd.DataFrame:
@@ -113,7 +109,7 @@ def _stand_in(design: Design) -> pd.DataFrame:
     for name, bits in design.bits.items():
         values = pd.Series(hidden + rng.normal(scale=0.5, size=_STAND_IN_ROWS))
         if bits:
-            table[name] = _binned(values, bits)
+            table[name] = binned(values, bits)
         else:
             table[name] = pd.qcut(values, labels[name], list("abcdef")[: labels[name]]).astype(str)
     return pd.DataFrame(table)

@@ -109,9 +109,3 @@ class Scale:
     def restore(self, rows: np.ndarray) -> np.ndarray:
         """Return scaled rows in the table's own units."""
         return self.low + rows * (self.high - self.low)
-
-
-def check_count(name: str, value: Any) -> None:
-    """Refuse anything but a whole number of at least 1."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")

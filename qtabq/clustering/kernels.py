@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit_machine_learning.kernels import BaseKernel
 
+from qtabq.arguments import whole_number
 from qtabq.clustering.circuits import feature_map, feature_values
 from qtabq.clustering.encodings import Encoding
-from qtabq.clustering.inputs import check_count
 from qtabq.clustering.meter import DEFAULT_SHOTS, measure_matrix
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class EncodingKernel(BaseKernel):
     def __init__(
         self, num_features: int, *, encoding: str = "angle", pair: Sequence[int] = (0, 1)
     ) -> None:
-        check_count("num_features", num_features)
+        whole_number("num_features", num_features)
         self.encoding = Encoding.named(encoding, range(num_features), pair=pair)
         super().__init__(feature_map=feature_map(self.encoding), enforce_psd=True)
         self._num_features = num_features

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qtabq.arguments import whole_number
 from qtabq.circuits.template import Program
 from qtabq.clustering.circuits import OverlapProgram, overlap_angles, pair_angles
 from qtabq.clustering.encodings import Encoding
-from qtabq.clustering.inputs import check_count
 from qtabq.clustering.packing import pack
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def measure_matrix(
     random_state: int | np.random.Generator | None,
 ) -> np.ndarray:
     """Price and then measure the fidelity of every pair, as (centres, rows)."""
-    check_count("shots", shots)
+    whole_number("shots", shots)
     pairs = len(rows) * len(centres)
     meter = FidelityMeter(encoding, device, pairs, replayable_rng(random_state, device))
     meter.check([meter.calibration_call, (meter.rows_for(pairs), shots)])

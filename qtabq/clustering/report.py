@@ -1,8 +1,6 @@
 """How good a clustering is: scores, a table of clusters, and a plot."""
 
-import base64
 import html
-import io
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.inputs import column_names, read_rows
+from qtabq.evaluation.figures import image_tag, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,24 +67,17 @@ class ClusterReport:
         return "\n".join([*self._lines(), "", table])
 
     def _repr_html_(self) -> str:
-        image = io.BytesIO()
-        self.plot().savefig(image, format="png", dpi=90)
         table = self._table().to_html(float_format=_number)
         return (
             f"<p>{'<br>'.join(map(html.escape, self._lines()))}</p>"
             f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
-            f'<img alt="Rows by cluster" src="data:image/png;base64,'
-            f'{base64.b64encode(image.getvalue()).decode()}">'
+            + image_tag(self.plot(), "Rows by cluster")
         )
 
     def plot(self) -> "Figure":
         """Draw the rows coloured by cluster, and beside that by true class if it is known."""
-        from matplotlib.figure import Figure
-
         view = self.projection
-        panels = 1 if view.truth is None else 2
-        figure = Figure(figsize=(6 * panels, 4.4), layout="constrained")
-        axes = figure.subplots(1, panels, sharex=True, sharey=True, squeeze=False)[0]
+        figure, axes = panels(1 if view.truth is None else 2, size=(5.4, 3.7))
         names = [f"{cluster} ({size:,} rows)" for cluster, size in self.sizes.items()]
         _scatter(axes[0], view, view.labels, names, "o")
         axes[0].set_title(f"Clusters (silhouette {self.silhouette:.2f})")
@@ -95,6 +87,8 @@ class ClusterReport:
                 *centre, str(cluster), ha="center", va="center", weight="bold", bbox=circle
             )
         if view.truth is not None:
+            axes[1].sharex(axes[0])
+            axes[1].sharey(axes[0])
             codes, classes = pd.factorize(view.truth, sort=True)
             _scatter(axes[1], view, codes, [str(name)[:30] for name in classes], "^")
             axes[1].set_title(f"True classes (adjusted Rand index {self.ari:.2f})")
@@ -126,7 +120,6 @@ def _scatter(
         linewidths=0,
     )
     axes.set_xlabel(view.axes[0], parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
     if len(names) <= _MAX_LEGEND:
         keys = [Line2D([], [], color=shade, marker=marker, ls="") for shade in shades[: len(names)]]
         legend = axes.legend(

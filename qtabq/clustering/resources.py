@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from qiskit import QuantumCircuit
 
+from qtabq.arguments import whole_number
 from qtabq.circuits.template import Program
 from qtabq.clustering.circuits import OverlapProgram, SwapTestProgram
 from qtabq.clustering.encodings import ENCODINGS, Encoding
-from qtabq.clustering.inputs import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ def encoding_resources(
     lines, counts = [], list(features)
     for name in ENCODINGS:
         for count in counts:
-            check_count("features", count)
+            whole_number("features", count)
             encoding = Encoding.named(name, range(count), pair=(0, 1))
             programs: list[tuple[str, Program, int]] = [
                 ("compute-uncompute", OverlapProgram.for_one_pair(encoding), encoding.num_qubits),

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from qtabq.arguments import whole_number
 from qtabq.clustering.distances import DISTANCES
 from qtabq.clustering.encodings import ENCODINGS, STATISTICS, Encoding, leading_pair
-from qtabq.clustering.inputs import Scale, check_count
+from qtabq.clustering.inputs import Scale
 from qtabq.clustering.seeding import INITS
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def check_settings(model: "QuantumKMeans") -> None:
     """Refuse settings that are malformed, or that together cannot cluster."""
     for name in "n_clusters", "n_init", "patience", "max_iter", "shots":
         if getattr(model, name) is not None or name in ("n_clusters", "patience"):
-            check_count(name, getattr(model, name))
+            whole_number(name, getattr(model, name))
     choices: dict[str, tuple[Any, ...]] = {
         "encoding": ENCODINGS,
         "distance": DISTANCES,

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qtabq.arguments import RandomState
 from qtabq.table.checks import split_columns
 from qtabq.table.schema import Schema
 from qtabq.table.subjects import interpret_table
 
-Seed = int | np.random.Generator | None
 Labels = dict[int, dict[Any, int]]
 
 
@@ -125,7 +125,7 @@ def some_rows(rows: int, most: int, rng: np.random.Generator) -> np.ndarray | sl
 
 
 def shuffle_columns(
-    table: pd.DataFrame, n: int | None = None, *, random_state: Seed = 0
+    table: pd.DataFrame, n: int | None = None, *, random_state: RandomState = 0
 ) -> pd.DataFrame:
     """Shuffle each column on its own, which keeps its values and destroys every relation.
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from qtabq.arguments import RandomState
 from qtabq.evaluation import boosting
-from qtabq.evaluation.coding import Coder, Seed, row_keys, some_rows
+from qtabq.evaluation.coding import Coder, row_keys, some_rows
 
 FEWEST_ROWS = 10
 MOST_ROWS = 20_000
@@ -16,7 +17,7 @@ def detection_auc(
     synthetic: pd.DataFrame,
     *,
     holdout: pd.DataFrame | None = None,
-    random_state: Seed = 0,
+    random_state: RandomState = 0,
 ) -> float:
     """Return gradient boosting's cross-validated AUC at telling synthetic rows from real ones.
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.evaluation.coding import Seed, listed, row_keys, shuffle_columns
+from qtabq.arguments import RandomState
+from qtabq.evaluation.coding import listed, row_keys, shuffle_columns
 from qtabq.evaluation.detection import FEWEST_ROWS, detect
 from qtabq.evaluation.downstream import Downstream, Rows, Task
 from qtabq.evaluation.nearness import nearer_share
@@ -23,7 +24,7 @@ def evaluate(
     holdout: pd.DataFrame | None = None,
     estimator: Any = None,
     model: Any = None,
-    random_state: Seed = 0,
+    random_state: RandomState = 0,
 ) -> Report:
     """Compare a synthetic table with the real one that its generator learnt from.
 

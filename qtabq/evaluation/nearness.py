@@ -4,7 +4,8 @@ import numba
 import numpy as np
 import pandas as pd
 
-from qtabq.evaluation.coding import Coder, Seed, some_rows
+from qtabq.arguments import RandomState
+from qtabq.evaluation.coding import Coder, some_rows
 
 MOST_REAL_ROWS = 250_000
 _FEWEST_QUERIES, _MOST_QUERIES = 1_000, 20_000
@@ -15,7 +16,11 @@ _MISSING = -4.0  # at least 1 from every scaled value
 
 
 def nearer_to_training(
-    real: pd.DataFrame, synthetic: pd.DataFrame, holdout: pd.DataFrame, *, random_state: Seed = 0
+    real: pd.DataFrame,
+    synthetic: pd.DataFrame,
+    holdout: pd.DataFrame,
+    *,
+    random_state: RandomState = 0,
 ) -> float:
     """Return the share of synthetic rows nearer to a training row than to any held-out row.
 

@@ -14,6 +14,7 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
+from qtabq.arguments import RandomState, whole_number
 from qtabq.circuits.template import Program, Template
 from qtabq.hardware.aer_noise import AerNoise
 from qtabq.hardware.chip import Chip
@@ -22,7 +23,7 @@ from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.noise import Noise, calibrated_noise
 from qtabq.hardware.pricing import Tariff
 from qtabq.hardware.profiles import Profile, load_profile
-from qtabq.hardware.resolve import backend_behind, check_count, check_layout, is_a, local_chip
+from qtabq.hardware.resolve import backend_behind, check_layout, is_a, local_chip
 from qtabq.hardware.resources import CircuitResources, GateCounts, estimated_fidelity
 from qtabq.hardware.samplers import run_sampler
 from qtabq.hardware.shots import FinishedJob, Job, Shots
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 
     from qtabq.hardware.runtime import Runtime
 
-RandomState = int | np.random.Generator | None
 Calls = Iterable[tuple[int, int]]
 
 MAX_BITS = 1 << 32  # 4 GiB of Booleans
@@ -86,7 +86,7 @@ class Device:
             "profile": None if profile is None else load_profile(profile),
             "layout": None if layout is None else check_layout(layout),
             "noise": noise,
-            "num_qubits": None if num_qubits is None else check_count("num_qubits", num_qubits),
+            "num_qubits": None if num_qubits is None else whole_number("num_qubits", num_qubits),
         }
         paying: dict[str, Any] = {
             "instance": instance,
@@ -233,12 +233,12 @@ class Device:
     def simulation_seconds(self, program: Program, angles: ArrayLike, shots: int) -> float:
         """Estimate the computing time of a simulated `run`; `TooLargeError` if it cannot fit."""
         compiled, values = self._bind(program, angles)
-        return self._simulation(compiled).seconds(values, check_count("shots", shots))
+        return self._simulation(compiled).seconds(values, whole_number("shots", shots))
 
     def estimate_seconds(self, program: Program, calls: Calls) -> float:
         """Return the QPU seconds of `calls`, a (rows, shots) for each `run`; 0 on Aer."""
         counted = Counter(
-            (check_count("rows", rows), check_count("shots", shots)) for rows, shots in calls
+            (whole_number("rows", rows), whole_number("shots", shots)) for rows, shots in calls
         )
         if self.num_qubits is None:
             return 0.0
@@ -352,7 +352,7 @@ class Device:
     def _start(
         self, program: Program, angles: ArrayLike, shots: int, seed: RandomState, *, wait: bool
     ) -> Job:
-        shots, rng = check_count("shots", shots), np.random.default_rng(seed)
+        shots, rng = whole_number("shots", shots), np.random.default_rng(seed)
         compiled, values = self._bind(program, angles)
         if len(values) * shots * compiled.num_clbits > MAX_BITS:
             raise TooLargeError(

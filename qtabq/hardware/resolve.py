@@ -86,12 +86,6 @@ def local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, 
     return chip, profile
 
 
-def check_count(name: str, value: object) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of 1 or more; got {value!r}.")
-    return int(value)
-
-
 def check_layout(layout: Sequence[int]) -> tuple[int, ...]:
     qubits = tuple(layout)
     if not all(isinstance(q, Integral) and q >= 0 for q in qubits) or len(set(qubits)) < len(

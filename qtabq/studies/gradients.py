@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from qtabq.ansatz import Ansatz
+from qtabq.arguments import positive_number, whole_number
 from qtabq.circuits import ShiftRule, shift_rule
 from qtabq.exact import MAX_STATES, DenseEngine
 from qtabq.storage import StrPath
@@ -21,7 +22,6 @@ from qtabq.studies.sweeps import fit_copy
 from qtabq.studies.workers import Result
 from qtabq.synthesis import QuantumSynthesizer, Synthesizer
 from qtabq.synthesis.preparation import read_columns
-from qtabq.synthesis.settings import positive_number, whole_number
 from qtabq.table import Draft, Schema, paper_layout
 from qtabq.training.likelihood import random_angles, tally
 

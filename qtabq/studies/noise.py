@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qtabq.arguments import positive_number
 from qtabq.hardware import TooLargeError
 from qtabq.storage import StrPath
 from qtabq.studies.devices import as_device
@@ -26,7 +27,6 @@ from qtabq.studies.runner import (
 )
 from qtabq.studies.store import Store
 from qtabq.synthesis import Synthesizer
-from qtabq.synthesis.settings import positive_number
 
 MAX_SHOTS = 10_000_000
 _COUNTS = ["rows", "gates", "two_qubit_gates", "circuit_depth", "circuit_qubits", "executions"]

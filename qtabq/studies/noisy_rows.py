@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from qtabq.arguments import whole_number
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.exact import DenseEngine
 from qtabq.studies.devices import circuit_facts
@@ -19,7 +20,6 @@ from qtabq.studies.noise_settings import Setting, check_touches
 from qtabq.studies.runner import Cell
 from qtabq.studies.workers import Result
 from qtabq.synthesis import Synthesizer
-from qtabq.synthesis.settings import whole_number
 from qtabq.training.fine_tune import ROUNDS, SHOTS
 from qtabq.training.repair import check_policy
 

@@ -13,11 +13,11 @@ import pandas as pd
 from tqdm import tqdm
 
 import qtabq
+from qtabq.arguments import whole_number
 from qtabq.hardware import BudgetError
 from qtabq.storage import fingerprint
 from qtabq.studies.store import Store, rows_of
 from qtabq.studies.workers import Result, Task, outcomes, worker_count
-from qtabq.synthesis.settings import whole_number
 
 MAX_CELLS = 100_000
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from qtabq.arguments import whole_number
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.evaluation.coding import check_table
 from qtabq.hardware import Device
@@ -21,7 +22,6 @@ from qtabq.studies.store import Store
 from qtabq.studies.sweep_report import Recipe, SweepReport
 from qtabq.studies.workers import Result
 from qtabq.synthesis import Synthesizer
-from qtabq.synthesis.settings import whole_number
 
 
 def sweep(

@@ -12,12 +12,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from qtabq.ansatz import Ansatz
+from qtabq.arguments import RandomState, whole_number
 from qtabq.exact import Engine, engine_for
 from qtabq.storage import StrPath, write_document
 from qtabq.synthesis.on_device import SampleJob, check_device
 from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.sampling import check_size, sample_rows
-from qtabq.synthesis.settings import RandomState, whole_number
 from qtabq.synthesis.shots import read_shots
 from qtabq.table import Schema
 from qtabq.table.checks import split_columns

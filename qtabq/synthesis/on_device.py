@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from qtabq.arguments import RandomState, whole_number
 from qtabq.storage import fingerprint
 from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.sampling import RareConditionError, check_size
-from qtabq.synthesis.settings import RandomState, whole_number
 from qtabq.table import Conditions
 from qtabq.table.rules import Raw
 from qtabq.training.repair import LEAST_VALID_SHARE, check_policy

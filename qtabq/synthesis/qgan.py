@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz
+from qtabq.arguments import RandomState, positive_number, whole_number
 from qtabq.exact import DenseEngine
 from qtabq.storage import StrPath
 from qtabq.synthesis.base import Synthesizer
 from qtabq.synthesis.on_device import check_device
 from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
-from qtabq.synthesis.settings import RandomState, positive_number, whole_number
 from qtabq.synthesis.synthesizer import QuantumSynthesizer
 from qtabq.table import ColumnSpec, Rule, Schema
 from qtabq.training.likelihood import random_angles, tally

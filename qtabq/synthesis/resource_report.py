@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from qtabq.arguments import whole_number
 from qtabq.synthesis.base import Synthesizer
 from qtabq.synthesis.on_device import planned_shots
 from qtabq.synthesis.outlook import Outlook
 from qtabq.synthesis.qgan import SHOT_BATCH, TabularQGAN
-from qtabq.synthesis.settings import whole_number
 from qtabq.training.fine_tune import ROUNDS, SHOTS, tuning_calls
 from qtabq.training.repair import check_policy
 

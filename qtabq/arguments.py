@@ -1,4 +1,4 @@
-"""Checks on the settings that users pass."""
+"""Checks on the arguments that users pass."""
 
 from numbers import Integral, Real
 
