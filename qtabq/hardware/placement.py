@@ -1,18 +1,16 @@
 """Choose qubits and routes: away from the dead and the poor, the best of several seeds."""
 
 import math
-import random
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import rustworkx
 from qiskit import QuantumCircuit
 from qiskit.transpiler import StagedPassManager, Target, generate_preset_pass_manager
 
-from qtabq.hardware.chip import DEAD, Chip, Sites, arity
+from qtabq.hardware.chip import Chip
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.profiles import Profile
+from qtabq.hardware.regions import healthy_around, healthy_qubits, long_path
 
 T = TypeVar("T")
 
@@ -21,7 +19,6 @@ _HOPELESS_GATES = 5_000  # no chip survives these, so minutes of optimisation wo
 _MANY_PARAMETERS = 200
 _FINALISTS = 3
 _LONG_CHAIN = 30
-_WALKS = 2_000
 
 
 def place(
@@ -51,7 +48,7 @@ def place(
     everywhere = range(len(chip.coherence))
     routed = []
     for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
-        target = _healthy_region(circuit, chip, profile, start)[0].target()
+        target = healthy_around(circuit, chip, profile, start).target()
         tries = [_manager(target, profile, seed, start).run(circuit) for seed in seeds[:4]]
         routed.append((_least(tries, _size), start))
     return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
@@ -85,7 +82,7 @@ def two_qubit_depth(circuit: QuantumCircuit) -> int:
 def _best_layouts(
     circuit: QuantumCircuit, chip: Chip, profile: Profile, seeds: range
 ) -> list[tuple[int, ...]]:
-    healthy, qubits = _healthy_region(circuit, chip, profile, None)
+    healthy, qubits = healthy_qubits(circuit, chip, profile)
     region = healthy.target(qubits)
     managers = [_manager(region, profile, seed, None) for seed in seeds]
     if len(seeds) == 1:  # nothing to compare, so the gates are not needed yet
@@ -96,87 +93,9 @@ def _best_layouts(
     starts = (isa.layout.initial_index_layout(filter_ancillas=True) for isa in found)
     best = list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))[:_FINALISTS]
     if circuit.num_qubits >= _LONG_CHAIN and len(circuit) <= _SEARCH_GATES * 4:
-        path = _long_path(region, circuit.num_qubits)
-        best += [tuple(qubits[i] for i in path)] if path else []
+        path = long_path(chip, profile, circuit.num_qubits)
+        best += [path] if path else []
     return best
-
-
-def _long_path(target: Target, length: int) -> list[int] | None:
-    """Walk at random for a line of qubits, which the transpiler's own search misses when long."""
-    graph = target.build_coupling_map().graph.to_undirected(multigraph=False)
-    neighbours = [sorted(graph.neighbors(qubit)) for qubit in graph.node_indices()]
-    rng = random.Random(0)
-    for _ in range(_WALKS):
-        path = [rng.randrange(len(neighbours))]
-        seen = set(path)
-        while 0 < len(path) < length:
-            if free := [qubit for qubit in neighbours[path[-1]] if qubit not in seen]:
-                path.append(rng.choice(free))
-                seen.add(path[-1])
-            else:
-                path.pop()
-        if path:
-            return path
-    return None
-
-
-def _healthy_region(
-    circuit: QuantumCircuit, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
-) -> tuple[Chip, list[int]]:
-    """Return the chip without its bad couplers, and the good qubits that can hold the circuit."""
-    index = {qubit: i for i, qubit in enumerate(circuit.qubits)}
-    joint = (step for step in circuit.data if len(step.qubits) > 1 and not step.is_directive())
-    partners = {tuple(index[q] for q in step.qubits) for step in joint}
-    for two_qubit, readout, coherence in _loosening_limits(profile):
-        good = {
-            q
-            for q, times in enumerate(chip.coherence)
-            if chip.site("measure", (q,))[0] < readout
-            and chip.site("sx", (q,))[0] < two_qubit
-            and min(times) >= coherence
-        }
-        gates: dict[str, Sites] = {
-            name: {s: v for s, v in sites.items() if s and v[0] < two_qubit and good >= set(s)}
-            if arity(name) == 2
-            else sites
-            for name, sites in chip.gates.items()
-        }
-        graph: rustworkx.PyGraph = rustworkx.PyGraph()
-        graph.add_nodes_from(chip.coherence)
-        graph.add_edges_from_no_data(
-            [(s[0], s[1]) for sites in gates.values() for s in sites if s and len(s) == 2]
-        )
-        regions = rustworkx.connected_components(graph)
-        usable = max(regions, key=len) & good if partners else good
-        if layout is None:
-            fits = len(usable) >= circuit.num_qubits
-        else:
-            home = {q: index for index, region in enumerate(regions) for q in region}
-            fits = good >= set(layout) and all(
-                len({home[layout[q]] for q in group}) == 1 for group in partners
-            )
-        if fits:
-            return replace(chip, gates=gates), sorted(usable)
-    if layout is not None:
-        raise ValueError(
-            f"The pinned layout {layout} has qubits that are missing, dead or cut off on "
-            f"{chip.name}. Drop the layout, and fine-tune again if the model was tied to it."
-        )
-    raise TooLargeError(
-        f"The circuit has {circuit.num_qubits} qubits, but only {len(usable)} of {chip.name}'s "
-        "work together. Use fewer columns, bits or categories, or another chip."
-    )
-
-
-def _loosening_limits(profile: Profile) -> Iterator[tuple[float, float, float]]:
-    """Admit poor qubits step by step, for circuits that need them, but never dead ones."""
-    limits = profile.layout
-    for slack in (1, 2, 4, math.inf):
-        yield (
-            min(DEAD, limits.max_two_qubit_error * slack),
-            min(DEAD, limits.max_readout_error * slack),
-            limits.min_coherence_us * 1e-6 / slack,
-        )
 
 
 def _manager(

@@ -167,3 +167,8 @@ def test_the_quick_path_for_huge_circuits_keeps_the_distribution(monkeypatch):
     monkeypatch.setattr(placement, "_MANY_PARAMETERS", 0)
     found = Device("line", num_qubits=7, noise=Noise()).probabilities(AnsatzProgram(ansatz), angles)
     np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_a_long_chain_takes_poor_couplers_rather_than_swaps():
+    circuit = Device("fake_fez").compile(chain(90))
+    assert circuit.num_nonlocal_gates() == 2 * 89
