@@ -1,6 +1,7 @@
 """How a column's own values map to floats and back: numbers as they are, times as seconds."""
 
 import datetime as dt
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,6 +15,7 @@ from qtabq.storage import storable
 MAX_DECIMALS = 9
 _TIME_STEPS = (86_400.0, 3_600.0, 900.0, 60.0, 1.0, 1e-3)
 _VALUES_TO_TRUST_A_MULTIPLE = 10
+BRACKETS = re.compile(r"^\((.*\d.*)\)$")  # how accountants write a negative number
 SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -90,6 +92,7 @@ class NumberStyle:
     grouped: bool = False
     padded: bool = False
     comma: bool = False
+    bracketed: bool = False
 
     family = "number"
 
@@ -99,6 +102,7 @@ class NumberStyle:
             for mark in filter(None, (self.prefix, self.suffix, ",."[self.comma] * self.grouped)):
                 values = values.str.replace(mark, "", regex=False)
             values = values.str.translate(SWAP_MARKS) if self.comma else values
+            values = values.str.replace(BRACKETS, r"-\1", regex=True) if self.bracketed else values
         return pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
 
     def write(self, x: np.ndarray, grid: Grid) -> pd.Series:
@@ -114,7 +118,8 @@ class NumberStyle:
         if "." in digits and grid.step and not self.padded:
             digits = digits.rstrip("0").rstrip(".")
         digits = digits.translate(SWAP_MARKS) if self.comma else digits
-        return f"{'-' * bool(value < 0)}{self.prefix}{digits}{self.suffix}"
+        text = f"{self.prefix}{digits}{self.suffix}"
+        return text if value >= 0 else f"({text})" if self.bracketed else f"-{text}"
 
 
 @storable

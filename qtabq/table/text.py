@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from qtabq.table.scales import SWAP_MARKS, NumberStyle, TimeStyle
+from qtabq.table.scales import BRACKETS, SWAP_MARKS, NumberStyle, TimeStyle
 
 BLANKS = frozenset(["", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none"])
 
@@ -53,7 +53,10 @@ def _nearly_all(counts: pd.Series, fits: np.ndarray) -> bool:
 
 
 def _number_style(counts: pd.Series) -> NumberStyle | None:
-    matches = [_NUMBER.fullmatch(text) for text in counts.index]
+    # (1), (2) and (3) on their own are labels.
+    bracketed = 0 < sum(bool(BRACKETS.match(text)) for text in counts.index) < len(counts)
+    texts = counts.index.str.replace(BRACKETS, r"-\1", regex=True) if bracketed else counts.index
+    matches = [_NUMBER.fullmatch(text) for text in texts]
     numbers = [match for match in matches if match]
     if not _nearly_all(counts, np.array([match is not None for match in matches])):
         return None
@@ -69,6 +72,7 @@ def _number_style(counts: pd.Series) -> NumberStyle | None:
         suffix=max(match["suffix"] for match in numbers),
         grouped=any("," in match["whole"] for match in numbers),
         padded=any((match["fraction"] or "").endswith("0") for match in numbers),
+        bracketed=bracketed,
     )
 
 

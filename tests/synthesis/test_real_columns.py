@@ -176,6 +176,7 @@ def test_what_cannot_happen_is_almost_never_sampled():
     [
         (lambda x: f"{x:.2f}", r"\d+\.\d\d"),
         (lambda x: f"${x * 1000:,.0f}", r"\$\d{1,3}(,\d{3})*"),
+        (lambda x: f"({x:.2f})" if x < 30 else f"{x:.2f}", r"\d+\.\d\d|\(\d+\.\d\d\)"),
         (lambda x: f"{x:.1f} mm", r"\d+\.\d mm"),
         (lambda x: f"{x:.2f} €".replace(".", ","), r"\d+,\d\d €"),
         (
