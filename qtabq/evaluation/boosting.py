@@ -17,7 +17,8 @@ def booster(categorical: np.ndarray, *, classify: bool, rows: int, seed: int) ->
     if rows < SMALL_TABLE_ROWS:
         leaf = int(np.clip(rows // 20, 2, 12))
         settings = {"max_iter": 40, "learning_rate": 0.3, "max_leaf_nodes": 12}
-        settings["min_samples_leaf"] = leaf
+        # Without a penalty, such long steps diverge on rare classes.
+        settings |= {"min_samples_leaf": leaf, "l2_regularization": 1.0}
     kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     # Early stopping would hold out rows of its own, and fails on a class with one row.
     return kind(

@@ -6,6 +6,7 @@ import pandas as pd
 from qtabq.arguments import RandomState
 from qtabq.evaluation import boosting
 from qtabq.evaluation.coding import Coder, row_keys, some_rows
+from qtabq.table.calendar import CYCLES, cycle_of
 
 FEWEST_ROWS = 10
 MOST_ROWS = 20_000
@@ -28,7 +29,7 @@ def detection_auc(
     labels = coder.new_labels()
     genuine = coder.real if holdout is None else coder.values(holdout, "holdout", labels)
     values = coder.values(synthetic, "synthetic", labels)
-    auc = detect(genuine, values, coder.categorical, np.random.default_rng(random_state))
+    auc = detect(genuine, values, coder, np.random.default_rng(random_state))
     if auc is None:
         raise ValueError(
             f"Detection needs at least {FEWEST_ROWS} rows on each side, and has "
@@ -38,14 +39,19 @@ def detection_auc(
 
 
 def detect(
-    real: np.ndarray, synthetic: np.ndarray, categorical: np.ndarray, rng: np.random.Generator
+    real: np.ndarray, synthetic: np.ndarray, coder: Coder, rng: np.random.Generator
 ) -> float | None:
     """Return the detection AUC of two arrays of values, or None if either has too few rows."""
     rows = min(real.shape[1], synthetic.shape[1], MOST_ROWS)
     if rows < FEWEST_ROWS:
         return None
     values = np.hstack([v[:, some_rows(v.shape[1], rows, rng)] for v in (real, synthetic)])
-    inputs, is_synthetic = boosting.features(values, categorical), np.repeat([False, True], rows)
+    # Trees cannot see an hour or a weekday in the seconds since 1970.
+    dated = np.equal(coder.kinds, "datetime") & ~np.array(coder.spans)
+    parts = [cycle_of(times, unit) for times in values[dated] for unit in CYCLES]
+    categorical = np.append(coder.categorical, np.zeros(len(parts), bool))
+    inputs = boosting.features(np.vstack([values, *parts]), categorical)
+    is_synthetic = np.repeat([False, True], rows)
 
     # A real row in training teaches the wrong answer for its copy in the test, which pushes the
     # AUC under 0.5, so one split keeps equal rows together. That split is blind to how often a

@@ -70,7 +70,7 @@ def evaluate(
         "score": [part.score for part in parts],
         "column_shapes": [part.column_shapes for part in parts],
         "pair_trends": [part.pair_trends for part in parts],
-        "detection_auc": [detect(genuine, r.values, coder.categorical, rng) for r in rivals],
+        "detection_auc": [detect(genuine, r.values, coder, rng) for r in rivals],
     }
     # Where most real rows are alone in their cell, even fresh real rows would score near 1.
     if pd.Index(real_cells).duplicated(keep=False).mean() >= 0.5:
@@ -161,7 +161,10 @@ def _notes(
     if coder.identifiers:
         yield f"Left out as identifiers or free text: {listed(coder.identifiers)}."
     if sample.score <= shuffled.score and len(coder.names) > 1:
-        yield "The overall score is no better than that of shuffled columns."
+        yield (
+            "The overall score is no better than that of shuffled columns. Those keep the real "
+            "extremes, on which the score's bins hang, so read the detection AUC too."
+        )
     if len(lost := np.flatnonzero(np.isnan(sample.columns) & ~np.isnan(shuffled.columns))):
         yield (
             "The score overlooks columns that have no usable synthetic value: "

@@ -164,5 +164,6 @@ def training(history: pd.DataFrame) -> Figure:
             ax.legend(frameon=False, fontsize=8)
         ax.locator_params(axis="x", nbins=6, integer=True)
         ax.set_title(_HISTORY_TITLES.get(title, title.replace("_", " ")), fontsize=9)
-        ax.set_xlabel(step, fontsize=9)
+        grown = list(history) == ["step", "log_likelihood"]
+        ax.set_xlabel("columns joined to the circuit" if grown else step, fontsize=9)
     return figure

@@ -127,7 +127,7 @@ class Synthesizer(BaseEstimator):
     def score_samples(self, table: pd.DataFrame) -> np.ndarray:
         """Return the natural log of the probability of each row's bins and labels."""
         engine, schema = self._engine, self.schema_
-        values, unknown = schema.encode_known(cells := split_columns(table, schema.by_name))
+        values, unknown = schema.encode_known(cells := split_columns(table, schema.visible))
         logs = engine.log_probabilities(self.angles_, values)
         for rows in (*unknown.values(), schema.breaks_a_rule(cells)):
             logs[rows] = -np.inf

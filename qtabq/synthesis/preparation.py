@@ -24,9 +24,12 @@ def read_columns(
     *,
     private: bool,
     detect_rules: bool,
+    time_parts: bool = False,
 ) -> Draft:
     """Infer the columns, and tell the user which ones will be replaced."""
-    draft = infer(table, columns, rules, private=private, detect_rules=detect_rules)
+    draft = infer(
+        table, columns, rules, private=private, detect_rules=detect_rules, time_parts=time_parts
+    )
     kinds = {name: column.kind for name, column in draft.columns.items() if name not in draft.specs}
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
         warnings.warn(

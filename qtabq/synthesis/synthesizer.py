@@ -104,17 +104,7 @@ class QuantumSynthesizer(Synthesizer):
         rng = np.random.default_rng(seed)
         # The linear algebra here is many tiny problems, which threads only slow down.
         with threadpool_limits(1, "blas"):
-            source = (
-                init
-                if init is not None
-                else read_columns(
-                    table,
-                    self.columns,
-                    self.rules,
-                    private=self.private,
-                    detect_rules=self.detect_rules and self.ansatz == "grown",
-                )
-            )
+            source = self._read(table) if init is None else init
             if device is None or device.target is None:
                 self._adopt(*_kept(self._train(table, source, rng, None)))
                 return self
@@ -125,6 +115,18 @@ class QuantumSynthesizer(Synthesizer):
         self._adopt(*_kept(trained))
         self.correction_ = correction
         return self
+
+    def _read(self, table: pd.DataFrame) -> Draft:
+        grown = self.ansatz == "grown"
+        bounds = self.max_qubits, self.max_two_qubit_gates, self.optimize_for
+        return read_columns(
+            table,
+            self.columns,
+            self.rules,
+            private=self.private,
+            detect_rules=self.detect_rules and grown,
+            time_parts=grown and all(bound is None for bound in bounds),
+        )
 
     def _train(
         self,

@@ -23,7 +23,13 @@ def quantile_starts(marginal: Marginal, count: int, grid: Grid) -> np.ndarray:
 
 
 def number_tree(marginal: Marginal, grid: Grid, bits: int, least_share: float) -> Tree[float]:
-    """Halve the probability up to `bits` times, which sets spikes apart and keeps the order."""
+    """Halve the probability up to `bits` times, which sets spikes apart and keeps the order.
+
+    A cut moves to a chasm nearby, or a bin would hold values of two very different sizes.
+    """
+    chasms = np.array(sorted(marginal.chasms, key=lambda ends: ends[0] - ends[1])).reshape(-1, 2)
+    shores = grid.nearest(chasms[:, 1])
+    shore_shares = marginal.share_below(shores - grid.step / 2)
 
     def grow(low: float, high: float, bits: int) -> Tree[float]:
         if not bits:
@@ -33,6 +39,10 @@ def number_tree(marginal: Marginal, grid: Grid, bits: int, least_share: float) -
         cuts = np.array([middle, grid.after(middle)])
         shares = marginal.share_below(cuts - grid.step / 2)
         smaller = np.minimum(shares - first, last - shares)
+        room = np.minimum(shore_shares - first, last - shore_shares)
+        near = room >= max(least_share, (last - first) * (0.5 - 0.5**bits))
+        if near.any():
+            cuts, smaller = shores[near][:1], room[near][:1]
         if smaller.max() < least_share:
             return [low], [0]
         cut = float(cuts[smaller.argmax()])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qtabq.table.calendar import DAY, Calendar
 from qtabq.table.columns import ANY_NUMBER, CategoricalColumn, Column, NumericColumn, Ranges
 from qtabq.table.rules import Gap, Lookup, Raw, Total
 from qtabq.table.schema import Schema
@@ -73,12 +74,19 @@ class Conditions:
             elif isinstance(rule, Gap) and isinstance(column, NumericColumn):
                 within, missing = _both(allowed, Ranges([column.bounds], True))
                 wanted[name] = Ranges(ANY_NUMBER.intervals if within else [], missing)
+        for rule in self.schema.rules:
+            limits = wanted.get(rule.target)
+            if isinstance(rule, Calendar) and isinstance(limits, Ranges):
+                # Times from outside are moved in too. Under a day, too few would arrive.
+                reaches = [rule.reach * (high - low > DAY - 1) for low, high in limits.intervals]
+                wide = [(a - r, b + r) for (a, b), r in zip(limits.intervals, reaches, strict=True)]
+                wanted[rule.target] = Ranges(_merged(wide), limits.missing)
         return wanted
 
 
 def _read(schema: Schema, name: Hashable, wanted: Any) -> Allowed:
-    if name not in schema.by_name:
-        raise ValueError(f"A condition names {name!r}, which is not among {list(schema.by_name)}.")
+    if name not in schema.visible:
+        raise ValueError(f"A condition names {name!r}, which is not among {list(schema.visible)}.")
     column = schema.by_name[name]
     several = pd.api.types.is_list_like(wanted) and not isinstance(wanted, tuple)
     parts = list(wanted) if several else [wanted]
@@ -87,17 +95,21 @@ def _read(schema: Schema, name: Hashable, wanted: Any) -> Allowed:
     )
     parts = [part for part in parts if not pd.api.types.is_scalar(part) or not pd.isna(part)]
     if isinstance(column, NumericColumn):
-        intervals: list[tuple[float, float]] = []
-        for low, high in sorted(_interval(column, part) for part in parts):
-            if intervals and low <= intervals[-1][1]:
-                intervals[-1] = (intervals[-1][0], max(high, intervals[-1][1]))
-            else:
-                intervals.append((low, high))
-        return Ranges(intervals, missing)
+        return Ranges(_merged([_interval(column, part) for part in parts]), missing)
     allowed = np.array([missing and label is None for label in column.labels])
     for part in parts:
         allowed |= _labels(column, part)
     return allowed
+
+
+def _merged(intervals: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for low, high in sorted(intervals):
+        if merged and low <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return merged
 
 
 def _ends(column: Column, part: Any) -> tuple[Any, Any, bool, bool]:
@@ -163,8 +175,8 @@ def _labels(column: CategoricalColumn, part: Any) -> np.ndarray:
                 f"Column {column.name!r} has no order in which {part!r} is a range. "
                 f"To allow several labels, use a list: {list(_ends(column, part)[:2])}."
             ) from None
-    names = {str(label): label for label in column.labels if label is not None}
-    near = [names[name] for name in difflib.get_close_matches(str(part), names, n=8, cutoff=0)]
+    names = {str(label).lower(): label for label in column.labels if label is not None}
+    near = [names[n] for n in difflib.get_close_matches(str(part).lower(), names, n=8, cutoff=0)]
     raise ImpossibleConditionError(
         f"The condition is impossible: the model's column {column.name!r} has no label {part!r}. "
         f"The nearest are {near}."

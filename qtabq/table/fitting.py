@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from qtabq.table.columns import UNKNOWN, CategoricalColumn, IdentifierColumn, Nu
 from qtabq.table.marginal import Marginal
 from qtabq.table.privacy import MIN_ROWS
 from qtabq.table.reading import count_labels
-from qtabq.table.rhythm import find_rhythm
+from qtabq.table.rhythm import digit_rhythm, weekly_rhythm
 from qtabq.table.scales import Scale, dtype_name
 
 POOLED_LABEL = "(other)"
@@ -22,8 +21,9 @@ def fit_numeric(name: Hashable, scale: Scale, raw: np.ndarray, private: bool) ->
     """Return the column with a single level for its numbers; the layout cuts it later."""
     missing = np.isnan(raw)
     marginal = Marginal.fit(raw[~missing], scale.grid, private=private)
-    if scale.style.family not in ("number", "span", "time"):
-        marginal = replace(marginal, rhythm=find_rhythm(raw[~missing], scale.grid.step))
+    if scale.style.family not in ("span", "time"):
+        find = digit_rhythm if scale.style.family == "number" else weekly_rhythm
+        marginal = marginal.with_rhythm(find(raw[~missing], scale.grid.step), raw[~missing])
     low, high = scale.grid.nearest(marginal.points[[0, -1]]).tolist()
     return NumericColumn(name, scale, marginal, np.array([low]), (low, high), bool(missing.any()))
 

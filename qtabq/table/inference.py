@@ -1,19 +1,20 @@
 """From a DataFrame to fitted columns and rules, not yet placed on qubits."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from qtabq.table.calendar import Calendar, find_calendars, fit_part
 from qtabq.table.checks import split_columns
-from qtabq.table.columns import Column
+from qtabq.table.columns import Column, NumericColumn
 from qtabq.table.fitting import fit_categorical, fit_identifier, fit_numeric
 from qtabq.table.lookups import find_lookups
 from qtabq.table.orderings import fit_rules
 from qtabq.table.privacy import MIN_ROWS
 from qtabq.table.reading import Reading, count_labels, find_scale
-from qtabq.table.rules import Lookup, Raw, Relation, Total
+from qtabq.table.rules import Above, Gap, Lookup, Raw, Relation, Total
 from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Rule
 from qtabq.table.subjects import interpret_table
 
@@ -47,8 +48,12 @@ def infer(
     *,
     private: bool = True,
     detect_rules: bool = True,
+    time_parts: bool = False,
 ) -> Draft:
-    """Fit every column, as its entry in `specs` says or as its values suggest."""
+    """Fit every column, as its entry in `specs` says or as its values suggest.
+
+    `time_parts` lets a time's hour, weekday and month be columns of their own.
+    """
     specs = specs or {}
     if not isinstance(specs, Mapping):
         raise TypeError(f"columns maps names to types, as in {{'age': Numeric()}}; got {specs!r}.")
@@ -67,17 +72,45 @@ def infer(
         name: _fit(per_subject.get(name, values), declared.get(name), readings[name], private)
         for name, values in cells.items()
     }
+    if not specs and all(column.kind == "identifier" for column in columns.values()):
+        raise ValueError(
+            f"There is nothing to learn: {list(columns)} look like identifiers or free text. If a "
+            "file was read as one column, give its separator; else declare Categorical() columns."
+        )
     raw = {name: column.read(cells[name]) for name, column in columns.items()}
+    calendars = list(find_calendars(columns, raw, with_parts=time_parts))
+    if any(calendar.sources for calendar in calendars):
+        # A time that is computed from another cannot be moved as well.
+        trial = fit_rules(dict(columns), raw, rules or (), detect=detect_rules, private=private)
+        computed = {rule.target for rule in trial if isinstance(rule, Gap | Total)}
+        calendars = [replace(c, sources=()) if c.target in computed else c for c in calendars]
+        calendars = [calendar for calendar in calendars if calendar.sources or calendar.day]
+    parts = [part for calendar in calendars for part in calendar.sources]
+    for part in parts:
+        cells[part] = part.of(raw[part.column], columns[part.column])
+        columns[part] = fit_part(part, cells[part], private)
+        raw[part] = columns[part].read(cells[part])
     lookups: list[Lookup] = []
     if detect_rules:
         # A lookup keeps exact numbers, or the cuts between them, which here would be one person's.
         open_ = {
             n: c for n, c in columns.items() if n not in per_subject or c.kind == "categorical"
         }
-        lookups = find_lookups(cells, open_, raw, declared, private)
+        lookups = find_lookups(
+            cells, open_, raw, {*declared, *(p.column for p in parts), *parts}, private
+        )
         columns |= open_
     relations = fit_rules(columns, raw, rules or (), detect=detect_rules, private=private)
+    for calendar in calendars:
+        if isinstance(columns[calendar.target], NumericColumn):
+            relations.insert(_place_of(calendar, relations), calendar)
     return Draft(columns, (*relations, *lookups), specs, raw, len(table))
+
+
+def _place_of(calendar: Calendar, relations: list[Relation]) -> int:
+    """A time moves after the rule that computes it, and before those that read it."""
+    own = (i for i, rule in enumerate(relations, 1) if rule.target == calendar.target)
+    return next((i for i in own if not isinstance(relations[i - 1], Above)), 0)
 
 
 def _fit(values: pd.Series, spec: ColumnSpec | None, reading: Reading, private: bool) -> Column:

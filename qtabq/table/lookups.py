@@ -5,9 +5,11 @@ from collections.abc import Collection, Hashable
 import numpy as np
 import pandas as pd
 
+from qtabq.table.calendar import Part
 from qtabq.table.columns import CategoricalColumn, Column, NumericColumn
 from qtabq.table.fitting import fit_categorical
 from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.reading import count_labels
 from qtabq.table.rules import Lookup, Raw
 
 _MOST_LABELS = 1000
@@ -32,7 +34,9 @@ def find_lookups(
         if c.kind != "identifier"
     }
     sizes = {name: int(code.max()) + 1 for name, code in codes.items()}
-    ranked = sorted(codes, key=lambda name: (-sizes[name], columns[name].kind != "categorical"))
+    ranked = sorted(
+        codes, key=lambda n: (-sizes[n], not isinstance(n, Part), columns[n].kind != "categorical")
+    )
     lookups: dict[Hashable, Lookup] = {}
     for position, source in enumerate(ranked):
         targets = [
@@ -56,6 +60,9 @@ def find_lookups(
                 continue
             target = columns[name]
             if not isinstance(target, CategoricalColumn):
+                counts = count_labels(table[name])
+                if private and counts[counts < MIN_ROWS].sum() > _MOST_POOLED * counts.sum():
+                    continue  # as labels, its rare numbers would all become the commonest
                 target = fit_categorical(table[name], private)
             labels = target.read(table[name])
             lookups[name] = _lookup(columns[source], raw[source][order], name, labels[order])

@@ -11,6 +11,7 @@ from qtabq.table.bins import quantile_starts, uniform_starts
 from qtabq.table.columns import Column, NumericColumn
 from qtabq.table.inference import Draft
 from qtabq.table.schema import Field, Schema
+from qtabq.table.specs import Numeric
 
 ENCODINGS = ("boolean", "one-hot", "row-index")
 _PAPER_BITS = 5
@@ -66,6 +67,9 @@ def cut_evenly(column: NumericColumn, draft: Draft, count: int) -> NumericColumn
     count = max(count, 1)
     if spec.binning == "quantile":
         return replace(column, starts=quantile_starts(column.marginal, count, grid))
+    if _few_values(column, draft):
+        points = column.marginal.points
+        return replace(column, starts=grid.nearest(points[np.arange(count) * len(points) // count]))
     low, high = spec.bounds or grid.nearest(column.marginal.points[[0, -1]])
     return replace(column, starts=uniform_starts(low, high, count, grid))
 
@@ -81,12 +85,21 @@ def one_hot_register(column: Column) -> Register:
     return Register(column.num_levels, one_hot=True, labels=tuple(names))
 
 
+def _few_values(column: NumericColumn, draft: Draft) -> bool:
+    """Whether a bin for each value serves better than equal widths, which would mostly be empty."""
+    marginal = column.marginal
+    only_spikes = (marginal.upto - marginal.below).sum() > 1 - 1e-9
+    few = len(marginal.points) + column.has_missing <= 1 << _PAPER_BITS - 1
+    return bool(few and only_spikes and draft.spec(column.name) == Numeric())
+
+
 def _most_bits(column: NumericColumn, draft: Draft) -> int:
     if draft.derivation(column.name):
         return int(column.has_missing)
     low, high = column.marginal.points[[0, -1]]
     step = column.scale.grid.step
     values = min(round((high - low) / step) + 1, 1 << _PAPER_BITS) if step else 1 << _PAPER_BITS
+    values = len(column.marginal.points) if _few_values(column, draft) else values
     enough = min((values + column.has_missing - 1).bit_length(), _PAPER_BITS)
     return draft.spec(column.name).bits or enough
 

@@ -1,4 +1,7 @@
-"""The weekly rhythm of a time column, so that interpolation keeps out of nights and weekends."""
+"""A column's rhythm, so that interpolation keeps out of nights, weekends and unused last digits.
+
+A rhythm is two rows: places within one period, and the share of values before each.
+"""
 
 from typing import Any
 
@@ -10,31 +13,52 @@ _HOUR, _DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
 _NEARLY_NEVER = 1e-6
 
 
-def find_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
-    """Return (second of the week, share of rows before it), or None if no rhythm is clear."""
+def weekly_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
+    """Return the rhythm of hours and weekdays, or None if none is clear."""
     days = _shares(seconds // _DAY % 7, 7)
     hours = _shares(seconds // _HOUR % 24, 24) if step < _DAY else np.ones(1)
-    weights = np.outer(days, hours).ravel()
-    if np.ptp(weights) == 0:
+    return _rhythm(np.outer(days, hours).ravel(), _WEEK, step)
+
+
+def digit_rhythm(numbers: np.ndarray, step: float) -> np.ndarray | None:
+    """Return the rhythm of the last two digits, as prices in .99 and times like 1745 have."""
+    distinct = np.unique(np.rint(numbers / step)) if step else np.zeros(1)
+    if np.ptp(distinct) < 300 or np.abs(distinct).max() > 1e12:
         return None
-    shares = np.append(0, weights.cumsum()) / weights.sum()
-    return np.array([np.linspace(0, _WEEK, len(shares)) - step / 2, shares])
+    counts = np.bincount((distinct % 100).astype(int), minlength=100).reshape(10, 10)
+    if not _is_uneven(counts):
+        return None
+    # Rare endings share their values with the unseen ones that are made of seen digits.
+    rare = np.outer(counts.any(axis=1), counts.any(axis=0)) & (counts < MIN_ROWS)
+    weights = np.where(rare, counts[rare].sum() / max(rare.sum(), 1), counts)
+    return _rhythm(weights.ravel() + _NEARLY_NEVER * counts.mean(), 100 * step, step)
 
 
-def to_busy_time(seconds: Any, rhythm: np.ndarray) -> np.ndarray:
-    """Time in weeks, on a clock that runs as fast as rows arrive."""
-    weeks, rest = np.divmod(seconds - rhythm[0, 0], _WEEK)
-    return weeks + np.interp(rest + rhythm[0, 0], *rhythm)
+def to_busy_time(x: Any, rhythm: np.ndarray) -> np.ndarray:
+    """Count periods on a clock that runs as fast as values arrive."""
+    periods, rest = np.divmod(x - rhythm[0, 0], np.ptp(rhythm[0]))
+    return periods + np.interp(rest + rhythm[0, 0], *rhythm)
 
 
 def from_busy_time(busy: np.ndarray, rhythm: np.ndarray) -> np.ndarray:
-    weeks, share = np.divmod(busy, 1)
-    return weeks * _WEEK + np.interp(share, *rhythm[::-1])
+    periods, share = np.divmod(busy, 1)
+    return periods * np.ptp(rhythm[0]) + np.interp(share, *rhythm[::-1])
+
+
+def _rhythm(weights: np.ndarray, period: float, step: float) -> np.ndarray | None:
+    if np.ptp(weights) == 0:
+        return None
+    shares = np.append(0, weights.cumsum()) / weights.sum()
+    return np.array([np.linspace(0, period, len(shares)) - step / 2, shares])
 
 
 def _shares(slots: np.ndarray, count: int) -> np.ndarray:
     rows = np.bincount(slots.astype(int), minlength=count)
-    chi_square = rows.var() * count / rows.mean()
-    if chi_square < count + 5 * np.sqrt(2 * count):
+    if not _is_uneven(rows):
         return np.ones(count)
     return np.where(rows >= MIN_ROWS, rows, 0) + _NEARLY_NEVER * rows.mean()
+
+
+def _is_uneven(counts: np.ndarray) -> bool:
+    chi_square = counts.var() * counts.size / counts.mean()
+    return bool(chi_square >= counts.size + 5 * np.sqrt(2 * counts.size))

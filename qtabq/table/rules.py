@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qtabq.storage import storable
+from qtabq.table.calendar import Calendar
 from qtabq.table.columns import Column, NumericColumn
 from qtabq.table.scales import Grid
 
@@ -130,4 +131,4 @@ class Lookup:
         raw[self.target] = self.table[keys]
 
 
-Relation = Gap | Above | Total | Lookup
+Relation = Calendar | Gap | Above | Total | Lookup

@@ -49,7 +49,9 @@ class Grid:
         for decimals in range(MAX_DECIMALS + 1):
             if decimals and largest * 10**decimals * np.finfo(precision).eps > 0.1:
                 break
-            if np.array_equal(distinct.round(decimals).astype(precision), distinct):
+            # Arithmetic leaves such values as 5.422999999999999.
+            error = np.abs(distinct.round(decimals).astype(precision) - distinct)
+            if (error <= np.minimum(1e-12 * np.abs(distinct), 1e-4 / 10**decimals)).all():
                 multiple = 1
                 if len(distinct) >= _VALUES_TO_TRUST_A_MULTIPLE and largest < 2**53:
                     multiple = np.gcd.reduce(np.rint(distinct * 10**decimals).astype(np.int64))

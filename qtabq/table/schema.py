@@ -10,9 +10,10 @@ import pandas as pd
 
 from qtabq.ansatz import Ansatz, Register
 from qtabq.storage import storable
+from qtabq.table.calendar import Calendar, Part
 from qtabq.table.checks import split_columns
 from qtabq.table.columns import UNKNOWN, Column, NumericColumn
-from qtabq.table.rules import Above, Gap, Lookup, Raw, Relation
+from qtabq.table.rules import Gap, Lookup, Raw, Relation, Total
 
 
 @storable
@@ -49,9 +50,14 @@ class Schema:
         return {column.name: column for column in self.columns}
 
     @cached_property
+    def visible(self) -> dict[Hashable, Column]:
+        """The table's own columns, without the parts of times that are modelled beside them."""
+        return {name: c for name, c in self.by_name.items() if not isinstance(name, Part)}
+
+    @cached_property
     def rule_for(self) -> dict[Hashable, Relation]:
         """The rule that computes a column from others, for the columns that have one."""
-        return {rule.target: rule for rule in self.rules if not isinstance(rule, Above)}
+        return {rule.target: rule for rule in self.rules if isinstance(rule, Gap | Total | Lookup)}
 
     @property
     def layout(self) -> str:
@@ -72,7 +78,7 @@ class Schema:
                 stop = span.stop - (field.stride - 1).bit_length()
                 return range(stop - (field.radix - 1).bit_length(), stop)
         if name not in self.by_name:
-            raise KeyError(f"No column is named {name!r}; the columns are {list(self.by_name)}.")
+            raise KeyError(f"No column is named {name!r}; the columns are {list(self.visible)}.")
         return range(0)
 
     def to_frame(self) -> pd.DataFrame:
@@ -93,7 +99,9 @@ class Schema:
             for column in self.columns
             for span in [self.qubits(column.name)]
         ]
-        return pd.DataFrame(rows, index=self._names)
+        return pd.DataFrame(
+            rows, index=pd.Index([str(n) if isinstance(n, Part) else n for n in self.by_name])
+        )
 
     def __repr__(self) -> str:
         return self.to_frame().to_string()
@@ -110,7 +118,7 @@ class Schema:
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """Return the rows' register values, or say which cell the encoding has no place for."""
-        cells = split_columns(table, self.by_name)
+        cells = split_columns(table, self.visible)
         values, unknown = self.encode_known(cells)
         for name, rows in unknown.items():
             raise ValueError(
@@ -124,7 +132,7 @@ class Schema:
         self, cells: Mapping[Hashable, pd.Series]
     ) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
         """Return register values, and for each column with cells it cannot hold, those rows."""
-        return self.encode_raw({c.name: c.read(cells[c.name]) for c in self.columns})
+        return self.encode_raw(self._read(cells))
 
     def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
         levels = {
@@ -137,10 +145,10 @@ class Schema:
 
     def breaks_a_rule(self, cells: Mapping[Hashable, pd.Series]) -> np.ndarray:
         """Which rows no sample could equal, as a rule would change them."""
-        raw = {column.name: column.read(cells[column.name]) for column in self.columns}
+        raw = self._read(cells)
         broken = np.zeros(len(raw[self.columns[0].name]), bool)
         for rule in self.rules:
-            if not isinstance(rule, Gap):
+            if not isinstance(rule, Gap | Calendar):
                 own = raw[rule.target]
                 rule.apply(
                     obeyed := raw | {rule.target: own.copy()},
@@ -186,8 +194,16 @@ class Schema:
         return raw
 
     def write(self, raw: Raw, rng: np.random.Generator) -> pd.DataFrame:
-        cells = [column.write(raw[column.name], rng) for column in self.columns]
-        return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(self._names, axis=1)
+        cells = [column.write(raw[column.name], rng) for column in self.visible.values()]
+        names = pd.Index(list(self.visible))
+        return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(names, axis=1)
+
+    def _read(self, cells: Mapping[Hashable, pd.Series]) -> Raw:
+        raw = {name: column.read(cells[name]) for name, column in self.visible.items()}
+        for name, column in self.by_name.items():
+            if isinstance(name, Part):
+                raw[name] = column.read(name.of(raw[name.column], self.by_name[name.column]))
+        return raw
 
     def _modelled(self, column: Column, raw: Raw) -> np.ndarray:
         rule, own = self.rule_for.get(column.name), raw[column.name]
@@ -196,10 +212,6 @@ class Schema:
             gaps = np.nan_to_num(rule.gaps(raw, column.scale.grid), nan=typical)
             return np.where(np.isnan(own), np.nan, gaps)
         return own
-
-    @property
-    def _names(self) -> pd.Index:
-        return pd.Index(list(self.by_name))
 
     @cached_property
     def _spans(self) -> tuple[range, ...]:

@@ -149,3 +149,23 @@ def test_categories_of_filtered_rows_are_dropped(tmp_path):
     )
     model = QuantumSynthesizer().fit(doctors[doctors.doctor != "dr Q"])
     assert "dr Q" not in file_contents(model, tmp_path)[0]
+
+
+@pytest.mark.filterwarnings("ignore::qtabq.synthesis.preparation.ReplacedColumnsWarning")
+@pytest.mark.parametrize(
+    ("key", "columns"), [("person_id", None), ("zper", None), ("zper", {"zper": Identifier()})]
+)
+def test_a_panel_keeps_no_persons_number(key, columns, tmp_path):
+    rng = np.random.default_rng(4)
+    own = rng.lognormal(9, 0.5, 600).round(2)
+    people = pd.DataFrame(
+        {
+            key: 100_000 + rng.choice(500_000, 600, replace=False),
+            "income": np.where(np.arange(600) < 150, own, 0),
+            "female": rng.random(600) < 0.5,
+        }
+    )
+    panel = people.merge(pd.Series(range(6), name="year"), "cross")
+    model = QuantumSynthesizer(columns=columns, random_state=0).fit(panel)
+    numbers = file_contents(model, tmp_path)[1]
+    assert not np.isin(own[:150], numbers).any() and np.isin(people[key], numbers).mean() < 0.01

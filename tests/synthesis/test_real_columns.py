@@ -289,3 +289,40 @@ def test_unusual_storage_keeps_its_values():
     rows = synthesize(table)
     assert {name: set(rows[name]) for name in rows} == {name: set(table[name]) for name in table}
     assert rows.dtypes[:2].equals(table.dtypes[:2])
+
+
+def test_groups_of_different_sizes_keep_apart():
+    rng = np.random.default_rng(6)
+    kind = rng.choice(3, 3000, p=[0.43, 0.56, 0.01])
+    size = np.take([10, 1000, 50_000], kind) * rng.uniform(1, 2, 3000)
+    rows = synthesize(pd.DataFrame({"kind": np.take(list("abc"), kind), "size": size}), 20_000)
+    assert rows["size"][rows.kind == "a"].mean() == pytest.approx(15, rel=0.25)
+    assert rows["size"][rows.kind == "c"].median() == pytest.approx(75_000, rel=0.2)
+    assert not rows["size"].between(21, 999).any()
+
+
+def test_last_digits_survive():
+    rng = np.random.default_rng(7)
+    table = pd.DataFrame(
+        {
+            "clock": rng.integers(5, 23, 800) * 100 + rng.integers(0, 60, 800),
+            "price": rng.integers(5, 900, 800) + 0.99,
+            "rate": rng.integers(1000, 9000, 800) * 0.001,  # such as 5.422999999999999
+        }
+    )
+    rows = synthesize(table, 5000)
+    assert (rows.clock % 100 < 60).all() and rows.clock.nunique() > 900
+    assert np.isclose(rows.price % 1, 0.99).mean() > 0.999
+    assert rows.rate.equals(rows.rate.round(3))
+
+
+def test_rare_numbers_that_a_label_fixes_stay_numbers():
+    kind = np.r_[np.repeat(np.arange(20), 30), np.arange(20, 32)]
+    table = pd.DataFrame({"kind": [f"k{k}" for k in kind], "speed": kind * 7.0})
+    table["speed"] = table.speed.mask((kind > 0) & (kind < 20))
+    assert synthesize(table, 20_000).speed.nunique() > 5
+
+
+def test_a_table_of_identifiers_alone_is_refused():
+    with pytest.raises(ValueError, match=r"nothing to learn.*separator"):
+        fit(pd.DataFrame({"a b": [f"{i} {i * i}" for i in range(50)]}))

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import qtabq
 from qtabq import QuantumSynthesizer
 
 RNG = np.random.default_rng(0)
@@ -57,3 +58,64 @@ def test_a_bare_month_or_day_in_a_condition_means_all_of_it():
     at = DAYS + pd.to_timedelta(RNG.integers(0, 86_400, 900), "s")
     assert set(synthesize(at, at="2022-03").dt.day) == set(range(1, 32))
     assert synthesize(at, at=("2022-03-01", "2022-03-04")).max() > pd.Timestamp("2022-03-04 20:00")
+
+
+def fit_table(table):
+    model = QuantumSynthesizer(random_state=0).fit(table)
+    return model, model.sample(4000, random_state=0)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_what_follows_the_hour_and_the_weekday_still_does(zone, tmp_path):
+    rng = np.random.default_rng(1)
+    at = pd.Timestamp("2021", tz=zone) + pd.to_timedelta(rng.integers(0, 8e7, 5000), "s")
+    at = pd.Series(at).mask(rng.random(5000) < 0.05)
+    table = pd.DataFrame(
+        {
+            "at": at,
+            "day": at.dt.day_name(),
+            "lit": at.dt.hour.between(8, 19) ^ (rng.random(5000) < 0.02),
+            "sales": rng.normal(100, 5, 5000) + 50 * (at.dt.dayofweek == 5),
+        }
+    )
+    model, rows = fit_table(table)
+    assert rows.dtypes.equals(table.dtypes) and rows["at"].dt.day_name().equals(rows.day)
+    assert table["at"].min() < rows["at"].min() < rows["at"].max() < table["at"].max()
+    assert (rows.lit == rows["at"].dt.hour.between(8, 19)).mean() > 0.95
+    assert rows.sales[rows.day == "Saturday"].mean() == pytest.approx(150, abs=4)
+    assert qtabq.evaluate(table, rows, model=model).detection_auc < 0.6
+    assert np.isfinite(model.score_samples(table)).mean() > 0.999
+    model.save(tmp_path / "model")
+    assert qtabq.load(tmp_path / "model").sample(4000, random_state=0).equals(rows)
+    week = model.sample(3500, conditions={"at": ("2022-05-02", "2022-05-08")}, random_state=0)
+    assert week["at"].dt.day.value_counts().between(350, 650).sum() == 7
+    assert set(model.sample(50, conditions={"day": "Monday"})["at"].dt.dayofweek) == {0}
+
+
+def test_seasons_survive_decades():
+    rng = np.random.default_rng(2)
+    at = pd.Series(pd.DatetimeIndex(rng.choice(pd.bdate_range("1980", "2020"), 4000)))
+    warmth = -10 * np.cos(at.dt.dayofyear / 58.1) + rng.normal(size=4000)
+    rows = fit_table(pd.DataFrame({"at": at, "warmth": warmth}))[1]
+    assert rows.warmth.corr(-np.cos(rows["at"].dt.dayofyear / 58.1)) > 0.9
+    assert (rows["at"].dt.dayofweek < 5).mean() > 0.99 and rows["at"].dt.day.nunique() == 31
+
+
+def test_a_part_that_nothing_follows_takes_no_qubits():
+    model = fit_table(pd.DataFrame({"at": DAYS, "noise": RNG.normal(size=900)}))[0]
+    assert list(model.schema_.to_frame().index) == ["at", "noise"]
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "QS-FEB", "QE", "YS"])
+@pytest.mark.parametrize("ansatz", ["grown", "layered"])
+def test_monthly_dates_stay_on_their_day(frequency, ansatz):
+    dates = pd.date_range("1950", periods=90, freq=frequency)
+    model = QuantumSynthesizer(ansatz=ansatz, restarts=1, random_state=0)
+    made = model.fit(pd.DataFrame({"at": dates})).sample(2000, random_state=0)["at"]
+    assert made.isin(dates[1:-1]).all() and made.nunique() > 70
+
+
+def test_detection_sees_a_lost_hour():
+    at = DAYS + pd.to_timedelta(RNG.integers(0, 24, 900), "h")
+    real = pd.DataFrame({"at": at, "lit": at.hour > 11})
+    assert qtabq.evaluate(real, real.assign(lit=RNG.permutation(real.lit))).detection_auc > 0.7
