@@ -37,7 +37,7 @@ def quality(name: str) -> None:
 
     results = {
         "TabularQGAN": median(fitted(TabularQGAN)),
-        "TabularQGAN, likelihood loss": median(fitted(TabularQGAN, generator_loss="likelihood")),
+        "TabularQGAN, Eq. 14": median(fitted(TabularQGAN, generator_loss="paper")),
         "layered by likelihood": median(fitted(QuantumSynthesizer, ansatz="layered")),
         "shuffled": median(lambda seed: shuffle_columns(table, random_state=seed)),
     }
@@ -46,6 +46,7 @@ def quality(name: str) -> None:
     )
     adversarial, likelihood, variation = TARGETS[name]
     verdict("TabularQGAN's score", results["TabularQGAN"][0], at_least=adversarial)
+    verdict("the same with Eq. 14", results["TabularQGAN, Eq. 14"][0], at_least=adversarial)
     verdict("score by likelihood", results["layered by likelihood"][0], at_least=likelihood)
     verdict("its joint total variation", results["layered by likelihood"][1], at_most=variation)
 

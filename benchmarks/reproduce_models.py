@@ -18,7 +18,6 @@ from qtabq.studies.workers import Result
 
 Fitted = tuple[pd.DataFrame, dict]
 _SDV_BATCH = 500
-_SDV_LEAST_STEPS = 300  # what its default of 300 epochs gives a table of one batch
 
 
 def fit_circuit(draft, table: pd.DataFrame, samples: int, seed: int) -> Fitted:
@@ -33,10 +32,8 @@ def fit_circuit(draft, table: pd.DataFrame, samples: int, seed: int) -> Fitted:
 
 
 def fit_peer(peer: tuple[str, int], table: pd.DataFrame, samples: int, seed: int) -> Fitted:
-
     name, epochs = peer
     batches = max(len(table) // _SDV_BATCH, 1)
-    epochs = max(epochs, -(-_SDV_LEAST_STEPS // batches))
     # SDV trains from the global generators.
     sample = from_sdv(name, epochs=epochs, batch_size=_SDV_BATCH)(table, seed)
     generator = inspect.getclosurevars(sample).nonlocals["model"]._model._generator

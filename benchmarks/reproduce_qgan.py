@@ -22,10 +22,10 @@ from qtabq.studies.runner import Cell
 
 SEEDS = 3
 PEERS = ("CTGAN", "CopulaGAN")
-PEER_EPOCHS = 25
+PEER_EPOCHS = 300  # SDV's default
 LEAST_SAMPLES = 20_000  # or on a short table the scores would mostly measure sampling noise
 TABLE_3 = "Table 3"
-ABLATED = ("QGAN, defaults", "circuit by likelihood")
+ABLATED = ("QGAN, Eq. 14", "circuit by likelihood")
 _DEPTHS = {f"depth {depth}": {"depth": depth} for depth in (3, 2, 1)}
 _ROW_INDEX = {"Unique-Row-Index": {"encoding": "row-index"}}
 # Adult15 has no column of two labels, and the open MIMIC demo is too short to tell designs apart.
@@ -45,10 +45,11 @@ def circuits(design: Design, *, quick: bool) -> dict[str, TabularQGAN | QuantumS
             batch_size=design.batch_size,
             generator_rate=design.generator_rate,
             discriminator_rate=design.discriminator_rate,
+            generator_loss="paper",
             patience=None,
         ),
+        "QGAN, Eq. 14": gan(generator_loss="paper"),
         "QGAN, defaults": gan(),
-        "QGAN, likelihood loss": gan(generator_loss="likelihood"),
         "circuit by likelihood": QuantumSynthesizer(ansatz="layered", **circuit, **short),
     }
 

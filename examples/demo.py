@@ -12,7 +12,7 @@ folder.mkdir(exist_ok=True)
 
 few_columns = penguins[["flipper_length_mm", "species", "sex"]]
 for name, model, table in [
-    ("qgan", qtabq.TabularQGAN(generator_loss="likelihood", random_state=0), few_columns),
+    ("qgan", qtabq.TabularQGAN(random_state=0), few_columns),
     ("grown", qtabq.QuantumSynthesizer(random_state=0), penguins),
 ]:
     synthetic = model.fit(table).sample(2000, random_state=1)

@@ -21,6 +21,7 @@ PAPER_GRID: Grid = MappingProxyType(
         "batch_size": (0.1, 0.2),
         "generator_rate": (0.05, 0.1, 0.2),
         "discriminator_rate": (0.05, 0.1, 0.2),
+        "generator_loss": ("paper",),
         "epochs": (3000,),
         "patience": (None,),
     }

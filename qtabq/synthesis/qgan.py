@@ -41,8 +41,9 @@ class TabularQGAN(Synthesizer):
         circuit. By default 8,192, or 256 on a device.
     discriminator_steps : the paper's k_D.
     generator_rate, discriminator_rate : for plain gradient descent and for Adam. The second is by
-        default 0.1 for the paper's loss, and 0.003 for the other.
-    generator_loss : "paper" is Eq. 14. "likelihood" is less apt to drop rare rows.
+        default 0.003, or 0.1 for the paper's loss.
+    generator_loss : "likelihood" weighs each outcome by the discriminator's odds. "paper" is
+        Eq. 14, which can drop whole groups of rows.
     patience : stop after this many epochs in which KL fell by under 1%; None never stops.
     device : train from its shots, by parameter shift. It serves `fit` alone.
     checkpoint : a file that is kept up to date, and resumed from if it exists.
@@ -67,7 +68,7 @@ class TabularQGAN(Synthesizer):
         discriminator_steps: int = 1,
         generator_rate: float = 0.5,
         discriminator_rate: float | None = None,
-        generator_loss: str = "paper",
+        generator_loss: str = "likelihood",
         patience: int | None = 1000,
         device: "Device | None" = None,
         checkpoint: StrPath | None = None,

@@ -34,5 +34,5 @@ def orders():
 
 
 def gan(checkpoint, epochs):
-    rates = {"generator_rate": 0.5, "discriminator_rate": 0.003}
+    rates = {"generator_rate": 0.5, "discriminator_rate": 0.003, "generator_loss": "paper"}
     return TabularQGAN(depth=1, epochs=epochs, checkpoint=checkpoint, random_state=0, **rates)

@@ -169,3 +169,13 @@ def test_global_state_is_left_alone(table):
 def test_bad_settings_are_named(table, setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
         gan(**setting).fit(table)
+
+
+def test_the_defaults_beat_shuffled_columns_on_separate_groups():
+    from sklearn.datasets import load_iris
+
+    from qtabq.evaluation import overall_score, shuffle_columns
+
+    iris = load_iris(as_frame=True).frame.iloc[:, 2:]
+    rows = TabularQGAN(epochs=600, random_state=0).fit(iris).sample(5000, random_state=0)
+    assert overall_score(iris, rows) > overall_score(iris, shuffle_columns(iris, 5000)) + 0.1

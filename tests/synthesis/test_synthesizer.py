@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,9 +161,7 @@ def test_restarts_keep_the_best_run():
 
 
 # The paper's loss can settle on two of these three rows, as so small a circuit has no way round.
-@pytest.mark.parametrize(
-    "estimator", [QuantumSynthesizer, partial(TabularQGAN, generator_loss="likelihood")]
-)
+@pytest.mark.parametrize("estimator", [QuantumSynthesizer, TabularQGAN])
 def test_a_users_own_ansatz_trains(estimator):
     table = pd.DataFrame({"on": [0, 1, 1, 1] * 50, "side": ["a", "b", "b", "c"] * 50})
     ladder = [Rotation.givens(1, 2), Rotation.givens(1, 2, controls=[0]), Rotation.givens(2, 3)]
