@@ -1,6 +1,8 @@
 """The `qtabq` command: a thin layer over the API, which it imports only when it runs."""
 
 import argparse
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,11 +30,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             args.command(args)
         except (OSError, RuntimeError, ValueError) as error:
-            print(f"qtabq: {error}", file=sys.stderr)
+            print(f"qtabq: {_with_flags(str(error))}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130
     return 0
+
+
+def _with_flags(message: str) -> str:
+    """Spell the reading options that an error suggests as they are typed here."""
+    if not message.startswith("Cannot read"):
+        return message
+    message = message.replace("dayfirst=True", "--dayfirst")
+    message = message.replace("dayfirst=False", "--no-dayfirst")
+    flag = rf"\b({'|'.join(_READING)})=(\S?)"
+    return re.sub(flag, lambda m: f"--{m[1].replace('_', '-')} {m[2]}".strip(), message)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number of 0 or more; got {text!r}")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
 
     option = add(synthesize, reads=True)
     option("-o", "--output", type=Path, required=True, help="a CSV, TSV or Parquet file")
-    option("-n", "--rows", type=int, help="how many (default: as many as the input has)")
+    option("-n", "--rows", type=_count, help="how many (default: as many as the input has)")
     option("--model", choices=["grown", "layered", "qgan"], default="grown")
     option("--max-qubits", type=int, help="a bound on the grown circuit")
     for kind in ("numeric", "categorical", "identifier"):
@@ -68,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     option = add(sample, reads=False)
     option("input", type=Path, metavar="MODEL", help="a file from --save")
     option("-o", "--output", type=Path, required=True, help="a CSV, TSV or Parquet file")
-    option("-n", "--rows", type=int, required=True, help="how many")
+    option("-n", "--rows", type=_count, required=True, help="how many")
     option("--seed", type=int, help="for a repeatable result")
 
     option = add(cluster, reads=True)
@@ -97,7 +115,7 @@ def synthesize(args: argparse.Namespace) -> None:
         "identifier": qtabq.Identifier,
     }
     columns = {name: spec() for kind, spec in kinds.items() for name in getattr(args, kind)}
-    settings = {"columns": columns, "random_state": args.seed}
+    settings = {"columns": columns, "random_state": args.seed, "progress": sys.stderr.isatty()}
     if args.model != "qgan":
         model = qtabq.QuantumSynthesizer(ansatz=args.model, max_qubits=args.max_qubits, **settings)
     elif args.max_qubits is None:
@@ -124,18 +142,31 @@ def sample(args: argparse.Namespace) -> None:
 def cluster(args: argparse.Namespace) -> None:
     """Cluster a table's rows with quantum k-means."""
     table = _read(args)
-    truth = _select(table, [args.truth])[args.truth] if args.truth else None
     features = _select(table, args.columns or [name for name in table if name != args.truth])
+    numeric = list(features.select_dtypes(["number", "bool"]))
+    if text := [name for name in features if name not in numeric]:
+        raise ValueError(
+            f"k-means needs numbers, and {text} hold text. Mend those, or name the columns to "
+            f"use: --columns {shlex.join(map(str, numeric)) or 'NAME ...'}"
+        )
+    if len(whole := features.dropna()) < len(features):
+        names = list(features.columns[features.isna().any()])
+        gaps = f"{len(features) - len(whole):,} rows have gaps in {names}"
+        if whole.empty:
+            raise ValueError(f"All {gaps}. Name others with --columns.")
+        warnings.warn(f"{gaps}, and get no cluster.", stacklevel=1)
+    truth = _select(table, [args.truth])[args.truth][whole.index] if args.truth else None
     model = qtabq.QuantumKMeans(
         args.clusters, encoding=args.feature_map, distance=args.distance, random_state=args.seed
-    ).fit(features)
-    report = qtabq.cluster_report(model, features, truth, labels=model.labels_)
+    ).fit(whole)
+    report = qtabq.cluster_report(model, whole, truth, labels=model.labels_)
     print(report)
     if args.output:
         name = "cluster"
         while name in table:
             name += "_"
-        qtabq.write_table(table.assign(**{name: model.labels_}), args.output)
+        labels = whole.assign(**{name: model.labels_})[name].astype("Int64")
+        qtabq.write_table(table.assign(**{name: labels}), args.output)
     if args.save:
         model.save(args.save)
     if args.plot:

@@ -23,7 +23,7 @@ from qtabq.clustering.fitting import DeviceFit, Fit, free_metric
 from qtabq.clustering.inputs import Scale, read_rows, read_weights
 from qtabq.clustering.meter import DEFAULT_SHOTS, FidelityMeter, measure_matrix, replayable_rng
 from qtabq.clustering.settings import check_device
-from qtabq.storage import StrPath, write_document
+from qtabq.storage import StrPath, fingerprint, write_document
 
 if TYPE_CHECKING:
     from qiskit_machine_learning.kernels import BaseKernel
@@ -39,6 +39,7 @@ _STORED = (
     "n_iter_",
     "stop_reason_",
     "device_usage_",
+    "rows_hash_",
     "n_features_in_",
     "feature_names_in_",
 )
@@ -67,7 +68,8 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         tol: Centres are still if their squared moves add up to this share of the mean variance.
         patience: How many iterations in a row must converge.
         device: Where `fit` measures F. By default it is computed exactly.
-        shots: Shots for every pair in every iteration. By default they go to rows in doubt.
+        shots: On a device, shots for every pair in every iteration. By default they go to rows
+            in doubt.
         random_state: Seeds the starts, and a simulated device.
 
     Attributes:
@@ -135,6 +137,8 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.labels_, self.inertia_ = outcome.assignment.labels, outcome.assignment.inertia
         self.n_iter_, self.stop_reason_ = outcome.n_iter, outcome.stop
         self.device_usage_ = fit.usage(outcome) if isinstance(fit, DeviceFit) else None
+        # So that a report on the same rows can judge what the device measured.
+        self.rows_hash_ = self.device and fingerprint(read_rows(draft, X, reset=False))
         for message in self._doubts(self.n_clusters - outcome.assignment.empty.sum()):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -240,6 +244,8 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             )
         elif self.stop_reason_ == "max_iter":
             doubts.append(f"No convergence in {self.n_iter_} iterations. Raise max_iter.")
+        if self.shots and self.device is None:
+            doubts.append(f"This fit was exact: shots={self.shots} applies only on a device.")
         if found < self.n_clusters:
             doubts.append(
                 f"Found only {found} of {self.n_clusters} clusters: the rows may have too few "

@@ -152,8 +152,8 @@ class FidelityMeter:
         if contrast < _MIN_CONTRAST:
             raise RuntimeError(
                 f"{self.device.name} is too noisy for this circuit: equal and orthogonal states "
-                f"read only {contrast:.0%} apart. Use encoding='angle', fewer columns or another "
-                "device."
+                f"read only {contrast:.0%} apart. Use fewer columns or another device; the angle "
+                "encoding's circuits are the shortest."
             )
         return places, low[places], high[places]
 

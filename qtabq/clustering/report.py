@@ -9,10 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import check_is_fitted
 
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.inputs import column_names, read_rows
 from qtabq.evaluation.figures import image_tag, panels
+from qtabq.storage import fingerprint
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,11 +83,9 @@ class ClusterReport:
         names = [f"{cluster} ({size:,} rows)" for cluster, size in self.sizes.items()]
         _scatter(axes[0], view, view.labels, names, "o")
         axes[0].set_title(f"Clusters (silhouette {self.silhouette:.2f})")
-        for cluster, centre in enumerate(view.centres):
+        for cluster, (x, y) in enumerate(view.centres):
             circle = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.9}
-            axes[0].text(
-                *centre, str(cluster), ha="center", va="center", weight="bold", bbox=circle
-            )
+            axes[0].text(x, y, str(cluster), ha="center", va="center", weight="bold", bbox=circle)
         if view.truth is not None:
             axes[1].sharex(axes[0])
             axes[1].sharey(axes[0])
@@ -107,8 +107,9 @@ def _scatter(
     from matplotlib.lines import Line2D
 
     # Classes get other colours than clusters, so that none seem to be paired.
-    skipped = 0 if marker == "o" else len(view.centres)
-    shades = colormaps["tab20"](np.roll(np.r_[0:20:2, 1:20:2], -skipped))
+    shades = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    if marker != "o":
+        shades = np.vstack([colormaps["Dark2"](np.r_[0, 3, 5, 2, 6, 4, 7, 1]), shades])
     size = np.clip(6000 / len(codes), 4, 24)
     axes.scatter(
         view.points[:, 0],
@@ -145,12 +146,22 @@ def cluster_report(
 ) -> ClusterReport:
     """Score a fitted model's clusters of `X`, against the classes in `truth` if they are known.
 
-    `labels` defaults to ``model.predict(X)``; pass ``model.labels_`` to judge what a device
-    measured. As in the paper, the silhouette is Euclidean on the scaled rows. Past `SAMPLE_ROWS`
-    rows it, and the plot, use a random sample.
+    `labels` defaults to what a device measured if the model was fitted on one to these rows, and
+    else to ``model.predict(X)``. As in the paper, the silhouette is Euclidean on the scaled rows.
+    Past `SAMPLE_ROWS` rows it, and the plot, use a random sample.
     """
-    found = model.predict(X) if labels is None else np.asarray(labels)
+    if not isinstance(model, QuantumKMeans):
+        raise TypeError(
+            f"Expected a QuantumKMeans; got {type(model).__name__}. For a pipeline, pass "
+            "pipeline[-1] and pipeline[:-1].transform(X)."
+        )
+    check_is_fitted(model)
     rows = read_rows(model, X, reset=False)
+    if labels is None:
+        same_rows = model.device_usage_ and model.rows_hash_ == fingerprint(rows)
+        labels = model.labels_ if same_rows else model.predict(X)
+    found = np.asarray(labels)
+    measured = model.device_usage_ and np.array_equal(found, model.labels_)
     classes = None if truth is None else np.asarray(truth)
     for name, values in ("labels", found), ("truth", classes):
         if values is not None and values.shape != (len(rows),):
@@ -181,7 +192,7 @@ def cluster_report(
         float(silhouette_score(scaled, sampled)) if defined else np.nan,
         pd.Series(np.bincount(found, minlength=len(centres)), centres.index, name="rows"),
         centres,
-        (str(model.device_usage_),) if model.device_usage_ else (),
+        (str(model.device_usage_),) if measured else (),
         Projection(*_project(model, rows[sample], list(centres.columns)), sampled, shown),
     )
 

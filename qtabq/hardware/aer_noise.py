@@ -4,13 +4,15 @@ Aer has no public way to look up one error, so this reads the model's tables.
 """
 
 import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qiskit.circuit import Delay
 from qiskit.quantum_info import SuperOp
 
 from qtabq.hardware.chip import Chip, is_simple_gate
+from qtabq.hardware.noise import Noise
+from qtabq.storage import fingerprint
 
 if TYPE_CHECKING:
     from qiskit_aer.noise import NoiseModel
@@ -75,3 +77,16 @@ def basis_of(model: "NoiseModel") -> list[str]:
     noisy = set(model.noise_instructions)
     bypass = {"cx"} - noisy if noisy & {"cz", "ecr"} else set()
     return [name for name in model.basis_gates if is_simple_gate(name) and name not in bypass]
+
+
+def noise_key(noise: Any) -> str | None:
+    """Hash a `Noise` or an Aer model, the same way in every process."""
+    if noise is None or isinstance(noise, Noise):
+        return None if noise is None else fingerprint(noise)
+    # Aer gives each error a random id, and leaves decay during delays out of `to_dict`.
+    errors = [{k: v for k, v in e.items() if k != "id"} for e in noise.to_dict()["errors"]]
+    delays = [
+        {k: v for k, v in vars(step).items() if isinstance(v, np.ndarray | float)}
+        for step in noise._custom_noise_passes
+    ]
+    return fingerprint([noise.basis_gates, errors, delays])

@@ -16,7 +16,7 @@ from qiskit.transpiler import Target
 
 from qtabq.arguments import RandomState, whole_number
 from qtabq.circuits.template import Program, Template
-from qtabq.hardware.aer_noise import AerNoise
+from qtabq.hardware.aer_noise import AerNoise, noise_key
 from qtabq.hardware.chip import Chip
 from qtabq.hardware.compiled import Compiled, compile_once
 from qtabq.hardware.errors import TooLargeError
@@ -184,6 +184,12 @@ class Device:
             return given
         return calibrated_noise(self._chip) if self._chip.num_qubits else None
 
+    @cached_property
+    def setup(self) -> str:
+        """The profile's name, and a hash of its settings and of any noise that was given."""
+        settings = self.profile.model_dump(exclude={"name", "chip"}, exclude_defaults=True)
+        return f"{self.profile.name} {fingerprint([settings, noise_key(self._given_noise)])[:8]}"
+
     def compile(self, model: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
         """Return the ISA circuit of a program or a fitted model, bound if there are angles."""
         if not hasattr(model, "template"):
@@ -197,8 +203,10 @@ class Device:
             raise ValueError(f"compile binds one row of angles; got {len(values)}.")
         return compiled.circuit.assign_parameters(values[0])
 
-    def layout(self, program: Program) -> tuple[int, ...]:
-        """Return the physical qubit where each qubit starts. `replace(layout=)` pins it."""
+    def layout(self, program: Any) -> tuple[int, ...]:
+        """Return where each qubit of a program or a model starts. `replace(layout=)` pins it."""
+        if not hasattr(program, "template"):
+            return program.placed_on(self).layout(program.program())
         return self._compile(program)[1].layout
 
     def readout_errors(self, program: Program) -> np.ndarray:
@@ -293,7 +301,7 @@ class Device:
         if self._runtime:
             return self._runtime.chip, self._runtime.profile
         chip, usual = local_chip(self._source, self._given_noise, self._settings.get("num_qubits"))
-        profile = self._settings.get("profile", usual)
+        profile = self._settings.get("profile", usual).over(usual)
         return (
             chip.with_fractional_gates if profile.optimization.fractional_gates else chip,
             profile,
@@ -317,6 +325,11 @@ class Device:
         return {}
 
     def _compile(self, program: Program) -> tuple[Template, Compiled]:
+        if not hasattr(program, "template"):
+            raise TypeError(
+                f"Expected a program; got {type(program).__name__}. Pass model.program() or "
+                "AnsatzProgram(ansatz). For a model's costs, call qtabq.resources(model, device)."
+            )
         template = program.template(fractional=self.profile.optimization.fractional_gates)
         layout = self._settings.get("layout")
         return template, compile_once(template, self._chip, self.profile, layout)

@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from qiskit import QuantumCircuit
-from qiskit.transpiler import StagedPassManager, Target, generate_preset_pass_manager
+from qiskit.transpiler import (
+    StagedPassManager,
+    Target,
+    TranspilerError,
+    generate_preset_pass_manager,
+)
 
 from qtabq.hardware.chip import Chip
 from qtabq.hardware.errors import TooLargeError
@@ -47,10 +52,18 @@ def place(
     seeds = range(max(1, min(profile.layout.seeds, _SEARCH_GATES // max(1, len(circuit)))))
     everywhere = range(len(chip.coherence))
     routed = []
-    for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
-        target = healthy_around(circuit, chip, profile, start).target()
-        tries = [_manager(target, profile, seed, start).run(circuit) for seed in seeds[:4]]
-        routed.append((_least(tries, _size), start))
+    try:
+        for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
+            target = healthy_around(circuit, chip, profile, start).target()
+            tries = [_manager(target, profile, seed, start).run(circuit) for seed in seeds[:4]]
+            routed.append((_least(tries, _size), start))
+    except TranspilerError as error:
+        if profile.routing.method != "none":
+            raise
+        raise ValueError(
+            f"This circuit needs SWAPs on {chip.name}, and profile {profile.name!r} has "
+            "routing.method = 'none'. Change that to 'sabre', or pin a layout that needs none."
+        ) from error
     return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
 
 

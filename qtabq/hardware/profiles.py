@@ -60,6 +60,13 @@ class Profile(_Section):
     dynamical_decoupling: Decoupling = Decoupling()
     twirling: Twirling = Twirling()
 
+    def over(self, usual: "Profile") -> "Profile":
+        """Return this profile, with the settings of `usual` wherever it gives none."""
+        settings = usual.model_dump()
+        for name, own in self.model_dump(exclude_unset=True).items():
+            settings[name] = settings[name] | own if isinstance(own, dict) else own
+        return Profile.model_validate(settings)
+
 
 def profile_names() -> tuple[str, ...]:
     """Return the names of the profiles that ship with qtabq."""

@@ -67,6 +67,7 @@ def local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, 
         if not profile.chip.startswith("fake_"):
             return Chip.typical(profile.chip, num_qubits or DEFAULT_WIDTH), profile
         chip = fake_chip(profile.chip)
+        profile = profile.over(load_profile(chip.family))
     elif backend == "aer" or (isinstance(backend, BackendV2) and backend.coupling_map is None):
         if isinstance(noise, Noise):
             chip, profile = Chip.ideal("aer", ("rz", "sx", "x", "cz")), load_profile("all_to_all")

@@ -89,7 +89,8 @@ class Runtime:
 
     @cached_property
     def profile(self) -> Profile:
-        return self.chosen_profile or load_profile(self.chip.family)
+        usual = load_profile(self.chip.family)
+        return self.chosen_profile.over(usual) if self.chosen_profile else usual
 
     @property
     def options(self) -> dict[str, Any]:

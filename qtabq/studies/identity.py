@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from qtabq.hardware import Device, Noise
+from qtabq.hardware import Device
+from qtabq.hardware.aer_noise import noise_key
 from qtabq.storage import fingerprint
 
 # A study sets these itself, or they change no number.
@@ -67,19 +68,7 @@ def _device(device: Device) -> list[Any]:
         device.name,
         device.profile.model_dump_json(),
         hashlib.sha256(repr(sites).encode()).hexdigest(),
-        _noise(device.noise),
+        noise_key(device.noise),
         [settings.get("layout"), settings.get("run"), version("qiskit")],
         repr(getattr(settings["target"], "options", None)),
     ]
-
-
-def _noise(noise: Any) -> Any:
-    if noise is None or isinstance(noise, Noise):
-        return noise and repr(vars(noise))
-    # Aer gives each error a random id, and leaves decay during delays out of `to_dict`.
-    errors = [{k: v for k, v in e.items() if k != "id"} for e in noise.to_dict()["errors"]]
-    delays = [
-        {k: v for k, v in vars(step).items() if isinstance(v, np.ndarray | float)}
-        for step in noise._custom_noise_passes
-    ]
-    return _plain([noise.basis_gates, errors, delays])

@@ -18,8 +18,8 @@ Scores = dict[str, float]
 
 TITLES = {
     "score": "overall score",
-    "joint_total_variation": "joint total variation (lower is better)",
-    "distance_from_ideal": "distance from ideal shots (lower is better)",
+    "joint_total_variation": "joint total variation\n(lower is better)",
+    "distance_from_ideal": "distance from ideal shots\n(lower is better)",
     "ari": "ARI against the labels",
     "agreement": "ARI against the noiseless fit",
 }

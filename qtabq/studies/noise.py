@@ -37,7 +37,7 @@ def noise_study(
     table: Any,
     vary: Mapping[str, Any] | None = None,
     *,
-    device: Any = "aer",
+    device: Any = None,
     shots: int | Iterable[int] | None = None,
     invalid: str | Iterable[str] = "drop",
     fine_tune: bool | Mapping[str, int] = False,
@@ -59,7 +59,8 @@ def noise_study(
             "shots" shot counts. A dict in place of a list names the values. By default the
             device's noise is scaled and switched off by source or, if it has none, each error
             is tried alone.
-        device: The chip that circuits are compiled for.
+        device: The chip that circuits are compiled for. By default the model's own `device` or
+            `optimize_for`, or else "aer".
         shots: One count or several, for every setting. By default 4,096, or k-means' own.
         invalid: One or several of "drop", "repair" and "auto" (synthesizers).
         fine_tune: Also score the model after `fine_tune` under each noise; a dict gives its
@@ -69,6 +70,8 @@ def noise_study(
         seeds, store, n_jobs, progress: As for `sweep`.
     """
     check_model(model, labels)
+    if device is None:
+        device = getattr(model, "device", None) or getattr(model, "optimize_for", None) or "aer"
     seeds, policies, base = seed_list(seeds), listed("invalid", invalid), as_device(device)
     limit = max_seconds if max_seconds == np.inf else positive_number("max_seconds", max_seconds)
     study: Any

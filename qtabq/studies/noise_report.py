@@ -51,8 +51,11 @@ class NoiseReport(StudyReport):
 
         Going from clean to noisy, `better_until` is the last value before the mean is first no
         better than the baseline's, at `no_better_from`. NaN means that no tried value was.
+        The table is empty if even the noiseless model is no better.
         """
         metric, found = self._metric(metric), []
+        if not self._leads(metric):
+            return pd.DataFrame(columns=["factor", "better_until", "no_better_from"])
         rows = self._succeeded().dropna(subset="value")
         lead = direction(metric) * (rows[metric] - self._level("baseline", metric, rows["shots"]))
         for factor, own in rows.groupby("factor", sort=False):
@@ -103,7 +106,7 @@ class NoiseReport(StudyReport):
                     spread.index,
                     spread["mean"],
                     spread["std"],
-                    fmt="osD^v"[rank % 5] + "-" * int(numeric),
+                    fmt="osD^v"[rank % 5] + ("-", ":", "-.")[rank // 6 % 3] * int(numeric),
                     color=COLOURS[rank % (len(COLOURS) - 1)],
                     ms=4,
                     capsize=2,
@@ -118,7 +121,7 @@ class NoiseReport(StudyReport):
             else:
                 name_ticks(ax, names)
             ax.set_xlabel(_AXES.get(factor, factor))
-        figure.supylabel(title(metric), fontsize=10)
+        axes[0].set_ylabel(title(metric))
         add_legend(figure, entries | references)
         return figure
 
@@ -154,14 +157,25 @@ class NoiseReport(StudyReport):
         return [(dict(zip(names, key, strict=True)), line) for key, line in groups]
 
     def _headline(self) -> str:
-        metric, rows = self.metrics[0], self._succeeded()
-        most = rows["shots"].sort_values().iloc[-1:]
-        clean, plain = (self._level(name, metric, most).iloc[0] for name in REFERENCES)
-        return f"Mean {metric}: {clean:.3f} without noise, {plain:.3f} for {self.baseline}"
+        metric = self.metrics[0]
+        clean, plain = self._references_at_most_shots(metric)
+        headline = f"Mean {metric}: {clean:.3f} without noise, {plain:.3f} for {self.baseline}"
+        return headline + "; so noise has no lead to take away" * (not self._leads(metric))
+
+    def _references_at_most_shots(self, metric: str) -> list[float]:
+        most = self._succeeded()["shots"].sort_values().iloc[-1:]
+        return [self._level(name, metric, most).iloc[0] for name in REFERENCES]
+
+    def _leads(self, metric: str) -> bool:
+        clean, plain = self._references_at_most_shots(metric)
+        return bool(direction(metric) * (clean - plain) > 0)
 
     def _overview(self) -> dict[str, pd.DataFrame]:
+        limits = self.limits().map(lambda x: f"{x:g}" if isinstance(x, float) else x)
+        blanks = {"better_until": "none tried", "no_better_from": "not reached"}
+        limits = limits.replace({name: {"nan": text} for name, text in blanks.items()})
         return {
-            f"Where {self.metrics[0]} falls to that of {self.baseline}": self.limits(),
+            f"Where {self.metrics[0]} falls to that of {self.baseline}": limits,
             f"Gain in {self.metrics[0]} from switching off one source": self.sources(),
             "Means over seeds": self.summary,
         }

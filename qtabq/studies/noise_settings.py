@@ -26,11 +26,10 @@ _USUAL_RATES = {
 
 
 class Setting(NamedTuple):
-    """One point of a study: `device` is `chip` simulated, under the noise that `label` names."""
+    """One point of a study: a simulated `device`, under the noise that `label` names."""
 
     factor: str
     label: Any
-    chip: Device
     device: Device
 
     @property
@@ -57,13 +56,12 @@ def settings_of(
     """Vary one factor at a time. `place` pins a device to the model's own layout."""
     if not isinstance(vary, Mapping) or not vary:
         raise ValueError(f"vary must be a dict such as {{'two_qubit': [0, 0.01]}}; got {vary!r}.")
-    chip, found = place(base), []
-    twin = simulated(chip)
+    twin, found = simulated(place(base)), []
     for factor, values in vary.items():
         if factor not in FACTORS:
             raise ValueError(f"A noise study cannot vary {factor!r}. Choose from {FACTORS}.")
         if factor == "shots":
-            found += [Setting(factor, n, chip, twin) for n in counts("shots", values)]
+            found += [Setting(factor, n, twin) for n in counts("shots", values)]
             continue
         if factor == "without":
             named = isinstance(values, Mapping)
@@ -72,11 +70,10 @@ def settings_of(
             )
         for value, label, _ in choices(factor, values):
             if factor == "device":
-                other = place(as_device(value))
-                found.append(Setting(factor, label, other, simulated(other)))
+                found.append(Setting(factor, label, simulated(place(as_device(value)))))
             else:
                 noisy = twin.replace(noise=_noise(factor, value, twin))
-                found.append(Setting(factor, label, chip, noisy))
+                found.append(Setting(factor, label, noisy))
     return found
 
 

@@ -45,7 +45,7 @@ class RowStudy:
         check_is_fitted(model)
         for policy in invalid:
             check_policy(policy)
-        self.given, self.model, self.invalid = model, copy(model), list(dict.fromkeys(invalid))
+        self.model, self.invalid = copy(model), list(dict.fromkeys(invalid))
         self.model.correction_ = None
         # Workers need neither, and a device on IBM's hardware has no business there.
         self.model.set_params(**{k: None for k in ("device", "optimize_for") if k in vars(model)})
@@ -62,10 +62,9 @@ class RowStudy:
         self, setting: Setting, shot_counts: Sequence[int], seeds: Sequence[int]
     ) -> Iterator[tuple[Cell, Any]]:
         """Yield each cell, with a function that prices its work as seconds by piece."""
-        angles = self.given.angles_for(setting.chip)
         tune = self.tuning and partial(self.model.fine_tune, self.table, **self.tuning)
-        bench = _Bench(self.model, self.scorer, setting, angles, tune)
-        where = digest(setting.device, angles)
+        bench = _Bench(self.model, self.scorer, setting, tune)
+        where = digest(setting.device)
         for tuned, shots, invalid, seed in product(
             [False, True] if self.tuning else [False], shot_counts, self.invalid, seeds
         ):
@@ -86,10 +85,9 @@ class RowStudy:
 class _Bench:
     """One model on one device. Each noisy distribution is worked out once, for all its cells."""
 
-    def __init__(
-        self, model: Synthesizer, scorer: Scorer, setting: Setting, angles: np.ndarray, tune: Any
-    ) -> None:
-        self.model, self.scorer, self.device, self.angles = model, scorer, setting.device, angles
+    def __init__(self, model: Synthesizer, scorer: Scorer, setting: Setting, tune: Any) -> None:
+        self.model, self.scorer, self.device = model, scorer, setting.device
+        self.angles = model.angles_  # a correction fits one noise, and a study tries many
         self.facts, self.tune = circuit_facts(self.device, model.program()), tune
         check_touches(setting, self.facts["circuit_fidelity"])
         self.listed = self.facts["circuit_qubits"] <= _MOST_LISTED_QUBITS

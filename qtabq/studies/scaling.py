@@ -60,6 +60,8 @@ class ScalingReport:
 
     def plot(self) -> "Figure":
         """Draw two-qubit gates against qubits on logarithmic axes, a panel per profile."""
+        from matplotlib.ticker import LogLocator
+
         profiles = self.table.groupby("profile", sort=False)
         figure, axes = panels(profiles.ngroups, columns=3, size=(3.8, 3.2))
         fits = self.fits
@@ -73,7 +75,10 @@ class ScalingReport:
             ends = np.array([rows["qubits"].min(), rows["qubits"].max()])
             lines += ax.loglog(ends, ends, "--", color=GREY)
             ax.legend(lines, [*labels, "one gate per qubit"], fontsize=7, frameon=False)
-            ax.tick_params(axis="x", which="both", labelrotation=90)
+            ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter("{x:g}")
+            ax.tick_params(which="minor", labelsize=8)
             ax.set(title=plain_label(profile), xlabel="qubits", ylabel="two-qubit gates")
         return figure
 

@@ -25,7 +25,7 @@ class Growth(NamedTuple):
 
 
 def fit_growth(qubits: ArrayLike, counts: ArrayLike) -> Growth:
-    """Fit by least relative squares; too few sizes give NaN.
+    """Fit by least relative squares; too few sizes give NaN, as does a count that no power fits.
 
     Without the offset b, an exactly linear count such as 2N - 6 would fit a power well above 1.
     The interval holds the exponents that an F test does not reject against the best one.
@@ -47,4 +47,5 @@ def fit_growth(qubits: ArrayLike, counts: ArrayLike) -> Growth:
     errors = np.square(designs @ (np.linalg.pinv(designs) @ wanted) - wanted).sum(axis=(1, 2))
     freedom = len(sizes) - 3
     plausible = _EXPONENTS[errors <= errors.min() * (1 + f.ppf(0.95, 1, freedom) / freedom)]
-    return Growth(*map(float, (_EXPONENTS[errors.argmin()], plausible[0], plausible[-1])))
+    best = _EXPONENTS[errors.argmin()] if errors.argmin() % (len(errors) - 1) else np.nan
+    return Growth(*map(float, (best, plausible[0], plausible[-1])))

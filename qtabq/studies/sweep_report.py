@@ -47,7 +47,10 @@ class SweepReport(StudyReport):
 
     @property
     def best_settings(self) -> dict[str, Any]:
-        """The grid's values with the best mean over seeds, ready for `set_params`."""
+        """The grid's values with the best mean over seeds, ready for `set_params`.
+
+        They are judged on the first chip in `score_on`, or exactly if it names none.
+        """
         return dict(self._fits[self._best_cell].settings)
 
     @cached_property
@@ -102,26 +105,40 @@ class SweepReport(StudyReport):
                 )
             name_ticks(ax, values)
             ax.set_xlabel(name.replace("_", " "))
-        figure.supylabel(title(metric), fontsize=10)
+        axes[0].set_ylabel(title(metric))
         add_legend(figure, entries)
         return figure
 
     @cached_property
     def _best_cell(self) -> str:
-        rows = self._succeeded().merge(self.summary.loc[:0, list(self.settings)])
+        best = self._winners().head(1)
+        rows = self._succeeded().merge(best[list(self.settings)])
         scores = direction(self.metrics[0]) * rows[self.metrics[0]]
         return rows["cell"][scores.fillna(-np.inf).idxmax()]
+
+    def _winners(self) -> pd.DataFrame:
+        """The best row of `summary` for each place scored on: chips as listed, then "exact"."""
+        places = sorted(self.table["scored_on"].unique(), key=lambda place: place == "exact")
+        best = self.summary.drop_duplicates("scored_on")
+        return best.sort_values("scored_on", key=lambda column: column.map(places.index))
 
     def _varied(self) -> list[str]:
         return [name for name in self.settings if self.table[name].nunique() > 1]
 
     def _headline(self) -> str:
-        metric, best = self.metrics[0], self.summary.to_dict("records")[0]
-        setting = ", ".join(f"{name}={best[name]}" for name in self._varied() or self.settings)
-        return (
-            f"Best of {len(self.summary)} settings: {setting}, with a mean {metric} of "
-            f"{best[metric]:.3f} (classical baseline {best[f'baseline_{metric}']:.3f})"
-        )
+        metric, summary, lines = self.metrics[0], self.summary, []
+        names = [name for name in self._varied() or self.settings if name != "scored_on"]
+        for best in self._winners().to_dict("records"):
+            rivals = summary[metric][summary["scored_on"] == best["scored_on"]]
+            where = "" if self.table["scored_on"].nunique() == 1 else f" on {best['scored_on']}"
+            setting = ", ".join(f"{name}={best[name]}" for name in names)
+            lines.append(
+                f"Best of {len(rivals)} settings{where}: "
+                f"{'all tie' if len(rivals) > rivals.nunique() == 1 else setting}, with a mean "
+                f"{metric} of {best[metric]:.3f} (classical baseline "
+                f"{best[f'baseline_{metric}']:.3f})"
+            )
+        return ".\n".join(lines)
 
     def _overview(self) -> dict[str, pd.DataFrame]:
         constant = [name for name in self.settings if name not in self._varied()]

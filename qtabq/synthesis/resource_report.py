@@ -58,8 +58,9 @@ class ResourceReport:
             f"of {circuit.fidelity:.3g}; about {outlook.valid_share:.0%} of shots will be valid.",
             outlook.advice
             if outlook.worse_than_shuffled
-            else f"Predicted score against the model's exact rows: {outlook.score:.3f} (shuffled "
-            f"columns: {outlook.shuffled_score:.3f}).",
+            else f"Predicted likeness to the noiseless model's rows: {outlook.score:.3f} (those "
+            f"rows shuffled: {outlook.shuffled_score:.3f}). How well they fit your table is for "
+            "qtabq.evaluate to say.",
         ]
 
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import DenseEngine, engine_for
-from qtabq.storage import fingerprint, storable
+from qtabq.storage import storable
 from qtabq.table import Schema
 from qtabq.training.likelihood import tally
 from qtabq.training.margins import Margins
@@ -53,7 +53,7 @@ class Correction:
         from qtabq.circuits import AnsatzProgram
 
         layout = device.layout(AnsatzProgram(ansatz))
-        return cls(device.name, _setup(device), layout, angles, stop_reason, rounds)
+        return cls(device.name, device.setup, layout, angles, stop_reason, rounds)
 
     def __repr__(self) -> str:
         return f"<Correction for {self.backend} ({self.setup}) at qubits {self.layout}>"
@@ -65,17 +65,7 @@ class Correction:
         return pd.DataFrame(self.rounds, columns=columns).rename_axis("round")
 
     def is_for(self, device: "Device") -> bool:
-        return (device.name, _setup(device)) == (self.backend, self.setup)
-
-
-def _setup(device: "Device") -> str:
-    from qtabq.hardware import Noise
-
-    given = device.settings.get("noise")
-    if given is None:
-        return device.profile.name
-    noise = fingerprint(given)[:8] if isinstance(given, Noise) else "model"
-    return f"{device.profile.name}, noise {noise}"
+        return (device.name, device.setup) == (self.backend, self.setup)
 
 
 def corrected(

@@ -103,9 +103,9 @@ def test_fez_agrees_with_the_exact_run_and_within_its_price(table, clusters, req
 def test_other_settings_cluster_as_exactly_and_repeat_with_a_seed(options):
     options = {"device": Device("aer"), "random_state": 0} | options
     model, again = (QuantumKMeans(2, **options).fit(BLOBS) for _ in range(2))
-    exact = QuantumKMeans(2, **options | {"device": None, "init": model.initial_centers_}).fit(
-        BLOBS
-    )
+    exact = QuantumKMeans(
+        2, **options | {"device": None, "shots": None, "init": model.initial_centers_}
+    ).fit(BLOBS)
     np.testing.assert_array_equal(model.labels_, exact.labels_)
     assert model.inertia_ == again.inertia_ != exact.inertia_
 

@@ -50,3 +50,21 @@ def test_names_stay_text():
     figure = result.plot()
     figure.savefig(io.BytesIO())
     assert [text.get_text() for text in figure.axes[1].get_legend().get_texts()] == sorted(names)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_after_a_fit_on_a_device_the_measured_labels_are_scored():
+    from qtabq import Device
+
+    model = QuantumKMeans(3, device=Device("aer"), shots=2, random_state=0).fit(IRIS)
+    assert (model.labels_ != model.predict(IRIS)).any()
+    result = cluster_report(model, IRIS, SPECIES)
+    assert result.ari == pytest.approx(adjusted_rand_score(SPECIES, model.labels_)) and result.notes
+    other = cluster_report(model, IRIS[::-1], SPECIES[::-1])
+    assert other.ari == pytest.approx(adjusted_rand_score(SPECIES, model.predict(IRIS)))
+    assert not other.notes
+
+
+def test_shots_without_a_device_are_pointed_out():
+    with pytest.warns(match="This fit was exact"):
+        QuantumKMeans(3, shots=1).fit(IRIS)

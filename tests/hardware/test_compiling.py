@@ -172,3 +172,10 @@ def test_the_quick_path_for_huge_circuits_keeps_the_distribution(monkeypatch):
 def test_a_long_chain_takes_poor_couplers_rather_than_swaps():
     circuit = Device("fake_fez").compile(chain(90))
     assert circuit.num_nonlocal_gates() == 2 * 89
+
+
+def test_your_profile_keeps_what_it_leaves_out(tmp_path):
+    (tmp_path / "mine.toml").write_text("[layout]\nseeds = 3\n")
+    usual, mine = Device("fake_fez"), Device("fake_fez", profile=tmp_path / "mine.toml")
+    assert mine.profile.dynamical_decoupling.enable and mine.profile.name == "mine"
+    assert mine.profile.layout == usual.profile.layout.model_copy(update={"seeds": 3})

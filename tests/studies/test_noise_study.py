@@ -96,13 +96,15 @@ def test_one_distribution_serves_all_shots_policies_and_seeds(model, monkeypatch
     assert rows.query("value == 8 and shots == 1000")["score"].nunique() == 6
 
 
-def test_fine_tuning_undoes_a_coherent_error_and_a_tuned_model_keeps_its_angles(model):
+def test_fine_tuning_undoes_a_coherent_error_and_a_tuned_model_is_studied_at_its_ideal_angles(
+    model,
+):
     device = LINE.replace(noise=Noise.uniform(over_rotation=0.05))
     rows = study(model, {"scale": [1]}, device=device, fine_tune=True, seeds=1).table
     untuned, tuned = rows["joint_total_variation"]
     assert rows["fine_tuned"].tolist() == [False, True] and tuned < 0.8 * untuned
     given = study(model.fine_tune(TABLE, device, random_state=0), {"scale": [1]}, device=device)
-    assert given.table["joint_total_variation"][0] == pytest.approx(tuned)
+    assert given.table["joint_total_variation"][0] == pytest.approx(untuned)
 
 
 def test_interrupted_fine_tuning_is_not_stored(model, tmp_path, monkeypatch):
@@ -185,3 +187,11 @@ def test_bad_input_is_refused_before_any_work(model, tmp_path, vary, options, me
     with pytest.raises(ValueError, match=message):
         study(model, vary, store=tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_k_means_is_studied_on_its_own_device_and_no_lead_means_no_limit():
+    model = QuantumKMeans(2, device=LINE, n_init=1)
+    rows = np.r_[np.zeros((8, 2)), np.ones((8, 2))] + np.arange(32).reshape(16, 2) / 500
+    report = study(model, {"scale": [1]}, table=rows, shots=64, seeds=1)
+    assert report.table["circuit_fidelity"][0] < 1
+    assert report.limits().empty and "no lead" in str(report)

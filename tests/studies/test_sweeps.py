@@ -34,6 +34,7 @@ def test_the_paper_grid_is_table_2():
         "batch_size": {0.1, 0.2},
         "generator_rate": {0.05, 0.1, 0.2},
         "discriminator_rate": {0.05, 0.1, 0.2},
+        "generator_loss": {"paper"},
         "epochs": {3000},
         "patience": {None},
     }
@@ -156,3 +157,13 @@ def test_bad_input_is_refused_before_any_work(tmp_path, given, message):
     with pytest.raises(ValueError, match=message):
         quick(store=tmp_path, **given)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_best_setting_is_the_best_on_the_chip():
+    from qtabq import Noise
+
+    chip = Device("line", num_qubits=6, noise=Noise.uniform(two_qubit=0.03, one_qubit=0.003))
+    report = quick(grid={"depth": [2, 12]}, seeds=1, score_on=["exact", chip])
+    assert report.summary["scored_on"][0] == "exact"
+    assert report.best_settings == {"depth": 2} and str(report).count("Best of 2 settings") == 2
+    assert "all tie" in str(quick(QuantumSynthesizer(), seeds=1))

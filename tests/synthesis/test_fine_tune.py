@@ -79,3 +79,19 @@ def test_a_correction_belongs_to_one_backend_and_layout(tmp_path):
 def test_the_table_must_be_the_models():
     with pytest.raises(ValueError, match="coat"):
         weather_model().fine_tune(TABLE[["sky", "wet"]], Device())
+
+
+def test_a_correction_is_for_one_noise_model_and_one_profile(tmp_path):
+    from qiskit_aer.noise import NoiseModel, ReadoutError
+
+    def misreading(chance, **settings):
+        noise = NoiseModel()
+        noise.add_all_qubit_readout_error(ReadoutError([[1 - chance, chance], [0, 1]]))
+        return Device("aer", noise=noise, **settings)
+
+    tuned = weather_model("grown").fine_tune(TABLE, misreading(0.2), rounds=1, random_state=0)
+    assert tuned.angles_for(misreading(0.2)) is tuned.correction_.angles
+    (tmp_path / "aer.toml").write_text("[optimization]\nlevel = 1\n")
+    for other in misreading(0.01), misreading(0.2, profile=tmp_path / "aer.toml"):
+        with pytest.warns(match="gets the ideal angles"):
+            assert tuned.angles_for(other) is tuned.angles_
