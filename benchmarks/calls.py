@@ -5,40 +5,90 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import best_time, timed, verdict
 
+SIZES = 500, 200_000
 LIBRARIES = "numba numpy pandas scipy.optimize scipy.stats sklearn.ensemble tqdm".split()  # noqa: SIM905
+
+
+def trips(rows: int):
+    """Generated taxi rides, of the untidy kinds that real tables have. Nothing is tuned to them."""
+    import numpy as np
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    start = pd.Timestamp("2024") + pd.to_timedelta(rng.integers(0, 3e7, rows), "s")
+    zone = rng.zipf(1.5, rows) % 40
+    km = rng.lognormal(0.5 + zone / 30, 0.6).round(2)
+    minutes = km * rng.uniform(1.5, 3, rows) * (1 + start.hour.isin([8, 17]))
+    fare = (3 + 2 * km + 0.3 * minutes).round(1)
+    card = rng.random(rows) < 0.5 + 0.01 * zone
+    columns = {
+        "ride": [f"R{number:08}" for number in rng.permutation(rows)],
+        "start": start,
+        "end": (start + pd.to_timedelta(minutes, "min")).ceil("s"),
+        "zone": [f"zone {number}" for number in zone],
+        "km": km,
+        "fare": fare,
+        "tip": (card * fare * rng.uniform(0, 0.25, rows)).round(2),
+        "paid": np.where(card, "card", rng.choice(["cash", "voucher"], rows, p=[0.9, 0.1])),
+        "riders": pd.Series(1 + rng.poisson(0.5, rows), dtype="Int64").mask(rng.random(rows) < 0.1),
+        "airport": (km > 9) ^ (rng.random(rows) < 0.03),
+    }
+    return pd.DataFrame(columns)
 
 
 def session(rows: int, folder: Path) -> dict[str, float]:
     """Time each call once, in the order that a user would make them."""
     import qtabq
-    from benchmarks.growth import mixed_table
 
-    table, times = mixed_table(rows, 12), {}
+    table, times = trips(rows), {}
+    quiet = {"progress": False, "random_state": 0}
+    study = {"progress": False, "store": False, "seeds": 1}
 
     def step(name, call):
         result, times[name] = timed(call)
         return result
 
-    model = step("fit", lambda: qtabq.QuantumSynthesizer(progress=False, random_state=0).fit(table))
+    model = step("fit", lambda: qtabq.QuantumSynthesizer(**quiet).fit(table))
     synthetic = step("sample", lambda: model.sample(rows))
-    step("conditional sample", lambda: model.sample(rows, conditions={"x1": "e", "x0": (2, None)}))
+    step(
+        "with conditions", lambda: model.sample(rows, conditions={"paid": "cash", "km": (2, None)})
+    )
     step("score_samples", lambda: model.score_samples(table))
-    step("evaluate", lambda: qtabq.evaluate(table, synthetic, target="x1"))
+    step("encode and decode", lambda: model.decode(model.encode(table)))
+    report = step("evaluate", lambda: qtabq.evaluate(table, synthetic, target="paid"))
+    step("its page in a notebook", report._repr_html_)
     step("save", lambda: model.save(folder / "model"))
     step("load", lambda: qtabq.load(folder / "model"))
     step("write_table", lambda: qtabq.write_table(table, folder / "table.csv"))
     step("read_table", lambda: qtabq.read_table(folder / "table.csv"))
-    step("compile for fake_fez", lambda: qtabq.Device("fake_fez").compile(model))
-    few = table[["x0", "x1"]]
-    step("TabularQGAN, 300 epochs", lambda: qtabq.TabularQGAN(epochs=300, progress=False).fit(few))
-    numbers = table.select_dtypes("number").fillna(40)
+    step("circuit", model.circuit)
+    fez = step("Device", lambda: qtabq.Device("fake_fez"))
+    step("compile", lambda: fez.compile(model))
+    step("resources", lambda: qtabq.resources(model, fez))
+
+    few = table[["km", "paid", "airport"]]
+    step("TabularQGAN, 300 epochs", lambda: qtabq.TabularQGAN(epochs=300, **quiet).fit(few))
+    small = step(
+        "optimize_for", lambda: qtabq.QuantumSynthesizer(optimize_for=fez, **quiet).fit(few)
+    )
+    step("sample on the chip", lambda: small.sample(rows, device=fez))
+    step("fine_tune", lambda: small.fine_tune(few, fez))
+    step("noise_study", lambda: qtabq.noise_study(small, few, **study))
+    grid = {"max_qubits": [5, 8]}
+    step("sweep", lambda: qtabq.sweep(qtabq.QuantumSynthesizer(), few, grid, **study))
+    step("scaling_report", lambda: qtabq.scaling_report(profiles="heron", sizes=(5, 9, 17, 29)))
+
+    numbers = table[["km", "fare", "tip"]]
     clusters = step("k-means fit", lambda: qtabq.QuantumKMeans(4, random_state=0).fit(numbers))
-    step("k-means predict", lambda: clusters.predict(numbers))
+    step("predict", lambda: clusters.predict(numbers))
+    step("cluster_report", lambda: qtabq.cluster_report(clusters, numbers))
+    step("predict on the chip, 500 rows", lambda: clusters.predict(numbers[:500], device=fez))
     return times
 
 
@@ -68,17 +118,23 @@ def main(folder: Path) -> None:
     child = partial(python, "-m", "benchmarks.calls", NUMBA_CACHE_DIR=str(folder / "numba"))
     cold, _ = json.loads(child(500, folder))
     columns = {"500 rows, first ever": cold}
-    for rows in (500, 200_000):
+    for rows in SIZES:
         first, again = json.loads(child(rows, folder))
         columns |= {f"{rows:,}, new process": first, f"{rows:,}, warm": again}
     print(pd.DataFrame(columns).round(3).to_string())
-    child(500, folder)  # leaves the small table's file
-    for command in (
-        ["synthesize", "-o", folder / "out.csv"],
-        ["cluster", "-k", 3, "--columns", "x0", "x4"],
-    ):
-        call = partial(python, "-m", "qtabq", command[0], folder / "table.csv", *command[1:])
-        print(f"qtabq {command[0]}, 500 rows: {best_time(call, at_least=2):.2f} s")
+    source, model, output = (folder / name for name in ("table.csv", "model", "out.csv"))
+    for rows in SIZES:
+        trips(rows).to_csv(source, index=False)
+        for command in (
+            ["synthesize", source, "-o", output, "--save", model],
+            ["sample", model, "-o", output, "-n", rows],
+            ["cluster", source, "-k", 3, "--columns", "km", "fare"],
+            ["jobs"],
+        ):
+            call = partial(python, "-m", "qtabq", *command, QTABQ_HOME=str(folder))
+            print(
+                f"qtabq {command[0]}, {rows:,} rows: {min(timed(call)[1] for _ in range(2)):.2f} s"
+            )
     verdict("import qtabq, seconds", best_time(partial(python, "-c", "import qtabq")), at_most=0.5)
     verdict("qtabq --help", best_time(partial(python, "-m", "qtabq", "--help")), at_most=0.5)
     child("penguins")
@@ -92,4 +148,5 @@ if __name__ == "__main__":
     elif sys.argv[1] == "penguins":
         print(penguins())
     else:
+        warnings.simplefilter("ignore")
         print(json.dumps([session(int(sys.argv[1]), Path(sys.argv[2])) for _ in range(2)]))

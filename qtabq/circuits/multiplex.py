@@ -9,7 +9,7 @@ when all their controls hold.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from math import pi
 
@@ -65,8 +65,7 @@ class Multiplexer:
         terms = dict(self._terms)
         for here, there in pairwise([self._path[0], *self._path]):
             for bit in _bits(here ^ there):
-                flip = _flip(self._switches[bit], target)
-                steps += flip if there >> bit & 1 else inverse(flip)
+                steps += _flips(self._switches[bit], target)[there >> bit & 1]
             if angle := terms.pop(there, None):
                 steps += turn(angle) if turn else [rotate("ry", target, angle)]
         return steps
@@ -155,6 +154,12 @@ def _group_cost(size: int) -> int:
     if size < _MIN_SPLIT:
         return 1 << size
     return 2 * (_group_cost(size // 2) + _group_cost(size - size // 2))
+
+
+@lru_cache(maxsize=1024)
+def _flips(switch: Switch, target: int) -> tuple[list[Step], list[Step]]:
+    """Return the steps that switch off, and on."""
+    return inverse(flip := _flip(switch, target)), flip
 
 
 def _flip(switch: Switch, target: int) -> list[Step]:

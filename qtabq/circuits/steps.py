@@ -21,7 +21,7 @@ class Step(NamedTuple):
     @property
     def is_fixed(self) -> bool:
         """Whether the gate is the same whatever the model's angles."""
-        return all(slot == ONE for angle in self.angles for slot in angle)
+        return not self.angles or all(slot == ONE for angle in self.angles for slot in angle)
 
 
 def rotate(name: str, qubit: int, angle: Angle) -> Step:

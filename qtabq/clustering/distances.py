@@ -1,21 +1,18 @@
 """Distances from overlaps, and the assignment of rows to their nearest centres."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
-import numba
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from qtabq.clustering._loops import nearest
+from qtabq.threads import map_chunks
 
 DISTANCES = ("bures", "trace", "weighted")
 
 _CHUNK = 16_384
 
-T = TypeVar("T")
 Overlaps = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -37,16 +34,6 @@ class Assignment:
     @property
     def empty(self) -> np.ndarray:
         return self.sums[:, -1] == 0
-
-
-def map_chunks(work: Callable[[slice], T], count: int, size: int) -> list[T]:
-    """Run `work` on threads, in chunks of fixed size so that no result depends on their number."""
-    parts = [slice(start, start + size) for start in range(0, count, size)]
-    if len(parts) == 1:
-        return [work(parts[0])]
-    # Not numba's own threads: they are slow to compile, and some kinds do not survive a fork.
-    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
-        return list(pool.map(work, parts))
 
 
 def squared_distances(distance: str, overlaps: np.ndarray, gaps: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ cos(a - b) = cos a cos b (1 + tan a tan b), so that a row keeps one number per q
 import numpy as np
 
 from qtabq.clustering._loops import compiled
-from qtabq.clustering.distances import Assignment, Metric, map_chunks
+from qtabq.clustering.distances import Assignment, Metric
 from qtabq.clustering.encodings import Encoding
+from qtabq.threads import map_chunks
 
 MIN_ROWS = 20_000  # below this it does not repay its set-up
 MAX_ANGLE_QUBITS = 100  # beyond this the product of cosines underflows

@@ -10,15 +10,15 @@ _MOST_LABELS = 255
 
 
 def booster(categorical: np.ndarray, *, classify: bool, rows: int, seed: int) -> Any:
-    """Return scikit-learn's histogram boosting, in fewer and longer steps for a small table."""
+    """Return scikit-learn's histogram boosting, in fewer and longer steps than its default."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    settings: dict[str, Any] = {}
+    # Without a penalty, long steps diverge on rare classes.
+    settings = {"max_iter": 50, "learning_rate": 0.2, "l2_regularization": 1.0}
     if rows < SMALL_TABLE_ROWS:
         leaf = int(np.clip(rows // 20, 2, 12))
-        settings = {"max_iter": 40, "learning_rate": 0.3, "max_leaf_nodes": 12}
-        # Without a penalty, such long steps diverge on rare classes.
-        settings |= {"min_samples_leaf": leaf, "l2_regularization": 1.0}
+        settings |= {"max_iter": 40, "learning_rate": 0.3, "max_leaf_nodes": 12}
+        settings["min_samples_leaf"] = leaf
     kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     # Early stopping would hold out rows of its own, and fails on a class with one row.
     return kind(

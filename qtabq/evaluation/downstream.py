@@ -10,7 +10,7 @@ import pandas as pd
 from qtabq.evaluation import boosting
 from qtabq.evaluation.coding import Coder, listed, some_rows
 
-MOST_ROWS = 100_000
+MOST_ROWS = 50_000
 MOST_CLASSES = 100
 _MOST_WHOLE_NUMBER_CLASSES = 10
 _FEWEST_ROWS = 8

@@ -8,8 +8,10 @@ from qtabq.ansatz import Ansatz
 from qtabq.exact import tosses
 from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
 from qtabq.exact.splits import Splits
+from qtabq.threads import map_chunks
 
 _MAX_ENUMERATED_ENTRIES = 1 << 23
+_CHUNK = 256  # words of 64 shots that a thread takes at a time
 _NEGLIGIBLE = 1e-24
 _ROUNDING = 1e-32  # what rounding leaves of a probability of zero, as in cos(pi / 2) squared
 
@@ -41,9 +43,8 @@ class ChainEngine:
         """Return `values` with `registers`, which must still be 0, drawn given the others."""
         words = self._words(values)
         seeds = rng.integers(2**64, size=len(words), dtype=np.uint64)
-        tosses.toss(
-            self._splits, self._of(registers), self.ansatz.check_angles(angles), words, seeds
-        )
+        circuit = self._splits, self._of(registers), self.ansatz.check_angles(angles)
+        map_chunks(lambda own: tosses.toss(*circuit, words[own], seeds[own]), len(words), _CHUNK)
         result = np.zeros((len(self._layout), 64 * len(words)), np.int64)
         tosses.read_values(words, self._layout, result)
         return result.T[: len(values)]
@@ -127,10 +128,15 @@ class ChainEngine:
     ) -> tuple[np.ndarray, np.ndarray]:
         angles, words = self.ansatz.check_angles(angles), self._words(values)
         padded, logs = np.zeros((2, len(words), 64))
-        floor, gradient = _ROUNDING, np.zeros(0)
+        floor, wanted, chosen = _ROUNDING, 0, self._of(registers)
         if weights is not None:
-            floor, gradient = FLOOR, np.zeros(len(angles))
+            floor, wanted = FLOOR, len(angles)
             padded.ravel()[: len(values)] = weights
-        chosen = self._of(registers)
-        tosses.retrace(self._splits, chosen, angles, words, padded, floor, logs, gradient)
+
+        def retrace(own: slice) -> np.ndarray:
+            shots, gradient = (words[own], padded[own], floor, logs[own]), np.zeros(wanted)
+            tosses.retrace(self._splits, chosen, angles, *shots, gradient)
+            return gradient
+
+        gradient = sum(map_chunks(retrace, len(words), _CHUNK), np.zeros(wanted))
         return logs.ravel()[: len(values)], gradient

@@ -6,28 +6,55 @@ import numpy as np
 from numba import njit
 
 from qtabq.exact.bitsets import ONE, lowest_bit
-from qtabq.exact.splits import NO_SOURCE, Splits
+from qtabq.exact.splits import LEAF, NO_SOURCE, Splits
+
+# Within rounding of the sine, up to a quarter turn.
+_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 
 
 @njit(cache=True, nogil=True)
-def _active(splits: Splits, rotation: int, word: np.ndarray, rows: np.uint64) -> np.uint64:
-    for k in range(splits.control_ends[rotation], splits.control_ends[rotation + 1]):
-        control = splits.controls[k]
-        rows &= word[control >> 1] ^ np.uint64((control & 1) - 1)
-    return rows
-
-
-@njit(cache=True, nogil=True)
-def _add_angles(
-    splits: Splits, s: int, angles: np.ndarray, word: np.ndarray, rows: np.uint64, out: np.ndarray
+def _walk(
+    splits: Splits,
+    s: int,
+    word: np.ndarray,
+    masks: np.ndarray,
+    by_angle: np.ndarray,
+    by_shot: np.ndarray,
+    gather: bool,
 ) -> None:
+    """Add each rotation's angle to the shots in `masks[0]` that it acts on, or `gather` back."""
+    nodes, at, end = splits.nodes, np.uint64(splits.ends[s]), np.uint64(splits.ends[s + 1])
+    while at < end:
+        depth, control, link = np.uint64(nodes[at, 0]), nodes[at, 1], np.uint64(nodes[at, 2])
+        rows, at = masks[depth], at + ONE
+        if control != LEAF:
+            rows &= word[np.uint64(control >> 1)] ^ np.uint64((control & 1) - 1)
+            masks[depth + ONE] = rows
+            at = at if rows else link
+        elif gather:
+            total = 0.0
+            while rows:
+                total += by_shot[lowest_bit(rows)]
+                rows &= rows - ONE
+            by_angle[link] += total
+        else:
+            angle = by_angle[link]
+            while rows:
+                by_shot[lowest_bit(rows)] += angle
+                rows &= rows - ONE
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _sines(angles: np.ndarray, shift: float, out: np.ndarray) -> None:
+    """sin(angle / 2 + shift), by a series that vectorises where the library's call does not."""
     for lane in range(64):
-        out[lane] = 0.0
-    for rotation in range(splits.ends[s], splits.ends[s + 1]):
-        active = _active(splits, rotation, word, rows)
-        while active:
-            out[lowest_bit(active)] += angles[rotation]
-            active &= active - ONE
+        x = angles[lane] / 2 + shift
+        turns = np.rint(x / math.pi)
+        x = (x - turns * math.pi) * (1 - 2 * abs(turns - 2 * np.rint(turns / 2)))
+        series = 0.0
+        for coefficient in _SERIES:
+            series = series * x * x + coefficient
+        out[lane] = series * x
 
 
 @njit(cache=True, nogil=True)
@@ -44,7 +71,7 @@ def toss(
     splits: Splits, chosen: np.ndarray, angles: np.ndarray, words: np.ndarray, seeds: np.ndarray
 ) -> None:
     """Carry out the `chosen` splits at random, in place."""
-    summed = np.empty(64)
+    summed, sines, masks = np.empty(64), np.empty(64), np.empty(words.shape[1] + 1, np.uint64)
     for w in range(len(words)):
         word = words[w]
         for s in chosen:
@@ -52,11 +79,13 @@ def toss(
             rows = ~np.uint64(0) if source == NO_SOURCE else word[source]
             if not rows:
                 continue
-            _add_angles(splits, s, angles, word, rows, summed)
+            summed[:], masks[0] = 0.0, rows
+            _walk(splits, s, word, masks, angles, summed, False)
+            _sines(summed, 0.0, sines)
             moved = np.uint64(0)
             while rows:
                 lane = lowest_bit(rows)
-                chance = math.sin(summed[lane] / 2) ** 2
+                chance = sines[lane] ** 2
                 moved |= np.uint64(_uniform(seeds[w] + np.uint64(64 * s) + lane) < chance) << lane
                 rows &= rows - ONE
             word[splits.targets[s]] = moved
@@ -76,30 +105,36 @@ def retrace(
     gradient: np.ndarray,
 ) -> None:
     """Undo the `chosen` splits, adding up each shot's log-probability and the weighted gradient."""
-    summed = np.empty(64)
+    summed, sines, cosines, products = np.empty(64), np.empty(64), np.empty(64), np.empty(64)
+    masks = np.empty(words.shape[1] + 1, np.uint64)
     for w in range(len(words)):
-        word = words[w]
+        word, products[:] = words[w], 1.0
         for s in chosen[::-1]:
             source, moved = splits.sources[s], word[splits.targets[s]]
             reached = ~np.uint64(0) if source == NO_SOURCE else word[source] | moved
-            _add_angles(splits, s, angles, word, reached, summed)
+            summed[:], masks[0] = 0.0, reached
+            _walk(splits, s, word, masks, angles, summed, False)
+            _sines(summed, 0.0, sines)
+            _sines(summed, math.pi / 2, cosines)
             rows = reached
             while rows:
                 lane = lowest_bit(rows)
-                sin, cos = math.sin(summed[lane] / 2), math.cos(summed[lane] / 2)
+                sin, cos = sines[lane], cosines[lane]
                 amplitude, slope = (sin, cos) if moved >> lane & ONE else (cos, -sin)
                 chance = amplitude**2 + floor
-                logs[w, lane] += math.log(chance)
+                products[lane] *= chance
+                if products[lane] < 1e-200:
+                    logs[w, lane] += math.log(products[lane])
+                    products[lane] = 1.0
                 summed[lane] = weights[w, lane] * amplitude * slope / chance
                 rows &= rows - ONE
-            for rotation in range(splits.ends[s], splits.ends[s + 1] if len(gradient) else 0):
-                active = _active(splits, rotation, word, reached)
-                while active:
-                    gradient[rotation] += summed[lowest_bit(active)]
-                    active &= active - ONE
+            if len(gradient):
+                _walk(splits, s, word, masks, gradient, summed, True)
             word[splits.targets[s]] = 0
             if source != NO_SOURCE:
                 word[source] = reached
+        for lane in range(64):
+            logs[w, lane] += math.log(products[lane])
 
 
 @njit(cache=True, nogil=True)

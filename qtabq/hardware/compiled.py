@@ -1,7 +1,7 @@
 """A transpiled template, read once into plain steps whose angles are computed in NumPy."""
 
 import math
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from numbers import Number
@@ -16,8 +16,11 @@ from scipy import sparse
 
 from qtabq.circuits.template import Template
 from qtabq.hardware.chip import Chip
+from qtabq.hardware.counts import GateCounts
 from qtabq.hardware.placement import place
 from qtabq.hardware.profiles import Profile
+
+Durations = Callable[[str, tuple[int, ...]], float]
 
 _ROUNDING = 1e-10
 _KEPT = 64
@@ -35,7 +38,11 @@ class Step(NamedTuple):
 
 
 class Compiled:
-    """A template's ISA circuit on one chip."""
+    """A template's ISA circuit on one chip.
+
+    `kinds` are its distinct steps, without their gates, and `order` has each step's kind. These
+    serve counting and pricing, for which a million `steps` would take too long to read.
+    """
 
     def __init__(
         self, template: Template, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
@@ -49,11 +56,24 @@ class Compiled:
         # The transpiler drops the parameters of gates that cannot change the outcome.
         position = {p.name: i for i, p in enumerate(template.circuit.parameters)}
         self._kept = [position[p.name] for p in self.circuit.parameters]
-        self._expressions: list[ParameterExpression | float] = []
-        self.steps: list[Step] = []
-        self.measured: dict[int, int] = {}  # physical qubit: clbit
-        self._read_steps()
-        self.duration = self.scheduled("alap", lambda *site: chip.site(*site)[1])[1]
+        self._source, self._chip = template.circuit, chip
+        self._outline()
+
+    @cached_property
+    def logical(self) -> GateCounts:
+        return GateCounts.of(self._source)
+
+    @cached_property
+    def transpiled(self) -> GateCounts:
+        return GateCounts.of(self.circuit)
+
+    @cached_property
+    def duration(self) -> float:
+        return self.waits("alap", lambda *site: self._chip.site(*site)[1])[1]
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._with_gates[0]
 
     @property
     def num_clbits(self) -> int:
@@ -84,8 +104,8 @@ class Compiled:
                     f"The backend has no {name} on qubits {qubits}, so nothing was sent. "
                     "Make a new Device, with a new run name, to compile for the chip as it is now."
                 )
-        rzz = [step for step in self.steps if step.name == "rzz"] if target.num_qubits else []
-        if rzz:
+        if target.num_qubits and any(step.name == "rzz" for step in self.kinds):
+            rzz = [step for step in self.steps if step.name == "rzz"]
             fixed = [float(step.gate.params[0]) for step in rzz if step.gate and not step.slots]
             slots = [slot for step in rzz for slot in step.slots]
             angles = np.append(self.gate_angles(values)[:, slots], fixed)
@@ -98,59 +118,80 @@ class Compiled:
     @cached_property
     def sites(self) -> list[tuple[str, tuple[int, ...]]]:
         """Each distinct instruction, with its qubits."""
-        return sorted({(step.name, step.qubits) for step in self.steps})
+        return sorted({(step.name, step.qubits) for step in self.kinds})
 
-    def scheduled(
-        self, method: str, duration: Callable[[str, tuple[int, ...]], float]
-    ) -> tuple[list[Step], float]:
-        """Return the steps, with a delay wherever a qubit waits, and the seconds they take."""
-        late = method == "alap"
-        busy_until: dict[int, float] = defaultdict(float)
-        padded = []
-        for step in reversed(self.steps) if late else self.steps:
-            start = max(busy_until[q] for q in step.qubits)
-            for q in step.qubits:
-                if start > busy_until[q] + 1e-15 and (late or busy_until[q]):
-                    padded.append(Step("delay", (q,), wait=start - busy_until[q]))
-                busy_until[q] = start + (step.wait or duration(step.name, step.qubits))
-            padded.append(step)
-        return padded[::-1] if late else padded, max(busy_until.values(), default=0.0)
+    def waits(self, method: str, duration: Durations) -> tuple[list[tuple[int, int, float]], float]:
+        """Return each wait as (step that it precedes, qubit, seconds), and the whole's seconds."""
+        late, count = method == "alap", len(self.order)
+        timed = [
+            (s.qubits[0], s.qubits[-1], s.wait or duration(s.name, s.qubits)) for s in self.kinds
+        ]
+        busy_until, waits = [0.0] * self.circuit.num_qubits, []
+        for index in reversed(range(count)) if late else range(count):
+            early, other, seconds = timed[self.order[index]]
+            if busy_until[early] > busy_until[other]:
+                early, other = other, early
+            free, start = busy_until[early], busy_until[other]
+            if start > free + 1e-15 and (late or free):
+                waits.append((index + late, early, start - free))
+            busy_until[early] = busy_until[other] = start + seconds
+        return waits[::-1] if late else waits, max(busy_until, default=0.0)
 
-    def _read_steps(self) -> None:
-        index = {
-            bit: i
-            for bits in (self.circuit.qubits, self.circuit.clbits)
-            for i, bit in enumerate(bits)
-        }
-        for item in self.circuit.data:
-            if item.is_directive():
+    def scheduled(self, method: str, duration: Durations) -> list[Step]:
+        """Return the steps, with a delay wherever a qubit waits."""
+        padded, done = [], 0
+        for index, qubit, seconds in self.waits(method, duration)[0]:
+            padded += [*self.steps[done:index], Step("delay", (qubit,), wait=seconds)]
+            done = index
+        return padded + self.steps[done:]
+
+    def _outline(self) -> None:
+        circuit = self.circuit
+        known: dict[tuple, int] = {}
+        index = {bit: i for bits in (circuit.qubits, circuit.clbits) for i, bit in enumerate(bits)}
+        self.kinds: list[Step] = []
+        self.order: list[int] = []
+        self.measured: dict[int, int] = {}  # physical qubit: clbit
+        for item in circuit.data:
+            if (name := item.name) == "barrier":
                 continue
-            qubits = tuple(index[q] for q in item.qubits)
-            if not self.measured.keys().isdisjoint(qubits):
+            key = name, item.qubits, name == "delay" and (item.params[0], item.operation.unit)
+            if (kind := known.get(key)) is None:
+                kind = known[key] = len(self.kinds)
+                qubits = tuple(index[q] for q in item.qubits)
+                self.kinds.append(Step(name, qubits, wait=apply_prefix(*key[2]) if key[2] else 0.0))
+            qubits = self.kinds[kind].qubits
+            if self.measured and not self.measured.keys().isdisjoint(qubits):
                 raise ValueError("A template measures each qubit at most once, as its last step.")
-            gate, slots = item.operation, range(0)
-            if item.name == "measure":
+            if name == "measure":
                 self.measured[qubits[0]] = index[item.clbits[0]]
-                self.steps.append(Step("measure", qubits))
-            elif item.name == "delay":
-                self.steps.append(
-                    Step("delay", qubits, wait=apply_prefix(gate.duration, gate.unit))
-                )
-            else:
-                if item.is_parameterized():
-                    slots = range(len(self._expressions), len(self._expressions) + len(item.params))
-                    self._expressions += item.params
-                self.steps.append(Step(item.name, qubits, gate, tuple(slots)))
+            self.order.append(kind)
         if sorted(self.measured.values()) != list(range(self.num_clbits)):
             raise ValueError("A template measures one qubit into each bit of 'meas'.")
+
+    @cached_property
+    def _with_gates(self) -> tuple[list[Step], list[ParameterExpression | float]]:
+        """The steps, and the expression in each of their slots."""
+        steps: list[Step] = []
+        expressions: list[ParameterExpression | float] = []
+        items = (item for item in self.circuit.data if item.name != "barrier")
+        for kind, item in zip(self.order, items, strict=True):
+            step, first = self.kinds[kind], len(expressions)
+            if step.name not in ("measure", "delay"):
+                expressions += item.params if item.is_parameterized() else []
+                slots = tuple(range(first, len(expressions)))
+                step = Step(step.name, step.qubits, item.operation, slots)
+            steps.append(step)
+        return steps, expressions
 
     @cached_property
     def _affine(self) -> tuple[sparse.csr_array, np.ndarray, dict[int, ParameterExpression]]:
         """Slots as `values @ matrix + offset`, and the few that are not linear."""
         row = {parameter: i for i, parameter in enumerate(self.circuit.parameters)}
-        matrix = sparse.dok_array((len(row), len(self._expressions)))
-        offset, curved = np.zeros(len(self._expressions)), {}
-        for slot, expression in enumerate(self._expressions):
+        expressions = self._with_gates[1]
+        matrix = sparse.dok_array((len(row), len(expressions)))
+        offset, curved = np.zeros(len(expressions)), {}
+        for slot, expression in enumerate(expressions):
             if not isinstance(expression, ParameterExpression):
                 offset[slot] = expression
                 continue

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +25,7 @@ from qtabq.hardware.noise import Noise, calibrated_noise
 from qtabq.hardware.pricing import Tariff
 from qtabq.hardware.profiles import Profile, load_profile
 from qtabq.hardware.resolve import backend_behind, check_layout, is_a, local_chip
-from qtabq.hardware.resources import CircuitResources, GateCounts, estimated_fidelity
+from qtabq.hardware.resources import CircuitResources, fidelity_and_duration
 from qtabq.hardware.samplers import run_sampler
 from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.hardware.simulation import Simulation
@@ -261,17 +262,19 @@ class Device:
 
     def resources(self, program: Program, calls: Calls = ((1, 4096),)) -> CircuitResources:
         """Count gates, time and fidelity, and price `calls`. Nothing is run."""
-        template, compiled = self._compile(program)
-        calls, noise = list(calls), self._noise or Noise()
-        steps, duration = compiled.scheduled(self.profile.scheduling.method, noise.duration)
+        compiled, calls = self._compile(program)[1], list(calls)
+        if compiled not in self._figures:
+            noise, method = self._noise or Noise(), self.profile.scheduling.method
+            self._figures[compiled] = fidelity_and_duration(compiled, noise, method)
+        fidelity, duration = self._figures[compiled]
         return CircuitResources(
             backend=self.name,
             profile=self.profile.name,
             layout=compiled.layout,
-            logical=GateCounts.of(template.circuit),
-            transpiled=GateCounts.of(compiled.circuit),
+            logical=compiled.logical,
+            transpiled=compiled.transpiled,
             duration=duration,
-            fidelity=estimated_fidelity(steps, noise),
+            fidelity=fidelity,
             qpu_seconds=self.estimate_seconds(program, calls),
             shots=sum(rows * shots for rows, shots in calls),
         )
@@ -323,6 +326,10 @@ class Device:
     @cached_property
     def _simulations(self) -> dict[Compiled, Simulation]:
         return {}
+
+    @cached_property
+    def _figures(self) -> WeakKeyDictionary[Compiled, tuple[float, float]]:
+        return WeakKeyDictionary()
 
     def _compile(self, program: Program) -> tuple[Template, Compiled]:
         if not hasattr(program, "template"):

@@ -5,14 +5,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from qiskit import QuantumCircuit
+from qiskit.circuit import EquivalenceLibrary, ParameterVector
+from qiskit.circuit.library import RXGate, RYGate, UGate
 from qiskit.transpiler import (
+    PassManager,
     StagedPassManager,
     Target,
     TranspilerError,
     generate_preset_pass_manager,
 )
+from qiskit.transpiler.passes import (
+    BasisTranslator,
+    InverseCancellation,
+    Optimize1qGatesDecomposition,
+)
 
 from qtabq.hardware.chip import Chip
+from qtabq.hardware.counts import GateCounts
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.profiles import Profile
 from qtabq.hardware.regions import healthy_around, healthy_qubits, long_path
@@ -41,7 +50,8 @@ def place(
         )
     if layout is not None and len(layout) != width:
         raise ValueError(f"The pinned layout has {len(layout)} qubits; the circuit has {width}.")
-    if circuit.num_nonlocal_gates() > _HOPELESS_GATES and profile.optimization.level > 1:
+    hopeless = circuit.num_nonlocal_gates() > _HOPELESS_GATES and profile.optimization.level > 0
+    if hopeless:
         quick = profile.optimization.model_copy(update={"level": 1})
         profile = profile.model_copy(update={"optimization": quick})
     if circuit.num_parameters > _MANY_PARAMETERS and {"rz", "sx"} <= set(chip.gates):
@@ -55,7 +65,11 @@ def place(
     try:
         for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
             target = healthy_around(circuit, chip, profile, start).target()
-            tries = [_manager(target, profile, seed, start).run(circuit) for seed in seeds[:4]]
+            managers = [_manager(target, profile, seed, start) for seed in seeds[:4]]
+            for manager in managers if hopeless else ():  # one round, in place of a loop
+                tidying = [InverseCancellation(), Optimize1qGatesDecomposition(target=target)]
+                manager.optimization = PassManager(tidying)
+            tries = [manager.run(circuit) for manager in managers]
             routed.append((_least(tries, _size), start))
     except TranspilerError as error:
         if profile.routing.method != "none":
@@ -68,28 +82,22 @@ def place(
 
 
 def _with_plain_angles(circuit: QuantumCircuit, names: set[str]) -> QuantumCircuit:
-    """Write unbound rotations with RZ and SX, up to a phase.
+    """Write these rotations with RZ and SX, up to a phase.
 
-    Qiskit would add that phase up as one expression, in time quadratic in the parameters.
+    Qiskit would add up the phases of unbound ones, in time quadratic in the parameters.
     """
-    plain = circuit.copy_empty_like()
-    for step in circuit.data:
-        if step.name not in names or not step.is_parameterized():
-            plain.append(step, copy=False)
-            continue
-        turn = math.pi / 2 * (step.name == "rx")
-        theta, phi, lam = [*step.params, -turn, turn][:3]
-        (qubit,) = step.qubits
-        plain.rz(lam, qubit)
-        plain.sx(qubit)
-        plain.rz(theta + math.pi, qubit)
-        plain.sx(qubit)
-        plain.rz(phi + math.pi, qubit)
-    return plain
-
-
-def two_qubit_depth(circuit: QuantumCircuit) -> int:
-    return circuit.depth(lambda step: len(step.qubits) == 2 and not step.is_directive())
+    library, angles = EquivalenceLibrary(), ParameterVector("angle", 3)
+    for gate in RXGate(angles[0]), RYGate(angles[0]), UGate(*angles):
+        turn = math.pi / 2 * (gate.name == "rx")
+        theta, phi, lam = [*gate.params, -turn, turn][:3]
+        plain = QuantumCircuit(1)
+        plain.rz(lam, 0)
+        plain.sx(0)
+        plain.rz(theta + math.pi, 0)
+        plain.sx(0)
+        plain.rz(phi + math.pi, 0)
+        library.add_equivalence(gate, plain)
+    return BasisTranslator(library, list({*circuit.count_ops(), "rz", "sx"} - names))(circuit)
 
 
 def _best_layouts(
@@ -144,7 +152,8 @@ def _least(candidates: list[T], cost: Callable[[T], Any]) -> T:
 
 
 def _size(isa: QuantumCircuit) -> int:
-    return isa.num_nonlocal_gates() + two_qubit_depth(isa)
+    counts = GateCounts.of(isa)
+    return counts.two_qubit_gates + counts.two_qubit_depth
 
 
 def _error(isa: QuantumCircuit, chip: Chip, qubits: Sequence[int]) -> float:

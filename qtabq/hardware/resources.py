@@ -1,40 +1,16 @@
 """What one circuit takes on a device."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
-from qiskit import QuantumCircuit
+import numpy as np
 
 from qtabq.hardware.aer_noise import AerNoise
 from qtabq.hardware.channels import Channels
-from qtabq.hardware.compiled import Step
+from qtabq.hardware.compiled import Compiled, Step
+from qtabq.hardware.counts import GateCounts
 from qtabq.hardware.noise import Noise
-from qtabq.hardware.placement import two_qubit_depth
-
-
-@dataclass(frozen=True)
-class GateCounts:
-    """A circuit's size, without measurements, barriers and delays."""
-
-    qubits: int
-    gates: int
-    two_qubit_gates: int
-    depth: int
-    two_qubit_depth: int
-    by_name: dict[str, int]
-
-    @classmethod
-    def of(cls, circuit: QuantumCircuit) -> "GateCounts":
-        skipped = ("measure", "barrier", "delay")
-        by_name = {name: n for name, n in circuit.count_ops().items() if name not in skipped}
-        return cls(
-            len({q for step in circuit.data if step.name not in skipped[1:] for q in step.qubits}),
-            sum(by_name.values()),
-            circuit.num_nonlocal_gates(),
-            circuit.depth(lambda step: step.name not in skipped),
-            two_qubit_depth(circuit),
-            by_name,
-        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +32,14 @@ class CircuitResources:
     qpu_seconds: float
 
 
-def estimated_fidelity(steps: list[Step], noise: Noise | AerNoise) -> float:
-    read = (1 - sum(noise.misread(*step.qubits)) / 2 for step in steps if step.name == "measure")
-    return Channels(noise).fidelity(steps) * float(math.prod(read))
+def fidelity_and_duration(
+    compiled: Compiled, noise: Noise | AerNoise, method: str
+) -> tuple[float, float]:
+    """Return the two figures of `CircuitResources`, for a scheduling `method`."""
+    waits, duration = compiled.waits(method, noise.duration)
+    steps = Counter(dict(zip(compiled.kinds, np.bincount(compiled.order).tolist(), strict=True)))
+    idle = Counter((qubit, round(seconds, 13)) for _, qubit, seconds in waits)
+    steps.update({Step("delay", (q,), wait=seconds): n for (q, seconds), n in idle.items()})
+    read = math.prod(1 - sum(noise.misread(qubit)) / 2 for qubit in compiled.measured)
+    channels = Channels(noise)
+    return float(read * math.prod(channels.fidelity([s]) ** n for s, n in steps.items())), duration

@@ -23,7 +23,7 @@ class Simulation:
 
     def __init__(self, compiled: Compiled, noise: Noise | AerNoise | None, schedule: str) -> None:
         self._compiled, self._noise = compiled, noise
-        steps = compiled.scheduled(schedule, noise.duration)[0] if noise else compiled.steps
+        steps = compiled.scheduled(schedule, noise.duration) if noise else compiled.steps
         self._parts = _split(steps, compiled.measured, Channels(noise) if noise else None)
         self._kept: OrderedDict[tuple[int, int, bytes], np.ndarray] = OrderedDict()
         self._kept_size = 0

@@ -1,6 +1,8 @@
 """Predict the shots of a device from its calibration, without running anything on it."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,10 +67,9 @@ def _flips(ansatz: Ansatz, device: "Device") -> np.ndarray:
     program = AnsatzProgram(ansatz)
     misread, circuit = device.readout_errors(program), program.template().circuit
     fidelity = device.resources(program).fidelity / np.prod(1 - misread.mean(axis=1))
-    touches = np.full(ansatz.num_qubits, 0.1)
-    for step in circuit.data:
-        if len(step.qubits) == 2:
-            touches[[circuit.find_bit(qubit).index for qubit in step.qubits]] += 1
+    pairs = (qubits for step in circuit.data if len(qubits := step.qubits) == 2)
+    uses = Counter(chain.from_iterable(pairs))
+    touches = 0.1 + np.array([uses[qubit] for qubit in circuit.qubits])
     binary = _CHAIN_FLIPS if isinstance(engine_for(ansatz), ChainEngine) else _DENSE_FLIPS
     one_hot = [ansatz.registers[home].one_hot for home in ansatz.register_of]
     rate = np.where(one_hot, _ONE_HOT_FLIPS, binary)

@@ -8,6 +8,7 @@ from qtabq.ansatz import Ansatz
 from qtabq.exact import ChainEngine, engine_for
 from qtabq.table import Schema
 from qtabq.table.columns import NumericColumn
+from qtabq.threads import thread_map
 from qtabq.training.atoms import Variable
 from qtabq.training.column_fit import FittedSplit, Split, fit_splits, splits_of
 from qtabq.training.ordering import mutual_information, order_by
@@ -18,6 +19,7 @@ from qtabq.training.split_fit import Parents, Prices
 MOST_PARENTS = 14
 IMAGINED_ROWS = 8_000
 IMAGINED_PRICES = Prices(angle=4.0, parent=0.0)
+_THREADED_ROWS = 10_000
 _OPTIMISM = 3.0  # nats by which a rotation, picked from thousands, flatters a short table
 _LEVELS_OF_A_MEASUREMENT = 4
 
@@ -67,8 +69,10 @@ def grow(
         rng,
     )
     with progress_bar(len(order), "column", progress) as bar:
-        for index in range(len(order)):
-            grower.add_register(index)
+        # Short tables spend their time in Python, where threads only wait for each other.
+        each = thread_map if len(values) >= _THREADED_ROWS else map
+        for index, found in enumerate(each(grower.fit_to_rows, range(len(order)))):
+            grower.add_register(index, *found)
             bar.update()
     gains = [sum(split.gain for split in fit) for fit in grower.fits]
     independent = -sum(variable.entropy for variable in variables)
@@ -101,12 +105,15 @@ class _Grower:
         self.imagined: list[Variable] = []
         self.imagined_values = np.zeros((IMAGINED_ROWS, len(variables)), np.int64, "F")
 
-    def add_register(self, index: int) -> None:
-        variable, ranked = self.variables[index], self.ranked[index]
+    def fit_to_rows(self, index: int) -> tuple[list[Split], list[FittedSplit]]:
+        variable = self.variables[index]
         splits = list(splits_of(variable, self.empty.spans[index].start))
         closest = np.argsort(-self.information[index, :index], kind="stable")[:MOST_PARENTS]
         parents = self._parents(self.variables, closest.tolist())
-        fit = fit_splits(splits, variable.levels, parents, self.prices)
+        return splits, fit_splits(splits, variable.levels, parents, self.prices)
+
+    def add_register(self, index: int, splits: list[Split], fit: list[FittedSplit]) -> None:
+        variable, ranked = self.variables[index], self.ranked[index]
         counts = np.bincount(variable.levels)[:ranked]
         scale = normal_scores(counts / counts.sum())
         if index and ranked >= _LEVELS_OF_A_MEASUREMENT and len(variable.levels) < IMAGINED_ROWS:

@@ -4,7 +4,7 @@ On a row, the split says yes with probability sin^2(t/2), where t adds up the an
 whose controls hold. A new term is an old one with one more atom.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ MAX_CONTROLS = 8
 _MOST_TERMS = 120
 _MOST_ROUNDS = 12
 _SHORTLIST = 48
+_LEADERS = 4 * _SHORTLIST
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,10 @@ class Prices:
     gate: float = 0.0
 
     def of(self, controls: np.ndarray, atoms: np.ndarray, fixed_controls: int) -> np.ndarray:
-        gates = 2.0 ** np.minimum(controls + fixed_controls, 16)
-        complexity = self.interaction * (atoms - 1) + self.control * controls
-        return self.angle + complexity + self.gate * gates
+        sizes = np.arange(controls.max() + 1)
+        gates = 2.0 ** np.minimum(sizes + fixed_controls, 16)
+        by_size = self.angle + self.control * sizes + self.gate * gates
+        return by_size[controls] + self.interaction * (atoms - 1)
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,14 @@ def fit_split(
     return SplitFit(search.terms, search.angles, profit, search.log_likelihood - plain)
 
 
+def _best_first(profit: np.ndarray, hopeful: np.ndarray) -> Iterator[int]:
+    """Sort the leaders alone at first, as the others are seldom asked for."""
+    own = profit[hopeful]
+    bar = np.partition(own, -_LEADERS)[-_LEADERS] if len(own) > _LEADERS else 0
+    for part in own >= bar, own < bar:
+        yield from hopeful[part][np.argsort(-own[part], kind="stable")].tolist()
+
+
 class _Search:
     def __init__(
         self, outcome: np.ndarray, parents: Parents, levels: np.ndarray, prices: Prices, fixed: int
@@ -135,7 +145,7 @@ class _Search:
         profit = np.where(controls <= MAX_CONTROLS, tests[..., 0] - 0.6 * costs, 0).ravel()
         hopeful = np.flatnonzero(profit > 0)
         shortlist: dict[Term, tuple[int, int]] = {}
-        for flat in hopeful[np.argsort(-profit[hopeful], kind="stable")].tolist():
+        for flat in _best_first(profit, hopeful):
             term, atom = divmod(flat, len(atoms))
             if (joined := self.terms[term] | self.parents.controls[atom]) not in self.tried:
                 shortlist.setdefault(joined, (term, atom))

@@ -105,3 +105,20 @@ def test_threads_give_the_same_gradient(monkeypatch):
     np.testing.assert_allclose(threaded_pullback(slopes), pullback(slopes), atol=1e-12)
     with pytest.raises(RuntimeError, match="used up"):
         pullback(slopes)
+
+
+def test_threads_change_no_shot_and_no_angle(monkeypatch):
+    import pandas as pd
+    from numba import config
+
+    from qtabq import QuantumSynthesizer
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(12_000, 3)).cumsum(axis=1))
+    found = []
+    for threads in 1, 3:
+        monkeypatch.setattr(config, "NUMBA_NUM_THREADS", threads)
+        model = QuantumSynthesizer(random_state=0).fit(table)
+        rows = model.sample(40_000, random_state=0)
+        found.append(np.r_[model.angles_, rows.to_numpy().ravel(), model.score_samples(rows)])
+    np.testing.assert_array_equal(*found)

@@ -179,3 +179,17 @@ def test_your_profile_keeps_what_it_leaves_out(tmp_path):
     usual, mine = Device("fake_fez"), Device("fake_fez", profile=tmp_path / "mine.toml")
     assert mine.profile.dynamical_decoupling.enable and mine.profile.name == "mine"
     assert mine.profile.layout == usual.profile.layout.model_copy(update={"seeds": 3})
+
+
+def test_counts_are_qiskits_own():
+    from qiskit.circuit.random import random_circuit
+
+    from qtabq.hardware import GateCounts
+
+    for seed in range(10):
+        circuit = random_circuit(7, 4, max_operands=2, seed=seed)
+        depths = circuit.depth(), circuit.depth(lambda step: len(step.qubits) == 2)
+        size = circuit.size()
+        circuit.measure_all()
+        counts = GateCounts.of(circuit)
+        assert (counts.depth, counts.two_qubit_depth, counts.gates) == (*depths, size)
