@@ -104,7 +104,9 @@ class QuantumSynthesizer(Synthesizer):
         rng = np.random.default_rng(seed)
         # The linear algebra here is many tiny problems, which threads only slow down.
         with threadpool_limits(1, "blas"):
-            source = self._read(table) if init is None else init
+            source: Draft | Synthesizer | None = init
+            if source is None:
+                source = read_columns(table, self.columns, self.rules, **self._reading)
             if device is None or device.target is None:
                 self._adopt(*_kept(self._train(table, source, rng, None)))
                 return self
@@ -116,17 +118,15 @@ class QuantumSynthesizer(Synthesizer):
         self.correction_ = correction
         return self
 
-    def _read(self, table: pd.DataFrame) -> Draft:
+    @property
+    def _reading(self) -> dict[str, bool]:
         grown = self.ansatz == "grown"
         bounds = self.max_qubits, self.max_two_qubit_gates, self.optimize_for
-        return read_columns(
-            table,
-            self.columns,
-            self.rules,
-            private=self.private,
-            detect_rules=self.detect_rules and grown,
-            time_parts=grown and all(bound is None for bound in bounds),
-        )
+        return {
+            "private": self.private,
+            "detect_rules": self.detect_rules and grown,
+            "time_parts": grown and all(bound is None for bound in bounds),
+        }
 
     def _train(
         self,

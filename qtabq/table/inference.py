@@ -14,7 +14,7 @@ from qtabq.table.lookups import find_lookups
 from qtabq.table.orderings import fit_rules
 from qtabq.table.privacy import MIN_ROWS
 from qtabq.table.reading import Reading, count_labels, find_scale
-from qtabq.table.rules import Above, Gap, Lookup, Raw, Relation, Total
+from qtabq.table.rules import Gap, Lookup, Raw, Relation, Total
 from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Rule
 from qtabq.table.subjects import interpret_table
 
@@ -108,9 +108,9 @@ def infer(
 
 
 def _place_of(calendar: Calendar, relations: list[Relation]) -> int:
-    """A time moves after the rule that computes it, and before those that read it."""
-    own = (i for i, rule in enumerate(relations, 1) if rule.target == calendar.target)
-    return next((i for i in own if not isinstance(relations[i - 1], Above)), 0)
+    """A time moves once its gap has been added, and before any other rule reads it."""
+    gaps = (i for i, rule in enumerate(relations, 1) if isinstance(rule, Gap))
+    return next((i for i in gaps if relations[i - 1].target == calendar.target), 0)
 
 
 def _fit(values: pd.Series, spec: ColumnSpec | None, reading: Reading, private: bool) -> Column:

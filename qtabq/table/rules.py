@@ -12,6 +12,8 @@ from qtabq.table.scales import Grid
 
 Raw = dict[Hashable, np.ndarray]
 
+_FAR = 0.05  # of a column's range
+
 
 def _numeric(columns: dict[Hashable, Column], name: Hashable) -> NumericColumn:
     column = columns[name]
@@ -75,7 +77,11 @@ class Above:
             floor = grid.up(np.nextafter(source, np.inf) if name in self.strict else source)
             # Mirroring the shortfall leaves a small gap, where lifting would leave none.
             mirrored = grid.nearest(2 * floor - values[short])
-            values[short] = np.maximum(floor, np.minimum(mirrored, column.bounds[1]))
+            moved = np.maximum(floor, np.minimum(mirrored, column.bounds[1]))
+            if column.has_missing and column.kind == "numeric":
+                # Real rows whose source lies so far past this column's range have no value here.
+                moved[moved > column.bounds[1] + _FAR * np.ptp(column.bounds)] = np.nan
+            values[short] = moved
 
 
 @storable

@@ -326,3 +326,12 @@ def test_rare_numbers_that_a_label_fixes_stay_numbers():
 def test_a_table_of_identifiers_alone_is_refused():
     with pytest.raises(ValueError, match=r"nothing to learn.*separator"):
         fit(pd.DataFrame({"a b": [f"{i} {i * i}" for i in range(50)]}))
+
+
+def test_an_ordering_pushes_no_value_past_its_range():
+    rng = np.random.default_rng(8)
+    low = rng.lognormal(size=90)
+    known = (low < 3) & (rng.random(90) < 0.3)
+    table = pd.DataFrame({"low": low, "high": np.where(known, rng.uniform(3, 4, 90), np.nan)})
+    rows = synthesize(table, 20_000)
+    assert rows.high.max() < 4.05 and not (rows.low > rows.high).any()
