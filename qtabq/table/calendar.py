@@ -222,6 +222,6 @@ def _months(seconds: np.ndarray) -> np.ndarray:
 
 def _seconds(months: np.ndarray) -> np.ndarray:
     """Invert `_months`."""
-    whole = np.floor(months).astype("M8[M]")
-    start, end = (month.astype("M8[s]").astype(float) for month in (whole, whole + 1))
+    whole = np.floor(months)
+    start, end = (m.astype("M8[M]").astype("M8[s]").astype(float) for m in (whole, whole + 1))
     return start + np.round(months % 1 * (end - start))
