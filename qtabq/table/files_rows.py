@@ -22,6 +22,7 @@ from qtabq.table.files_layout import (
     is_totals,
     is_units,
 )
+from qtabq.table.files_regular import regular_columns
 
 SEPARATORS = ",;\t|"
 MAX_COLUMNS = 10_000
@@ -62,30 +63,35 @@ def split_rows(text: str, separator: str | None, usual: str, header_line: int | 
     below = sample[len(titles) + 1 :]
     if header_line is None:
         check_header(start, header, below, titled=bool(titles))
-    records = _records(text, separator, start)
+    top = start  # the first line of data
     if header_line == 0:
         header = [f"column_{position + 1}" for position in range(len(header))]
     else:
-        next(records)
+        top = _line_after(text, separator, start)
 
     skipped = [_describe(title) for title in titles]
     if header_line is None and below and is_units(below[0][1], below[1:]):
-        records = dropwhile(lambda record: record[0] <= below[0][0], records)
+        top = _line_after(text, separator, below[0][0])
         skipped.append(_describe(below[0]))
-    lines, batches = array("q"), []
-    body = _body(records, header, separator, skipped)
-    while batch := list(islice(body, 1 + _BATCH_CELLS // len(header))):
-        lines.extend([line for line, _ in batch])
-        cells = pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten()
-        batches.append(pc.utf8_trim_whitespace(cells))
-        last = batch[-1]
-    if not lines:
+    rest = next(islice(_LINE.finditer(text), top - 1, None), None)
+    if rest and (cells := regular_columns(text[rest.start() :], header, separator)):
+        lines = top + np.arange(len(cells[0]))
+    else:
+        body = _body(_records(text, separator, top), header, separator, skipped)
+        cells, lines = _gather(body, len(header))
+    if not len(lines):
         raise ValueError(f"it has no rows under the header on line {start}.")
+    last = int(lines[-1]), [column[-1].as_py() for column in cells]
     if header_line is None and len(lines) > 2 and is_totals(last, below):
         skipped.append(_describe(last))
-        batches[-1] = batches[-1][: -len(header)]
-        lines.pop()
-    return TextRows(_columns(header, start, batches), np.array(lines), separator, skipped)
+        cells, lines = [column[:-1] for column in cells], lines[:-1]
+    return TextRows(_named(header, start, cells), lines, separator, skipped)
+
+
+def _line_after(text: str, separator: str, line: int) -> int:
+    """The line after the row that starts on `line`; a quoted cell may hold line ends."""
+    row = next(_records(text, separator, line))[1]
+    return line + 1 + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in row)
 
 
 def _records(text: str, separator: str, first: int) -> Iterator[Record]:
@@ -187,12 +193,23 @@ def _describe(record: Record) -> str:
     return f"line {line} ({' '.join(' '.join(row).split())[:60]!r})"
 
 
-def _columns(header: list[str], line: int, batches: list[pa.Array]) -> dict[str, pa.ChunkedArray]:
-    """Cut row-major cells into columns, without those that have neither name nor content."""
-    grids = [pa.FixedSizeListArray.from_arrays(cells, len(header)) for cells in batches]
+def _gather(rows: Iterator[Record], width: int) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    """Return the trimmed cells by column, and each row's line."""
+    lines, grids = array("q"), []
+    while batch := list(islice(rows, 1 + _BATCH_CELLS // width)):
+        lines.extend([line for line, _ in batch])
+        cells = pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten()
+        grids.append(pa.FixedSizeListArray.from_arrays(pc.utf8_trim_whitespace(cells), width))
+    whole = pa.chunked_array(grids, pa.list_(pa.large_string(), width))
+    return [pc.list_element(whole, position) for position in range(width)], np.array(lines)
+
+
+def _named(
+    header: list[str], line: int, found: list[pa.ChunkedArray]
+) -> dict[str, pa.ChunkedArray]:
+    """Name the columns, without those that have neither name nor content."""
     columns: dict[str, pa.ChunkedArray] = {}
-    for position, name in enumerate(header):
-        cells = pc.list_element(pa.chunked_array(grids), position)
+    for position, (name, cells) in enumerate(zip(header, found, strict=True)):
         if name or pc.any(pc.not_equal(cells, "")).as_py():
             name = unguard(name) or f"column_{position + 1}"
             if name in columns:

@@ -267,3 +267,47 @@ def test_bad_destinations(tmp_path):
         write_table(EXPECTED, tmp_path / "absent" / "t.csv")
     with pytest.raises(ValueError, match="two columns are named '1'"):
         write_table(pd.DataFrame({1: [0], "1": [0]}), tmp_path / "t.csv")
+
+
+CELLS = st.sampled_from(
+    [
+        "1",
+        "2.5",
+        "x",
+        " y ",
+        "",
+        "a",
+        "b",
+        '"q,r"',
+        '"s""t"',
+        ' "u"',
+        '"v"w',
+        'i"',
+        '"m\nn"',
+        "Total",
+    ]
+)
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(CELLS, min_size=3, max_size=3) | st.lists(CELLS, max_size=4), max_size=4),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_arrow_splits_rows_as_the_csv_module_does(rows, end):
+    from unittest.mock import patch
+
+    from qtabq.table import files_rows
+
+    def read():
+        text = end.join(["a,b,x", "1,2,z", *map(",".join, rows), ""])
+        try:
+            found = files_rows.split_rows(text, ",", ",", None)
+        except ValueError as error:
+            return str(error)
+        cells = {name: column.to_pylist() for name, column in found.columns.items()}
+        return cells, found.lines.tolist(), found.skipped
+
+    with patch.object(files_rows, "regular_columns", lambda *_: None):
+        expected = read()
+    assert read() == expected
