@@ -23,7 +23,18 @@ def find_titles(sample: list[Record]) -> list[Record]:
     if len(widest) == 1:
         return []
     full = (2 * len(row) >= len(widest) and row != widest[:1] for row in filled)
-    return sample[: next(index for index, is_full in enumerate(full) if is_full)]
+    first = next(index for index, is_full in enumerate(full) if is_full)
+    return sample[: first + _groups_columns(*sample[first:])]
+
+
+def _groups_columns(top: Record, *rows: Record) -> bool:
+    """Whether `top` spans groups of columns, over a full row that names the numeric ones."""
+    if len(rows) < 3 or len(names := rows[0][1]) - len(filled_positions(top[1])) < 2:
+        return False
+    words = all(
+        name.strip().lower() not in BLANKS and not _NUMBER.fullmatch(name.strip()) for name in names
+    )
+    return words and any(_is_numeric(_column(list(rows[1:]), i)) for i in range(len(names)))
 
 
 def check_header(line: int, header: list[str], rows: list[Record], *, titled: bool) -> None:

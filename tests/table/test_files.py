@@ -311,3 +311,10 @@ def test_arrow_splits_rows_as_the_csv_module_does(rows, end):
     with patch.object(files_rows, "regular_columns", lambda *_: None):
         expected = read()
     assert read() == expected
+
+
+def test_a_row_that_groups_the_columns_is_a_title(tmp_path):
+    (tmp_path / "t.csv").write_text("Who,Size,,\nname,a,b,c\n" + "x,1,2,3\ny,4,5,6\n")
+    with pytest.warns(match="line 1"):
+        table = read_table(tmp_path / "t.csv")
+    assert table.to_dict("list") == {"name": ["x", "y"], "a": [1, 4], "b": [2, 5], "c": [3, 6]}
