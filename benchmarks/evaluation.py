@@ -8,15 +8,12 @@ import pandas as pd
 from benchmarks.datasets import ADULT_TRAINING_ROWS, load
 from benchmarks.timing import best_time, timed, verdict
 from qtabq.evaluation import Scorer, evaluate, overall_score
+from qtabq.table import interpret
 
 
-def sdmetrics_score(real: pd.DataFrame, synthetic: pd.DataFrame) -> float:
+def sdmetrics_score(real: pd.DataFrame, synthetic: pd.DataFrame, types: dict) -> float:
     from sdmetrics.reports import QualityReport
 
-    types = {
-        name: {"sdtype": "numerical" if column.dtype.kind in "if" else "categorical"}
-        for name, column in real.items()
-    }
     report = QualityReport()
     report.real_correlation_threshold = report.real_association_threshold = 0
     with warnings.catch_warnings(action="ignore"):
@@ -32,11 +29,15 @@ def resampled(table: pd.DataFrame, rows: int, seed: int = 0) -> pd.DataFrame:
 def against_sdmetrics(name: str) -> None:
     real = load(name).head(ADULT_TRAINING_ROWS)
     sample, scorer = resampled(real, len(real)), Scorer(real)
-    theirs = best_time(lambda: sdmetrics_score(real, sample), seconds=0.3, at_least=2)
+    types = {
+        name: {"sdtype": "numerical" if interpret(column).kind == "numeric" else "categorical"}
+        for name, column in real.items()
+    }
+    theirs = best_time(lambda: sdmetrics_score(real, sample, types), seconds=0.3, at_least=2)
     once = best_time(lambda: overall_score(real, sample), seconds=0.3)
     again = best_time(lambda: scorer.overall_score(sample), seconds=0.3)
     print(f"{name}: SDMetrics {theirs:.3g} s, overall_score {once:.3g} s, Scorer {again:.3g} s")
-    difference = abs(overall_score(real, sample) - sdmetrics_score(real, sample))
+    difference = abs(overall_score(real, sample) - sdmetrics_score(real, sample, types))
     verdict(f"{name}: difference from SDMetrics", difference, at_most=1e-6)
     verdict(f"{name}: overall_score, times faster", theirs / once, at_least=2)
     verdict(f"{name}: a kept Scorer, times faster", theirs / again, at_least=2)

@@ -65,7 +65,7 @@ def speed() -> None:
 
     def backward_seconds(**options) -> float:
         network = SamplerQNN(circuit=circuit, weight_params=circuit.parameters, **options)
-        return best_time(lambda: network.backward(None, angles), at_least=1)
+        return best_time(lambda: network.backward(None, angles), seconds=10, at_least=1)
 
     backward = backward_seconds()
     print(f"\n3,000 epochs: {fit_seconds:.2f} s. One SamplerQNN backward pass: {backward:.2f} s.")
@@ -77,7 +77,8 @@ def speed() -> None:
     for label, device in [("the same Aer sampler", Device(SamplerV2())), ("'aer'", Device("aer"))]:
         shots = ShotGenerator(DenseEngine(gan.ansatz_), real, SHOTS, 1, device)
         ours = best_time(
-            lambda shots=shots: shots.run(rng.normal(angles), rng).descend(lambda b: b @ weights)
+            lambda shots=shots: shots.run(rng.normal(angles), rng).descend(lambda b: b @ weights),
+            seconds=10,
         )
         print(f"Shot gradient on {label}: {ours:.3f} s, against SamplerQNN's {peer:.2f} s.")
         verdict("times SamplerQNN's speed", peer / ours, at_least=5)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from qtabq.table.calendar import Calendar, find_calendars, fit_part
+from qtabq.table.calendar import Calendar
+from qtabq.table.calendar_search import find_calendars, fit_part
 from qtabq.table.checks import split_columns
 from qtabq.table.columns import Column, NumericColumn
 from qtabq.table.fitting import fit_categorical, fit_identifier, fit_numeric

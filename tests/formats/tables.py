@@ -36,3 +36,16 @@ def orders():
 def gan(checkpoint, epochs):
     rates = {"generator_rate": 0.5, "discriminator_rate": 0.003, "generator_loss": "paper"}
     return TabularQGAN(depth=1, epochs=epochs, checkpoint=checkpoint, random_state=0, **rates)
+
+
+def readings():
+    i = np.arange(900)
+    at = pd.Series(pd.Timestamp("2020") + pd.to_timedelta(i * 7919 % 20_011, "h"))
+    return pd.DataFrame(
+        {
+            "at": at,
+            "lit": (at.dt.hour > 11) ^ (i % 17 == 0),
+            "billed": pd.date_range("2000", periods=900, freq="ME")[i * 31 % 900],
+            "price": i * 13 % 400 + 9000 * (i % 3 == 0) + 0.99,
+        }
+    )

@@ -10,7 +10,7 @@ import pytest
 import qtabq
 from qtabq.hardware.journal import Journal
 from qtabq.storage import FORMAT_VERSION, read_document
-from tests.formats.tables import FEW, gan, orders
+from tests.formats.tables import FEW, gan, orders, readings
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -22,9 +22,9 @@ def expected(folder, name):
     return json.loads((folder / "expected.json").read_text())[name]
 
 
-@pytest.mark.parametrize("name", ["grown", "qgan", "tuned"])
+@pytest.mark.parametrize("name", ["grown", "qgan", "tuned", "times"])
 def test_synthesizers_give_the_same_probabilities(folder, name):
-    model, table = qtabq.load(folder / f"{name}.qtabq"), orders()
+    model, table = qtabq.load(folder / f"{name}.qtabq"), readings() if name == "times" else orders()
     np.testing.assert_allclose(model.score_samples(table)[:20], expected(folder, name), atol=1e-7)
     rows = model.sample(200, random_state=0)
     assert rows.dtypes.equals(table.dtypes[rows.columns])
