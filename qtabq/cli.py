@@ -142,19 +142,8 @@ def sample(args: argparse.Namespace) -> None:
 def cluster(args: argparse.Namespace) -> None:
     """Cluster a table's rows with quantum k-means."""
     table = _read(args)
-    features = _select(table, args.columns or [name for name in table if name != args.truth])
-    numeric = list(features.select_dtypes(["number", "bool"]))
-    if text := [name for name in features if name not in numeric]:
-        raise ValueError(
-            f"k-means needs numbers, and {text} hold text. Mend those, or name the columns to "
-            f"use: --columns {shlex.join(map(str, numeric)) or 'NAME ...'}"
-        )
-    if len(whole := features.dropna()) < len(features):
-        names = list(features.columns[features.isna().any()])
-        gaps = f"{len(features) - len(whole):,} rows have gaps in {names}"
-        if whole.empty:
-            raise ValueError(f"All {gaps}. Name others with --columns.")
-        warnings.warn(f"{gaps}, and get no cluster.", stacklevel=1)
+    names = args.columns or [name for name in table if name != args.truth]
+    whole = _whole_rows(_select(table, names))
     truth = _select(table, [args.truth])[args.truth][whole.index] if args.truth else None
     model = qtabq.QuantumKMeans(
         args.clusters, encoding=args.feature_map, distance=args.distance, random_state=args.seed
@@ -195,6 +184,21 @@ def _select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
 
     split_columns(table, names)
     return table[names] if names else table
+
+
+def _whole_rows(features: "pd.DataFrame") -> "pd.DataFrame":
+    """Return the rows that can be clustered: a shell has no `dropna` to do that first."""
+    from qtabq.clustering.inputs import refuse_text
+
+    numeric = shlex.join(map(str, features.select_dtypes(["number", "bool"]))) or "NAME ..."
+    refuse_text(features, cure=f"Mend these, or name the columns to use: --columns {numeric}")
+    if len(whole := features.dropna()) < len(features):
+        names = list(features.columns[features.isna().any()])
+        gaps = f"{len(features) - len(whole):,} rows have gaps in {names}"
+        if whole.empty:
+            raise ValueError(f"All {gaps}. Name others with --columns.")
+        warnings.warn(f"{gaps}, and get no cluster.", stacklevel=1)
+    return whole
 
 
 def _check_outputs(args: argparse.Namespace) -> None:

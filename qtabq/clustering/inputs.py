@@ -9,18 +9,19 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "complex", "empty"}
+_CONVERT = "Drop these, or convert them with pandas.to_numeric or pandas.get_dummies."
 
 
 def read_rows(estimator: BaseEstimator, table: Any, *, reset: bool) -> np.ndarray:
     """Return a fresh array of finite floats, or raise an error that names the faulty columns."""
     if isinstance(table, pd.DataFrame):
-        _refuse_text(table)
+        refuse_text(table)
         if any(dtype.kind == "O" for dtype in table.dtypes):
             table = table.astype("Float64")
     elif isinstance(table, np.ndarray | list) and np.ndim(table) == 2:
         cells = np.asarray(table)
         if cells.dtype.kind in "OU" and any(isinstance(cell, str) for cell in cells.flat):
-            _refuse_text(pd.DataFrame(table, dtype=object))
+            refuse_text(pd.DataFrame(table, dtype=object))
     rows = validate_data(
         estimator, table, reset=reset, dtype=float, order="C", copy=True, ensure_all_finite=False
     )
@@ -41,7 +42,8 @@ def column_names(table: Any, rows: np.ndarray) -> list[Any]:
     return list(getattr(table, "columns", range(rows.shape[1])))
 
 
-def _refuse_text(frame: pd.DataFrame) -> None:
+def refuse_text(frame: pd.DataFrame, cure: str = _CONVERT) -> None:
+    """Name each column that holds anything but numbers, with one such value."""
     faults = []
     for name, column in frame.items():
         if pd.api.types.infer_dtype(column) not in _NUMBERS and column.notna().any():
@@ -52,8 +54,7 @@ def _refuse_text(frame: pd.DataFrame) -> None:
     if faults:
         raise ValueError(
             f"k-means needs numbers, but found text, categories or dates in column "
-            f"{', '.join(faults)}. Drop these, or convert them with pandas.to_numeric or "
-            "pandas.get_dummies."
+            f"{', '.join(faults)}. {cure}"
         )
 
 

@@ -18,7 +18,7 @@ _MOST_CHASMS = 100
 _NEIGHBOURS = 5
 _ROUNDING = 1e-12
 _NUDGE = 1e-4  # of a period's values: more than any idle stretch has
-_CHASM = 6  # times the spread of that many values; chance gives one in 100,000 gaps or fewer
+_CHASM = 6  # times the spread of that many values; chance seldom leaves such a gap
 
 
 @storable

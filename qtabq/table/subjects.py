@@ -55,8 +55,11 @@ def _once_per_subject(
         rows = np.flatnonzero(~pd.Series(pairs).duplicated())
         return rows if len(rows) <= _SLACK * (codes[key][:stop].max() + 1) else None
 
+    described: dict[Hashable, pd.Series] = {}
     for key in sorted(cells, key=lambda name: (readings[name].kind != "identifier", -sizes[name])):
         kind, rows = readings[key].kind, len(codes[key])
+        if described and kind != "identifier":
+            break
         many = max(_LEAST_SUBJECTS, rows / _MOST_ROWS_EACH)
         named = kind == "categorical" or (kind == "numeric" and _is_code(cells[key]))
         if not (kind == "identifier" or (named and sizes[key] >= many)):
@@ -73,14 +76,15 @@ def _once_per_subject(
             found = len(fixed) > 2 and any(_unrelated(cells[key], cells[name]) for name in own)
         else:
             found = telling >= 2
-        if found:
-            return {name: cells[name].iloc[kept] for name, kept in fixed.items()}
-    return {}
+        # Coarser keys come later, and win: a customer's income is not one per order.
+        if found and (not described or sizes[key] >= _LEAST_SUBJECTS):
+            described |= {name: cells[name].iloc[kept] for name, kept in fixed.items()}
+    return described
 
 
 def _is_code(values: pd.Series) -> bool:
     """Whole numbers of five digits or more, all of about one length."""
-    return values.dtype.kind in "iu" and 10_000 <= values.min() < values.max() < 10 * values.min()
+    return values.dtype.kind in "iu" and values.min() >= max(10_000, values.max() / 10)
 
 
 def _unrelated(key: pd.Series, values: pd.Series) -> bool:

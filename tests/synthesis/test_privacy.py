@@ -169,3 +169,19 @@ def test_a_panel_keeps_no_persons_number(key, columns, tmp_path):
     model = QuantumSynthesizer(columns=columns, random_state=0).fit(panel)
     numbers = file_contents(model, tmp_path)[1]
     assert not np.isin(own[:150], numbers).any() and np.isin(people[key], numbers).mean() < 0.01
+
+
+@pytest.mark.filterwarnings("ignore::qtabq.synthesis.preparation.ReplacedColumnsWarning")
+def test_a_customer_of_many_orders_counts_once(tmp_path):
+    rng = np.random.default_rng(5)
+    incomes, order = rng.lognormal(10, 0.5, 80).round(2), np.arange(2400) // 3
+    lines = pd.DataFrame(
+        {
+            "order_id": order,
+            "total": rng.gamma(2, 30, 800).round(2)[order],
+            "customer_id": order % 80,
+            "income": incomes[order % 80],
+        }
+    )
+    model = QuantumSynthesizer(random_state=0).fit(lines)
+    assert not np.isin(incomes, file_contents(model, tmp_path)[1]).any()
