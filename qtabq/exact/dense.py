@@ -49,6 +49,9 @@ class DenseEngine:
         by the angles. It uses up the state, so it can be called once.
         """
         angles, plan = self.ansatz.check_angles(angles), self._plan
+        if joined := plan.joined.size:
+            (plain, partner), angles = plan.joined, angles.copy()
+            angles[partner] += angles[plain]
         sweep = sweeps.sweep_threaded if self.num_states >= _THREADED_STATES else sweeps.sweep
         work, roles = sweeps.new_work(plan.parts * self.num_states), np.arange(3)
         sweep(plan.steps, plan.pairs, angles, work, roles, np.empty(0))
@@ -67,6 +70,8 @@ class DenseEngine:
             gradient = np.zeros(len(angles))
             if len(angles):
                 sweep(self._steps_back, plan.pairs, angles, work, roles, gradient)
+            if joined:
+                gradient[plain] += gradient[partner]
             return gradient
 
         return probabilities, pullback

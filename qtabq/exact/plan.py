@@ -6,7 +6,8 @@ runs, which do not vectorise, so the plan now and then cycles the axes (one matr
 takes every gate that is ready in the new order.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from math import gcd, prod
 
 import numpy as np
@@ -15,6 +16,7 @@ from qtabq.ansatz import Ansatz, Rotation
 
 TRANSPOSE = -1
 _LONGEST_NEEDED_RUN = 256
+_JOINED_STATES = 2048  # below this, the shorter runs of joined gates cost more than a pass saves
 _SHARED_RUN = 8192  # longer runs are cut up, so that threads can share them
 
 # The planes of IsingYY, as (part, first qubit, second qubit); part 1 is imaginary.
@@ -30,21 +32,49 @@ _YY_PLANES = (
 class Plan:
     """A step is (angle, run length, first pair, end pair) or (TRANSPOSE, rows, columns, parts).
 
-    A pair holds the offsets of the two runs that are rotated into each other.
+    A pair holds the offsets of the two runs that are rotated into each other. The steps turn by
+    the model's angles, after each of those in `joined[0]` is added to its partner in `joined[1]`.
     """
 
     steps: np.ndarray
     pairs: np.ndarray
     parts: int
+    joined: np.ndarray
 
 
 def make_plan(ansatz: Ansatz) -> Plan:
     return _Planner(ansatz).plan()
 
 
+def _join_turns(rotations: Sequence[Rotation]) -> tuple[list[tuple[int, Rotation]], np.ndarray]:
+    """Fold each plain RY into the next singly controlled one that it commutes up to.
+
+    The two become one rotation for each value of the control: one pass, not one and a half.
+    Returns the rotations with their angles' indices, and the pairs of indices that were joined.
+    """
+    ordered: dict[int, Rotation] = {}
+    plain: dict[int, int] = {}  # by qubit: an RY whose qubit has only been turned about Y since
+    joined = []
+    for index, rotation in enumerate(rotations):
+        for qubit, _ in rotation.controls:
+            plain.pop(qubit, None)
+        target = rotation.targets[0]
+        if rotation.kind == "ry" and not rotation.controls:
+            plain[target] = index
+        elif rotation.kind == "ry" and len(rotation.controls) == 1 and target in plain:
+            ((control, value),), first = rotation.controls, plain.pop(target)
+            ordered[first] = replace(ordered.pop(first), controls=((control, 1 - value),))
+            joined.append((first, index))
+        ordered[index] = rotation
+    return list(ordered.items()), np.array(joined, np.intp).reshape(-1, 2).T.copy()
+
+
 class _Planner:
     def __init__(self, ansatz: Ansatz) -> None:
-        self.rotations = ansatz.rotations
+        ordered, self.joined = list(enumerate(ansatz.rotations)), np.empty((2, 0), np.intp)
+        if prod(ansatz.shape) >= _JOINED_STATES:
+            ordered, self.joined = _join_turns(ansatz.rotations)
+        self.slots, self.rotations = [i for i, _ in ordered], [r for _, r in ordered]
         self.dims: list[int] = []
         self.homes: list[tuple[int, int]] = []  # per qubit: its axis, and the index where it is 1
         for register in ansatz.registers:
@@ -79,11 +109,12 @@ class _Planner:
                     placed[key] = (run, end, end + len(table))
                     tables.append(table)
                     end += len(table)
-                steps.append((index, *placed[key]))
+                steps.append((self.slots[index], *placed[key]))
             done = set(chosen)
             waiting = [index for index in waiting if index not in done]
         steps += self._turn(front, 0)
-        return Plan(np.array(steps, np.int64).reshape(-1, 4), np.concatenate(tables), self.parts)
+        table = np.array(steps, np.int64).reshape(-1, 4)
+        return Plan(table, np.concatenate(tables), self.parts, self.joined)
 
     def _order(self, front: int) -> list[int]:
         return [*range(front, len(self.dims)), *range(front)]

@@ -122,3 +122,22 @@ def test_threads_change_no_shot_and_no_angle(monkeypatch):
         rows = model.sample(40_000, random_state=0)
         found.append(np.r_[model.angles_, rows.to_numpy().ravel(), model.score_samples(rows)])
     np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_joining_turns_changes_no_probability_and_no_gradient(seed, monkeypatch):
+    def build(rng):
+        turns = [Rotation.ry(int(q)) for q in rng.integers(3, size=8)]
+        mixed = [*turns, *Ansatz.layered("n3,c3", 2).rotations]
+        mixed += [Rotation("ry", (1,), ((0, 0),)), Rotation("ry", (2,), ((4, 1),))]
+        return Ansatz("n3,c3", [mixed[i] for i in rng.permutation(len(mixed))])
+
+    ansatz, angles, rng = case(seed, build)
+    slopes = rng.normal(size=24)
+    expected = DenseEngine(ansatz).differentiate(angles)[1](slopes)
+    monkeypatch.setattr(plan, "_JOINED_STATES", 0)
+    engine = DenseEngine(ansatz)
+    probabilities, pullback = engine.differentiate(angles)
+    assert engine._plan.joined.size
+    np.testing.assert_allclose(probabilities, library_probabilities(ansatz, angles), atol=1e-10)
+    np.testing.assert_allclose(pullback(slopes), expected, atol=1e-10)
