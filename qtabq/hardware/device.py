@@ -188,8 +188,8 @@ class Device:
     @cached_property
     def setup(self) -> str:
         """The profile's name, and a hash of its settings and of any noise that was given."""
-        settings = self.profile.model_dump(exclude={"name", "chip"}, exclude_defaults=True)
-        return f"{self.profile.name} {fingerprint([settings, noise_key(self._given_noise)])[:8]}"
+        digest = fingerprint([self.profile.choices, noise_key(self._given_noise)])
+        return f"{self.profile.name} {digest[:8]}"
 
     def compile(self, model: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
         """Return the ISA circuit of a program or a fitted model, bound if there are angles."""

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -59,6 +59,11 @@ class Profile(_Section):
     scheduling: Scheduling = Scheduling()
     dynamical_decoupling: Decoupling = Decoupling()
     twirling: Twirling = Twirling()
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, so that a new key changes no hash."""
+        return self.model_dump(exclude={"name", "chip"}, exclude_defaults=True)
 
     def over(self, usual: "Profile") -> "Profile":
         """Return this profile, with the settings of `usual` wherever it gives none."""

@@ -124,7 +124,7 @@ class Runtime:
         """Send what the journal lacks of a request. docs/hardware.md defines its identity."""
         pieces = self.tariff(compiled).split(len(values), shots)
         how = [
-            self.profile.model_dump(exclude={"name", "chip"}, exclude_defaults=True),
+            self.profile.choices,
             self._shaping_options(),
         ]
         what = [self.backend, compiled.key, compiled.layout, values.round(9) + 0.0, seed]

@@ -127,9 +127,10 @@ class Synthesizer(BaseEstimator):
     def score_samples(self, table: pd.DataFrame) -> np.ndarray:
         """Return the natural log of the probability of each row's bins and labels."""
         engine, schema = self._engine, self.schema_
-        values, unknown = schema.encode_known(cells := split_columns(table, schema.visible))
+        raw = schema.read(split_columns(table, schema.visible))
+        values, unknown = schema.encode_raw(raw)
         logs = engine.log_probabilities(self.angles_, values)
-        for rows in (*unknown.values(), schema.breaks_a_rule(cells)):
+        for rows in (*unknown.values(), schema.breaks_a_rule(raw)):
             logs[rows] = -np.inf
         return logs - np.log(engine.condition(self.angles_, schema.row_evidence()).bound)
 

@@ -12,9 +12,9 @@ import pandas as pd
 
 from qtabq.storage import storable
 from qtabq.table.columns import Column, NumericColumn
+from qtabq.table.rhythm import DAY, HOUR
 from qtabq.table.scales import TimeStyle
 
-HOUR, DAY = 3_600.0, 86_400.0
 CYCLES = {"month": 366 * DAY, "weekday": 7 * DAY, "hour": DAY}
 
 _FURTHEST_DAYS = {"month": 380, "weekday": 10, "hour": 2}

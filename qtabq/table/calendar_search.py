@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from qtabq.table.calendar import CYCLES, DAY, Calendar, Part, from_months, to_months, wall_clock
+from qtabq.table.calendar import CYCLES, Calendar, Part, from_months, to_months, wall_clock
 from qtabq.table.columns import CategoricalColumn, Column, NumericColumn
 from qtabq.table.fitting import fit_categorical
+from qtabq.table.rhythm import DAY
 from qtabq.table.scales import TimeStyle
 
 _LEAST_CYCLES = {"month": 4, "weekday": 8, "hour": 8}

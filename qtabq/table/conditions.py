@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.table.calendar import DAY, Calendar
+from qtabq.table.calendar import Calendar
 from qtabq.table.columns import ANY_NUMBER, CategoricalColumn, Column, NumericColumn, Ranges
+from qtabq.table.rhythm import DAY
 from qtabq.table.rules import Gap, Lookup, Raw, Total
 from qtabq.table.schema import Schema
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from qtabq.table.privacy import MIN_ROWS
 
-_HOUR, _DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
+HOUR, DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
 _NEARLY_NEVER = 1e-6
 
 
 def weekly_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
     """Return the rhythm of hours and weekdays, or None if none is clear."""
-    days = _shares(seconds // _DAY % 7, 7)
-    hours = _shares(seconds // _HOUR % 24, 24) if step < _DAY else np.ones(1)
+    days = _shares(seconds // DAY % 7, 7)
+    hours = _shares(seconds // HOUR % 24, 24) if step < DAY else np.ones(1)
     return _rhythm(np.outer(days, hours).ravel(), _WEEK, step)
 
 

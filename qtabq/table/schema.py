@@ -119,7 +119,7 @@ class Schema:
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """Return the rows' register values, or say which cell the encoding has no place for."""
         cells = split_columns(table, self.visible)
-        values, unknown = self.encode_known(cells)
+        values, unknown = self.encode_raw(self.read(cells))
         for name, rows in unknown.items():
             raise ValueError(
                 f"Column {name!r} holds {cells[name].iloc[rows.argmax()]!r} in row "
@@ -128,13 +128,16 @@ class Schema:
             )
         return values
 
-    def encode_known(
-        self, cells: Mapping[Hashable, pd.Series]
-    ) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
-        """Return register values, and for each column with cells it cannot hold, those rows."""
-        return self.encode_raw(self._read(cells))
+    def read(self, cells: Mapping[Hashable, pd.Series]) -> Raw:
+        """Return each column's raw values, and those of the times' parts."""
+        raw = {name: column.read(cells[name]) for name, column in self.visible.items()}
+        for name, column in self.by_name.items():
+            if isinstance(name, Part):
+                raw[name] = column.read(name.of(raw[name.column], self.by_name[name.column]))
+        return raw
 
     def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
+        """Return register values, and for each column with cells it cannot hold, those rows."""
         levels = {
             column.name: column.levels(self._modelled(column, raw)) for column in self.columns
         }
@@ -143,9 +146,8 @@ class Schema:
             values[:, field.register] += field.codes[levels[field.name]] * field.stride
         return values, {name: x == UNKNOWN for name, x in levels.items() if (x == UNKNOWN).any()}
 
-    def breaks_a_rule(self, cells: Mapping[Hashable, pd.Series]) -> np.ndarray:
+    def breaks_a_rule(self, raw: Raw) -> np.ndarray:
         """Which rows no sample could equal, as a rule would change them."""
-        raw = self._read(cells)
         broken = np.zeros(len(raw[self.columns[0].name]), bool)
         for rule in self.rules:
             if not isinstance(rule, Gap | Calendar):
@@ -197,13 +199,6 @@ class Schema:
         cells = [column.write(raw[column.name], rng) for column in self.visible.values()]
         names = pd.Index(list(self.visible))
         return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(names, axis=1)
-
-    def _read(self, cells: Mapping[Hashable, pd.Series]) -> Raw:
-        raw = {name: column.read(cells[name]) for name, column in self.visible.items()}
-        for name, column in self.by_name.items():
-            if isinstance(name, Part):
-                raw[name] = column.read(name.of(raw[name.column], self.by_name[name.column]))
-        return raw
 
     def _modelled(self, column: Column, raw: Raw) -> np.ndarray:
         rule, own = self.rule_for.get(column.name), raw[column.name]
