@@ -12,7 +12,7 @@ from benchmarks.timing import best_time, timed, verdict
 from qtabq import Device, Numeric, QuantumSynthesizer, TabularQGAN
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.exact import DenseEngine
-from qtabq.training.generators import ShotGenerator
+from qtabq.training.adversarial.generators import ShotGenerator
 
 SEEDS = range(5)
 SHOTS = 1024

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.inputs import column_names, read_rows
-from qtabq.evaluation.figures import image_tag, panels
+from qtabq.display.figures import image_tag, panels
 from qtabq.storage import fingerprint
 
 if TYPE_CHECKING:

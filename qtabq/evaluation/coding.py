@@ -13,8 +13,8 @@ import pandas as pd
 
 from qtabq.arguments import RandomState
 from qtabq.table.checks import split_columns
-from qtabq.table.schema import Schema
-from qtabq.table.subjects import interpret_table
+from qtabq.table.encoding.schema import Schema
+from qtabq.table.inference.subjects import interpret_table
 
 Labels = dict[int, dict[Any, int]]
 

@@ -6,7 +6,7 @@ import pandas as pd
 from qtabq.arguments import RandomState
 from qtabq.evaluation import boosting
 from qtabq.evaluation.coding import Coder, row_keys, some_rows
-from qtabq.table.calendar import CYCLES, cycle_of
+from qtabq.table.encoding.calendar import CYCLES, cycle_of
 
 FEWEST_ROWS = 10
 MOST_ROWS = 20_000

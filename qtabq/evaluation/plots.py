@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from qtabq.evaluation.figures import COLOURS, GREY, panels, plain_label
+from qtabq.display.figures import COLOURS, GREY, panels, plain_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from qtabq.display.figures import image_tag
 from qtabq.evaluation import plots
 from qtabq.evaluation.coding import Labels, listed
 from qtabq.evaluation.downstream import Downstream
-from qtabq.evaluation.figures import image_tag
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

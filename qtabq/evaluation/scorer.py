@@ -7,7 +7,7 @@ import pandas as pd
 
 from qtabq.evaluation.coding import Coder, row_keys
 from qtabq.evaluation.similarity import Similarity, shared_mass
-from qtabq.table.schema import Schema
+from qtabq.table.encoding.schema import Schema
 
 BINS = 32
 MOST_UNBINNED_VALUES = 64

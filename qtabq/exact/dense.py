@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from qtabq.ansatz import Ansatz
-from qtabq.exact import sweeps
+from qtabq.exact import passes
 from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
 from qtabq.exact.plan import make_plan
 
@@ -52,11 +52,11 @@ class DenseEngine:
         if joined := plan.joined.size:
             (plain, partner), angles = plan.joined, angles.copy()
             angles[partner] += angles[plain]
-        sweep = sweeps.sweep_threaded if self.num_states >= _THREADED_STATES else sweeps.sweep
-        work, roles = sweeps.new_work(plan.parts * self.num_states), np.arange(3)
+        sweep = passes.sweep_threaded if self.num_states >= _THREADED_STATES else passes.sweep
+        work, roles = passes.new_work(plan.parts * self.num_states), np.arange(3)
         sweep(plan.steps, plan.pairs, angles, work, roles, np.empty(0))
         probabilities = np.zeros(self.num_states)
-        sweeps.add_squares(work, roles, probabilities)
+        passes.add_squares(work, roles, probabilities)
         unused = [True]
 
         def pullback(slopes: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ class DenseEngine:
             if slopes.shape != probabilities.shape:
                 raise ValueError(f"Expected {self.num_states} slopes; got shape {slopes.shape}.")
             unused.pop()
-            sweeps.start_adjoint(work, roles, slopes)
+            passes.start_adjoint(work, roles, slopes)
             gradient = np.zeros(len(angles))
             if len(angles):
                 sweep(self._steps_back, plan.pairs, angles, work, roles, gradient)

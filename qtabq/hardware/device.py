@@ -17,24 +17,24 @@ from qiskit.transpiler import Target
 
 from qtabq.arguments import RandomState, whole_number
 from qtabq.circuits.template import Program, Template
-from qtabq.hardware.aer_noise import AerNoise, noise_key
 from qtabq.hardware.chip import Chip
-from qtabq.hardware.compiled import Compiled, compile_once
+from qtabq.hardware.compiling.compiled import Compiled, compile_once
+from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.errors import TooLargeError
-from qtabq.hardware.noise import Noise, calibrated_noise
 from qtabq.hardware.pricing import Tariff
-from qtabq.hardware.profiles import Profile, load_profile
 from qtabq.hardware.resolve import backend_behind, check_layout, is_a, local_chip
 from qtabq.hardware.resources import CircuitResources, fidelity_and_duration
 from qtabq.hardware.samplers import run_sampler
 from qtabq.hardware.shots import FinishedJob, Job, Shots
-from qtabq.hardware.simulation import Simulation
+from qtabq.hardware.simulation.aer_noise import AerNoise, noise_key
+from qtabq.hardware.simulation.noise import Noise, calibrated_noise
+from qtabq.hardware.simulation.simulator import Simulation
 from qtabq.storage import StrPath, fingerprint
 
 if TYPE_CHECKING:
     from qiskit_aer.noise import NoiseModel
 
-    from qtabq.hardware.runtime import Runtime
+    from qtabq.hardware.ibm.runtime import Runtime
 
 Calls = Iterable[tuple[int, int]]
 
@@ -107,7 +107,7 @@ class Device:
             raise ValueError("noise= is for simulated devices, such as 'aer' or 'fake_fez'.")
         runtime = None
         if on_ibm:
-            from qtabq.hardware.runtime import Runtime
+            from qtabq.hardware.ibm.runtime import Runtime
 
             runtime = Runtime.for_target(target, source, settings["profile"], **paying)
             # The name stands in for the user's objects, which hold their token.

@@ -7,11 +7,11 @@ from typing import Any
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
-from qtabq.hardware.aer_noise import basis_of
 from qtabq.hardware.chip import DEFAULT_WIDTH, Chip, fake_chip
-from qtabq.hardware.noise import Noise
-from qtabq.hardware.profiles import Profile, load_profile, profile_names
+from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.samplers import backend_of
+from qtabq.hardware.simulation.aer_noise import basis_of
+from qtabq.hardware.simulation.noise import Noise
 
 # Aer binds these correctly by every method. It would silently misbind `cry` and its kin.
 _AER_GATES = (

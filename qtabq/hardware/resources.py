@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qtabq.hardware.aer_noise import AerNoise
-from qtabq.hardware.channels import Channels
-from qtabq.hardware.compiled import Compiled, Step
-from qtabq.hardware.counts import GateCounts
-from qtabq.hardware.noise import Noise
+from qtabq.hardware.compiling.compiled import Compiled, Step
+from qtabq.hardware.compiling.gate_counts import GateCounts
+from qtabq.hardware.simulation.aer_noise import AerNoise
+from qtabq.hardware.simulation.channels import Channels
+from qtabq.hardware.simulation.noise import Noise
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from qtabq.evaluation.figures import panels
+from qtabq.display.figures import panels
 from qtabq.studies.report import StudyReport, add_legend, title
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from qtabq.hardware import Device
-from qtabq.hardware.aer_noise import noise_key
+from qtabq.hardware.simulation.aer_noise import noise_key
 from qtabq.storage import fingerprint
 
 # A study sets these itself, or they change no number.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from qtabq.evaluation.figures import COLOURS, GREY, panels
+from qtabq.display.figures import COLOURS, GREY, panels
 from qtabq.studies.report import StudyReport, add_legend, direction, name_ticks, title
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qtabq.hardware import Device, Noise
-from qtabq.hardware.noise import SOURCES
+from qtabq.hardware.simulation.noise import SOURCES
 from qtabq.studies.devices import as_device, simulated
 from qtabq.studies.grids import choices
 from qtabq.studies.runner import counts, listed

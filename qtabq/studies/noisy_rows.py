@@ -13,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from qtabq.arguments import whole_number
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.exact import DenseEngine
+from qtabq.mitigation.fine_tune import ROUNDS, SHOTS
+from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.studies.devices import circuit_facts
 from qtabq.studies.identity import digest
 from qtabq.studies.judges import ROW_SCORES, score_rows
@@ -20,8 +22,6 @@ from qtabq.studies.noise_settings import Setting, check_touches
 from qtabq.studies.runner import Cell
 from qtabq.studies.workers import Result
 from qtabq.synthesis import Synthesizer
-from qtabq.training.fine_tune import ROUNDS, SHOTS
-from qtabq.training.repair import check_policy
 
 _MOST_LISTED_QUBITS = 12  # beyond this, a density matrix costs more than the shots of a study
 _ENDLESS_SHOTS = 10**9  # a device prices so many as one exact distribution

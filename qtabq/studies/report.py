@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qtabq.evaluation.figures import image_tag, plain_label
+from qtabq.display.figures import image_tag, plain_label
 from qtabq.studies.judges import LOWER_IS_BETTER, TITLES
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram, two_qubit_count
-from qtabq.evaluation.figures import GREY, image_tag, panels, plain_label
+from qtabq.display.figures import GREY, image_tag, panels, plain_label
 from qtabq.hardware import Device, GateCounts, Profile, TooLargeError, load_profile, profile_names
 from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
 from qtabq.studies.scaling_fit import LINEAR_LIMIT, MIN_SIZES, fit_growth

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from qtabq.hardware.journal import runs_folder
+from qtabq.hardware.ibm.journal import runs_folder
 from qtabq.storage import StorageError, StrPath, read_document, write_document
 
 Record = dict[str, Any]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import qtabq
-from qtabq.evaluation.figures import COLOURS, GREY, panels, plain_label
+from qtabq.display.figures import COLOURS, GREY, panels, plain_label
 from qtabq.studies.report import StudyReport, add_legend, direction, name_ticks, title
 from qtabq.studies.runner import listed
 from qtabq.studies.store import Store

@@ -14,16 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, whole_number
 from qtabq.exact import Engine, engine_for
+from qtabq.mitigation.correction import Correction
+from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, Fit, tune, tuning_calls
+from qtabq.mitigation.invalid_shots import check_policy, valid_values
+from qtabq.mitigation.outlook import Outlook
 from qtabq.storage import StrPath, write_document
-from qtabq.synthesis.on_device import SampleJob, check_device
-from qtabq.synthesis.outlook import Outlook
+from qtabq.synthesis.jobs import SampleJob, check_device
 from qtabq.synthesis.sampling import check_size, sample_rows
 from qtabq.synthesis.shots import read_shots
 from qtabq.table import Schema
 from qtabq.table.checks import split_columns
-from qtabq.training.correction import Correction
-from qtabq.training.fine_tune import ROUNDS, SHOTS, Fit, tune, tuning_calls
-from qtabq.training.repair import check_policy, valid_values
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit

@@ -9,10 +9,10 @@ import pandas as pd
 from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, positive_number, whole_number
 from qtabq.exact import DenseEngine
+from qtabq.mitigation.outlook import Outlook
 from qtabq.storage import StrPath
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.on_device import check_device
-from qtabq.synthesis.outlook import Outlook
+from qtabq.synthesis.jobs import check_device
 from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
 from qtabq.synthesis.synthesizer import QuantumSynthesizer
 from qtabq.table import ColumnSpec, Rule, Schema
@@ -96,8 +96,8 @@ class TabularQGAN(Synthesizer):
 
     def fit(self, table: pd.DataFrame, y: None = None, *, init: Synthesizer | None = None) -> Self:
         """Learn `table`. With `init`, go on from that model's encoding, circuit and angles."""
-        from qtabq.training.adversarial import GanSettings
-        from qtabq.training.gan_run import GanRun
+        from qtabq.training.adversarial.run import GanRun
+        from qtabq.training.adversarial.trainer import GanSettings
 
         epochs = whole_number("epochs", self.epochs)
         patience = None if self.patience is None else whole_number("patience", self.patience)

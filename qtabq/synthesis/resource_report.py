@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from qtabq.arguments import whole_number
+from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
+from qtabq.mitigation.invalid_shots import check_policy
+from qtabq.mitigation.outlook import Outlook
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.on_device import planned_shots
-from qtabq.synthesis.outlook import Outlook
+from qtabq.synthesis.jobs import planned_shots
 from qtabq.synthesis.qgan import SHOT_BATCH, TabularQGAN
-from qtabq.training.fine_tune import ROUNDS, SHOTS, tuning_calls
-from qtabq.training.repair import check_policy
 
 if TYPE_CHECKING:
     from qtabq.hardware import CircuitResources, Device

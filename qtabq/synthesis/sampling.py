@@ -8,7 +8,7 @@ import pandas as pd
 
 from qtabq.exact import Engine
 from qtabq.table import Conditions, ImpossibleConditionError, Schema
-from qtabq.table.rules import Raw
+from qtabq.table.encoding.rules import Raw
 
 MAX_CELLS = 2_000_000_000
 _CELLS_PER_BATCH = 4_000_000

@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, whole_number
 from qtabq.exact import engine_for
+from qtabq.mitigation.chip_search import ChipSearch, grow_for_chip, most_trials
+from qtabq.mitigation.layered_search import Trained, layer_for_chip
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.for_chip import Trained, layer_for_chip
-from qtabq.synthesis.on_device import check_device
+from qtabq.synthesis.jobs import check_device
 from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
 from qtabq.table import ColumnSpec, Draft, Rule, Schema
-from qtabq.training.chip_search import ChipSearch, grow_for_chip, most_trials
-from qtabq.training.gate_budget import grow_within
-from qtabq.training.growth import Grown
+from qtabq.training.growth.gate_budget import grow_within
+from qtabq.training.growth.grow import Grown
 from qtabq.training.likelihood import maximise, random_angles, tally
 from qtabq.training.progress import progress_bar
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import qtabq
-from qtabq.hardware.journal import Journal
+from qtabq.hardware.ibm.journal import Journal
 from qtabq.storage import FORMAT_VERSION, read_document
 from tests.formats.tables import FEW, gan, orders, readings
 

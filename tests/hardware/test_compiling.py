@@ -11,7 +11,8 @@ from qiskit.transpiler import CouplingMap, InstructionProperties
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
 
-from qtabq.hardware import Device, Noise, TooLargeError, compiled, load_profile, profile_names
+from qtabq.hardware import Device, Noise, TooLargeError, load_profile, profile_names
+from qtabq.hardware.compiling import compiled
 from tests.hardware.programs import Plain, chain, coins, tangle
 
 
@@ -158,7 +159,7 @@ def test_stand_in_chips_take_any_size():
 def test_the_quick_path_for_huge_circuits_keeps_the_distribution(monkeypatch):
     from qtabq.ansatz import Ansatz
     from qtabq.circuits import AnsatzProgram
-    from qtabq.hardware import Noise, placement
+    from qtabq.hardware.compiling import placement
 
     ansatz = Ansatz.layered("n3,c3", depth=3)
     angles = np.random.default_rng(0).uniform(-3, 3, ansatz.num_angles)

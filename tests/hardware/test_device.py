@@ -20,8 +20,8 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, TooLargeError
-from qtabq.hardware.part import Part
 from qtabq.hardware.pricing import MAX_EXECUTIONS, MAX_JOB_SECONDS, MAX_VALUES, Tariff
+from qtabq.hardware.simulation.component import Part
 from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
 
 

@@ -6,7 +6,8 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
 
-from qtabq.hardware import SOURCES, Device, Noise, part
+from qtabq.hardware import SOURCES, Device, Noise
+from qtabq.hardware.simulation import component as part
 from qtabq.storage import read_document, write_document
 from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
 

@@ -10,7 +10,7 @@ from qtabq import Ansatz, Device, QuantumKMeans, QuantumSynthesizer, TabularQGAN
 from qtabq.evaluation import overall_score
 from qtabq.studies.grids import expand
 from qtabq.studies.sweeps import sweep
-from qtabq.training.adversarial import Game
+from qtabq.training.adversarial.trainer import Game
 from tests.hardware.standin import stand_in
 from tests.studies.cells import blobs, weather
 

@@ -3,7 +3,7 @@ import pytest
 
 import qtabq
 from qtabq import Device, QuantumSynthesizer
-from qtabq.training import fine_tune
+from qtabq.mitigation import fine_tune
 from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
 
 TABLE = weather()

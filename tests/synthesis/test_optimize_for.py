@@ -5,7 +5,7 @@ from sklearn.base import clone
 from qtabq import Device, Numeric, QuantumSynthesizer
 from qtabq.circuits import two_qubit_count
 from qtabq.evaluation import Scorer
-from qtabq.training.forecast import Forecast
+from qtabq.mitigation.forecast import Forecast
 from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
 
 TABLE = weather()

@@ -7,9 +7,9 @@ from qiskit_machine_learning.connectors import TorchConnector
 import qtabq
 from qtabq import Ansatz, Device, Numeric, QuantumSynthesizer, TabularQGAN
 from qtabq.exact import DenseEngine
-from qtabq.training import generators
-from qtabq.training.adversarial import Game
-from qtabq.training.discriminator import Discriminator
+from qtabq.training.adversarial import generators
+from qtabq.training.adversarial.discriminator import Discriminator
+from qtabq.training.adversarial.trainer import Game
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from qtabq.table import files
+from qtabq.table.files import formats as files
 from qtabq.table.files import read_table, write_table
 
 ROWS = ["Zoë,01234,1234.5,3", "NA,90210,-0.25,", "None,00501,17.125,12000"]
@@ -297,7 +297,7 @@ CELLS = st.sampled_from(
 def test_arrow_splits_rows_as_the_csv_module_does(rows, end):
     from unittest.mock import patch
 
-    from qtabq.table import files_rows
+    from qtabq.table.files import rows as files_rows
 
     def read():
         text = end.join(["a,b,x", "1,2,z", *map(",".join, rows), ""])

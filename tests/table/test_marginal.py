@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from qtabq.table.marginal import Marginal
-from qtabq.table.scales import Grid
+from qtabq.table.encoding.marginals import Marginal
+from qtabq.table.encoding.scales import Grid
 
 SHARES = (np.arange(20_000) + 0.5) / 20_000
 

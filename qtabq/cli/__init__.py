@@ -1,0 +1,43 @@
+"""The `qtabq` command: a thin layer over the API, which it imports only when it runs."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+import qtabq
+from qtabq.cli import clustering, jobs, synthesis
+from qtabq.cli.options import with_flags
+
+_COMMANDS = {
+    synthesis.synthesize: synthesis.synthesize_options,
+    synthesis.sample: synthesis.sample_options,
+    clustering.cluster: clustering.cluster_options,
+    jobs.jobs: jobs.jobs_options,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
+        try:
+            args.command(args)
+        except (OSError, RuntimeError, ValueError) as error:
+            print(f"qtabq: {with_flags(str(error))}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="qtabq", description=qtabq.__doc__)
+    parser.add_argument("--version", action="version", version=qtabq.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command, add_options in _COMMANDS.items():
+        summary = command.__doc__
+        own = commands.add_parser(command.__name__, help=summary, description=summary)
+        own.set_defaults(command=command)
+        add_options(own)
+    return parser

@@ -1,0 +1,77 @@
+"""The options, input and output checks that the commands share."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import qtabq
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+READING = {
+    "separator": {"help": "the character between cells"},
+    "decimal": {"choices": [".", ","], "help": "the decimal mark"},
+    "encoding": {"default": "utf-8", "help": "of the text, such as cp1252 (default: utf-8)"},
+    "dayfirst": {"action": argparse.BooleanOptionalAction, "help": "01/02/2024 is in February"},
+    "header_line": {"type": int, "help": "the line that names the columns; 0 for none"},
+}
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a command that fits a model to one file."""
+    parser.add_argument("input", type=Path, help="a CSV, TSV or Parquet file")
+    parser.add_argument("--columns", nargs="+", metavar="NAME", help="use only these")
+    parser.add_argument("--save", type=Path, metavar="MODEL", help="keep the model here")
+    parser.add_argument("--seed", type=int, help="for a repeatable result")
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading, where the file leaves doubt")
+    for name, options in READING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **options)  # type: ignore[arg-type]
+
+
+def with_flags(message: str) -> str:
+    """Spell the reading options that an error suggests as they are typed here."""
+    if not message.startswith("Cannot read"):
+        return message
+    message = message.replace("dayfirst=True", "--dayfirst")
+    message = message.replace("dayfirst=False", "--no-dayfirst")
+    flag = rf"\b({'|'.join(READING)})=(\S?)"
+    return re.sub(flag, lambda m: f"--{m[1].replace('_', '-')} {m[2]}".strip(), message)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number of 0 or more; got {text!r}")
+    return int(text)
+
+
+def read_input(args: argparse.Namespace) -> "pd.DataFrame":
+    check_outputs(args)
+    return qtabq.read_table(args.input, **{name: getattr(args, name) for name in READING})
+
+
+def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
+    from qtabq.table.checks import split_columns
+
+    split_columns(table, names)
+    return table[names] if names else table
+
+
+def check_outputs(args: argparse.Namespace) -> None:
+    """Find a bad path before the work, and never write over the input."""
+    from qtabq.table.files import check_destination
+
+    if args.output:
+        check_destination(args.output)
+    taken = [args.input.resolve()]
+    for path in filter(None, (getattr(args, name, None) for name in ("output", "save", "plot"))):
+        if path.resolve() in taken or (path.exists() and path.samefile(args.input)):
+            raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
+        if not path.resolve().parent.is_dir():
+            raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
+        taken.append(path.resolve())

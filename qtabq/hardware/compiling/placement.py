@@ -1,0 +1,161 @@
+"""Choose qubits and routes: away from the dead and the poor, the best of several seeds."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import EquivalenceLibrary, ParameterVector
+from qiskit.circuit.library import RXGate, RYGate, UGate
+from qiskit.transpiler import (
+    PassManager,
+    StagedPassManager,
+    Target,
+    TranspilerError,
+    generate_preset_pass_manager,
+)
+from qiskit.transpiler.passes import (
+    BasisTranslator,
+    InverseCancellation,
+    Optimize1qGatesDecomposition,
+)
+
+from qtabq.hardware.chip import Chip
+from qtabq.hardware.compiling.gate_counts import GateCounts
+from qtabq.hardware.compiling.profiles import Profile
+from qtabq.hardware.compiling.regions import healthy_around, healthy_qubits, long_path
+from qtabq.hardware.errors import TooLargeError
+
+T = TypeVar("T")
+
+_SEARCH_GATES = 6_000  # larger circuits get fewer seeds; a clock would not be repeatable
+_HOPELESS_GATES = 5_000  # no chip survives these, so minutes of optimisation would buy nothing
+_MANY_PARAMETERS = 200
+_FINALISTS = 3
+_LONG_CHAIN = 30
+
+
+def place(
+    circuit: QuantumCircuit, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
+) -> tuple[QuantumCircuit, tuple[int, ...]]:
+    """Return the ISA circuit and the physical qubit where each of `circuit`'s qubits starts.
+
+    The winner of a search is routed just as a pinned layout is, so pinning changes nothing.
+    """
+    width = circuit.num_qubits
+    if width > (chip.num_qubits or width):
+        raise TooLargeError(
+            f"The circuit has {width} qubits and {chip.name} has {chip.num_qubits}. "
+            "Use fewer columns, bits or categories, or a larger chip."
+        )
+    if layout is not None and len(layout) != width:
+        raise ValueError(f"The pinned layout has {len(layout)} qubits; the circuit has {width}.")
+    hopeless = circuit.num_nonlocal_gates() > _HOPELESS_GATES and profile.optimization.level > 0
+    if hopeless:
+        quick = profile.optimization.model_copy(update={"level": 1})
+        profile = profile.model_copy(update={"optimization": quick})
+    if circuit.num_parameters > _MANY_PARAMETERS and {"rz", "sx"} <= set(chip.gates):
+        circuit = _with_plain_angles(circuit, {"rx", "ry", "u"} - set(chip.gates))
+    if chip.all_to_all:
+        return _translate(circuit, chip, profile, layout), layout or tuple(range(width))
+
+    seeds = range(max(1, min(profile.layout.seeds, _SEARCH_GATES // max(1, len(circuit)))))
+    everywhere = range(len(chip.coherence))
+    routed = []
+    try:
+        for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
+            target = healthy_around(circuit, chip, profile, start).target()
+            managers = [_manager(target, profile, seed, start) for seed in seeds[:4]]
+            for manager in managers if hopeless else ():  # one round, in place of a loop
+                tidying = [InverseCancellation(), Optimize1qGatesDecomposition(target=target)]
+                manager.optimization = PassManager(tidying)
+            tries = [manager.run(circuit) for manager in managers]
+            routed.append((_least(tries, _size), start))
+    except TranspilerError as error:
+        if profile.routing.method != "none":
+            raise
+        raise ValueError(
+            f"This circuit needs SWAPs on {chip.name}, and profile {profile.name!r} has "
+            "routing.method = 'none'. Change that to 'sabre', or pin a layout that needs none."
+        ) from error
+    return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
+
+
+def _with_plain_angles(circuit: QuantumCircuit, names: set[str]) -> QuantumCircuit:
+    """Write these rotations with RZ and SX, up to a phase.
+
+    Qiskit would add up the phases of unbound ones, in time quadratic in the parameters.
+    """
+    library, angles = EquivalenceLibrary(), ParameterVector("angle", 3)
+    for gate in RXGate(angles[0]), RYGate(angles[0]), UGate(*angles):
+        turn = math.pi / 2 * (gate.name == "rx")
+        theta, phi, lam = [*gate.params, -turn, turn][:3]
+        plain = QuantumCircuit(1)
+        plain.rz(lam, 0)
+        plain.sx(0)
+        plain.rz(theta + math.pi, 0)
+        plain.sx(0)
+        plain.rz(phi + math.pi, 0)
+        library.add_equivalence(gate, plain)
+    return BasisTranslator(library, list({*circuit.count_ops(), "rz", "sx"} - names))(circuit)
+
+
+def _best_layouts(
+    circuit: QuantumCircuit, chip: Chip, profile: Profile, seeds: range
+) -> list[tuple[int, ...]]:
+    healthy, qubits = healthy_qubits(circuit, chip, profile)
+    region = healthy.target(qubits)
+    managers = [_manager(region, profile, seed, None) for seed in seeds]
+    if len(seeds) == 1:  # nothing to compare, so the gates are not needed yet
+        managers[0].translation = managers[0].optimization = managers[0].scheduling = None
+    found = [manager.run(circuit) for manager in managers]
+    if len(found) > 1:
+        found.sort(key=lambda isa: (_size(isa), _error(isa, chip, qubits)))
+    starts = (isa.layout.initial_index_layout(filter_ancillas=True) for isa in found)
+    best = list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))[:_FINALISTS]
+    if circuit.num_qubits >= _LONG_CHAIN and len(circuit) <= _SEARCH_GATES * 4:
+        path = long_path(chip, profile, circuit.num_qubits)
+        best += [path] if path else []
+    return best
+
+
+def _manager(
+    target: Target, profile: Profile, seed: int, layout: tuple[int, ...] | None
+) -> StagedPassManager:
+    method = profile.layout.method
+    return generate_preset_pass_manager(
+        profile.optimization.level,
+        target=target,
+        initial_layout=layout and list(layout),
+        layout_method=None if layout or method == "default" else method,
+        routing_method=profile.routing.method,
+        seed_transpiler=seed,
+    )
+
+
+def _translate(
+    circuit: QuantumCircuit, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
+) -> QuantumCircuit:
+    if layout is not None:
+        if max(layout) >= (chip.num_qubits or math.inf):
+            raise ValueError(f"The pinned layout {layout} has qubits that {chip.name} lacks.")
+        wide = QuantumCircuit(max(layout) + 1)
+        wide.add_register(*circuit.cregs)
+        circuit = wide.compose(circuit, layout)
+    return generate_preset_pass_manager(
+        profile.optimization.level, basis_gates=list(chip.gates), seed_transpiler=0
+    ).run(circuit)
+
+
+def _least(candidates: list[T], cost: Callable[[T], Any]) -> T:
+    return min(candidates, key=cost) if len(candidates) > 1 else candidates[0]
+
+
+def _size(isa: QuantumCircuit) -> int:
+    counts = GateCounts.of(isa)
+    return counts.two_qubit_gates + counts.two_qubit_depth
+
+
+def _error(isa: QuantumCircuit, chip: Chip, qubits: Sequence[int]) -> float:
+    physical = dict(zip(isa.qubits, qubits, strict=True))
+    return sum(chip.site(s.name, tuple(physical[q] for q in s.qubits))[0] for s in isa.data)

@@ -1,0 +1,112 @@
+"""The part of a chip that is healthy enough for a circuit."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import rustworkx
+from qiskit import QuantumCircuit
+
+from qtabq.hardware.chip import DEAD, Chip, Sites, arity
+from qtabq.hardware.compiling.profiles import Profile
+from qtabq.hardware.errors import TooLargeError
+
+_WALKS = 2_000
+
+
+class Region(NamedTuple):
+    """A chip without its bad couplers, its good qubits, and the couplers that are left."""
+
+    chip: Chip
+    good: set[int]
+    graph: rustworkx.PyGraph
+    last_resort: bool
+
+    @property
+    def connected(self) -> list[int]:
+        """The largest set of good qubits that can reach each other."""
+        return sorted(max(rustworkx.connected_components(self.graph), key=len) & self.good)
+
+
+def healthy_qubits(circuit: QuantumCircuit, chip: Chip, profile: Profile) -> tuple[Chip, list[int]]:
+    """Return the chip without its bad couplers, and the good qubits that can hold the circuit."""
+    for region in _regions(chip, profile):
+        usable = region.connected if circuit.num_nonlocal_gates() else sorted(region.good)
+        if len(usable) >= circuit.num_qubits:
+            return region.chip, usable
+    raise TooLargeError(
+        f"The circuit has {circuit.num_qubits} qubits, but only {len(usable)} of {chip.name}'s "
+        "work together. Use fewer columns, bits or categories, or another chip."
+    )
+
+
+def healthy_around(
+    circuit: QuantumCircuit, chip: Chip, profile: Profile, layout: tuple[int, ...]
+) -> Chip:
+    """Return the chip without the bad couplers that this layout can do without."""
+    site = dict(zip(circuit.qubits, layout, strict=True))
+    joint = (step for step in circuit.data if len(step.qubits) > 1 and not step.is_directive())
+    partners = {tuple(site[q] for q in step.qubits) for step in joint}
+    fitting = []
+    for region in _regions(chip, profile):
+        parts = rustworkx.connected_components(region.graph)
+        home = {q: index for index, part in enumerate(parts) for q in part}
+        if region.good >= set(layout) and all(len({home[q] for q in p}) == 1 for p in partners):
+            # One poor coupler costs less than the SWAPs that would lead around it.
+            if not region.last_resort and all(region.graph.has_edge(*p[:2]) for p in partners):
+                return region.chip
+            fitting.append(region.chip)
+    if not fitting:
+        raise ValueError(
+            f"The pinned layout {layout} has qubits that are missing, dead or cut off on "
+            f"{chip.name}. Drop the layout, and fine-tune again if the model was tied to it."
+        )
+    return fitting[0]
+
+
+def long_path(chip: Chip, profile: Profile, length: int) -> tuple[int, ...] | None:
+    """Walk at random for a line of qubits, which the transpiler's own search misses when long."""
+    rng = random.Random(0)
+    for region in _regions(chip, profile):
+        neighbours = {q: sorted(region.graph.neighbors(q)) for q in region.connected}
+        starts = list(neighbours)
+        for _ in range(_WALKS if len(starts) >= length and not region.last_resort else 0):
+            path = [rng.choice(starts)]
+            seen = set(path)
+            while 0 < len(path) < length:
+                if free := [qubit for qubit in neighbours[path[-1]] if qubit not in seen]:
+                    path.append(rng.choice(free))
+                    seen.add(path[-1])
+                else:
+                    path.pop()
+            if path:
+                return tuple(path)
+    return None
+
+
+def _regions(chip: Chip, profile: Profile) -> Iterator[Region]:
+    """Admit poor qubits step by step, for circuits that need them, but never dead ones."""
+    limits = profile.layout
+    for slack in (1, 2, 4, math.inf):
+        two_qubit = min(DEAD, limits.max_two_qubit_error * slack)
+        good = {
+            q
+            for q, times in enumerate(chip.coherence)
+            if chip.site("measure", (q,))[0] < min(DEAD, limits.max_readout_error * slack)
+            and chip.site("sx", (q,))[0] < two_qubit
+            and min(times) >= limits.min_coherence_us * 1e-6 / slack
+        }
+        gates: dict[str, Sites] = {
+            name: {s: v for s, v in sites.items() if s and v[0] < two_qubit and good >= set(s)}
+            if arity(name) == 2
+            else sites
+            for name, sites in chip.gates.items()
+        }
+        graph: rustworkx.PyGraph = rustworkx.PyGraph(multigraph=False)
+        graph.add_nodes_from(chip.coherence)
+        graph.add_edges_from_no_data(
+            [(s[0], s[1]) for sites in gates.values() for s in sites if s and len(s) == 2]
+        )
+        yield Region(replace(chip, gates=gates), good, graph, slack == math.inf)

@@ -1,0 +1,1 @@
+"""IBM's hardware: the service, the budget, the journal and execution modes."""

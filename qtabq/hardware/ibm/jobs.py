@@ -1,0 +1,59 @@
+"""List and cancel journalled jobs: the functions behind `qtabq jobs`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+import pandas as pd
+
+from qtabq.hardware.ibm.journal import FINAL, Journal, runs_folder
+from qtabq.hardware.ibm.service import Service
+from qtabq.storage import StrPath
+
+_FIELDS = ["job_id", "kind", "backend", "status", "created", "rows", "shots", "price", "usage"]
+
+
+def list_jobs(
+    run: str | None = None, *, refresh: bool = False, home: StrPath | None = None
+) -> pd.DataFrame:
+    """Return a row for each job of one run, or of all. Only `refresh` connects to IBM.
+
+    `price` is the estimate and `usage` what the service reported, in QPU seconds. `charged` is
+    what counts against the run's `budget`.
+    """
+    service, rows = Service(), []
+    for journal in _journals(run, home):
+        if refresh:
+            with journal.edit() as ledger:
+                service.settle(journal, ledger)
+        ledger = journal.read()
+        rows += [
+            asdict(entry) | {"run": journal.run, "charged": entry.charge, "budget": ledger.budget}
+            for entry in ledger.entries
+        ]
+    return pd.DataFrame(rows, columns=["run", *_FIELDS, "charged", "budget"])
+
+
+def cancel_jobs(
+    run: str, job_ids: Iterable[str] | str | None = None, *, home: StrPath | None = None
+) -> list[str]:
+    """Cancel a run's unfinished jobs, or those of `job_ids`; return the ids that were stopped."""
+    (journal,), service, stopped = _journals(str(run), home), Service(), []
+    chosen = job_ids if job_ids is None else {job_ids} if isinstance(job_ids, str) else {*job_ids}
+    with journal.edit() as ledger:
+        service.settle(journal, ledger)
+        if unknown := (chosen or set()) - {entry.job_id for entry in ledger.entries}:
+            raise ValueError(f"Run {run!r} has no job {unknown.pop()!r}. List its jobs first.")
+        for entry in reversed(ledger.entries):  # jobs before the Session that holds them
+            if entry.status not in FINAL and (chosen is None or entry.job_id in chosen):
+                service.cancel(entry)
+                service.refresh(journal, entry)
+                if entry.status == "CANCELLED" or entry.kind == "session":
+                    stopped.append(str(entry.job_id))
+    return stopped[::-1]
+
+
+def _journals(run: str | None, home: StrPath | None) -> list[Journal]:
+    names = sorted(path.parent.name for path in runs_folder(home).glob("*/ledger.qtabq"))
+    if run is not None and run not in names:
+        raise ValueError(f"No run {run!r} in {runs_folder(home)}. Runs there: {names}.")
+    return [Journal(name, home) for name in names if run in (None, name)]

@@ -1,0 +1,110 @@
+"""A request on IBM's hardware, collected through the journal."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qtabq.hardware.errors import JobError
+from qtabq.hardware.ibm.journal import FAILED, FINAL, Journal, JournalEntry
+from qtabq.hardware.ibm.service import Service, reaching
+from qtabq.hardware.pricing import Piece
+from qtabq.hardware.samplers import read_bits
+from qtabq.hardware.shots import Shots
+
+_LONGEST_PAUSE = 15.0
+
+
+@dataclass(frozen=True)
+class RemoteJob:
+    """The jobs of one request. `holder` is the Device that asked."""
+
+    journal: Journal = field(repr=False)
+    service: Service = field(repr=False)
+    request: str = field(repr=False)
+    pieces: list[Piece] = field(repr=False)
+    holder: str = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Job {', '.join(self.job_ids)} of run {self.journal.run!r}>"
+
+    @property
+    def job_ids(self) -> tuple[str, ...]:
+        return tuple(entry.job_id or entry.tag for entry in self._entries())
+
+    def done(self) -> bool:
+        return all(self._look(entry).status in FINAL for entry in self._entries())
+
+    def result(self, *, timeout: float | None = None) -> Shots:
+        try:
+            return self.collect(timeout)
+        except BaseException:
+            # The shots never arrived, so asking again is the same request, not a new one.
+            with self.journal.edit() as ledger:
+                if self.request in ledger.taken.get(self.holder, []):
+                    ledger.taken[self.holder].remove(self.request)
+            raise
+
+    def collect(self, timeout: float | None = None) -> Shots:
+        deadline = time.monotonic() + (np.inf if timeout is None else timeout)
+        entries = [self._wait(entry, deadline) for entry in self._entries()]
+        if failed := [entry for entry in entries if entry.status != "DONE"]:
+            with self.journal.edit() as ledger:
+                for entry in failed:
+                    ledger.find(entry.tag).reported = True
+            raise JobError(
+                f"{' '.join(map(_what_happened, failed))} Make the same call again to send "
+                f"only what is missing; run {self.journal.run!r} keeps the rest."
+            )
+        by_rows: dict[int, list[np.ndarray]] = {}
+        for piece, entry in zip(self.pieces, entries, strict=True):
+            by_rows.setdefault(piece.start, []).append(self.journal.load_bits(entry))
+        bits = np.concatenate([np.concatenate(parts, axis=1) for parts in by_rows.values()])
+        return Shots(bits, entries[0].backend, tuple(str(entry.job_id) for entry in entries))
+
+    def _entries(self) -> list[JournalEntry]:
+        latest = self.journal.read().pieces(self.request)
+        if len(latest) != len(self.pieces):
+            raise JobError(f"The journal in {self.journal.folder} has lost this job. Restore it.")
+        return [latest[index] for index in range(len(self.pieces))]
+
+    def _look(self, entry: JournalEntry) -> JournalEntry:
+        if entry.status in FAILED or (entry.status == "DONE" and self.journal.has_bits(entry)):
+            return entry
+        with self.journal.edit() as ledger:
+            entry = ledger.find(entry.tag)
+            self.service.refresh(self.journal, entry)
+        return entry
+
+    def _wait(self, entry: JournalEntry, deadline: float) -> JournalEntry:
+        began = time.monotonic()
+        while (entry := self._look(entry)).status not in FINAL:
+            now = time.monotonic()
+            if now >= deadline:
+                raise JobError(
+                    f"Timed out waiting for job {entry.job_id}, which is {entry.status} and goes "
+                    "on. Call result() again, or repeat the call later with the same run name, "
+                    f"{self.journal.run!r}; `qtabq jobs` lists and cancels."
+                )
+            time.sleep(min(0.2 + (now - began) / 10, _LONGEST_PAUSE, deadline - now))
+        if entry.status == "DONE" and not self.journal.has_bits(entry):
+            with reaching(f"fetch the result of job {entry.job_id}"):
+                result = self.service.job(entry).result()
+            if result is None:
+                raise JobError(
+                    f"Job {entry.job_id} is done, but the service has no result for it. Try "
+                    "again later, or change random_state to pay for new shots."
+                )
+            self.journal.save_bits(entry, read_bits(result[0], entry.rows, entry.shots))
+        return entry
+
+
+def _what_happened(entry: JournalEntry) -> str:
+    if entry.status != "ERROR":
+        return f"Job {entry.job_id or entry.tag} was {entry.status.lower().replace('_', ' ')}."
+    if "maximum execution time" in entry.message:
+        return (
+            f"Job {entry.job_id} ran past its limit of {entry.limit} QPU seconds. The next "
+            "attempt may take twice as long, if max_qpu_seconds leaves room."
+        )
+    return f"Job {entry.job_id} failed ({entry.message})."

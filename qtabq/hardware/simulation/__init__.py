@@ -1,0 +1,1 @@
+"""Noise, and the methods that simulate a compiled circuit under it."""

@@ -1,0 +1,106 @@
+"""Multiply runs of gates and their errors into a few channels, for many rows of angles at once.
+
+A channel is a superoperator (rows or 1, 4**k, 4**k) on k = 1 or 2 qubits, in Qiskit's order.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import numpy as np
+from scipy.linalg import schur
+
+from qtabq.hardware.compiling.compiled import Step
+from qtabq.hardware.simulation.aer_noise import AerNoise
+from qtabq.hardware.simulation.noise import Noise, side_by_side
+
+Block = tuple[tuple[int, ...], np.ndarray]
+
+_ROTATIONS = {"rx", "ry", "rz", "rxx", "ryy", "rzz", "rzx"}
+_REVERSED = np.arange(16).reshape(2, 2, 2, 2).transpose(1, 0, 3, 2).ravel()
+_NOTHING = np.eye(4)[None]
+
+
+class Channels:
+    """The noisy gates of one device."""
+
+    def __init__(self, noise: Noise | AerNoise) -> None:
+        self.noise = noise
+        self._after = cache(noise.channel)
+        self._fixed: dict[tuple, np.ndarray] = {}
+
+    def error(self, step: Step) -> np.ndarray:
+        if step.name == "delay":
+            return self.noise.idle(step.qubits[0], step.wait)
+        return self._after(step.name, step.qubits)
+
+    def fidelity(self, steps: Iterable[Step]) -> float:
+        """Return the product of the steps' average fidelities, without readout."""
+        sized = ((np.trace(self.error(step)).real, 2 ** len(step.qubits)) for step in steps)
+        return float(math.prod((trace / d + 1) / (d + 1) for trace, d in sized))
+
+    def fuse(self, steps: Iterable[Step], angles: np.ndarray) -> Iterator[Block]:
+        """Yield channels that do what `steps` do, one for each run of gates on a pair."""
+        pending: dict[int, np.ndarray] = {}
+        pairs: dict[tuple[int, ...], np.ndarray] = {}
+        pair_of: dict[int, tuple[int, ...]] = {}
+
+        def absorb(pair: tuple[int, ...]) -> np.ndarray:
+            return side_by_side(*(pending.pop(q, _NOTHING) for q in pair))
+
+        for step in steps:
+            channel, pair = self._noisy_gate(step, angles), step.qubits
+            if len(pair) == 1:
+                pending[pair[0]] = channel @ pending[pair[0]] if pair[0] in pending else channel
+                continue
+            if pair[0] > pair[1]:
+                channel, pair = channel[:, _REVERSED][:, :, _REVERSED], pair[::-1]
+            channel = channel @ absorb(pair)
+            if pair in pairs:
+                channel = channel @ pairs[pair]
+            for q in pair:
+                if pair_of.get(q, pair) != pair and pair_of[q] in pairs:
+                    ended = pair_of[q]
+                    yield ended, pairs.pop(ended)
+                    del pair_of[ended[0]], pair_of[ended[1]]
+                pair_of[q] = pair
+            pairs[pair] = channel
+        for pair, channel in pairs.items():
+            yield pair, absorb(pair) @ channel
+        yield from (((q,), channel) for q, channel in pending.items())
+
+    def _noisy_gate(self, step: Step, angles: np.ndarray) -> np.ndarray:
+        if step.gate is None:
+            return self.error(step)[None]
+        if step.slots:
+            return self.error(step) @ self._gate(step, angles[:, step.slots])
+        key = (step.name, step.qubits, *step.gate.params)
+        if key not in self._fixed:
+            self._fixed[key] = self.error(step) @ self._gate(
+                step, np.array([step.gate.params], float)
+            )
+        return self._fixed[key]
+
+    def _gate(self, step: Step, angles: np.ndarray) -> np.ndarray:
+        assert step.gate is not None
+        kind, d = step.gate.base_class, 2 ** len(step.qubits)
+        stretch = 1.0 if step.name == "rz" else 1 + self.noise.over_rotation
+        if step.name in _ROTATIONS:
+            half = angles[:, :, None] * (stretch / 2)
+            u = np.cos(half) * np.eye(d) + np.sin(half) * _half_turn(kind)
+        else:
+            u = np.array([_power(kind(*row).to_matrix(), stretch) for row in angles])
+        return (u.conj()[:, :, None, :, None] * u[:, None, :, None, :]).reshape(-1, d * d, d * d)
+
+
+@cache
+def _half_turn(kind: type) -> np.ndarray:
+    return kind(np.pi).to_matrix()
+
+
+def _power(unitary: np.ndarray, exponent: float) -> np.ndarray:
+    if exponent == 1:
+        return unitary
+    triangle, vectors = schur(unitary, output="complex")
+    phases = np.angle(triangle.diagonal() * np.exp(-1e-9j)) + 1e-9  # -1 is always +pi
+    return vectors * np.exp(1j * exponent * phases) @ vectors.conj().T

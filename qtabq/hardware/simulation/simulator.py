@@ -1,0 +1,137 @@
+"""Simulate a compiled circuit: only the qubits in use, and each unconnected part on its own."""
+
+from collections import OrderedDict
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
+from qtabq.hardware.compiling.compiled import Compiled, Step
+from qtabq.hardware.errors import TooLargeError
+from qtabq.hardware.simulation.aer_noise import AerNoise
+from qtabq.hardware.simulation.channels import Channels
+from qtabq.hardware.simulation.component import MAX_DENSITY_QUBITS, MAX_VECTOR_QUBITS, Part
+from qtabq.hardware.simulation.noise import Noise
+
+MAX_SECONDS = 4 * 3600
+MAX_PROBABILITIES = 1 << 27  # 1 GiB
+_KEPT_PROBABILITIES = 1 << 22
+
+
+class Simulation:
+    """A compiled circuit under one noise, with its latest exact distributions."""
+
+    def __init__(self, compiled: Compiled, noise: Noise | AerNoise | None, schedule: str) -> None:
+        self._compiled, self._noise = compiled, noise
+        steps = compiled.scheduled(schedule, noise.duration) if noise else compiled.steps
+        self._parts = _split(steps, compiled.measured, Channels(noise) if noise else None)
+        self._kept: OrderedDict[tuple[int, int, bytes], np.ndarray] = OrderedDict()
+        self._kept_size = 0
+
+    def seconds(self, values: np.ndarray, shots: int) -> float:
+        """Estimate the computing time of `sample`, or refuse what cannot fit."""
+        first = self._compiled.gate_angles(values[:1])[0]
+        return len(values) * sum(part.plan(first, shots)[1] for part in self._parts)
+
+    def sample(self, values: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
+        """Return bits (rows, shots, clbits)."""
+        _check_time(self.seconds(values, shots))
+        angles = self._compiled.gate_angles(values)
+        bits = np.empty((self._compiled.num_clbits, len(values), shots), dtype=bool)
+        for part in self._parts:
+            clbits = [self._compiled.measured[q] for q in part.measured]
+            method = part.plan(angles[0], shots)[0]
+            if method == "exact":
+                size = max(1, _KEPT_PROBABILITIES // max(2 ** len(clbits), shots))
+                for rows in (slice(i, i + size) for i in range(0, len(values), size)):
+                    outcomes = _draw(self._distribution(part, angles[rows]), shots, rng)
+                    for position, clbit in enumerate(clbits):
+                        bits[clbit, rows] = outcomes >> position & 1
+                continue
+            misread = np.array([self._misread(q) for q in part.measured])
+            for index, row in enumerate(angles):
+                # Aer seeds shot i with seed + i, so each row gets a seed far from all others.
+                true = part.sample(row, shots, method, int(rng.integers(1 << 62)))
+                flipped = rng.random(true.shape) < np.where(true, misread[:, 1], misread[:, 0])
+                bits[clbits, index] = (true ^ flipped).T
+        return np.ascontiguousarray(bits.transpose(1, 2, 0))
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """Return the chance of each outcome (rows, 2**clbits); clbit 0 is the lowest bit."""
+        rows, width = len(values), self._compiled.num_clbits
+        if rows << width > MAX_PROBABILITIES or not all(p.has_distribution for p in self._parts):
+            limit = MAX_DENSITY_QUBITS if self._noise else MAX_VECTOR_QUBITS
+            raise TooLargeError(
+                f"An exact distribution holds {limit} connected qubits and {MAX_PROBABILITIES:,} "
+                f"numbers; got {max(len(p.qubits) for p in self._parts)} qubits and {rows} x "
+                f"2^{width} numbers. Draw shots with run() instead."
+            )
+        _check_time(rows * sum(part.exact_seconds for part in self._parts))
+        angles = self._compiled.gate_angles(values)
+        joint, clbits = np.ones((rows, 1)), []
+        for part in self._parts:
+            joint = (self._distribution(part, angles)[:, :, None] * joint[:, None]).reshape(
+                rows, -1
+            )
+            clbits += [self._compiled.measured[q] for q in part.measured]
+        axes = [width - clbits.index(clbit) for clbit in reversed(range(width))]
+        return joint.reshape(rows, *[2] * width).transpose(0, *axes).reshape(rows, -1)
+
+    def _misread(self, qubit: int) -> tuple[float, float]:
+        return self._noise.misread(qubit) if self._noise else (0.0, 0.0)
+
+    def _distribution(self, part: Part, angles: np.ndarray) -> np.ndarray:
+        key = (id(part), len(angles), angles[:, part.slots].tobytes())
+        if (chances := self._kept.get(key)) is not None:
+            return chances
+        chances = part.distribution(angles)
+        for position, qubit in enumerate(part.measured if self._noise else ()):
+            zero, one = self._misread(qubit)
+            split = chances.reshape(-1, 2, 2**position)
+            moved = zero * split[:, 0] - one * split[:, 1]
+            chances = (split + np.stack([-moved, moved], axis=1)).reshape(len(angles), -1)
+        self._kept[key] = chances
+        self._kept_size += _size(key, chances)
+        while self._kept_size > _KEPT_PROBABILITIES:
+            self._kept_size -= _size(*self._kept.popitem(last=False))
+        return chances
+
+
+def _size(key: tuple[int, int, bytes], chances: np.ndarray) -> int:
+    return chances.size + len(key[2]) // 8 + 64
+
+
+def _split(steps: list[Step], measured: dict[int, int], channels: Channels | None) -> list[Part]:
+    """Group the steps by connected qubits, leaving out groups that nobody reads."""
+    size = 1 + max(q for step in steps for q in step.qubits)
+    links = np.array([(step.qubits[0], step.qubits[-1]) for step in steps]).T
+    graph = sparse.csr_array((np.ones(len(steps)), tuple(links)), shape=(size, size))
+    labels = connected_components(graph, directed=False)[1].tolist()
+    # A matrix product state is cheapest with partners close together.
+    orders = (np.arange(size), reverse_cuthill_mckee(graph))
+    order = min(orders, key=lambda o: np.abs(np.diff(np.argsort(o)[links], axis=0)).sum()).tolist()
+    grouped: dict[int, list[Step]] = {labels[q]: [] for q in sorted(measured)}
+    for step in steps:
+        grouped.get(labels[step.qubits[0]], []).append(step)
+    parts = []
+    for label, own in grouped.items():
+        qubits = [q for q in order if labels[q] == label]
+        parts.append(Part(own, qubits, [q for q in qubits if q in measured], channels))
+    return parts
+
+
+def _draw(chances: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
+    """Return independent outcomes (rows, shots) from each row's distribution."""
+    uniform = rng.random((len(chances), shots))
+    edges = chances.cumsum(axis=1)[:, :-1]
+    if edges.shape[1] < 16:
+        return sum((uniform >= edge[:, None] for edge in edges.T), np.zeros(1, np.uint8))
+    return np.array([e.searchsorted(u, "right") for e, u in zip(edges, uniform, strict=True)])
+
+
+def _check_time(seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        raise TooLargeError(
+            f"This simulation would take about {seconds / 3600:.3g} hours; the limit is "
+            f"{MAX_SECONDS // 3600}. Use fewer shots, rows, qubits or layers."
+        )

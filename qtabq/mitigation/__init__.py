@@ -1,0 +1,1 @@
+"""Getting good rows from a noisy chip: forecasts, corrections and the choice of circuit."""

@@ -1,0 +1,1 @@
+"""The stored encoding: cells to levels and register values, and back."""

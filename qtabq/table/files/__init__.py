@@ -1,0 +1,5 @@
+"""Read and write tables as files."""
+
+from qtabq.table.files.formats import check_destination, read_table, write_table
+
+__all__ = ["check_destination", "read_table", "write_table"]

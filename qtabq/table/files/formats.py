@@ -1,0 +1,196 @@
+"""Read and write tables as CSV, TSV (plain or gzipped) and Parquet."""
+
+import csv
+import gzip
+import warnings
+import zlib
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from qtabq.storage import StrPath, atomic_path
+from qtabq.table.files.cells import typed_table
+from qtabq.table.files.formulas import distinct_texts, guard_formulas
+from qtabq.table.files.rows import SEPARATORS, split_rows
+
+MAX_BYTES = 1 << 30
+MAX_CELLS = 200_000_000
+
+_PARQUET = (".parquet", ".pq")
+_SEPARATOR_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_UNREADABLE = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers", ".zip", ".json", ".jsonl")
+
+
+def read_table(
+    path: StrPath,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    dayfirst: bool | None = None,
+    header_line: int | None = None,
+) -> pd.DataFrame:
+    """Read a table as people save it, or say which line is in doubt and how to settle it.
+
+    The options apply to text files; those left as None are worked out from the file.
+
+    Args:
+        separator: The character between cells.
+        decimal: "." or ",".
+        encoding: The text's encoding, such as "cp1252" or "utf-16".
+        dayfirst: Whether 01/02/2024 is in February. If given, such dates become timestamps.
+        header_line: The line that names the columns, counted from 1; 0 if there is none.
+
+    Raises:
+        ValueError: The file is damaged, ambiguous, empty or too large.
+    """
+    _check_marks(separator, decimal)
+    file = Path(path).expanduser()
+    suffix, zipped = _suffix(file)
+    try:
+        if suffix in _PARQUET:
+            return _read_parquet(file)
+        if suffix in _UNREADABLE:
+            raise ValueError(f"{suffix} files are not read. Save the table as CSV or Parquet.")
+        text = _read_text(file, zipped, encoding)
+        if max(map(text.count, separator or SEPARATORS)) > MAX_CELLS:
+            raise _too_large(f"{MAX_CELLS:,} cells")
+        rows = split_rows(text, separator, _SEPARATOR_OF.get(suffix, ","), header_line)
+        table = typed_table(rows, decimal, dayfirst)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from error
+    if rows.skipped:
+        more = f" and {len(rows.skipped) - 5} more" if len(rows.skipped) > 5 else ""
+        skipped = ", ".join(rows.skipped[:5]) + more
+        warnings.warn(
+            f"{path}: skipped as titles, units, totals or empty rows: {skipped}.", stacklevel=2
+        )
+    return table
+
+
+def check_destination(path: StrPath) -> None:
+    """Raise now if `write_table` would refuse `path`, before the work that makes the table."""
+    file = Path(path).expanduser()
+    suffix, zipped = _suffix(file)
+    if suffix not in _SEPARATOR_OF and (zipped or suffix not in _PARQUET):
+        raise ValueError(
+            f"Cannot write {path}: end its name in .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
+        )
+    if file.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
+    if not file.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {file.parent} first.")
+
+
+def write_table(
+    frame: pd.DataFrame, path: StrPath, *, separator: str | None = None, decimal: str = "."
+) -> None:
+    """Write a table without its index, atomically, in the format that the suffix names.
+
+    Text files are UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe in
+    front, which `read_table` takes off again.
+    """
+    _check_marks(separator, decimal)
+    check_destination(path)
+    names = pd.Series([str(name) for name in frame.columns], dtype=object)
+    if names.duplicated().any():
+        repeated = names[names.duplicated()].iloc[0]
+        raise ValueError(f"Cannot write {path}: two columns are named {repeated!r}. Rename one.")
+    suffix, zipped = _suffix(Path(path))
+    frame = frame.set_axis(names, axis=1).reset_index(drop=True)
+    with atomic_path(path) as scratch:
+        if suffix in _PARQUET:
+            try:
+                frame.to_parquet(scratch, index=False)
+            except (pa.ArrowException, OverflowError) as error:
+                raise ValueError(
+                    f"Cannot write {path}: {'; '.join(map(str, error.args))}. Give the column "
+                    "one type, or write CSV."
+                ) from error
+            return
+        separator = separator or _SEPARATOR_OF[suffix]
+        pd.DataFrame({name: guard_formulas(column) for name, column in frame.items()}).to_csv(
+            scratch,
+            header=list(guard_formulas(names)),
+            index=False,
+            sep=separator,
+            decimal=decimal,
+            quoting=csv.QUOTE_ALL if _needs_quotes(frame, separator) else csv.QUOTE_MINIMAL,
+            compression={"method": "gzip", "compresslevel": 6} if zipped else None,
+        )
+
+
+def _needs_quotes(frame: pd.DataFrame, separator: str) -> bool:
+    """Whether a reader could find another separator, or a line end that `csv` leaves unquoted."""
+    marks = {*SEPARATORS, "\r"} - {separator}
+    if frame.shape[1] == 1 or not marks.isdisjoint("".join(frame.columns)):
+        return True
+    return any("\r" in "".join(distinct_texts(column)) for _, column in frame.items())
+
+
+def _suffix(file: Path) -> tuple[str, bool]:
+    """Return the format's suffix in lower case, and whether .gz follows it."""
+    name = file.name.lower()
+    return Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
+
+
+def _check_marks(separator: str | None, decimal: str | None) -> None:
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise ValueError(f"separator must be one character, such as ';', not {separator!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
+
+
+def _too_large(limit: str) -> ValueError:
+    return ValueError(f"it holds over {limit}, which is the limit. Save a sample of its rows.")
+
+
+def _read_text(file: Path, zipped: bool, encoding: str) -> str:
+    data = bytearray()
+    try:
+        with gzip.open(file) if zipped else file.open("rb") as stream:
+            size = file.stat().st_size
+            while max(size, len(data)) <= MAX_BYTES and (block := stream.read(1 << 20)):
+                data += block
+        if max(size, len(data)) > MAX_BYTES:
+            raise _too_large(f"{MAX_BYTES:,} bytes")
+        return data.decode(encoding)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"it is not a whole gzip file ({error}).") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} holds the byte {data[error.start]:#x}, which is not {encoding}. Save "
+            "the file as UTF-8, or pass its encoding, such as encoding='cp1252' or 'utf-16'."
+        ) from error
+    except LookupError as error:
+        raise ValueError(f"there is no text encoding named {encoding!r}.") from error
+
+
+def _read_parquet(file: Path) -> pd.DataFrame:
+    import pyarrow.parquet as pq
+
+    with file.open("rb") as stream:
+        try:
+            source = pq.ParquetFile(stream)
+            about = source.metadata
+            if about.num_rows * about.num_columns > MAX_CELLS:
+                raise _too_large(f"{MAX_CELLS:,} cells")
+            groups = map(about.row_group, range(about.num_row_groups))
+            if sum(group.total_byte_size for group in groups) > 2 * MAX_BYTES:
+                raise _too_large(f"{2 * MAX_BYTES:,} bytes")
+            table = source.read()
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"it is not a whole Parquet file ({error}).") from error
+    names = pd.Index(table.column_names)
+    if names.has_duplicates:
+        raise ValueError(f"two columns are named {names[names.duplicated()][0]!r}. Rename one.")
+    if not table.num_rows:
+        raise ValueError("it has no rows.")
+    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long integers would be rounded
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "boolean"):
+            frame.isetitem(position, pd.array(column.to_numpy()))
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(named).reset_index(drop=True)

@@ -1,0 +1,1 @@
+"""What each column holds and which rules bind them, inferred from the rows."""

@@ -1,0 +1,1 @@
+"""Cut columns into levels and place them on qubits."""

@@ -1,0 +1,98 @@
+"""The layout for grown circuits: a register per column, coded as a tree of yes-or-no splits."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from qtabq.ansatz import Register
+from qtabq.table.encoding.columns import Column, NumericColumn
+from qtabq.table.encoding.rules import Lookup
+from qtabq.table.encoding.schema import Field, Schema
+from qtabq.table.inference.draft import Draft
+from qtabq.table.layouts.bins import number_tree, shortest
+from qtabq.table.layouts.labels import code_labels
+from qtabq.table.layouts.paper import bit_labels, cut_evenly, one_hot_register
+from qtabq.table.privacy import MIN_ROWS
+
+MAX_ONE_HOT = 16
+MAX_LABEL_BITS = 10
+_USUAL_BITS = 5
+_ROWS_PER_BIN = 8
+_BIG_SPIKE = 0.25
+
+
+def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None = None) -> Schema:
+    """Place the columns, each on at most `widest` qubits unless its bits were stated.
+
+    Past `max_qubits`, the widest registers are made smaller first.
+    """
+    sizes = {name: _wanted_qubits(column, draft) for name, column in draft.columns.items()}
+    sizes = {n: s if draft.spec(n).bits else min(s, widest or s) for n, s in sizes.items()}
+    coded = {name: _code(draft.columns[name], draft, size) for name, size in sizes.items()}
+    sizes = {name: register.size for name, (_, register, _) in coded.items() if register}
+    while max_qubits is not None and sum(sizes.values()) > max_qubits:
+        free = [name for name in sizes if sizes[name] > 1 and draft.spec(name).bits is None]
+        if not free:
+            raise ValueError(
+                f"This table needs at least {sum(sizes.values())} qubits, but max_qubits is "
+                f"{max_qubits}. Raise it, select fewer columns, or state fewer bits."
+            )
+        name = max(free, key=sizes.__getitem__)
+        coded[name] = _code(draft.columns[name], draft, sizes[name] - 1)
+        sizes[name] = getattr(coded[name][1], "size", 0)
+    placed = [(name, register, codes) for name, (_, register, codes) in coded.items() if register]
+    return Schema(
+        tuple(column for column, _, _ in coded.values()),
+        draft.rules,
+        tuple(register for _, register, _ in placed),
+        tuple(Field(name, i, codes, r.num_states) for i, (name, r, codes) in enumerate(placed)),
+    )
+
+
+def _wanted_qubits(column: Column, draft: Draft) -> int:
+    if rule := draft.derivation(column.name):
+        return 0 if isinstance(rule, Lookup) else int(column.has_missing)
+    if isinstance(column, NumericColumn):
+        spiked = column.marginal.largest_spike >= _BIG_SPIKE
+        usual = _USUAL_BITS - (draft.rows < 2000)
+        return draft.spec(column.name).bits or usual + spiked + column.has_missing
+    enough = (column.num_levels - 1).bit_length()
+    if 2 < column.num_levels <= MAX_ONE_HOT and not column.ordered:
+        return column.num_levels
+    return min(enough + (enough > 2), MAX_LABEL_BITS) + (column.ordered and column.has_missing)
+
+
+def _code(column: Column, draft: Draft, qubits: int) -> tuple[Column, Register | None, np.ndarray]:
+    if isinstance(column, NumericColumn):
+        column, codes = _code_numbers(column, draft, qubits)
+    elif not qubits:
+        codes = [0]
+    elif 2 < column.num_levels == qubits and not column.ordered:
+        # Common labels first: most rows then leave the ladder of Givens rotations early.
+        column = replace(column, label_levels=np.argsort(-column.shares, kind="stable").argsort())
+        return column, one_hot_register(column), np.arange(qubits)
+    else:
+        column, codes = code_labels(
+            column, draft, min(qubits, (column.num_levels - 1).bit_length() + 2)
+        )
+    short = shortest(codes)
+    return column, _binary_register(column.name, int(short[-1]).bit_length()), short
+
+
+def _binary_register(name: Hashable, size: int) -> Register | None:
+    return Register(size, labels=tuple(bit_labels(name, size))) if size else None
+
+
+def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Column, list[int]]:
+    """The first qubit says "missing", if anything is; the others halve the values."""
+    spec, bits = draft.spec(column.name), qubits - column.has_missing
+    if spec.binning == "uniform" or spec.bounds:
+        column, codes = cut_evenly(column, draft, 1 << bits), list(range(1 << bits))
+    else:
+        present = np.count_nonzero(~np.isnan(draft.raw[column.name]))
+        few_values = len(column.marginal.points) <= 1 << bits
+        least_rows = MIN_ROWS if few_values or spec.bits else _ROWS_PER_BIN
+        tree = number_tree(column.marginal, column.scale.grid, bits, (least_rows - 0.1) / present)
+        column, codes = replace(column, starts=np.array(tree[0])), tree[1]
+    return column, codes + [1 << bits] * column.has_missing

@@ -1,0 +1,127 @@
+"""The paper's layout: one binary register for numbers and Booleans, then one-hot registers."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from qtabq.ansatz import Register
+from qtabq.table.encoding.columns import Column, NumericColumn
+from qtabq.table.encoding.schema import Field, Schema
+from qtabq.table.inference.draft import Draft
+from qtabq.table.layouts.bins import quantile_starts, uniform_starts
+from qtabq.table.specs import Numeric
+
+ENCODINGS = ("boolean", "one-hot", "row-index")
+_PAPER_BITS = 5
+_COMFORTABLE_STATES = 1 << 14
+
+
+def paper_layout(
+    draft: Draft, encoding: str, max_states: float, binary_qubits: int | None = None
+) -> Schema:
+    """Place the columns. Numeric ones without stated bits share `binary_qubits`, if given."""
+    if encoding not in ENCODINGS:
+        raise ValueError(f"encoding must be one of {ENCODINGS}; got {encoding!r}.")
+    bits = {
+        n: _most_bits(c, draft) for n, c in draft.columns.items() if isinstance(c, NumericColumn)
+    }
+    free = [name for name in bits if draft.spec(name).bits is None and not draft.derivation(name)]
+    labelled = [c.num_levels for c in draft.columns.values() if not isinstance(c, NumericColumn)]
+    booleans = labelled.count(2) * (encoding == "boolean")
+    if binary_qubits is None:
+        # With many more states than rows, most bins are empty and training chases single rows.
+        states = min(_COMFORTABLE_STATES, 2 * draft.rows)
+        room, least = np.log2(states) - sum(map(np.log2, labelled)), 2
+    else:
+        room, least = binary_qubits - booleans, 1
+        while free and sum(bits.values()) < room:
+            bits[min(free, key=bits.__getitem__)] += 1
+    while (
+        free
+        and sum(bits.values()) > room
+        and bits[widest := max(free, key=bits.__getitem__)] > least
+    ):
+        bits[widest] -= 1
+    if (needed := sum(bits.values()) + sum(map(np.log2, labelled))) > np.log2(max_states):
+        raise ValueError(
+            f"This table is too wide for the layered ansatz: it has about 2^{needed:.0f} valid "
+            f"states, and exact simulation holds 2^{np.log2(max_states):.0f}. Select fewer "
+            "columns, give numeric ones fewer bits with columns={name: Numeric(bits=...)}, or use "
+            "QuantumSynthesizer(), which has no such limit."
+        )
+    columns = [
+        cut_evenly(c, draft, (1 << bits[name]) - c.has_missing)
+        if isinstance(c, NumericColumn)
+        else c
+        for name, c in draft.columns.items()
+    ]
+    registers, fields = _place([c for c in columns if c.num_levels > 1], encoding)
+    return Schema(tuple(columns), draft.rules, tuple(registers), tuple(fields))
+
+
+def cut_evenly(column: NumericColumn, draft: Draft, count: int) -> NumericColumn:
+    """Cut a column into `count` bins: of equal width, unless its spec asks for quantiles."""
+    spec, grid = draft.spec(column.name), column.scale.grid
+    count = max(count, 1)
+    if spec.binning == "quantile":
+        return replace(column, starts=quantile_starts(column.marginal, count, grid))
+    if _few_values(column, draft):
+        points = column.marginal.points
+        return replace(column, starts=grid.nearest(points[np.arange(count) * len(points) // count]))
+    low, high = spec.bounds or grid.nearest(column.marginal.points[[0, -1]])
+    return replace(column, starts=uniform_starts(low, high, count, grid))
+
+
+def bit_labels(name: Hashable, bits: int) -> list[str]:
+    return [f"{name}[{place}]" if bits > 1 else str(name) for place in reversed(range(bits))]
+
+
+def one_hot_register(column: Column) -> Register:
+    assert not isinstance(column, NumericColumn)
+    labels = (column.labels[index] for index in column.label_levels.argsort())
+    names = (f"{column.name}={'missing' if label is None else label}" for label in labels)
+    return Register(column.num_levels, one_hot=True, labels=tuple(names))
+
+
+def _few_values(column: NumericColumn, draft: Draft) -> bool:
+    """Whether a bin for each value serves better than equal widths, which would mostly be empty."""
+    marginal = column.marginal
+    only_spikes = (marginal.upto - marginal.below).sum() > 1 - 1e-9
+    few = len(marginal.points) + column.has_missing <= 1 << _PAPER_BITS - 1
+    return bool(few and only_spikes and draft.spec(column.name) == Numeric())
+
+
+def _most_bits(column: NumericColumn, draft: Draft) -> int:
+    if draft.derivation(column.name):
+        return int(column.has_missing)
+    low, high = column.marginal.points[[0, -1]]
+    step = column.scale.grid.step
+    values = min(round((high - low) / step) + 1, 1 << _PAPER_BITS) if step else 1 << _PAPER_BITS
+    values = len(column.marginal.points) if _few_values(column, draft) else values
+    enough = min((values + column.has_missing - 1).bit_length(), _PAPER_BITS)
+    return draft.spec(column.name).bits or enough
+
+
+def _place(columns: list[Column], encoding: str) -> tuple[list[Register], list[Field]]:
+    packed: list[Column] = [column for column in columns if isinstance(column, NumericColumn)]
+    most_packed_labels = {"boolean": 2, "one-hot": 0, "row-index": np.inf}[encoding]
+    packed += [c for c in columns if c not in packed and c.num_levels <= most_packed_labels]
+    registers, fields = [], []
+    stride = prod(column.num_levels for column in packed)
+    if packed:
+        size = (stride - 1).bit_length()
+        labels = [x for c in packed for x in bit_labels(c.name, (c.num_levels - 1).bit_length())]
+        labels = bit_labels("row index", size) if encoding == "row-index" else labels
+        registers.append(Register(size, labels=tuple(labels)))
+    for column in packed:
+        stride //= column.num_levels
+        fields.append(
+            Field(column.name, 0, np.arange(column.num_levels), column.num_levels, stride)
+        )
+    for column in sorted((c for c in columns if c not in packed), key=lambda c: -c.num_levels):
+        count = column.num_levels
+        fields.append(Field(column.name, len(registers), np.arange(count), count))
+        registers.append(one_hot_register(column))
+    return registers, fields

@@ -1,0 +1,1 @@
+"""Train a given circuit against a discriminator, as TabularQGAN does."""

@@ -1,0 +1,1 @@
+"""Grow a circuit from a table, one controlled rotation at a time."""
