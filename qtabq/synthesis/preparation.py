@@ -5,12 +5,14 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from qtabq.ansatz import Ansatz, Register
 from qtabq.exact import MAX_STATES
 from qtabq.synthesis.base import Synthesizer
 from qtabq.table import ColumnSpec, Draft, Rule, Schema, infer, paper_layout
+from qtabq.table.specs import SubjectSpec
 
 
 class ReplacedColumnsWarning(UserWarning):
@@ -25,10 +27,19 @@ def read_columns(
     private: bool,
     detect_rules: bool,
     time_parts: bool = False,
+    subject: SubjectSpec = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Draft:
     """Infer the columns, and tell the user which ones will be replaced."""
     draft = infer(
-        table, columns, rules, private=private, detect_rules=detect_rules, time_parts=time_parts
+        table,
+        columns,
+        rules,
+        private=private,
+        detect_rules=detect_rules,
+        time_parts=time_parts,
+        subject=subject,
+        sample_weight=sample_weight,
     )
     kinds = {name: column.kind for name, column in draft.columns.items() if name not in draft.specs}
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:

@@ -77,3 +77,5 @@ class Sum:
 
 ColumnSpec = Numeric | Categorical | Identifier
 Rule = Ordering | Sum
+SubjectSpec = Hashable | list[Hashable] | None
+"""The column or columns that name a row's subject; None to find them, False if there are none."""

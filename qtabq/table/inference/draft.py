@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from qtabq.table.checks import split_columns
 from qtabq.table.encoding.calendar import Calendar
@@ -15,22 +16,28 @@ from qtabq.table.inference.column_fitting import fit_categorical, fit_identifier
 from qtabq.table.inference.kinds import Reading, count_labels, find_scale
 from qtabq.table.inference.lookups import find_lookups
 from qtabq.table.inference.orderings import fit_rules
-from qtabq.table.inference.subjects import interpret_table
+from qtabq.table.inference.subjects import find_subjects, interpret_table
 from qtabq.table.privacy import MIN_ROWS
-from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Rule
+from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Rule, SubjectSpec
 
 _FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
 class Draft:
-    """Fitted columns and rules, with the training rows in raw form."""
+    """Fitted columns and rules, with the training rows in raw form.
+
+    `subjects` numbers each row's subject from 0, and is None if every row is a subject of its own.
+    `weights` has a mean of 1, and is None if all rows weigh the same.
+    """
 
     columns: dict[Hashable, Column]
     rules: tuple[Relation, ...]
     specs: Mapping[Hashable, ColumnSpec]
     raw: Raw
     rows: int
+    subjects: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)
@@ -50,6 +57,8 @@ def infer(
     private: bool = True,
     detect_rules: bool = True,
     time_parts: bool = False,
+    subject: SubjectSpec = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Draft:
     """Fit every column, as its entry in `specs` says or as its values suggest.
 
@@ -105,7 +114,9 @@ def infer(
     for calendar in calendars:
         if isinstance(columns[calendar.target], NumericColumn):
             relations.insert(_place_of(calendar, relations), calendar)
-    return Draft(columns, (*relations, *lookups), specs, raw, len(table))
+    weights = None if sample_weight is None else np.asarray(sample_weight) / np.mean(sample_weight)
+    subjects = find_subjects(table, subject) if private or subject is not None else None
+    return Draft(columns, (*relations, *lookups), specs, raw, len(table), subjects, weights)
 
 
 def _place_of(calendar: Calendar, relations: list[Relation]) -> int:

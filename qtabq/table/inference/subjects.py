@@ -5,13 +5,28 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
+from qtabq.table.checks import split_columns
 from qtabq.table.inference.kinds import Reading, interpret
-from qtabq.table.specs import Categorical, ColumnSpec, Identifier
+from qtabq.table.specs import Categorical, ColumnSpec, Identifier, SubjectSpec
 
 _LEAST_SUBJECTS = 50
 _MOST_ROWS_EACH = 50
 _SLACK = 1.3  # some people move or change their name
 _SCREENED_ROWS = 3000
+
+
+def find_subjects(table: pd.DataFrame, subject: SubjectSpec = None) -> np.ndarray | None:
+    """Number each row's subject from 0, or return None if every row is a subject of its own."""
+    keys = [] if subject is None or subject is False else subject
+    keys = keys if isinstance(keys, list) else [keys]
+    cells = split_columns(table, keys)
+    if subject is None:
+        readings, described = interpret_table(cells)
+        keys = [name for name in described if readings[name].kind == "identifier"][:1]
+    if not keys:
+        return None
+    subjects = table.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    return subjects if subjects.max() + 1 < len(subjects) else None
 
 
 def interpret_table(
