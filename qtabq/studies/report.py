@@ -1,14 +1,15 @@
 """What the reports of all studies share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qtabq.display.figures import image_tag, plain_label
+from qtabq.display.figures import plain_label
+from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.studies.judges import LOWER_IS_BETTER, TITLES
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _SHOWN_ROWS = 30
 
 
 @dataclass(eq=False, repr=False)
-class StudyReport(ABC):
+class StudyReport(BaseReport):
     """`table` has a row per setting and seed. This call computed `computed` of the cells."""
 
     table: pd.DataFrame
@@ -35,9 +36,6 @@ class StudyReport(ABC):
     @abstractmethod
     def plot(self, metric: str | None = None) -> "Figure":
         """Draw one column of the table; by default the first of `metrics`."""
-
-    @abstractmethod
-    def _headline(self) -> str: ...
 
     @abstractmethod
     def _overview(self) -> dict[str, pd.DataFrame]:
@@ -63,28 +61,15 @@ class StudyReport(ABC):
         }
         return groups.agg(**plan, seeds=("seed", "size")).reset_index()
 
-    def _sections(self) -> dict[str, pd.DataFrame]:
+    def _blocks(self) -> Iterator[Block]:
+        yield from (
+            Picture(partial(self.plot, m), title(m)) for m in self.metrics if m in self.table
+        )
         failed = self.failures.drop(columns="cell")
         notes = self.table["warnings"].replace("", None).value_counts().head(5).reset_index()
-        sections = self._overview() | {"Warnings": notes, f"{len(failed)} failed": failed}
-        return {caption: frame for caption, frame in sections.items() if len(frame)}
-
-    def __repr__(self) -> str:
-        tables = (f"{c}:\n{frame.to_string(**_STYLE)}" for c, frame in self._sections().items())
-        return "\n\n".join([self._headline(), *tables])
-
-    def _repr_html_(self) -> str:
-        plots = (image_tag(self.plot(m), title(m)) for m in self.metrics if m in self.table)
-        tables = (f"<p>{escape(c)}</p>{t.to_html(**_STYLE)}" for c, t in self._sections().items())
-        return "".join([f"<h4>{escape(self._headline())}</h4>", *plots, *tables])
-
-
-_STYLE: dict[str, Any] = {
-    "index": False,
-    "max_rows": _SHOWN_ROWS,
-    "float_format": "{:.4g}".format,
-    "na_rep": "",
-}
+        tables = self._overview() | {"Warnings": notes, f"{len(failed)} failed": failed}
+        for caption, frame in tables.items():
+            yield Table(frame, caption, index=False, max_rows=_SHOWN_ROWS)
 
 
 def title(metric: str) -> str:
