@@ -2,7 +2,7 @@
 
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
-from qtabq.hardware.device import Device
+from qtabq.hardware.device import Device, DeviceLike, check_device
 from qtabq.hardware.errors import BudgetError, JobError, TooLargeError
 from qtabq.hardware.ibm.jobs import cancel_jobs, list_jobs
 from qtabq.hardware.resources import CircuitResources
@@ -14,6 +14,7 @@ __all__ = [
     "BudgetError",
     "CircuitResources",
     "Device",
+    "DeviceLike",
     "GateCounts",
     "Job",
     "JobError",
@@ -22,6 +23,7 @@ __all__ = [
     "Shots",
     "TooLargeError",
     "cancel_jobs",
+    "check_device",
     "list_jobs",
     "load_profile",
     "profile_names",

@@ -388,3 +388,22 @@ class Device:
             bits, job_ids = run_sampler(sampler, compiled.circuit, values, shots, rng)
             return FinishedJob(Shots(bits, self.name, job_ids))
         return FinishedJob(Shots(self._simulation(compiled).sample(values, shots, rng), self.name))
+
+
+DeviceLike = Device | str | BackendV2 | BaseSamplerV2 | Profile
+
+
+def check_device(device: object, name: str = "device") -> Device:
+    """Return the `Device` that an argument called `name` stands for.
+
+    A name, backend, Sampler or profile becomes `Device(device)`. That refuses IBM's hardware,
+    which needs a budget, so a name alone never spends QPU time.
+
+    >>> check_device("aer")
+    Device('aer')
+    """
+    if not isinstance(device, DeviceLike):
+        raise TypeError(
+            f"{name} must be a Device, such as Device('fake_fez'), or its name; got {device!r}."
+        )
+    return device if isinstance(device, Device) else Device(device)
