@@ -4,18 +4,19 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.fine_tune import Fit, tuning_rounds
+from qtabq.mitigation.fine_tune import tuning_rounds
 from qtabq.mitigation.forecast import Forecast
-from qtabq.table import Draft, Schema, grown_layout
+from qtabq.model import Model
+from qtabq.table import Draft, grown_layout
+from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import richest_rung, too_few_gates
-from qtabq.training.growth.grow import Grown
 from qtabq.training.growth.sizes import CHEAPEST, FULL_WIDTH, USUAL_RUNG, WIDEST, Growths, Widths
 
 if TYPE_CHECKING:
@@ -30,29 +31,19 @@ _FINALISTS = 4
 _FINALIST_SECONDS = 2.0  # of exact simulation, by the simulator's own quote
 
 
-class Candidate(Protocol):
-    @property
-    def schema(self) -> Schema: ...
-    @property
-    def ansatz(self) -> Ansatz: ...
-    @property
-    def angles(self) -> np.ndarray: ...
-
-
-C = TypeVar("C", bound=Candidate)
 K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Trial(Generic[C]):
+class Trial:
     """A candidate, its angles corrected for the calibration, and the loss predicted for those."""
 
-    candidate: C
+    candidate: Model
     angles: np.ndarray
     loss: float
 
 
-class ChipSearch(Generic[C]):
+class ChipSearch:
     """Judges candidates as they would run: placed, routed, corrected, noisy and decoded."""
 
     def __init__(
@@ -63,12 +54,12 @@ class ChipSearch(Generic[C]):
         self._scorer: Scorer | None = None
         self._real = table.sample(min(len(table), _MOST_SCORED_ROWS), random_state=0)
         self._shots = int(np.clip(_IMAGINED_CELLS // table.shape[1], 10_000, 60_000))
-        self._trials: dict[Ansatz, Trial[C]] = {}
+        self._trials: dict[Ansatz, Trial] = {}
         self._refusal: ValueError | None = None
         # A count, as a clock would make the result differ from run to run.
         self.trials_left = most_trials(table)
 
-    def loss(self, candidate: C | None) -> float:
+    def loss(self, candidate: Model | None) -> float:
         """Return the estimated loss; infinite if the candidate cannot run or no trial is left."""
         from qtabq.hardware import TooLargeError
 
@@ -86,7 +77,7 @@ class ChipSearch(Generic[C]):
             self._on_trial()
         return self._trials[candidate.ansatz].loss
 
-    def walk(self, settings: Iterable[K], make: Callable[[K], C | None], start: K) -> K:
+    def walk(self, settings: Iterable[K], make: Callable[[K], Model | None], start: K) -> K:
         """Follow `settings` from `start` for as long as the loss does not rise."""
         best, least = start, self.loss(make(start))
         for setting in settings:
@@ -96,7 +87,7 @@ class ChipSearch(Generic[C]):
                 best, least = setting, loss
         return best
 
-    def winner(self) -> tuple[C, Correction]:
+    def winner(self) -> tuple[Model, Correction]:
         """Judge the best few again, by exact noisy simulation if all of them allow it."""
         if not self._trials:
             raise self._refusal or ValueError("No circuit fits the bounds. Raise them.")
@@ -109,24 +100,24 @@ class ChipSearch(Generic[C]):
         ansatz = best.candidate.ansatz
         return best.candidate, Correction.on(self.device, ansatz, best.angles, "calibration", [])
 
-    def _try(self, candidate: C, exact_seconds: float, rounds: int) -> Trial[C]:
-        from qtabq.circuits import AnsatzProgram
+    def _try(self, candidate: Model, exact_seconds: float, rounds: int) -> Trial:
         from qtabq.evaluation import Scorer
 
-        fit = Fit(candidate.schema, candidate.ansatz, candidate.angles)
-        forecast = Forecast.of(fit.ansatz, self.device, exact_seconds)
+        forecast = Forecast.of(candidate.ansatz, self.device, exact_seconds)
         rng = np.random.default_rng(self._seed)
         if self._scorer is None:
-            self._scorer = Scorer(self._real, schema=fit.schema)
-        values = fit.schema.encode(self._real)
-        misread = self.device.readout_errors(AnsatzProgram(fit.ansatz))
+            self._scorer = Scorer(self._real, schema=candidate.schema)
+        values = candidate.schema.encode(self._real)
+        misread = self.device.readout_errors(candidate.program())
 
         def imagine(angles: np.ndarray) -> np.ndarray:
             return forecast.bits(angles, self._shots, np.random.default_rng(self._seed + 1))
 
-        tried = islice(tuning_rounds(fit, fit.angles, values, imagine, misread, rng), rounds + 1)
+        tried = islice(
+            tuning_rounds(candidate, candidate.angles, values, imagine, misread, rng), rounds + 1
+        )
         best = min(tried, key=lambda each: each.distance)
-        rows = fit.schema.decode(best.values, rng)
+        rows = candidate.schema.decode(best.values, rng)
         joint = self._scorer.joint_total_variation(rows)
         loss = 1 - self._scorer.overall_score(rows) + _JOINT_WEIGHT * joint
         return Trial(candidate, best.angles, loss)
@@ -136,14 +127,20 @@ def most_trials(table: pd.DataFrame) -> int:
     return int(np.clip(180 // table.shape[1], 8, 24))
 
 
+def correct_for_chip(search: ChipSearch, model: Model) -> tuple[Model, Correction]:
+    """Place and correct the one circuit that the user gave."""
+    search.loss(model)
+    return search.winner()
+
+
 def grow_for_chip(
-    search: ChipSearch[Grown],
+    search: ChipSearch,
     draft: Draft,
-    max_qubits: int | None,
-    max_gates: int | None,
+    bounds: Bounds,
     rng: np.random.Generator,
-) -> None:
+) -> tuple[Model, Correction]:
     """Try each width with its best price, then one qubit more or less for single columns."""
+    max_qubits, max_gates = bounds.max_qubits, bounds.max_two_qubit_gates
     narrowest, chip = grown_layout(draft, None, 1), search.device
     if not narrowest.registers:
         raise ValueError("No column varies, so there is no circuit to optimise. Add one that does.")
@@ -157,7 +154,7 @@ def grow_for_chip(
     growths = Growths(draft, max_qubits, max_gates, rng)
 
     @cache
-    def make(size: tuple[Widths, int]) -> Grown | None:
+    def make(size: tuple[Widths, int]) -> Model | None:
         grown = growths.trimmed(*size)[1]
         return growths.with_free_angles(grown) if growths.fits(grown) else None
 
@@ -189,3 +186,4 @@ def grow_for_chip(
             if (width := len(growths.trimmed(*best)[1].schema.qubits(name)) + change) > 0:
                 widths = (*best[0][:index], width, *best[0][index + 1 :])
                 best = search.walk([(widths, best[1])], make, best)
+    return search.winner()

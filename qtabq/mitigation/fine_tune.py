@@ -4,30 +4,21 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from qtabq.ansatz import Ansatz
 from qtabq.mitigation.contingency import Margins
 from qtabq.mitigation.correction import Correction, corrected
 from qtabq.mitigation.invalid_shots import LEAST_VALID_SHARE, valid_values
-from qtabq.table import Schema
+from qtabq.model import Model
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
 
 ROUNDS = 2
 SHOTS = 20_000
-
-
-class Fit(NamedTuple):
-    """A table's encoding, its circuit, and the ideal angles."""
-
-    schema: Schema
-    ansatz: Ansatz
-    angles: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ def tuning_calls(rounds: int, shots: int) -> list[tuple[int, int]]:
 
 
 def tuning_rounds(
-    fit: Fit,
+    model: Model,
     angles: np.ndarray,
     values: np.ndarray,
     measure: Callable[[np.ndarray], np.ndarray],
@@ -55,11 +46,17 @@ def tuning_rounds(
     rng: np.random.Generator,
 ) -> Iterator[Round]:
     """Yield `angles` as measured, then one correction after another of the best round so far."""
-    margins, best = Margins(fit.schema, fit.ansatz, values), None
+    margins, best = Margins(model.schema, model.ansatz, values), None
     step, invalid = 1.0, "auto"
     while True:
         found, valid = valid_values(
-            *fit, measure(angles), invalid=invalid, misread=misread, random_state=rng
+            model.schema,
+            model.ansatz,
+            model.angles,
+            measure(angles),
+            invalid=invalid,
+            misread=misread,
+            random_state=rng,
         )
         if best is None and valid.mean() < LEAST_VALID_SHARE:
             invalid = "repair"  # later rounds are judged in the same way
@@ -71,11 +68,13 @@ def tuning_rounds(
             step /= 2
         with threadpool_limits(1, "blas"):  # sums in one order, so a replay asks for the same job
             seen = best.shares, len(best.values)
-            angles = corrected(fit.schema, fit.ansatz, best.angles, margins, *seen, rng, step=step)
+            angles = corrected(
+                model.schema, model.ansatz, best.angles, margins, *seen, rng, step=step
+            )
 
 
 def tune(
-    fit: Fit,
+    model: Model,
     angles: np.ndarray,
     values: np.ndarray,
     device: "Device",
@@ -85,10 +84,9 @@ def tune(
     rng: np.random.Generator,
 ) -> Correction:
     """Start from `angles`, and keep those whose own shots came closest to the real `values`."""
-    from qtabq.circuits import AnsatzProgram
     from qtabq.hardware import BudgetError
 
-    program, seeds = AnsatzProgram(fit.ansatz), np.random.default_rng(rng.integers(1 << 62))
+    program, seeds = model.program(), np.random.default_rng(rng.integers(1 << 62))
     job_ids: list[tuple[str, ...]] = []
 
     def measure(angles: np.ndarray) -> np.ndarray:
@@ -100,7 +98,7 @@ def tune(
     reason, misread = "rounds", device.readout_errors(program)
     try:
         with device.session():
-            coming = tuning_rounds(fit, angles, values, measure, misread, rng)
+            coming = tuning_rounds(model, angles, values, measure, misread, rng)
             done.extend(islice(coming, rounds + 1))
     except (BudgetError, KeyboardInterrupt) as error:
         if not done:
@@ -116,4 +114,4 @@ def tune(
         {"distance": r.distance, "valid_share": r.valid_share, "job_ids": ids, "kept": r is best}
         for r, ids in zip(done, job_ids, strict=False)
     ]
-    return Correction.on(device, fit.ansatz, best.angles.copy(), reason, log)
+    return Correction.on(device, model.ansatz, best.angles.copy(), reason, log)

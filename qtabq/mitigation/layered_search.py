@@ -2,36 +2,24 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
-
-import numpy as np
-import pandas as pd
 
 from qtabq.ansatz import Ansatz
 from qtabq.ansatz.layered import WIRINGS
 from qtabq.exact import MAX_STATES
 from qtabq.mitigation.chip_search import ChipSearch
+from qtabq.mitigation.correction import Correction
+from qtabq.model import Model
 from qtabq.table import Draft, Schema, paper_layout
 
 
-class Trained(NamedTuple):
-    """What `fit` keeps."""
-
-    schema: Schema
-    ansatz: Ansatz
-    angles: np.ndarray
-    history: pd.DataFrame
-    reason: str
-
-
 def layer_for_chip(
-    search: ChipSearch[Trained],
+    search: ChipSearch,
     draft: Draft,
     widest: Schema,
     encoding: str,
     most_layers: int,
-    train: Callable[[Schema, Ansatz], Trained | None],
-) -> None:
+    train: Callable[[Schema, Ansatz], Model | None],
+) -> tuple[Model, Correction]:
     """Try each wiring ever deeper, then ever fewer bits for numbers, then deeper again.
 
     `train` returns None for a circuit that is over the user's bounds.
@@ -42,7 +30,7 @@ def layer_for_chip(
     schemas = list({schema.layout: schema for schema in (widest, *fewer)}.values())
 
     @cache
-    def make(shape: tuple[int, int, str]) -> Trained | None:
+    def make(shape: tuple[int, int, str]) -> Model | None:
         schema, depth, wiring = schemas[shape[0]], *shape[1:]
         return train(schema, Ansatz.layered(schema.registers, depth, wiring=wiring))
 
@@ -55,3 +43,4 @@ def layer_for_chip(
     )
     narrower = ((size, depth, wiring) for size in range(1, len(schemas)))
     deepened(*search.walk(narrower, make, (0, depth, wiring)))
+    return search.winner()

@@ -8,10 +8,10 @@ import numpy as np
 
 from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import valid_values
+from qtabq.model import Model
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
-    from qtabq.synthesis.base import Synthesizer
 
 _ROWS = 10_000
 _CHANCE_GAP = 0.004  # two samples of this size from one model differ by less in score
@@ -31,15 +31,15 @@ class Outlook:
     valid_share: float
 
     @classmethod
-    def of(cls, model: "Synthesizer", device: "Device", angles: np.ndarray) -> "Outlook":
+    def of(cls, model: Model, device: "Device", angles: np.ndarray) -> "Outlook":
         from qtabq.evaluation import Scorer
 
-        rng, schema = np.random.default_rng(0), model.schema_  # a replay must plan the same job
-        bits = Forecast.of(model.ansatz_, device).bits(angles, 2 * _ROWS, rng)
-        values, valid = valid_values(schema, model.ansatz_, model.angles_, bits, random_state=rng)
+        rng, schema = np.random.default_rng(0), model.schema  # a replay must plan the same job
+        bits = Forecast.of(model.ansatz, device).bits(angles, 2 * _ROWS, rng)
+        values, valid = valid_values(schema, model.ansatz, model.angles, bits, random_state=rng)
         values = values[:_ROWS]
-        scorer = Scorer(model.sample(2 * _ROWS, random_state=rng), schema=schema)
-        shuffled = model.sample(len(values), random_state=rng)
+        scorer = Scorer(model.rows(2 * _ROWS, rng), schema=schema)
+        shuffled = model.rows(len(values), rng)
         for index in range(shuffled.shape[1]):
             shuffled.isetitem(index, shuffled.iloc[rng.permutation(len(values)), index].array)
         scores = (scorer.overall_score(rows) for rows in (schema.decode(values, rng), shuffled))

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, whole_number
-from qtabq.exact import Engine, engine_for
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, Fit, tune, tuning_calls
+from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tune, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy, valid_values
 from qtabq.mitigation.outlook import Outlook
+from qtabq.model import Model
 from qtabq.storage import StrPath, write_document
 from qtabq.synthesis.jobs import SampleJob, check_device
 from qtabq.synthesis.sampling import check_size, sample_rows
@@ -46,6 +46,12 @@ class Synthesizer(BaseEstimator):
     stop_reason_: str
     correction_: Correction | None = None
 
+    @property
+    def model_(self) -> Model:
+        """The encoding, the circuit and its ideal angles as one value."""
+        check_is_fitted(self)
+        return Model(self.schema_, self.ansatz_, self.angles_, self.history_, self.stop_reason_)
+
     def sample(
         self,
         n: int,
@@ -65,17 +71,20 @@ class Synthesizer(BaseEstimator):
 
         With a `device` the rows are its shots: see `submit`.
         """
-        engine, n = self._engine, whole_number("n", n, least=0)
+        model, n = self.model_, whole_number("n", n, least=0)
         check_policy(invalid)
         if device is not None and n:
             request = conditions, invalid, shots, max_tries, random_state
-            return SampleJob(self, n, device, *request, wait=True).result()
+            device = self.placed_on(device)
+            return SampleJob(
+                model, self.angles_for(device), n, device, *request, wait=True
+            ).result()
         if shots is not None and device is None:
             raise ValueError("shots= needs a device. Without one, rows are exact.")
         check_size(n, self.schema_)
         tries = None if max_tries is None else whole_number("max_tries", max_tries)
         rng = np.random.default_rng(random_state)
-        return sample_rows(self.schema_, engine, self.angles_, n, rng, conditions, tries)
+        return sample_rows(model, n, rng, conditions, tries)
 
     def submit(
         self,
@@ -96,9 +105,9 @@ class Synthesizer(BaseEstimator):
         valid_share and repaired_share. On IBM's hardware this is one priced request, which the
         same call collects again in a new process.
         """
-        check_is_fitted(self)
+        device = self.placed_on(device)
         request = conditions, invalid, shots, max_tries, random_state
-        return SampleJob(self, n, device, *request, wait=False)
+        return SampleJob(self.model_, self.angles_for(device), n, device, *request, wait=False)
 
     def fine_tune(
         self,
@@ -119,14 +128,14 @@ class Synthesizer(BaseEstimator):
         start, rng = self.angles_for(device), np.random.default_rng(device.seed(random_state))
         device.check_budget(self.program(), tuning_calls(rounds, shots))
         if not device.is_simulator:
-            Outlook.of(self, device, start).warn()
-        tuned, fit = deepcopy(self), Fit(self.schema_, self.ansatz_, self.angles_)
-        tuned.correction_ = tune(fit, start, values, device, rounds=rounds, shots=shots, rng=rng)
+            Outlook.of(self.model_, device, start).warn()
+        tuned, model = deepcopy(self), self.model_
+        tuned.correction_ = tune(model, start, values, device, rounds=rounds, shots=shots, rng=rng)
         return tuned
 
     def score_samples(self, table: pd.DataFrame) -> np.ndarray:
         """Return the natural log of the probability of each row's bins and labels."""
-        engine, schema = self._engine, self.schema_
+        engine, schema = self.model_.engine, self.schema_
         raw = schema.read(split_columns(table, schema.visible))
         values, unknown = schema.encode_raw(raw)
         logs = engine.log_probabilities(self.angles_, values)
@@ -180,10 +189,7 @@ class Synthesizer(BaseEstimator):
 
     def program(self) -> "Program":
         """Return what a `Device` runs."""
-        from qtabq.circuits import AnsatzProgram
-
-        check_is_fitted(self)
-        return AnsatzProgram(self.ansatz_)
+        return self.model_.program()
 
     def placed_on(self, device: "Device") -> "Device":
         """Return `device`, pinned to the layout of this model's correction if it has one for it."""
@@ -223,7 +229,7 @@ class Synthesizer(BaseEstimator):
         check_is_fitted(self)
         copy = type(self)(**self.get_params(deep=False))
         history = pd.DataFrame(columns=self.history_.columns, dtype=float)
-        copy._adopt(self.schema_, self.ansatz_, angles, history, "given")
+        copy._adopt(Model(self.schema_, self.ansatz_, angles, history))
         return copy
 
     def save(self, path: StrPath) -> None:
@@ -244,11 +250,6 @@ class Synthesizer(BaseEstimator):
         model.__dict__.update(state["fitted"], history_=pd.DataFrame(state["fitted"]["history_"]))
         return model
 
-    @property
-    def _engine(self) -> Engine:
-        check_is_fitted(self)
-        return engine_for(self.ansatz_)
-
     def _valid_values(
         self, bits: np.ndarray, invalid: str, device: "Device | None", rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -256,17 +257,19 @@ class Synthesizer(BaseEstimator):
         circuit = self.schema_, self.ansatz_, self.angles_
         return valid_values(*circuit, bits, invalid=invalid, misread=misread, random_state=rng)
 
-    def _adopt(
-        self, schema: Schema, ansatz: Ansatz, angles: Any, history: pd.DataFrame, reason: str
-    ) -> None:
+    def _adopt(self, model: Model) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self.schema_, self.ansatz_, self.angles_ = (
-            schema,
-            ansatz,
-            ansatz.check_angles(angles).copy(),
-        )
-        self.history_, self.stop_reason_ = history, reason
+        self.schema_, self.ansatz_ = model.schema, model.ansatz
+        self.angles_ = model.ansatz.check_angles(model.angles).copy()
+        self.history_, self.stop_reason_ = model.history, model.stop_reason
+
+
+def model_of(init: Synthesizer) -> Model:
+    """Return the model that `fit(table, init=...)` starts from."""
+    if not isinstance(init, Synthesizer):
+        raise TypeError(f"init must be a fitted TabularQGAN or QuantumSynthesizer; got {init!r}.")
+    return init.model_
 
 
 @lru_cache(maxsize=8)

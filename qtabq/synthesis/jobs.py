@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, whole_number
-from qtabq.mitigation.invalid_shots import LEAST_VALID_SHARE, check_policy
+from qtabq.mitigation.invalid_shots import LEAST_VALID_SHARE, check_policy, valid_values
 from qtabq.mitigation.outlook import Outlook
+from qtabq.model import Model
 from qtabq.storage import fingerprint
-from qtabq.synthesis.sampling import RareConditionError, check_size
+from qtabq.synthesis.sampling import RareConditionError, check_size, sample_rows
 from qtabq.table import Conditions
 from qtabq.table.encoding.rules import Raw
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device, Shots
-    from qtabq.synthesis.base import Synthesizer
 
 _TRIAL_ROWS = 50_000
 _LEAST_HITS = 25
@@ -39,7 +38,8 @@ class SampleJob:
 
     def __init__(
         self,
-        model: "Synthesizer",
+        model: Model,
+        angles: np.ndarray,
         n: int,
         device: "Device",
         conditions: Mapping[Hashable, Any] | None,
@@ -52,11 +52,9 @@ class SampleJob:
     ) -> None:
         check_policy(invalid)
         self._n, self._invalid = whole_number("n", n), invalid
-        check_size(n, model.schema_)
-        self._model = model = copy(model)  # refitting the original must not change this job
-        self._wanted = Conditions(model.schema_, {} if conditions is None else conditions)
-        self._device = device = model.placed_on(device)
-        self._angles = model.angles_for(device)
+        check_size(n, model.schema)
+        self._model, self._device, self._angles = model, device, angles
+        self._wanted = Conditions(model.schema, {} if conditions is None else conditions)
         self._limit = 100 * n + 100_000
         if max_tries is not None:
             self._limit = whole_number("max_tries", max_tries)
@@ -119,7 +117,7 @@ class SampleJob:
         # Under "auto", a repaired shot is taken only where the valid ones run out.
         rank = np.where(usable, ~valid & (self._invalid != "repair"), 2)
         chosen = np.sort(np.argsort(rank, kind="stable")[: min(self._n, usable.sum())])
-        rows = self._model.schema_.write({name: x[chosen] for name, x in raw.items()}, rng)
+        rows = self._model.schema.write({name: x[chosen] for name, x in raw.items()}, rng)
         rows.attrs.update(
             backend=taken[0].backend,
             job_ids=[job_id for shots in taken for job_id in shots.job_ids],
@@ -141,14 +139,18 @@ class SampleJob:
         self, bits: np.ndarray, rng: np.random.Generator
     ) -> tuple[Raw, np.ndarray, np.ndarray]:
         """Return a row for each shot, whether it may be used, and whether it was valid."""
-        model, schema = self._model, self._model.schema_
-        values = model.ansatz_.to_values(bits)
+        model, schema = self._model, self._model.schema
+        values = model.ansatz.to_values(bits)
         usable = valid = schema.is_row(values)
         enough = not self._wanted.required and valid.sum() >= self._n
         if self._invalid == "drop" or (self._invalid == "auto" and enough):
             values[~valid] = 0
         else:
-            values, usable = model._valid_values(bits, "repair", self._device, rng)[0], valid | True
+            misread, usable = self._device.readout_errors(model.program()), valid | True
+            circuit = schema, model.ansatz, model.angles
+            values, _ = valid_values(
+                *circuit, bits, invalid="repair", misread=misread, random_state=rng
+            )
         raw = schema.draw(values, rng)
         return raw, usable & self._wanted.holds(raw), valid
 
@@ -156,9 +158,9 @@ class SampleJob:
         if not conditions:
             return 1.0
         model, rng = self._model, np.random.default_rng(0)
-        model.sample(0, conditions=conditions)  # raises if they are impossible
-        values = model._engine.sample(model.angles_, _TRIAL_ROWS, rng)
-        raw = model.schema_.draw(values[model.schema_.is_row(values)], rng)
+        sample_rows(model, 0, rng, conditions, None)  # raises if they are impossible
+        values = model.engine.sample(model.angles, _TRIAL_ROWS, rng)
+        raw = model.schema.draw(values[model.schema.is_row(values)], rng)
         if (hits := (holds := self._wanted.holds(raw)).sum()) < _LEAST_HITS:
             raise RareConditionError(
                 f"A device meets conditions by rejection, and {hits} of {len(holds):,} exact rows "

@@ -6,11 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from qtabq.ansatz import Ansatz, Register
 from qtabq.exact import MAX_STATES
-from qtabq.synthesis.base import Synthesizer
 from qtabq.table import ColumnSpec, Draft, Rule, Schema, infer, paper_layout
 from qtabq.table.specs import SubjectSpec
 
@@ -72,13 +70,6 @@ def fixed_circuit(
             f"{schema.layout}. Build it on those, or change `columns` or `encoding`."
         )
     return schema, Ansatz(schema.registers, ansatz.rotations)
-
-
-def starting_point(init: Synthesizer) -> tuple[Schema, Ansatz, np.ndarray]:
-    if not isinstance(init, Synthesizer):
-        raise TypeError(f"init must be a fitted TabularQGAN or QuantumSynthesizer; got {init!r}.")
-    check_is_fitted(init)
-    return init.schema_, init.ansatz_, init.angles_
 
 
 def _qubit_roles(registers: Sequence[Register]) -> list[int]:

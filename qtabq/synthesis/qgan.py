@@ -10,13 +10,13 @@ from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, positive_number, whole_number
 from qtabq.exact import DenseEngine
 from qtabq.mitigation.outlook import Outlook
+from qtabq.model import Model
 from qtabq.storage import StrPath
-from qtabq.synthesis.base import Synthesizer
+from qtabq.synthesis.base import Synthesizer, model_of
 from qtabq.synthesis.jobs import check_device
-from qtabq.synthesis.preparation import fixed_circuit, read_columns, starting_point
-from qtabq.synthesis.synthesizer import QuantumSynthesizer
-from qtabq.table import ColumnSpec, Rule, Schema
-from qtabq.training.likelihood import random_angles, tally
+from qtabq.synthesis.preparation import fixed_circuit, read_columns
+from qtabq.table import ColumnSpec, Rule
+from qtabq.training.likelihood import STEPS, fit_angles, random_angles, tally
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
@@ -122,7 +122,8 @@ class TabularQGAN(Synthesizer):
             )
             values, angles = schema.encode_raw(draft.raw)[0], random_angles(ansatz, rng)
         else:
-            schema, ansatz, angles = starting_point(init)
+            start = model_of(init)
+            schema, ansatz, angles = start.schema, start.ansatz, start.angles
             values = schema.encode(table)
         settings = GanSettings(
             self._batch_rows(len(values)),
@@ -132,12 +133,12 @@ class TabularQGAN(Synthesizer):
             self.generator_loss,
         )
         if self.device and not self.device.is_simulator:
-            _warn_if_hopeless(table, schema, ansatz, angles, self.device)
+            _warn_if_hopeless(Model(schema, ansatz, angles), values, self.device)
         run = GanRun(DenseEngine(ansatz), *tally(values), settings, self.device)
         # An unseeded run resumes from its checkpoint's start, whatever was drawn this time.
         run.begin(angles, rng, self.checkpoint, same_start=isinstance(seed, int | np.integer))
         reason = run.train(epochs, patience, progress=self.progress)
-        self._adopt(schema, ansatz, run.state.best_angles, run.history(), reason)
+        self._adopt(Model(schema, ansatz, run.state.best_angles, run.history(), reason))
         self.best_epoch_ = run.state.best_epoch
         return self
 
@@ -153,11 +154,7 @@ class TabularQGAN(Synthesizer):
         return whole_number("batch_size", self.batch_size)
 
 
-def _warn_if_hopeless(
-    table: pd.DataFrame, schema: Schema, ansatz: Ansatz, angles: np.ndarray, device: "Device"
-) -> None:
+def _warn_if_hopeless(start: Model, values: np.ndarray, device: "Device") -> None:
     """Before QPU time is spent, judge the circuit at its best: fitted exactly, for free."""
-    start = QuantumSynthesizer(progress=False)
-    start._adopt(schema, ansatz, angles, pd.DataFrame(), "given")
-    best = QuantumSynthesizer(progress=False).fit(table, init=start)
-    Outlook.of(best, device, best.angles_).warn()
+    best = fit_angles(start.schema, start.ansatz, values, [start.angles], STEPS)
+    Outlook.of(best, device, best.angles).warn()

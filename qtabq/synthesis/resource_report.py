@@ -94,7 +94,7 @@ def resources(
     if batch_size is None:  # a share of the table cannot be priced without the table
         batch_size = int(own) if (own := gan.batch_size or 0) > 1 else SHOT_BATCH
     device, program = model.placed_on(device), model.program()
-    outlook = Outlook.of(model, device, model.angles_for(device))
+    outlook = Outlook.of(model.model_, device, model.angles_for(device))
     shifted = len(shift_rule(model.ansatz_).shifts) + gan.discriminator_steps
     plans = {
         "sampling": (f"{n:,} rows", [(1, planned_shots(n, invalid, outlook.valid_share))]),

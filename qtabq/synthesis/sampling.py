@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.exact import Engine
+from qtabq.model import Model
 from qtabq.table import Conditions, ImpossibleConditionError, Schema
 from qtabq.table.encoding.rules import Raw
 
@@ -29,16 +29,15 @@ def check_size(n: int, schema: Schema) -> None:
 
 
 def sample_rows(
-    schema: Schema,
-    engine: Engine,
-    angles: np.ndarray,
+    model: Model,
     n: int,
     rng: np.random.Generator,
     conditions: Mapping[Hashable, Any] | None,
     max_tries: int | None,
 ) -> pd.DataFrame:
+    schema = model.schema
     wanted = Conditions(schema, {} if conditions is None else conditions)
-    proposal = engine.condition(angles, wanted.evidence())
+    proposal = model.engine.condition(model.angles, wanted.evidence())
     if proposal.bound < _IMPOSSIBLE:
         raise ImpossibleConditionError(
             f"The conditions {wanted.text} are impossible: the model gives them no probability "

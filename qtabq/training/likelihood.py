@@ -1,12 +1,61 @@
 """Fit a given circuit's angles by maximum likelihood."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import OptimizeResult, minimize
 
 from qtabq.ansatz import Ansatz
-from qtabq.exact import Engine
+from qtabq.exact import Engine, engine_for
+from qtabq.model import Model
+from qtabq.table import Schema
+from qtabq.training.progress import progress_bar
+
+STEPS = 1000  # L-BFGS has converged well before on the paper's circuits
+_CAUTIOUS_SPREAD = 0.1  # radians: every outcome keeps about its even share
+_RESTART_SPREAD = 0.5  # radians: far enough to reach other optima, near enough to keep a gradient
+
+
+def fit_angles(
+    schema: Schema,
+    ansatz: Ansatz,
+    values: np.ndarray,
+    starts: Sequence[np.ndarray],
+    steps: int,
+    *,
+    progress: bool = False,
+    keep_on_interrupt: bool = False,
+) -> Model:
+    """Run L-BFGS on the register `values` from each of `starts`, and keep the best angles."""
+    engine, (values, shares) = engine_for(ansatz), tally(values)
+    log: list[tuple[int, int, float]] = []
+    best, reason = (-np.inf, starts[0]), "converged"
+
+    def record(angles: np.ndarray, log_likelihood: float) -> None:
+        nonlocal best
+        log.append((len(log), restart, log_likelihood))
+        best = max(best, (log_likelihood, angles), key=lambda found: found[0])
+        bar.update()
+
+    try:
+        with progress_bar(len(starts) * (steps + 1), "step", progress) as bar:
+            for restart, angles in enumerate(starts):
+                bar.update(restart * (steps + 1) - bar.n)
+                maximise(engine, angles, values, shares, steps, record)
+    except KeyboardInterrupt:
+        if not keep_on_interrupt:
+            raise
+        reason = "interrupted"
+        warnings.warn("Training was interrupted. The model keeps its best angles.", stacklevel=2)
+    history = pd.DataFrame(log, columns=["step", "restart", "log_likelihood"])
+    return Model(schema, ansatz, best[1], history, reason)
+
+
+def random_starts(ansatz: Ansatz, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    spreads = [_CAUTIOUS_SPREAD] + [_RESTART_SPREAD] * (count - 1)
+    return [random_angles(ansatz, rng, spread) for spread in spreads]
 
 
 def tally(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,7 +65,9 @@ def tally(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ordered[firsts], np.diff(firsts, append=len(values)) / len(values)
 
 
-def random_angles(ansatz: Ansatz, rng: np.random.Generator, spread: float = 0.1) -> np.ndarray:
+def random_angles(
+    ansatz: Ansatz, rng: np.random.Generator, spread: float = _CAUTIOUS_SPREAD
+) -> np.ndarray:
     """Small random angles around a circuit that gives every outcome some probability.
 
     Each qubit's first plain rotation spreads the probability evenly.

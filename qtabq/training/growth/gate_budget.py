@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from qtabq.model import Model
 from qtabq.table import Draft, grown_layout
-from qtabq.training.growth.grow import Grown, grow
+from qtabq.training.bounds import Bounds
+from qtabq.training.growth.grow import dependence, grow
 from qtabq.training.growth.sizes import CHEAPEST, FULL_WIDTH, USUAL_RUNG, WIDEST, Growths, Widths
 
 _GATES_PER_RUNG = 1.3  # how much a circuit usually grows from one price to the next
@@ -12,12 +14,12 @@ _NEARLY_FULL = 1.15
 
 def grow_within(
     draft: Draft,
-    max_qubits: int | None,
-    max_gates: int | None,
+    bounds: Bounds,
     rng: np.random.Generator,
     *,
     progress: bool = False,
-) -> Grown:
+) -> Model:
+    max_qubits, max_gates = bounds.max_qubits, bounds.max_two_qubit_gates
     growths = Growths(draft, max_qubits, max_gates, rng)
     # A priced circuit is quick to grow, and if it does not fit, the free one will not either.
     if max_gates is None or growths.fits(growths.at(growths.uniform(FULL_WIDTH), USUAL_RUNG)):
@@ -25,17 +27,17 @@ def grow_within(
         free = grow(schema, schema.encode_raw(draft.raw)[0], rng, progress=progress)
         if growths.fits(free):
             return free
-    found: list[Grown] = []
+    found: list[Model] = []
     rung = USUAL_RUNG
     for widths in map(growths.uniform, WIDEST):
         if (rung := richest_rung(growths, widths, rung)) < 0:
             break
         found.append(growths.with_free_angles(_filled(growths, widths, rung)))
-        if len(found) > 1 and found[-1].dependence < found[-2].dependence:
+        if len(found) > 1 and dependence(found[-1]) < dependence(found[-2]):
             break
     if not found:
         raise too_few_gates(max_gates)
-    return max(found, key=lambda grown: grown.dependence)
+    return max(found, key=dependence)
 
 
 def richest_rung(growths: Growths, widths: Widths, guess: int, most: int = CHEAPEST) -> int:
@@ -59,7 +61,7 @@ def richest_rung(growths: Growths, widths: Widths, guess: int, most: int = CHEAP
     return fitting
 
 
-def _filled(growths: Growths, widths: Widths, rung: float) -> Grown:
+def _filled(growths: Growths, widths: Widths, rung: float) -> Model:
     """Where the next rung overshoots and this one leaves much unused, try prices in between."""
     from qtabq.circuits import two_qubit_count
 

@@ -1,11 +1,13 @@
 """Grow a circuit from a table, column by column, keeping each rotation that pays for itself."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import ChainEngine, engine_for
+from qtabq.model import Model
 from qtabq.table import Schema
 from qtabq.table.encoding.columns import NumericColumn
 from qtabq.threads import thread_map
@@ -24,22 +26,15 @@ _OPTIMISM = 3.0  # nats by which a rotation, picked from thousands, flatters a s
 _LEVELS_OF_A_MEASUREMENT = 4
 
 
-@dataclass(frozen=True)
-class Grown:
-    """The circuit, and the schema with its registers in the circuit's order.
+def dependence(grown: Model) -> float:
+    """Return the nats per row that a grown circuit knows beyond each column's own distribution."""
+    log_likelihoods = grown.history["log_likelihood"]
+    return float(log_likelihoods.iloc[-1] - log_likelihoods.iloc[0])
 
-    `log_likelihoods` are per row: of independent columns, then as each column gains its controls.
-    """
 
-    schema: Schema
-    ansatz: Ansatz
-    angles: np.ndarray
-    log_likelihoods: np.ndarray
-
-    @property
-    def dependence(self) -> float:
-        """The nats per row that the circuit knows beyond each column's own distribution."""
-        return float(self.log_likelihoods[-1] - self.log_likelihoods[0])
+def growth_history(log_likelihoods: np.ndarray) -> pd.DataFrame:
+    """Per row: of independent columns at step 0, then as each column gains its controls."""
+    return pd.DataFrame({"log_likelihood": log_likelihoods}).rename_axis("step").reset_index()
 
 
 def grow(
@@ -49,7 +44,7 @@ def grow(
     prices: Prices | None = None,
     *,
     progress: bool = False,
-) -> Grown:
+) -> Model:
     """Grow on register `values`. Each column's own distribution is fitted whatever the prices."""
     shuffle = rng.permutation(len(values))
     variables = [
@@ -76,7 +71,8 @@ def grow(
             bar.update()
     gains = [sum(split.gain for split in fit) for fit in grower.fits]
     independent = -sum(variable.entropy for variable in variables)
-    return Grown(schema, *grower.circuit(range(len(order))), np.cumsum([independent, *gains]))
+    history = growth_history(np.cumsum([independent, *gains]))
+    return Model(schema, *grower.circuit(range(len(order))), history, "converged")
 
 
 def _ranked_levels(schema: Schema, register: int, variable: Variable) -> int:

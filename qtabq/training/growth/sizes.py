@@ -13,9 +13,11 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.exact import engine_for
+from qtabq.model import Model
 from qtabq.table import Draft, Schema, grown_layout
 from qtabq.table.encoding.schema import Field
-from qtabq.training.growth.grow import Grown, grow
+from qtabq.training.bounds import Bounds
+from qtabq.training.growth.grow import grow, growth_history
 from qtabq.training.growth.split_fit import Prices
 from qtabq.training.likelihood import maximise, tally
 
@@ -45,16 +47,10 @@ class Growths:
     def uniform(self, widest: int) -> Widths:
         return (widest,) * len(self.draft.columns)
 
-    def fits(self, grown: Grown) -> bool:
-        if self.max_qubits is not None and grown.ansatz.num_qubits > self.max_qubits:
-            return False
-        if self.max_gates is None:
-            return True
-        from qtabq.circuits import two_qubit_count
+    def fits(self, grown: Model) -> bool:
+        return not Bounds(self.max_qubits, self.max_gates).excess(grown.ansatz)
 
-        return two_qubit_count(grown.ansatz) <= self.max_gates
-
-    def trimmed(self, widths: Widths, rung: float) -> tuple[Widths, Grown]:
+    def trimmed(self, widths: Widths, rung: float) -> tuple[Widths, Model]:
         """Grow, then grow again without the trailing qubits that link to no other column."""
         grown = self.at(widths, rung)
         ansatz, home = grown.ansatz, grown.ansatz.register_of
@@ -72,7 +68,7 @@ class Growths:
         widths = tuple(map(spare.get, self.draft.columns, widths))
         return widths, self.at(widths, rung)
 
-    def with_free_angles(self, grown: Grown) -> Grown:
+    def with_free_angles(self, grown: Model) -> Model:
         """Add the rotations that take no further gate, where there are rows enough to fit them.
 
         A rotation's gates also serve any rotation on some of its controls.
@@ -93,10 +89,10 @@ class Growths:
         start = np.array([angle_of.get(rotation, 0.0) for rotation in rotations])
         values = tally(grown.schema.encode_raw(self.draft.raw)[0])
         maximise(engine_for(ansatz), start, *values, _REFIT_STEPS, lambda *x: steps.append(x))
-        history = np.append(grown.log_likelihoods, steps[-1][1])
-        return replace(grown, ansatz=ansatz, angles=steps[-1][0], log_likelihoods=history)
+        history = growth_history(np.append(grown.history["log_likelihood"], steps[-1][1]))
+        return replace(grown, ansatz=ansatz, angles=steps[-1][0], history=history)
 
-    def _grow(self, widths: Widths, rung: float) -> Grown:
+    def _grow(self, widths: Widths, rung: float) -> Model:
         schema, prices = self._schema(widths), Prices(gate=2 ** (-rung / 2) * self.draft.rows)
         return grow(schema, schema.encode_raw(self.draft.raw)[0], deepcopy(self._rng), prices)
 
