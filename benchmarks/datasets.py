@@ -21,6 +21,13 @@ from qtabq.storage import atomic_path
 UCI = "https://archive.ics.uci.edu/static/public"
 PHYSIONET = "https://physionet.org/files/mimiciii-demo/1.4"
 ADULT_TRAINING_ROWS = 32_561
+# The first rows train: Adult's published split, and nine tenths of the others.
+TRAINING_ROWS = {
+    "adult": ADULT_TRAINING_ROWS,
+    "credit_default": 27_000,
+    "magic": 17_117,
+    "beijing": 37_581,
+}
 
 ADULT_COLUMNS = (
     "age,workclass,fnlwgt,education,education_num,marital_status,occupation,relationship,race,"
@@ -32,6 +39,7 @@ SEEDS_COLUMNS = (
 )
 GLASS_COLUMNS = "Id,RI,Na,Mg,Al,Si,K,Ca,Ba,Fe,Type"
 ECOLI_COLUMNS = "sequence_name,mcg,gvh,lip,chg,aac,alm1,alm2,class"
+MAGIC_COLUMNS = "Length,Width,Size,Conc,Conc1,Asym,M3Long,M3Trans,Alpha,Dist,class"
 
 
 def load(name: str) -> pd.DataFrame:
@@ -39,6 +47,12 @@ def load(name: str) -> pd.DataFrame:
     if name not in TABLES:
         raise ValueError(f"There is no table {name!r}. Choose from {', '.join(TABLES)}.")
     return TABLES[name]()
+
+
+def split(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the training and the test rows of a table in `TRAINING_ROWS`."""
+    table, rows = load(name), TRAINING_ROWS[name]
+    return table[:rows], table[rows:]
 
 
 def _read(file: str) -> pd.DataFrame:
@@ -94,8 +108,30 @@ def _clean_algerian(archive: io.BytesIO) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=header).astype({"day": int, "month": int})
 
 
+def _in_random_order(table: pd.DataFrame) -> pd.DataFrame:
+    """These tables are published sorted, by class or by date, and are split by position."""
+    return table.sample(frac=1, random_state=0)
+
+
+def _clean_credit(archive: io.BytesIO) -> pd.DataFrame:
+    workbook = io.BytesIO(zipfile.ZipFile(archive).read("default of credit card clients.xls"))
+    return _in_random_order(pd.read_excel(workbook, header=1).drop(columns="ID"))
+
+
+def _clean_magic(archive: io.BytesIO) -> pd.DataFrame:
+    return _in_random_order(_headless(archive, name="magic04.data", columns=MAGIC_COLUMNS, sep=","))
+
+
+def _clean_beijing(archive: io.BytesIO) -> pd.DataFrame:
+    table = pd.read_csv(_member(archive, "PRSA_data_2010.1.1-2014.12.31.csv"))
+    return _in_random_order(table.drop(columns="No").dropna(subset="pm2.5"))
+
+
 SOURCES: dict[str, tuple[str, Callable[[io.BytesIO], pd.DataFrame]]] = {
     "adult.csv.gz": (f"{UCI}/2/adult.zip", _clean_adult),
+    "credit_default.csv.gz": (f"{UCI}/350/default+of+credit+card+clients.zip", _clean_credit),
+    "magic.csv.gz": (f"{UCI}/159/magic+gamma+telescope.zip", _clean_magic),
+    "beijing.csv.gz": (f"{UCI}/381/beijing+pm2+5+data.zip", _clean_beijing),
     "seeds.csv": (
         f"{UCI}/236/seeds.zip",
         partial(_headless, name="seeds_dataset.txt", columns=SEEDS_COLUMNS),
@@ -170,6 +206,9 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "adult": partial(_read, "adult.csv.gz"),
     "adult10": partial(_paper_adult, "age", "income", "workclass"),
     "adult15": partial(_paper_adult, "age", "education", "workclass"),
+    "credit_default": partial(_read, "credit_default.csv.gz"),
+    "magic": partial(_read, "magic.csv.gz"),
+    "beijing": partial(_read, "beijing.csv.gz"),
     "penguins": _penguins,
     "wine": partial(_bundled, "wine"),
     "iris": partial(_bundled, "iris"),

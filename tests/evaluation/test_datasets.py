@@ -21,6 +21,10 @@ PUBLISHED = {
     "seeds.zip": {"seeds_dataset.txt": "15.2\t14.8\t\t0.8\t5.7\t3.3\t2.2\t5.2\t1\n"},
     "glass+identification.zip": {"glass.data": "1,1.5,13.6,4.4,1.1,71.7,0.06,8.7,0.00,0.00,2\n"},
     "ecoli.zip": {"ecoli.data": "AAT_ECOLI   0.49  0.29  0.48  0.50  0.56  0.24  0.35   cp\n"},
+    "magic+gamma+telescope.zip": {"magic04.data": "28.7,16,2.6,0.3,0.1,27,22,-8.2,40,81.8,g\n"},
+    "beijing+pm2+5+data.zip": {
+        "PRSA_data_2010.1.1-2014.12.31.csv": "No,year,pm2.5,cbwd\n1,2010,129,SE\n2,2011,NA,NW\n"
+    },
     "wholesale+customers.zip": {"Wholesale customers data.csv": "Channel,Milk\r\n2,9656\r\n"},
     "algerian+forest+fires+dataset.zip": {
         "Algerian_forest_fires_dataset_UPDATE.csv": f"Bejaia Region Dataset \r\n{FIRES}"
@@ -59,6 +63,8 @@ def downloads(tmp_path, monkeypatch):
         ("seeds", [15.2, 14.8, 0.8, 5.7, 3.3, 2.2, 5.2, 1]),
         ("glass", [1, 1.5, 13.6, 4.4, 1.1, 71.7, 0.06, 8.7, 0, 0, 2]),
         ("ecoli", ["AAT_ECOLI", 0.49, 0.29, 0.48, 0.5, 0.56, 0.24, 0.35, "cp"]),
+        ("magic", [28.7, 16, 2.6, 0.3, 0.1, 27, 22, -8.2, 40, 81.8, "g"]),
+        ("beijing", [2010, 129, "SE"]),
         ("wholesale", [2, 9656]),
         ("algerian", [14, 7, 2012, 37, 14.6, 9, "fire", "Sidi-Bel Abbes"]),
         ("adult10", [1, ">50K", "unpaid"]),
