@@ -17,3 +17,14 @@ def positive_number(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} must be a number above 0; got {value!r}.")
     return float(value)
+
+
+def random_generator(random_state: RandomState) -> np.random.Generator:
+    """Return the generator that a user's `random_state` stands for. A generator is not copied."""
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be a whole number of 0 or more, a numpy.random.Generator or None; "
+            f"got {random_state!r}."
+        ) from None

@@ -24,7 +24,7 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, help="a CSV, TSV or Parquet file")
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="use only these")
     parser.add_argument("--save", type=Path, metavar="MODEL", help="keep the model here")
-    parser.add_argument("--seed", type=int, help="for a repeatable result")
+    parser.add_argument("--seed", type=count, help="for a repeatable result")
     add_reading(parser)
 
 
@@ -55,6 +55,17 @@ def read_input(args: argparse.Namespace) -> "pd.DataFrame":
     return qtabq.read_table(args.input, **{name: getattr(args, name) for name in READING})
 
 
+def read_input_and_cells(args: argparse.Namespace) -> tuple["pd.DataFrame", "pd.DataFrame"]:
+    """Return the input, and the same rows to copy to the output: as text, unless it is Parquet."""
+    from qtabq.table.files import read_table_and_cells
+    from qtabq.table.files.formats import is_parquet
+
+    check_outputs(args)
+    options = {name: getattr(args, name) for name in READING}
+    table, cells = read_table_and_cells(args.input, **options)
+    return table, table if args.output and is_parquet(args.output) else cells
+
+
 def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
     from qtabq.table.checks import split_columns
 
@@ -64,6 +75,7 @@ def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
 
 def check_outputs(args: argparse.Namespace) -> None:
     """Find a bad path before the work, and never write over the input."""
+    from qtabq.storage import check_writable
     from qtabq.table.files import check_destination
 
     if args.output:
@@ -72,6 +84,4 @@ def check_outputs(args: argparse.Namespace) -> None:
     for path in filter(None, (getattr(args, name, None) for name in ("output", "save", "plot"))):
         if path.resolve() in taken or (path.exists() and path.samefile(args.input)):
             raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
-        if not path.resolve().parent.is_dir():
-            raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
-        taken.append(path.resolve())
+        taken.append(check_writable(path))

@@ -51,6 +51,14 @@ def storable(cls: T) -> T:
     return cls
 
 
+def added(default: Any) -> Any:
+    """Declare a field that a storable class gained after its first release.
+
+    While it holds `default` it is not stored, so the fingerprints in older files still match.
+    """
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
 def pack(value: Any, arrays: list[np.ndarray]) -> Any:
     """Return `value` as JSON data, moving its arrays to the end of `arrays`."""
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -73,7 +81,11 @@ def pack(value: Any, arrays: list[np.ndarray]) -> Any:
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if type(value) in _CLASSES.values():
-        fields = {f.name: pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        fields = {}
+        for field in dataclasses.fields(value):
+            packed = pack(getattr(value, field.name), arrays)
+            if not field.metadata.get("added") or packed != pack(field.default, []):
+                fields[field.name] = packed
         return {type(value).__name__: fields}
     for tag, (cls, take_apart, _) in _SCALARS.items():
         if isinstance(value, cls):

@@ -1,21 +1,47 @@
-"""Refuse what is not a usable table, before any work is done."""
+"""Take a table in any of the usual forms, and refuse what is not usable before any work is done."""
 
 from collections.abc import Collection, Hashable
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 MAX_COLUMNS = 1000
 
+TableLike: TypeAlias = Any
+"""A pandas or Polars DataFrame, an Arrow table, or a two-dimensional or structured NumPy array."""
+
+
+def as_frame(table: TableLike) -> pd.DataFrame:
+    """Return a table as a pandas DataFrame. A plain array's columns are named 0, 1 and so on.
+
+    >>> as_frame(np.array([[1, "a"], [2, "b"]], dtype=object)).dtypes.iloc[0]
+    dtype('int64')
+    """
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, np.ndarray):
+        if table.ndim != (1 if table.dtype.names else 2):
+            raise ValueError(
+                f"Expected an array of rows by columns; got one of shape {table.shape}. "
+                "Use array.reshape(-1, 1) for a single column."
+            )
+        return pd.DataFrame(table).infer_objects()
+    if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
+        return _from_arrow(table if isinstance(table, pa.Table) else pa.table(table))
+    raise TypeError(
+        f"Expected a pandas or Polars DataFrame, an Arrow table or a NumPy array; got "
+        f"{type(table).__name__}. Use pandas.DataFrame(data) for lists and dicts, collect() for a "
+        "lazy frame, or qtabq.read_table(path) for a file."
+    )
+
 
 def split_columns(
-    table: pd.DataFrame, expected: Collection[Hashable] | None = None
+    table: TableLike, expected: Collection[Hashable] | None = None
 ) -> dict[Hashable, pd.Series]:
     """Return a table's columns by name, which must include the `expected` ones."""
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(
-            f"Expected a pandas DataFrame; got {type(table).__name__}. Use DataFrame(data) for an "
-            "array, or qtabq.read_table(path) for a file."
-        )
+    table = as_frame(table)
     if table.empty:
         raise ValueError(
             f"The table is empty: {table.shape[0]} rows by {table.shape[1]} columns. "
@@ -35,3 +61,13 @@ def split_columns(
             f"The table has no column {lacking[0]!r}; it has {list(columns)}. Check the spelling."
         )
     return columns
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long integers would be rounded
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "boolean"):
+            present = column.reset_index(drop=True).dropna().infer_objects()
+            nullable = pd.Series(pd.array(present.to_numpy()), present.index)
+            frame.isetitem(position, nullable.reindex(range(len(frame))).array)
+    return frame

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz, Register
-from qtabq.storage import storable
-from qtabq.table.checks import split_columns
+from qtabq.storage import added, storable
+from qtabq.table.checks import TableLike, split_columns
 from qtabq.table.encoding.calendar import Calendar, Part
 from qtabq.table.encoding.columns import UNKNOWN, Column, NumericColumn
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Relation, Total
@@ -44,6 +44,7 @@ class Schema:
     rules: tuple[Relation, ...]
     registers: tuple[Register, ...]
     fields: tuple[Field, ...]
+    level_names: tuple[Hashable, ...] = added((None,))
 
     @cached_property
     def by_name(self) -> dict[Hashable, Column]:
@@ -116,14 +117,14 @@ class Schema:
             self, registers=tuple(self.registers[i] for i in order), fields=tuple(fields)
         )
 
-    def encode(self, table: pd.DataFrame) -> np.ndarray:
+    def encode(self, table: TableLike) -> np.ndarray:
         """Return the rows' register values, or say which cell the encoding has no place for."""
         cells = split_columns(table, self.visible)
         values, unknown = self.encode_raw(self.read(cells))
         for name, rows in unknown.items():
             raise ValueError(
                 f"Column {name!r} holds {cells[name].iloc[rows.argmax()]!r} in row "
-                f"{table.index[rows.argmax()]}, which the model did not see in training. "
+                f"{cells[name].index[rows.argmax()]}, which the model did not see in training. "
                 "Drop such rows, or fit on data that has them."
             )
         return values
@@ -198,6 +199,8 @@ class Schema:
     def write(self, raw: Raw, rng: np.random.Generator) -> pd.DataFrame:
         cells = [column.write(raw[column.name], rng) for column in self.visible.values()]
         names = pd.Index(list(self.visible))
+        if names.nlevels == len(self.level_names):
+            names = names.set_names(list(self.level_names))
         return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(names, axis=1)
 
     def _modelled(self, column: Column, raw: Raw) -> np.ndarray:

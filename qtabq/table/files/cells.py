@@ -95,6 +95,12 @@ def typed_table(rows: TextRows, decimal: str | None, dayfirst: bool | None) -> p
     return pd.DataFrame(table, copy=False)
 
 
+def text_table(rows: TextRows) -> pd.DataFrame:
+    """Return every cell as its text, which `write_table` turns into the same cell again."""
+    cells = {name: list(map(unguard, texts.to_pylist())) for name, texts in rows.columns.items()}
+    return pd.DataFrame(cells, dtype=object)
+
+
 def _check_decimal_commas(column: _Column, lists: bool) -> None:
     """Refuse numbers with decimal commas that one odd cell would leave as labels."""
     points, commas = column.numeric["."], column.numeric[","]

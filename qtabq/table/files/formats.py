@@ -5,14 +5,16 @@ import gzip
 import warnings
 import zlib
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from qtabq.storage import StrPath, atomic_path
-from qtabq.table.files.cells import typed_table
+from qtabq.storage import StrPath, atomic_path, check_writable
+from qtabq.table.checks import TableLike, as_frame
+from qtabq.table.files.cells import text_table, typed_table
 from qtabq.table.files.formulas import distinct_texts, guard_formulas
-from qtabq.table.files.rows import SEPARATORS, split_rows
+from qtabq.table.files.rows import SEPARATORS, TextRows, split_rows
 
 MAX_BYTES = 1 << 30
 MAX_CELLS = 200_000_000
@@ -45,12 +47,29 @@ def read_table(
     Raises:
         ValueError: The file is damaged, ambiguous, empty or too large.
     """
+    return _read(path, separator, decimal, encoding, dayfirst, header_line)[0]
+
+
+def read_table_and_cells(path: StrPath, **options: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return `read_table`'s result, and the same rows with every cell as the file spells it."""
+    table, rows = _read(path, **options)
+    return table, table if rows is None else text_table(rows)
+
+
+def _read(
+    path: StrPath,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    dayfirst: bool | None = None,
+    header_line: int | None = None,
+) -> tuple[pd.DataFrame, TextRows | None]:
     _check_marks(separator, decimal)
     file = Path(path).expanduser()
     suffix, zipped = _suffix(file)
     try:
         if suffix in _PARQUET:
-            return _read_parquet(file)
+            return _read_parquet(file), None
         if suffix in _UNREADABLE:
             raise ValueError(f"{suffix} files are not read. Save the table as CSV or Parquet.")
         text = _read_text(file, zipped, encoding)
@@ -64,9 +83,9 @@ def read_table(
         more = f" and {len(rows.skipped) - 5} more" if len(rows.skipped) > 5 else ""
         skipped = ", ".join(rows.skipped[:5]) + more
         warnings.warn(
-            f"{path}: skipped as titles, units, totals or empty rows: {skipped}.", stacklevel=2
+            f"{path}: skipped as titles, units, totals or empty rows: {skipped}.", stacklevel=3
         )
-    return table
+    return table, rows
 
 
 def check_destination(path: StrPath) -> None:
@@ -77,14 +96,11 @@ def check_destination(path: StrPath) -> None:
         raise ValueError(
             f"Cannot write {path}: end its name in .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
         )
-    if file.is_dir():
-        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
-    if not file.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: create the folder {file.parent} first.")
+    check_writable(path)
 
 
 def write_table(
-    frame: pd.DataFrame, path: StrPath, *, separator: str | None = None, decimal: str = "."
+    frame: TableLike, path: StrPath, *, separator: str | None = None, decimal: str = "."
 ) -> None:
     """Write a table without its index, atomically, in the format that the suffix names.
 
@@ -93,6 +109,7 @@ def write_table(
     """
     _check_marks(separator, decimal)
     check_destination(path)
+    frame = as_frame(frame)
     names = pd.Series([str(name) for name in frame.columns], dtype=object)
     if names.duplicated().any():
         repeated = names[names.duplicated()].iloc[0]
@@ -119,6 +136,10 @@ def write_table(
             quoting=csv.QUOTE_ALL if _needs_quotes(frame, separator) else csv.QUOTE_MINIMAL,
             compression={"method": "gzip", "compresslevel": 6} if zipped else None,
         )
+
+
+def is_parquet(path: StrPath) -> bool:
+    return _suffix(Path(path))[0] in _PARQUET
 
 
 def _needs_quotes(frame: pd.DataFrame, separator: str) -> bool:
@@ -188,9 +209,6 @@ def _read_parquet(file: Path) -> pd.DataFrame:
         raise ValueError(f"two columns are named {names[names.duplicated()][0]!r}. Rename one.")
     if not table.num_rows:
         raise ValueError("it has no rows.")
-    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long integers would be rounded
-    for position, (_, column) in enumerate(frame.items()):
-        if column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "boolean"):
-            frame.isetitem(position, pd.array(column.to_numpy()))
+    frame = as_frame(table)
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return frame.reset_index(named).reset_index(drop=True)

@@ -24,7 +24,7 @@ _DIGITS = TimeStyle("digits", "%Y%m%d")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnType:
     """A column's `kind` (numeric, datetime, categorical or identifier), and its scale if any."""
 
     kind: str
@@ -37,17 +37,19 @@ class Reading:
         return self.scale.read(values)
 
 
-def interpret(values: pd.Series) -> Reading:
+def infer_type(
+    values: pd.Series, subjects: np.ndarray | None = None, *, private: bool = True
+) -> ColumnType:
     """Infer a column's kind from its dtype and its values.
 
-    >>> interpret(pd.Series(["1.5", "?", "2.25"])).kind
+    >>> infer_type(pd.Series(["1.5", "?", "2.25"])).kind
     'numeric'
     """
     if isinstance(values.dtype, pd.CategoricalDtype):
         scale = None
     else:
         try:
-            scale = find_scale(values)
+            scale = find_scale(values, subjects, private=private)
         except AmbiguousDatesError:
             if is_identifying_text(values.name, count_labels(values)):
                 raise
@@ -57,20 +59,20 @@ def interpret(values: pd.Series) -> Reading:
         ordered = getattr(values.dtype, "ordered", False)
         textual = len(counts) and not ordered and counts.index.inferred_type != "boolean"
         identifying = textual and is_identifying_text(values.name, counts)
-        return Reading("identifier" if identifying else "categorical")
+        return ColumnType("identifier" if identifying else "categorical")
     if isinstance(scale.style, TimeStyle):
-        return Reading("datetime", scale)
+        return ColumnType("datetime", scale)
     if not scale.style.element and (values.dropna().isin([0, 1]).all() and values.nunique() == 2):
-        return Reading("categorical")  # a flag
+        return ColumnType("categorical")  # a flag
     if scale.grid.step >= 1 and scale.grid.decimals == 0:
         numbers = scale.read(values)
         if is_identifying_number(values.name, numbers[~np.isnan(numbers)]):
-            return Reading("identifier", scale)
-    return Reading("numeric", scale)
+            return ColumnType("identifier", scale)
+    return ColumnType("numeric", scale)
 
 
-def count_labels(values: pd.Series) -> pd.Series:
-    """Count the rows of each value that is present, in order of first appearance."""
+def count_labels(values: pd.Series, subjects: np.ndarray | None = None) -> pd.Series:
+    """Count the rows, or else the `subjects`, that hold each value, in order of appearance."""
     try:
         codes, distinct = pd.factorize(values)
     except TypeError as error:
@@ -79,10 +81,14 @@ def count_labels(values: pd.Series) -> pd.Series:
             "Spread them over several columns, turn them into text, or drop the column."
         ) from error
     index = pd.Index(np.asarray(distinct, dtype=object), dtype=object, tupleize_cols=False)
+    if subjects is not None:
+        codes = codes[~pd.Series(codes * (subjects.max(initial=0) + 1) + subjects).duplicated()]
     return pd.Series(np.bincount(codes[codes >= 0], minlength=len(index)), index=index)
 
 
-def find_scale(values: pd.Series) -> Scale | None:
+def find_scale(
+    values: pd.Series, subjects: np.ndarray | None = None, *, private: bool = True
+) -> Scale | None:
     """Return the scale of a column of numbers or times, and None for anything else."""
     style = _find_style(values)
     if style is None:
@@ -101,7 +107,9 @@ def find_scale(values: pd.Series) -> Scale | None:
     else:
         single = scale.dtype.lower() in ("float32", "float16")
         grid = Grid.of_numbers(numbers[~missing], scale.dtype.lower() if single else float)
-    blanks = _blanks(values[missing]) if style.element == "text" and missing.any() else ()
+    blanks: tuple[tuple[str | None, float], ...] = ()
+    if style.element == "text" and missing.any():
+        blanks = _blanks(values[missing], None if subjects is None else subjects[missing], private)
     return replace(scale, grid=grid, blanks=blanks)
 
 
@@ -149,8 +157,15 @@ def _timestamp_style(present: pd.Series) -> TimeStyle:
     return replace(by_wall_clock, wall=not (local % 86_400).any())
 
 
-def _blanks(unread: pd.Series) -> tuple[tuple[str | None, float], ...]:
+def _blanks(
+    unread: pd.Series, subjects: np.ndarray | None, private: bool
+) -> tuple[tuple[str | None, float], ...]:
     counts = count_labels(unread)
     known = counts.index.astype(str).str.strip().str.lower().isin(BLANKS)
-    kept = counts[known | (counts >= MIN_ROWS)] / len(unread)
+    kept = counts[known | (count_labels(unread, subjects) >= (MIN_ROWS if private else 1))] / len(
+        unread
+    )
     return (*((str(text), share) for text, share in kept.items()), (None, max(1 - kept.sum(), 0)))
+
+
+Reading, interpret = ColumnType, infer_type
