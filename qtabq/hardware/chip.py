@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,15 +12,23 @@ from qiskit.circuit import Gate
 from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.providers import BackendV2, QubitProperties
 from qiskit.transpiler import InstructionProperties, Target
+from qiskit.utils import apply_prefix
 
+from qtabq.hardware.errors import TooLargeError
 from qtabq.storage import storable
 
 Sites = dict[tuple[int, ...] | None, tuple[float, float]]
 """(error, seconds) by the qubits that an instruction acts on; None stands for any qubits."""
+_Partial = dict[tuple[int, ...] | None, tuple[float | None, float | None]]
 
 DEAD = 0.4  # an error at which a gate or a readout is no better than a guess
-REP_DELAY = 250e-6
-DEFAULT_WIDTH = 160
+REP_DELAY = 250e-6  # seconds between shots on IBM's Heron and Eagle chips
+DEFAULT_WIDTH = 160  # holds whatever fits a Heron's 156 qubits
+MAX_WIDTH = 5_000  # routing keeps the distance between every two qubits: 200 MB here
+
+_FAILED = 1.0  # the error that IBM reports for a calibration that failed
+_VIRTUAL = ("rz", "p", "u1")  # changes of frame, which take no time and have no error
+_FRACTIONAL = {"rzz": "cz", "rx": "sx"}  # each with the fixed gate that it generalises
 
 # Round figures of a present-day superconducting chip, for the line and all-to-all stand-ins.
 _TYPICAL = {
@@ -36,46 +44,65 @@ _TYPICAL_COHERENCE = (200e-6, 150e-6)
 @storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Chip:
-    """Instructions by name, then (T1, T2) and (P(1|0), P(0|1)) for each qubit."""
+    """Instructions by name, then (T1, T2) and (P(1|0), P(0|1)) for each qubit.
+
+    `optional` has the calibration of instructions that are used only when a profile asks for
+    them: `rzz`, `rx`, `measure_2` and `reset`, as far as the chip has them.
+    """
 
     name: str
     gates: dict[str, Sites]
     coherence: tuple[tuple[float, float], ...] = ()
     readout: tuple[tuple[float, float], ...] = ()
     rep_delay: float = REP_DELAY
+    optional: dict[str, Sites] = field(default_factory=dict)
 
     @classmethod
     def from_backend(cls, backend: BackendV2) -> "Chip":
+        """Read a backend. Unless it has no calibration at all, what is missing counts as bad."""
         target = backend.target
-        gates = {
+        listed: dict[str, _Partial] = {
             name: {
-                qubits: (getattr(site, "error", 0) or 0.0, getattr(site, "duration", 0) or 0.0)
+                qubits: (getattr(site, "error", None), getattr(site, "duration", None))
                 for qubits, site in target[name].items()
             }
             for name in sorted(target.operation_names)
-            if name == "measure" or is_simple_gate(name)
+            if name in ("measure", "measure_2", "reset") or is_simple_gate(name)
         }
+        unused = {name: listed.pop(name) for name in ("measure_2", "reset") if name in listed}
+        unused |= {name: own for name, own in _fractional(backend).items() if name not in listed}
+        calibrated = any(error for sites in listed.values() for error, _ in sites.values())
+        gates, optional = (
+            {name: _complete(name, sites, calibrated) for name, sites in part.items()}
+            for part in (listed, unused)
+        )
         qubits = range(target.num_qubits)
         reading = gates.get("measure", {})
         configuration = getattr(backend, "configuration", lambda: None)()
         return cls(
             backend.name,
             gates,
-            tuple(
-                _coherence(target.qubit_properties and target.qubit_properties[q]) for q in qubits
-            ),
-            tuple((reading.get((q,), (0.0,))[0],) * 2 for q in qubits),
+            _coherence(target.qubit_properties or [None for _ in qubits]),
+            tuple((min(reading.get((q,), (0.0,))[0], 0.5),) * 2 for q in qubits),
             getattr(configuration, "default_rep_delay", None) or REP_DELAY,
+            optional,
         )
 
     @classmethod
     def ideal(cls, name: str, gates: Iterable[str]) -> "Chip":
         """Describe a simulator: any number of qubits, all coupled, with no errors."""
-        return cls(name, {gate: {None: (0.0, 0.0)} for gate in (*gates, "measure")})
+        perfect: Sites = {None: (0.0, 0.0)}
+        optional = dict.fromkeys(_FRACTIONAL, perfect)
+        return cls(name, dict.fromkeys((*gates, "measure"), perfect), optional=optional)
 
     @classmethod
     def typical(cls, coupling: str, width: int) -> "Chip":
         """Describe a uniform chip, coupled as "line" or "all_to_all"."""
+        if width > MAX_WIDTH:
+            raise TooLargeError(
+                f"num_qubits is at most {MAX_WIDTH:,}; got {width:,}. "
+                "The chip needs only as many qubits as the circuit has."
+            )
         ones: list[Any] = [None]
         twos: list[Any] = [None]
         if coupling == "line":
@@ -83,7 +110,9 @@ class Chip:
             twos = [pair for q in range(1, width) for pair in ((q - 1, q), (q, q - 1))]
         gates = {g: dict.fromkeys(twos if g == "cz" else ones, v) for g, v in _TYPICAL.items()}
         readout = (_TYPICAL["measure"][0],) * 2
-        return cls(coupling, gates, (_TYPICAL_COHERENCE,) * width, (readout,) * width)
+        optional = {name: gates[fixed] for name, fixed in _FRACTIONAL.items()}
+        coherence = (_TYPICAL_COHERENCE,) * width
+        return cls(coupling, gates, coherence, (readout,) * width, optional=optional)
 
     @cached_property
     def key(self) -> str:
@@ -117,12 +146,16 @@ class Chip:
 
     @cached_property
     def with_fractional_gates(self) -> "Chip":
-        """This chip with `rzz` and `rx`, as good and as fast as `cz` and `sx`."""
+        """This chip with `rzz` and `rx`, each with its own calibration."""
         if "rzz" in self.gates:
             return self
-        if not {"cz", "sx"} <= self.gates.keys():
-            raise ValueError(f"{self.name} cannot have fractional gates. Use another profile.")
-        return replace(self, gates=self.gates | {"rzz": self.gates["cz"], "rx": self.gates["sx"]})
+        if all(error >= DEAD for error, _ in self.optional.get("rzz", {}).values()):
+            raise ValueError(
+                f"{self.name} has no working calibration for rzz, so it cannot have fractional "
+                "gates. Use another profile, or a chip such as 'fake_fez'."
+            )
+        own = {name: self.optional[name] for name in _FRACTIONAL if name in self.optional}
+        return replace(self, gates=self.gates | own)
 
     def target(self, qubits: Sequence[int] | None = None) -> Target:
         """Build the Qiskit target, or that of `qubits` alone, renumbered from 0."""
@@ -150,6 +183,11 @@ def arity(name: str) -> int:
     return _standard()[name].num_qubits
 
 
+def standard_gate(name: str) -> Gate:
+    """Return Qiskit's gate of that name, with unbound parameters."""
+    return _standard()[name]
+
+
 def fake_backend(name: str) -> BackendV2:
     """Return Runtime's calibration snapshot of that name, such as "fake_fez"."""
     from qiskit_ibm_runtime import fake_provider
@@ -171,6 +209,33 @@ def _standard() -> dict[str, Any]:
     return get_standard_gate_name_mapping()
 
 
-def _coherence(qubit: QubitProperties | None) -> tuple[float, float]:
-    t1 = getattr(qubit, "t1", None) or math.inf
-    return t1, min(getattr(qubit, "t2", None) or math.inf, 2 * t1)
+def _fractional(backend: BackendV2) -> dict[str, _Partial]:
+    """Read the fractional gates, which IBM calibrates even where the target leaves them out."""
+    found: dict[str, _Partial] = {}
+    for gate in getattr(getattr(backend, "properties", lambda: None)(), "gates", ()):
+        if gate.gate in _FRACTIONAL:
+            values = {p.name: apply_prefix(p.value, p.unit) for p in gate.parameters}
+            site = values.get("gate_error"), values.get("gate_length")
+            found.setdefault(gate.gate, {})[tuple(gate.qubits)] = site
+    return found
+
+
+def _complete(name: str, sites: _Partial, calibrated: bool) -> Sites:
+    """Take a missing error for a failed calibration, and a missing duration for the longest."""
+    # IBM gives `reset` a duration, and never an error.
+    unknown = _FAILED if calibrated and name not in (*_VIRTUAL, "reset") else 0.0
+    longest = max((seconds or 0.0 for _, seconds in sites.values()), default=0.0)
+    return {
+        qubits: (unknown if error is None else error, longest if seconds is None else seconds)
+        for qubits, (error, seconds) in sites.items()
+    }
+
+
+def _coherence(qubits: Sequence[QubitProperties | None]) -> tuple[tuple[float, float], ...]:
+    """Return each qubit's T1 and T2. A missing one is the shortest on the chip."""
+    times = []
+    for name in ("t1", "t2"):
+        known = [getattr(qubit, name, None) for qubit in qubits]
+        shortest = min(filter(None, known), default=math.inf)
+        times.append([seconds or shortest for seconds in known])
+    return tuple((t1, min(t2, 2 * t1)) for t1, t2 in zip(*times, strict=True))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qtabq.hardware.compiling.compiled import Compiled, Step
+from qtabq.hardware.compiling.compiled import Compiled, Operation
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
@@ -15,10 +15,32 @@ from qtabq.hardware.simulation.noise import Noise
 
 @dataclass(frozen=True)
 class CircuitResources:
-    """A program's template before and after transpiling, and the cost of some calls of it.
+    """A circuit before and after transpiling, and the cost of some calls of it.
 
-    `duration` is the seconds of one shot. `fidelity` is the product of the average fidelities of
-    every gate, wait and readout. `shots` and `qpu_seconds` are totals over the calls.
+    Attributes
+    ----------
+    backend, profile : str
+        The names of the device and of its transpile profile.
+    layout : tuple of int
+        The physical qubit where each of the circuit's qubits starts.
+    logical, transpiled : GateCounts
+        The circuit's size before and after transpiling.
+    duration : float
+        The seconds of one shot.
+    fidelity : float
+        The product of the average fidelities of every gate, wait and readout. Coherent errors
+        count gate by gate, although over a circuit they can add up to more, or cancel.
+    shots : int
+        The shots of all calls.
+    qpu_seconds : float
+        The estimated QPU time of all calls.
+
+    Examples
+    --------
+    >>> from qtabq import Ansatz, Device
+    >>> from qtabq.circuits import AnsatzProgram
+    >>> Device("aer").resources(AnsatzProgram(Ansatz.layered("n2"))).fidelity
+    1.0
     """
 
     backend: str
@@ -36,10 +58,11 @@ def fidelity_and_duration(
     compiled: Compiled, noise: Noise | AerNoise, method: str
 ) -> tuple[float, float]:
     """Return the two figures of `CircuitResources`, for a scheduling `method`."""
+    noise.check_touches(compiled.sites)
     waits, duration = compiled.waits(method, noise.duration)
     steps = Counter(dict(zip(compiled.kinds, np.bincount(compiled.order).tolist(), strict=True)))
     idle = Counter((qubit, round(seconds, 13)) for _, qubit, seconds in waits)
-    steps.update({Step("delay", (q,), wait=seconds): n for (q, seconds), n in idle.items()})
+    steps.update({Operation("delay", (q,), wait=seconds): n for (q, seconds), n in idle.items()})
     read = math.prod(1 - sum(noise.misread(qubit)) / 2 for qubit in compiled.measured)
     channels = Channels(noise)
-    return float(read * math.prod(channels.fidelity([s]) ** n for s, n in steps.items())), duration
+    return float(read * math.prod(channels.fidelity(s) ** n for s, n in steps.items())), duration

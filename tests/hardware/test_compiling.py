@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.providers import QubitProperties
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import CouplingMap, InstructionProperties
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
 
 from qtabq.hardware import Device, Noise, TooLargeError, load_profile, profile_names
+from qtabq.hardware.chip import Chip, fake_backend
 from qtabq.hardware.compiling import compiled
+from qtabq.hardware.compiling.regions import disjoint_lines
 from tests.hardware.programs import Plain, chain, coins, tangle
 
 
@@ -194,3 +197,53 @@ def test_counts_are_qiskits_own():
         circuit.measure_all()
         counts = GateCounts.of(circuit)
         assert (counts.depth, counts.two_qubit_depth, counts.gates) == (*depths, size)
+
+
+def test_missing_calibration_counts_as_bad():
+    backend = GenericBackendV2(7, coupling_map=CouplingMap.from_line(7), seed=0)
+    target = backend.target
+    for pair in ((1, 2), (2, 1)):
+        target.update_instruction_properties("cx", pair, InstructionProperties())
+    target.update_instruction_properties("measure", (6,), None)
+    qubits = target.qubit_properties
+    target.qubit_properties = [QubitProperties(), *qubits[1:]]
+    device = Device(backend)
+    assert set(device.layout(chain(4))) == {2, 3, 4, 5}
+    assert device.noise.misread(6) == (0.5, 0.5)
+    assert device.noise.coherence[0] == (
+        min(q.t1 for q in qubits[1:]),
+        min(q.t2 for q in qubits[1:]),
+    )
+    assert device.noise.duration("cx", (1, 2)) > 0
+
+
+def test_a_backend_without_any_calibration_is_an_ideal_simulator():
+    backend = GenericBackendV2(3, coupling_map=CouplingMap.from_line(3), noise_info=False)
+    assert Device(backend).resources(chain(3)).fidelity == pytest.approx(1)
+
+
+def test_rzz_has_its_own_calibration():
+    device, properties = Device("heron_fractional"), fake_backend("fake_fez").properties()
+    errors = {pair: site.error for pair, site in device.target["rzz"].items()}
+    assert errors == {pair: properties.gate_error("rzz", pair) for pair in errors}
+    pair = next(p for p, e in errors.items() if e == 1 and device.target["cz"][p].error < 0.01)
+    circuit = QuantumCircuit(2)
+    circuit.h([0, 1])
+    circuit.rzz(Parameter("t"), 0, 1)
+    circuit.h([0, 1])
+    assert "rzz" not in device.replace(layout=pair).compile(Plain(circuit)).count_ops()
+    assert "rzz" in device.compile(Plain(circuit)).count_ops()
+    with pytest.raises(ValueError, match="no working calibration for rzz"):
+        Device("fake_manila", profile="heron_fractional")
+
+
+def test_an_absurdly_wide_chip_is_refused():
+    with pytest.raises(TooLargeError, match="at most 5,000; got 1,000,000"):
+        Device("line", num_qubits=10**6)
+
+
+def test_disjoint_lines_avoid_poor_qubits_and_dead_couplers():
+    chip = Chip.from_backend(damaged_line())
+    assert disjoint_lines(chip, load_profile("line"), 2) == [[0, 1], [3, 4], [5, 6]]
+    assert disjoint_lines(chip, load_profile("line"), 5) == [[2, 3, 4, 5, 6]]
+    assert disjoint_lines(chip, load_profile("line"), 6) == []

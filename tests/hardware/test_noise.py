@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
-from qiskit.quantum_info import DensityMatrix
+from qiskit.quantum_info import DensityMatrix, Operator, average_gate_fidelity
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
@@ -181,3 +181,48 @@ def test_noise_is_a_storable_value(tmp_path):
 def test_impossible_noise_is_refused(make):
     with pytest.raises(ValueError, match=r"got|Choose"):
         make()
+
+
+@pytest.mark.parametrize(
+    ("add", "named"),
+    [
+        (lambda m: m.add_all_qubit_quantum_error(depolarizing_error(0.1, 2), "cx"), "cx"),
+        (lambda m: m.add_quantum_error(depolarizing_error(0.1, 2), "cz", [7, 8]), "two-qubit"),
+        (lambda m: m.add_readout_error(ReadoutError([[0.9, 0.1], [0.1, 0.9]]), [7]), "readout"),
+    ],
+)
+def test_errors_that_land_do_not_excuse_a_kind_that_misses(add, named):
+    model = NoiseModel()
+    model.add_all_qubit_quantum_error(depolarizing_error(0.01, 1), ["sx", "x"])
+    add(model)
+    device = Device("line", num_qubits=9, layout=[0, 1], noise=model)
+    with pytest.raises(ValueError, match=named):
+        device.run(chain(2), [1.0, 2.0, 3.0], 10)
+    with pytest.raises(ValueError, match=named):
+        device.resources(chain(2))
+
+
+def test_two_qubit_errors_may_miss_a_circuit_without_such_gates():
+    model = NoiseModel()
+    model.add_all_qubit_quantum_error(depolarizing_error(0.1, 1), ["sx", "x"])
+    model.add_all_qubit_quantum_error(depolarizing_error(0.1, 2), "cx")
+    assert Device("line", noise=model).probabilities(flip(), [])[0, 1] == pytest.approx(0.95)
+
+
+def test_the_noise_of_a_chip_with_other_gates_is_refused():
+    with pytest.raises(ValueError, match=r"\['cx'\].*\['cz'\]"):
+        Device("line", noise=Device("fake_manila").noise).run(chain(2), [1.0, 2.0, 3.0], 10)
+
+
+def test_over_rotation_costs_the_fidelity_of_the_gates_that_it_turns():
+    circuit = QuantumCircuit(2)
+    circuit.x(0)
+    circuit.sx(1)
+    circuit.cz(0, 1)
+    circuit.sx(1)
+    device = Device("line", noise=Noise.uniform(over_rotation=0.1))
+    gates = [s.operation for s in device.compile(Plain(circuit)).data]
+    turned = [Operator(gate) for gate in gates if gate.name in ("x", "sx", "cz")]
+    expected = np.prod([average_gate_fidelity(gate.power(1.1), gate) for gate in turned])
+    assert device.resources(Plain(circuit)).fidelity == pytest.approx(expected)
+    assert expected < 0.97

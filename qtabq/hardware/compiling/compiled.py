@@ -22,12 +22,12 @@ from qtabq.hardware.compiling.profiles import Profile
 
 Durations = Callable[[str, tuple[int, ...]], float]
 
-_ROUNDING = 1e-10
-_KEPT = 64
+_ROUNDING = 1e-10  # the slack that Runtime's own check of rzz angles allows
+_KEPT = 64  # compiled circuits; enough for the candidates of a search or the cells of a study
 _RECENT: "OrderedDict[tuple, Compiled]" = OrderedDict()
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """An instruction on physical qubits. `slots` are the columns of its unbound angles."""
 
     name: str
@@ -72,7 +72,7 @@ class Compiled:
         return self.waits("alap", lambda *site: self._chip.site(*site)[1])[1]
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Operation]:
         return self._with_gates[0]
 
     @property
@@ -137,11 +137,11 @@ class Compiled:
             busy_until[early] = busy_until[other] = start + seconds
         return waits[::-1] if late else waits, max(busy_until, default=0.0)
 
-    def scheduled(self, method: str, duration: Durations) -> list[Step]:
+    def scheduled(self, method: str, duration: Durations) -> list[Operation]:
         """Return the steps, with a delay wherever a qubit waits."""
         padded, done = [], 0
         for index, qubit, seconds in self.waits(method, duration)[0]:
-            padded += [*self.steps[done:index], Step("delay", (qubit,), wait=seconds)]
+            padded += [*self.steps[done:index], Operation("delay", (qubit,), wait=seconds)]
             done = index
         return padded + self.steps[done:]
 
@@ -149,7 +149,7 @@ class Compiled:
         circuit = self.circuit
         known: dict[tuple, int] = {}
         index = {bit: i for bits in (circuit.qubits, circuit.clbits) for i, bit in enumerate(bits)}
-        self.kinds: list[Step] = []
+        self.kinds: list[Operation] = []
         self.order: list[int] = []
         self.measured: dict[int, int] = {}  # physical qubit: clbit
         for item in circuit.data:
@@ -159,7 +159,9 @@ class Compiled:
             if (kind := known.get(key)) is None:
                 kind = known[key] = len(self.kinds)
                 qubits = tuple(index[q] for q in item.qubits)
-                self.kinds.append(Step(name, qubits, wait=apply_prefix(*key[2]) if key[2] else 0.0))
+                self.kinds.append(
+                    Operation(name, qubits, wait=apply_prefix(*key[2]) if key[2] else 0.0)
+                )
             qubits = self.kinds[kind].qubits
             if self.measured and not self.measured.keys().isdisjoint(qubits):
                 raise ValueError("A template measures each qubit at most once, as its last step.")
@@ -170,9 +172,9 @@ class Compiled:
             raise ValueError("A template measures one qubit into each bit of 'meas'.")
 
     @cached_property
-    def _with_gates(self) -> tuple[list[Step], list[ParameterExpression | float]]:
+    def _with_gates(self) -> tuple[list[Operation], list[ParameterExpression | float]]:
         """The steps, and the expression in each of their slots."""
-        steps: list[Step] = []
+        steps: list[Operation] = []
         expressions: list[ParameterExpression | float] = []
         items = (item for item in self.circuit.data if item.name != "barrier")
         for kind, item in zip(self.order, items, strict=True):
@@ -180,7 +182,7 @@ class Compiled:
             if step.name not in ("measure", "delay"):
                 expressions += item.params if item.is_parameterized() else []
                 slots = tuple(range(first, len(expressions)))
-                step = Step(step.name, step.qubits, item.operation, slots)
+                step = Operation(step.name, step.qubits, item.operation, slots)
             steps.append(step)
         return steps, expressions
 
@@ -218,7 +220,7 @@ def compile_once(
 
 
 def plain_circuit(
-    steps: Iterable[Step], qubits: list[int]
+    steps: Iterable[Operation], qubits: list[int]
 ) -> tuple[QuantumCircuit, dict[Parameter, int]]:
     """Rebuild the gates on `qubits` alone, with a bare Parameter for each slot."""
     circuit = QuantumCircuit(len(qubits))

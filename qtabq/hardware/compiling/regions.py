@@ -9,11 +9,11 @@ from typing import NamedTuple
 import rustworkx
 from qiskit import QuantumCircuit
 
-from qtabq.hardware.chip import DEAD, Chip, Sites, arity
+from qtabq.hardware.chip import DEAD, Chip, arity
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.errors import TooLargeError
 
-_WALKS = 2_000
+_WALKS = 2_000  # about 0.1 s; on heavy hex, lines of 100 qubits turn up within that many
 
 
 class Region(NamedTuple):
@@ -86,6 +86,27 @@ def long_path(chip: Chip, profile: Profile, length: int) -> tuple[int, ...] | No
     return None
 
 
+def disjoint_lines(chip: Chip, profile: Profile, length: int) -> list[list[int]]:
+    """Cut the healthy part of a chip into lines of qubits; none if every pair is coupled."""
+    for region in () if chip.all_to_all else _regions(chip, profile):
+        free = {q: set(region.graph.neighbors(q)) for q in region.good}
+        lines = []
+        while free:
+            line: list[int] = []
+            reachable = set(free)
+            while reachable and len(line) < length:
+                # Taking the qubit with the fewest neighbours left strands the fewest.
+                line.append(min(reachable, key=lambda q: (len(free[q]), q)))
+                reachable = free.pop(line[-1])
+                for other in reachable:
+                    free[other].remove(line[-1])
+            if len(line) == length:
+                lines.append(line)
+        if lines:
+            return lines
+    return []
+
+
 def _regions(chip: Chip, profile: Profile) -> Iterator[Region]:
     """Admit poor qubits step by step, for circuits that need them, but never dead ones."""
     limits = profile.layout
@@ -98,15 +119,21 @@ def _regions(chip: Chip, profile: Profile) -> Iterator[Region]:
             and chip.site("sx", (q,))[0] < two_qubit
             and min(times) >= limits.min_coherence_us * 1e-6 / slack
         }
-        gates: dict[str, Sites] = {
+        pairs = {name: sites for name, sites in chip.gates.items() if arity(name) == 2}
+        working = {
             name: {s: v for s, v in sites.items() if s and v[0] < two_qubit and good >= set(s)}
-            if arity(name) == 2
-            else sites
-            for name, sites in chip.gates.items()
+            for name, sites in pairs.items()
         }
-        graph: rustworkx.PyGraph = rustworkx.PyGraph(multigraph=False)
-        graph.add_nodes_from(chip.coherence)
-        graph.add_edges_from_no_data(
-            [(s[0], s[1]) for sites in gates.values() for s in sites if s and len(s) == 2]
-        )
-        yield Region(replace(chip, gates=gates), good, graph, slack == math.inf)
+        # The transpiler takes a coupler that has lost one of its gates, such as rzz, for a good
+        # one. So those come second.
+        flawed = {s for name, sites in pairs.items() for s in sites if s not in working[name]}
+        whole = {
+            name: {s: v for s, v in sites.items() if s not in flawed}
+            for name, sites in working.items()
+        }
+        for couplers in [whole] if whole == working else [whole, working]:
+            graph: rustworkx.PyGraph = rustworkx.PyGraph(multigraph=False)
+            graph.add_nodes_from(chip.coherence)
+            graph.add_edges_from_no_data([(s[0], s[1]) for own in couplers.values() for s in own])
+            gates = chip.gates | couplers
+            yield Region(replace(chip, gates=gates), good, graph, slack == math.inf)

@@ -10,7 +10,8 @@ import numpy as np
 from qiskit.circuit import Delay
 from qiskit.quantum_info import SuperOp
 
-from qtabq.hardware.chip import Chip, is_simple_gate
+from qtabq.hardware.chip import Chip, arity, is_simple_gate
+from qtabq.hardware.simulation.coverage import Site, refuse_missed
 from qtabq.hardware.simulation.noise import Noise
 from qtabq.storage import fingerprint
 
@@ -31,20 +32,16 @@ class AerNoise:
         if any(step._ops != (Delay,) for step in model._custom_noise_passes):
             raise ValueError("A NoiseModel's own noise passes may act on delays only.")
 
-    def check_touches(self, sites: list[tuple[str, tuple[int, ...]]]) -> None:
-        """Refuse a model whose errors would all miss the circuit."""
-        gates = sorted(set(self._model.noise_instructions) - {"measure"})
-        if gates:
-            touched = any(self._error(*site) for site in sites if site[0] != "measure")
-        else:
-            reads = [qubits for name, qubits in sites if name == "measure"]
-            touched = any(self._error("measure", q) or any(self.misread(*q)) for q in reads)
-        if not touched:
+    def check_touches(self, sites: list[Site]) -> None:
+        """Refuse a model whose errors, or all those of one kind, would miss the circuit."""
+        names = self._model.noise_instructions
+        # Qiskit's `id` stands for idling, and is in no compiled circuit.
+        gates = [(name, arity(name)) for name in names if is_simple_gate(name) and name != "id"]
+        refuse_missed(gates + [("measure", 1)] * ("measure" in names), self._covers, sites)
+        if not self._model._custom_noise_passes and not any(self._covers(*s) for s in sites):
             raise ValueError(
-                f"The NoiseModel touches none of the circuit's gates: it has errors on "
-                f"{self._model.noise_instructions}, and the circuit has "
-                f"{sorted({name for name, _ in sites})} on qubits "
-                f"{sorted({q for _, qubits in sites for q in qubits})}. Add errors to those."
+                f"The NoiseModel touches none of the circuit's gates: it has errors on {names}, "
+                f"and the circuit has {sorted({name for name, _ in sites})}. Add errors to those."
             )
 
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
@@ -67,6 +64,9 @@ class AerNoise:
         error = self._error(name, qubits)
         return np.eye(4 ** len(qubits)) if error is None else SuperOp(error).data
 
+    def _covers(self, name: str, qubits: tuple[int, ...]) -> bool:
+        return bool(self._error(name, qubits)) or (name == "measure" and any(self.misread(*qubits)))
+
     def _error(self, name: str, qubits: tuple[int, ...]) -> object:
         local = self._model._local_quantum_errors.get(name, {})
         return local.get(qubits, self._model._default_quantum_errors.get(name))
@@ -74,8 +74,8 @@ class AerNoise:
 
 def basis_of(model: "NoiseModel") -> list[str]:
     """Return the gates to compile to. Aer lists `cx` always, which would bypass a noisy `cz`."""
-    noisy = set(model.noise_instructions)
-    bypass = {"cx"} - noisy if noisy & {"cz", "ecr"} else set()
+    entanglers, noisy = {"cx", "cz", "ecr"}, set(model.noise_instructions)
+    bypass = entanglers - noisy if entanglers & noisy else set()
     return [name for name in model.basis_gates if is_simple_gate(name) and name not in bypass]
 
 

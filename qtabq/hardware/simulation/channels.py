@@ -3,14 +3,15 @@
 A channel is a superoperator (rows or 1, 4**k, 4**k) on k = 1 or 2 qubits, in Qiskit's order.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
+from qiskit.circuit import Instruction
 from scipy.linalg import schur
 
-from qtabq.hardware.compiling.compiled import Step
+from qtabq.hardware.chip import is_simple_gate, standard_gate
+from qtabq.hardware.compiling.compiled import Operation
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.noise import Noise, side_by_side
 
@@ -29,17 +30,24 @@ class Channels:
         self._after = cache(noise.channel)
         self._fixed: dict[tuple, np.ndarray] = {}
 
-    def error(self, step: Step) -> np.ndarray:
+    def error(self, step: Operation) -> np.ndarray:
         if step.name == "delay":
             return self.noise.idle(step.qubits[0], step.wait)
         return self._after(step.name, step.qubits)
 
-    def fidelity(self, steps: Iterable[Step]) -> float:
-        """Return the product of the steps' average fidelities, without readout."""
-        sized = ((np.trace(self.error(step)).real, 2 ** len(step.qubits)) for step in steps)
-        return float(math.prod((trace / d + 1) / (d + 1) for trace, d in sized))
+    def fidelity(self, step: Operation) -> float:
+        """Return a step's average fidelity. A gate with a free angle counts as a quarter turn."""
+        error, d = self.error(step), 2 ** len(step.qubits)
+        if self.noise.over_rotation and is_simple_gate(step.name):
+            gate = standard_gate(step.name)
+            angles = np.full((1, len(gate.params)), np.pi / 2)
+            meant, made = (
+                _gate(gate, angles, excess)[0] for excess in (0, self.noise.over_rotation)
+            )
+            error = error @ made @ meant.conj().T
+        return float(np.trace(error).real / d + 1) / (d + 1)
 
-    def fuse(self, steps: Iterable[Step], angles: np.ndarray) -> Iterator[Block]:
+    def fuse(self, steps: Iterable[Operation], angles: np.ndarray) -> Iterator[Block]:
         """Yield channels that do what `steps` do, one for each run of gates on a pair."""
         pending: dict[int, np.ndarray] = {}
         pairs: dict[tuple[int, ...], np.ndarray] = {}
@@ -69,28 +77,28 @@ class Channels:
             yield pair, absorb(pair) @ channel
         yield from (((q,), channel) for q, channel in pending.items())
 
-    def _noisy_gate(self, step: Step, angles: np.ndarray) -> np.ndarray:
+    def _noisy_gate(self, step: Operation, angles: np.ndarray) -> np.ndarray:
         if step.gate is None:
             return self.error(step)[None]
+        excess = self.noise.over_rotation
         if step.slots:
-            return self.error(step) @ self._gate(step, angles[:, step.slots])
+            return self.error(step) @ _gate(step.gate, angles[:, step.slots], excess)
         key = (step.name, step.qubits, *step.gate.params)
         if key not in self._fixed:
-            self._fixed[key] = self.error(step) @ self._gate(
-                step, np.array([step.gate.params], float)
-            )
+            fixed = np.array([step.gate.params], float)
+            self._fixed[key] = self.error(step) @ _gate(step.gate, fixed, excess)
         return self._fixed[key]
 
-    def _gate(self, step: Step, angles: np.ndarray) -> np.ndarray:
-        assert step.gate is not None
-        kind, d = step.gate.base_class, 2 ** len(step.qubits)
-        stretch = 1.0 if step.name == "rz" else 1 + self.noise.over_rotation
-        if step.name in _ROTATIONS:
-            half = angles[:, :, None] * (stretch / 2)
-            u = np.cos(half) * np.eye(d) + np.sin(half) * _half_turn(kind)
-        else:
-            u = np.array([_power(kind(*row).to_matrix(), stretch) for row in angles])
-        return (u.conj()[:, :, None, :, None] * u[:, None, :, None, :]).reshape(-1, d * d, d * d)
+
+def _gate(gate: Instruction, angles: np.ndarray, over_rotation: float) -> np.ndarray:
+    kind, d = gate.base_class, 2**gate.num_qubits
+    stretch = 1.0 if gate.name == "rz" else 1 + over_rotation
+    if gate.name in _ROTATIONS:
+        half = angles[:, :, None] * (stretch / 2)
+        u = np.cos(half) * np.eye(d) + np.sin(half) * _half_turn(kind)
+    else:
+        u = np.array([_power(kind(*row).to_matrix(), stretch) for row in angles])
+    return (u.conj()[:, :, None, :, None] * u[:, None, :, None, :]).reshape(-1, d * d, d * d)
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Instruction, Parameter
 
-from qtabq.hardware.compiling.compiled import Step, plain_circuit
+from qtabq.hardware.compiling.compiled import Operation, plain_circuit
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation.channels import Channels
 from qtabq.hardware.simulation.density import outcome_chances
@@ -37,7 +37,11 @@ class Part:
     """Steps on `qubits`, of which `measured` are read; `channels` is None without noise."""
 
     def __init__(
-        self, steps: list[Step], qubits: list[int], measured: list[int], channels: Channels | None
+        self,
+        steps: list[Operation],
+        qubits: list[int],
+        measured: list[int],
+        channels: Channels | None,
     ) -> None:
         self.steps, self.qubits, self.measured, self.channels = steps, qubits, measured, channels
         self.slots = [slot for step in steps for slot in step.slots]
@@ -128,7 +132,7 @@ class Part:
 
     @cached_property
     def _fidelity(self) -> float:
-        return self.channels.fidelity(self.steps) if self.channels else 1.0
+        return math.prod(map(self.channels.fidelity, self.steps)) if self.channels else 1.0
 
     @cached_property
     def _clean(self) -> Channels:

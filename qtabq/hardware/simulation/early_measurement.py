@@ -6,7 +6,7 @@ superposition at a time, where a matrix product state would have to hold every c
 
 import numpy as np
 
-from qtabq.hardware.compiling.compiled import Step
+from qtabq.hardware.compiling.compiled import Operation
 
 _BATCH_ENTRIES = 1 << 20
 
@@ -17,7 +17,7 @@ class Sweep:
     `work` is how many amplitudes a shot touches in all.
     """
 
-    def __init__(self, steps: list[Step], measured: list[int]) -> None:
+    def __init__(self, steps: list[Operation], measured: list[int]) -> None:
         gates = [step for step in steps if step.gate is not None]
         last = {q: index for index, step in enumerate(gates) for q in _turned(step)}
         needs = []
@@ -25,7 +25,7 @@ class Sweep:
         for index, step in enumerate(gates):
             needs.append([previous[q] for q in step.qubits if q in previous])
             previous.update({q: index for q in step.qubits if index <= last.get(q, -1)})
-        self._order: list[tuple[Step, list[int]]] = []  # each gate, and the qubits it finishes
+        self._order: list[tuple[Operation, list[int]]] = []  # each gate, and the qubits it finishes
         self._measured, self._constant = measured, {q for s in steps for q in s.qubits} - {*last}
         self.width, self.work = 0, 0
         done: set[int] = set()
@@ -82,13 +82,13 @@ class Sweep:
         return np.column_stack([known[q] for q in self._measured])
 
 
-def _turned(step: Step) -> tuple[int, ...]:
+def _turned(step: Operation) -> tuple[int, ...]:
     """Return the qubits whose value the gate can change."""
     if step.name in ("cz", "rz", "rzz", "s", "sdg", "z"):
         return ()
     return step.qubits[1:] if step.name == "cx" else step.qubits
 
 
-def _matrix(step: Step, row: np.ndarray) -> np.ndarray:
+def _matrix(step: Operation, row: np.ndarray) -> np.ndarray:
     assert step.gate is not None
     return (step.gate.base_class(*row[list(step.slots)]) if step.slots else step.gate).to_matrix()

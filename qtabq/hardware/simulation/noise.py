@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from qtabq.hardware.chip import Chip, Sites, arity
+from qtabq.hardware.simulation.coverage import Site, refuse_missed
 from qtabq.storage import storable
 
 SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation")
@@ -21,14 +22,30 @@ ByQubit = dict[int | None, tuple[float, float]]
 @storable
 @dataclass(frozen=True, repr=False)
 class Noise:
-    """Error rates by qubit and by gate. In every table the key None stands for all others.
+    """Error rates by qubit and by gate.
 
-    - `gates`: for each gate's name, or "one_qubit" and "two_qubit" for all others, the average
-      infidelity that depolarising adds, and the duration in seconds.
-    - `coherence`: T1 and T2 in seconds. Qubits relax during gates and while they wait.
-    - `readout`: P(read 1 | 0) and P(read 0 | 1).
-    - `over_rotation`: every gate but `rz` turns too far by this share of its angle.
+    Start from `Noise.uniform` or from a device's `noise`, and change it with `scaled` and
+    `without`. In every table the key None stands for all other qubits.
 
+    Parameters
+    ----------
+    gates : dict, default={}
+        For each gate's name, or "one_qubit" and "two_qubit" for all other gates, a dict from
+        qubits to the average infidelity that depolarising adds and the duration in seconds.
+    coherence : dict, default={}
+        T1 and T2 in seconds, by qubit. Qubits relax during gates and while they wait.
+    readout : dict, default={}
+        P(read 1 | 0) and P(read 0 | 1), by qubit.
+    over_rotation : float, default=0.0
+        Every gate but `rz` turns too far by this share of its angle.
+
+    Raises
+    ------
+    ValueError
+        If a rate is one that no channel can have, such as a T2 above twice T1.
+
+    Examples
+    --------
     >>> Noise.uniform(two_qubit=0.01, readout=0.02).scaled(2).without("two_qubit").misread(0)
     (0.04, 0.04)
     """
@@ -78,7 +95,34 @@ class Noise:
         one_qubit_seconds: float = 32e-9,
         two_qubit_seconds: float = 80e-9,
     ) -> "Noise":
-        """Give every qubit the same rates. `t2` defaults to 2 `t1`: no pure dephasing."""
+        """Give every qubit the same rates.
+
+        Parameters
+        ----------
+        one_qubit, two_qubit : float, default=0.0
+            The average gate infidelity from depolarising, on top of relaxation.
+        t1 : float, default=inf
+            The relaxation time in seconds.
+        t2 : float, optional
+            The coherence time in seconds. By default it is twice `t1`: no pure dephasing.
+        readout : float or (float, float), default=0.0
+            The chance of a wrong reading, or P(read 1 | 0) and P(read 0 | 1).
+        over_rotation : float, default=0.0
+            Every gate but `rz` turns too far by this share of its angle.
+        one_qubit_seconds : float, default=32e-9
+            The duration of a one-qubit gate.
+        two_qubit_seconds : float, default=80e-9
+            The duration of a two-qubit gate.
+
+        Returns
+        -------
+        Noise
+
+        Examples
+        --------
+        >>> Noise.uniform(readout=(0.01, 0.03)).misread(7)
+        (0.01, 0.03)
+        """
         gates: dict[str, Sites] = {
             "one_qubit": {None: (one_qubit, one_qubit_seconds)},
             "two_qubit": {None: (two_qubit, two_qubit_seconds)},
@@ -112,7 +156,24 @@ class Noise:
         return replace(noise, gates=gates)
 
     def scaled(self, factor: float, *sources: str) -> "Noise":
-        """Multiply the rates of `sources` (default: all), up to the point of pure noise."""
+        """Multiply error rates by a factor, up to the point of pure noise.
+
+        Parameters
+        ----------
+        factor : float
+            At least 0. Relaxation is scaled by dividing T1 and T2.
+        *sources : {"one_qubit", "two_qubit", "relaxation", "readout", "over_rotation"}
+            The sources to scale; by default all.
+
+        Returns
+        -------
+        Noise
+
+        Examples
+        --------
+        >>> Noise.uniform(readout=0.1).scaled(100, "readout").misread(0)
+        (0.5, 0.5)
+        """
         if unknown := set(sources) - set(SOURCES):
             raise ValueError(f"Unknown noise source {unknown.pop()!r}. Choose from {SOURCES}.")
         if not 0 <= factor < math.inf:
@@ -140,16 +201,41 @@ class Noise:
         )
 
     def without(self, source: str, *more: str) -> "Noise":
-        """Switch off these sources."""
+        """Switch off sources of noise.
+
+        Parameters
+        ----------
+        source, *more : {"one_qubit", "two_qubit", "relaxation", "readout", "over_rotation"}
+            The sources whose rates become zero. Gates keep their durations.
+
+        Returns
+        -------
+        Noise
+
+        Examples
+        --------
+        >>> Noise.uniform(readout=0.1).without("readout").misread(0)
+        (0.0, 0.0)
+        """
         return self.scaled(0.0, source, *more)
 
+    def check_touches(self, sites: list[Site]) -> None:
+        """Refuse tables, such as another chip's, that leave out all of a circuit's gates."""
+        erring = [name for name, own in self.gates.items() if any(e for e, _ in own.values())]
+        listed = [(name, _arity(name)) for name in erring]
+        listed += [("measure", 1)] * any(map(any, self.readout.values()))
+        refuse_missed(listed, self._covers, sites)
+
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
+        """Return an instruction's seconds."""
         return self._site(name, qubits)[1]
 
     def misread(self, qubit: int) -> tuple[float, float]:
+        """Return P(read 1 | 0) and P(read 0 | 1)."""
         return self.readout.get(qubit) or self.readout.get(None, (0.0, 0.0))
 
     def idle(self, qubit: int, seconds: float) -> np.ndarray:
+        """Return the superoperator of a wait."""
         t1, t2 = self.coherence.get(qubit) or self.coherence.get(None, (math.inf, math.inf))
         excited, phase = math.exp(-seconds / t1), math.exp(-seconds / t2)
         channel = np.diag([1.0, phase, phase, excited])
@@ -168,8 +254,16 @@ class Noise:
         return (side_by_side(*decay) if d == 4 else decay[0]) @ depolarising
 
     def _site(self, name: str, qubits: tuple[int, ...]) -> tuple[float, float]:
+        return self._listed(name, qubits) or (0.0, 0.0)
+
+    def _listed(self, name: str, qubits: tuple[int, ...]) -> tuple[float, float] | None:
         sites = self.gates.get(name) or self.gates.get(SOURCES[len(qubits) - 1], {})
-        return sites.get(qubits) or sites.get(None, (0.0, 0.0))
+        return sites.get(qubits) or sites.get(None)
+
+    def _covers(self, name: str, qubits: tuple[int, ...]) -> bool:
+        if name == "measure":
+            return qubits[0] in self.readout or None in self.readout
+        return self._listed(name, qubits) is not None
 
 
 @lru_cache(maxsize=16)

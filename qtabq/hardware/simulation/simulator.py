@@ -1,12 +1,14 @@
 """Simulate a compiled circuit: only the qubits in use, and each unconnected part on its own."""
 
+import hashlib
 from collections import OrderedDict
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from qtabq.hardware.compiling.compiled import Compiled, Step
+from qtabq.hardware.compiling.compiled import Compiled, Operation
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
@@ -16,6 +18,7 @@ from qtabq.hardware.simulation.noise import Noise
 MAX_SECONDS = 4 * 3600
 MAX_PROBABILITIES = 1 << 27  # 1 GiB
 _KEPT_PROBABILITIES = 1 << 22
+_SIGNATURE_DECIMALS = 13  # above rounding error, and far below any error that shots could show
 
 
 class Simulation:
@@ -24,9 +27,28 @@ class Simulation:
     def __init__(self, compiled: Compiled, noise: Noise | AerNoise | None, schedule: str) -> None:
         self._compiled, self._noise = compiled, noise
         steps = compiled.scheduled(schedule, noise.duration) if noise else compiled.steps
+        if noise:
+            noise.check_touches(compiled.sites)
         self._parts = _split(steps, compiled.measured, Channels(noise) if noise else None)
         self._kept: OrderedDict[tuple[int, int, bytes], np.ndarray] = OrderedDict()
         self._kept_size = 0
+
+    @cached_property
+    def signature(self) -> str:
+        """A hash that two simulations share if they apply the same gates and the same errors."""
+        digest = hashlib.sha256(self._compiled.key.encode())
+        for part in self._parts:
+            wire = {qubit: index for index, qubit in enumerate(part.qubits)}
+            channels = part.channels or Channels(Noise())
+            for step in part.steps:
+                error = (channels.error(step) - np.eye(4 ** len(step.qubits))).astype(complex)
+                error = error.round(_SIGNATURE_DECIMALS) + 0  # adding 0 turns -0.0 into 0.0
+                if step.name != "delay" or error.any():
+                    excess = channels.noise.over_rotation if step.gate and step.name != "rz" else 0
+                    outline = step.name, [wire[q] for q in step.qubits], float(excess)
+                    digest.update(repr(outline).encode() + error.tobytes())
+            digest.update(np.array([self._misread(q) for q in part.measured], float).tobytes())
+        return digest.hexdigest()
 
     def seconds(self, values: np.ndarray, shots: int) -> float:
         """Estimate the computing time of `sample`, or refuse what cannot fit."""
@@ -101,7 +123,9 @@ def _size(key: tuple[int, int, bytes], chances: np.ndarray) -> int:
     return chances.size + len(key[2]) // 8 + 64
 
 
-def _split(steps: list[Step], measured: dict[int, int], channels: Channels | None) -> list[Part]:
+def _split(
+    steps: list[Operation], measured: dict[int, int], channels: Channels | None
+) -> list[Part]:
     """Group the steps by connected qubits, leaving out groups that nobody reads."""
     size = 1 + max(q for step in steps for q in step.qubits)
     links = np.array([(step.qubits[0], step.qubits[-1]) for step in steps]).T
@@ -110,7 +134,7 @@ def _split(steps: list[Step], measured: dict[int, int], channels: Channels | Non
     # A matrix product state is cheapest with partners close together.
     orders = (np.arange(size), reverse_cuthill_mckee(graph))
     order = min(orders, key=lambda o: np.abs(np.diff(np.argsort(o)[links], axis=0)).sum()).tolist()
-    grouped: dict[int, list[Step]] = {labels[q]: [] for q in sorted(measured)}
+    grouped: dict[int, list[Operation]] = {labels[q]: [] for q in sorted(measured)}
     for step in steps:
         grouped.get(labels[step.qubits[0]], []).append(step)
     parts = []
