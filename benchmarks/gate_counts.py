@@ -8,9 +8,9 @@ from qiskit.circuit.library import RYGate, RYYGate, XXPlusYYGate
 
 from benchmarks.timing import verdict
 from qtabq.ansatz import WIRINGS, Ansatz
+from qtabq.ansatz.parts import excited_qubits
 from qtabq.circuits import AnsatzProgram
-from qtabq.circuits.runs import excited_qubits
-from qtabq.hardware import Device
+from qtabq.hardware import Device, GateCounts
 
 LAYOUTS = {"Adult10": "n6,c4", "Adult15": "n5,c6,c4"}
 LIBRARY = {"ry": RYGate, "yy": RYYGate, "givens": lambda angle: XXPlusYYGate(angle, pi / 2)}
@@ -19,7 +19,7 @@ LIBRARY = {"ry": RYGate, "yy": RYYGate, "givens": lambda angle: XXPlusYYGate(ang
 def library_circuit(ansatz: Ansatz) -> QuantumCircuit:
     """Return a layered ansatz as a user would write it from Qiskit's library."""
     circuit = QuantumCircuit(ansatz.num_qubits)
-    for qubit in excited_qubits(ansatz):
+    for qubit in excited_qubits(ansatz.registers):
         circuit.x(qubit)
     angles = ParameterVector("t", ansatz.num_angles)
     for rotation, angle in zip(ansatz.rotations, angles, strict=True):
@@ -33,11 +33,8 @@ def library_circuit(ansatz: Ansatz) -> QuantumCircuit:
 
 def two_qubit_size(circuit: QuantumCircuit) -> tuple[int, int]:
     """Return the number of two-qubit gates, and their depth."""
-
-    def counts(instruction) -> bool:
-        return len(instruction.qubits) == 2 and instruction.name != "barrier"
-
-    return circuit.size(counts), circuit.depth(counts)
+    counts = GateCounts.of(circuit)
+    return counts.two_qubit_gates, counts.two_qubit_depth
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from qtabq.ansatz.ansatz import Ansatz
 from qtabq.ansatz.layered import WIRINGS
-from qtabq.ansatz.parts import Control, Register, Rotation
+from qtabq.ansatz.parts import Register, Rotation
+from qtabq.gates.run import Control
 
 __all__ = ["WIRINGS", "Ansatz", "Control", "Register", "Rotation"]

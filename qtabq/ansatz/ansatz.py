@@ -28,6 +28,27 @@ class Ansatz:
     Qubits are numbered through the registers, and qubit i is Qiskit's qubit i. Outcomes come in
     two forms: *values*, an integer per register, and *bits*, a Boolean per qubit.
 
+    Parameters
+    ----------
+    registers : str or iterable of Register
+        The registers, or a layout such as "n5,c3": 5 binary qubits, then 3 one-hot ones.
+    rotations : iterable of Rotation
+        The gates, in the order in which they act.
+
+    Attributes
+    ----------
+    layout : str
+        The registers in the notation above.
+    num_qubits, num_angles : int
+        The circuit's width, and its number of rotations.
+
+    Raises
+    ------
+    ValueError
+        If a rotation lies outside the registers, or could break a one-hot register.
+
+    Examples
+    --------
     >>> Ansatz.layered("n6,c4", depth=4).num_angles
     80
     >>> Ansatz("n1,c2", [Rotation.ry(0), Rotation.givens(1, 2, controls=[0])])
@@ -47,7 +68,21 @@ class Ansatz:
     def layered(
         cls, registers: str | Iterable[Register], depth: int = 1, *, wiring: str = "star"
     ) -> "Ansatz":
-        """Build the paper's circuit. `wiring` is "star" (fits better) or "chain" (no SWAPs)."""
+        """Build the layered circuit of the TabularQGAN paper.
+
+        Parameters
+        ----------
+        registers : str or iterable of Register
+            At most one binary register, followed by one-hot ones.
+        depth : int, default 1
+            The number of layers.
+        wiring : {"star", "chain"}, default "star"
+            The star fits better. The chain needs no SWAP on a line of qubits.
+
+        Returns
+        -------
+        Ansatz
+        """
         if not isinstance(depth, Integral) or not 1 <= depth <= MAX_DEPTH:
             raise ValueError(f"depth must be a whole number from 1 to {MAX_DEPTH}; got {depth!r}.")
         parsed = parse_registers(registers)
@@ -90,10 +125,28 @@ class Ansatz:
         return tuple(index for index, span in enumerate(self.spans) for _ in span)
 
     def circuit(self, angles: ArrayLike | None = None, *, measure: bool = True) -> "QuantumCircuit":
-        """Return the Qiskit circuit, with a Parameter per rotation unless `angles` are given."""
-        from qtabq.circuits import logical_circuit  # the one upward import; Qiskit loads slowly
+        """Return the logical circuit: one Qiskit gate per rotation.
 
-        return logical_circuit(self, angles, measure=measure)
+        Parameters
+        ----------
+        angles : array-like of shape (num_angles,), optional
+            Without them, rotation i takes ``circuit.parameters[i]``.
+        measure : bool, default True
+            Whether to measure qubit i into bit i of the classical register ``meas``.
+
+        Returns
+        -------
+        qiskit.QuantumCircuit
+
+        Examples
+        --------
+        >>> dict(Ansatz.layered("n1,c2").circuit(measure=False).count_ops())
+        {'x': 1, 'ry': 1, 'givens': 1, 'c1_givens': 1}
+        """
+        from qtabq.ansatz.logical import logical_circuit  # Qiskit loads slowly
+
+        vector = None if angles is None else self.check_angles(angles)
+        return logical_circuit(self.registers, self.rotations, vector, measure=measure)
 
     def check_angles(self, angles: ArrayLike) -> np.ndarray:
         """Return `angles` as a float vector, or say why they do not fit this ansatz."""

@@ -1,13 +1,12 @@
 """Registers and rotations, the two things an ansatz is made of."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
+from qtabq.gates.run import Control
 from qtabq.storage import storable
-
-Control = tuple[int, int]
-"""A qubit, and the value (0 or 1) it must have for the rotation to act."""
 
 Controls = Mapping[int, int] | Iterable[int | Control]
 
@@ -20,9 +19,25 @@ _TARGET_COUNTS = {"ry": 1, "yy": 2, "givens": 2}
 class Register:
     """Neighbouring qubits that hold one value.
 
-    A binary register holds 0 to 2**size - 1, most significant bit first, and starts at 0.
-    A one-hot register holds the position of its single 1, and starts at position 0.
-    `labels` names each qubit in drawings.
+    Parameters
+    ----------
+    size : int
+        The number of qubits.
+    one_hot : bool, default False
+        A binary register holds 0 to ``2**size - 1``, most significant bit first, and starts at
+        0. A one-hot register holds the position of its single 1, and starts at position 0.
+    labels : tuple of str, default ()
+        A name for each qubit, shown in drawings.
+
+    Attributes
+    ----------
+    num_states : int
+        How many values the register can hold.
+
+    Examples
+    --------
+    >>> Register(3).num_states, Register(3, one_hot=True).num_states
+    (8, 3)
     """
 
     size: int
@@ -62,18 +77,33 @@ def parse_registers(layout: str | Iterable[Register]) -> tuple[Register, ...]:
     return tuple(registers)
 
 
+def excited_qubits(registers: Sequence[Register]) -> list[int]:
+    """Return the qubits that start as 1: the first of each one-hot register."""
+    stops = accumulate(register.size for register in registers)
+    return [stop - r.size for r, stop in zip(registers, stops, strict=True) if r.one_hot]
+
+
 @storable
 @dataclass(frozen=True)
 class Rotation:
     """One gate with one angle t, acting where all its controls hold.
 
-    - ``ry``: exp(-i t Y / 2) on a binary qubit.
-    - ``yy``: exp(-i t YY / 2) on two binary qubits (IsingYY).
-    - ``givens``: on qubits (a, b) of one one-hot register, takes "1 at a" to
-      cos(t/2) "1 at a" + sin(t/2) "1 at b".
+    Build one with `Rotation.ry`, `Rotation.yy` or `Rotation.givens`. Those take `controls` as a
+    list of qubits that must be 1, or as ``{qubit: value}``.
 
-    The builders take controls as qubits that must be 1, or as ``{qubit: value}``.
+    Parameters
+    ----------
+    kind : {"ry", "yy", "givens"}
+        "ry" is exp(-i t Y / 2) on a binary qubit. "yy" is exp(-i t YY / 2), or IsingYY, on two
+        binary qubits. "givens" acts on qubits (a, b) of one one-hot register, and takes "1 at a"
+        to cos(t/2) "1 at a" + sin(t/2) "1 at b".
+    targets : tuple of int
+        The qubits that it rotates.
+    controls : tuple of (int, int), default ()
+        Pairs of a qubit and the value, 0 or 1, that it must have.
 
+    Examples
+    --------
     >>> Rotation.ry(2, controls={0: 1, 1: 0}).controls
     ((0, 1), (1, 0))
     """
@@ -97,14 +127,17 @@ class Rotation:
 
     @classmethod
     def ry(cls, target: int, *, controls: Controls = ()) -> "Rotation":
+        """Return an RY rotation of a binary qubit."""
         return cls("ry", (target,), _as_pairs(controls))
 
     @classmethod
     def yy(cls, first: int, second: int, *, controls: Controls = ()) -> "Rotation":
+        """Return an IsingYY rotation of two binary qubits."""
         return cls("yy", (first, second), _as_pairs(controls))
 
     @classmethod
     def givens(cls, source: int, destination: int, *, controls: Controls = ()) -> "Rotation":
+        """Return a Givens rotation between two qubits of a one-hot register."""
         return cls("givens", (source, destination), _as_pairs(controls))
 
 

@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.circuits.angles import AngleTape
+from qtabq.gates.angles import AngleTape
 
 Pair = tuple[int, ...]
 

@@ -6,23 +6,24 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from qtabq.ansatz import Ansatz, Register, Rotation
-from qtabq.ansatz.parts import parse_registers
-from qtabq.circuits.angles import Angle, AngleTape
-from qtabq.circuits.decompose import decompose
+from qtabq.ansatz.parts import excited_qubits, parse_registers
 from qtabq.circuits.ladders import with_ladders
-from qtabq.circuits.multiplex import Multiplexer
-from qtabq.circuits.runs import Member, Run, excited_qubits, plan_runs
-from qtabq.circuits.steps import Step, count_two_qubit, rotate
+from qtabq.circuits.runs import plan_runs
+from qtabq.gates.angles import Angle, AngleTape
+from qtabq.gates.decompose import decompose
+from qtabq.gates.multiplex import Multiplexer
+from qtabq.gates.run import Member, Run
+from qtabq.gates.steps import GateStep, count_two_qubit, rotate
 
 
-def lean_steps(ansatz: Ansatz, tape: AngleTape) -> list[Step]:
+def lean_steps(ansatz: Ansatz, tape: AngleTape) -> list[GateStep]:
     """Return the lean circuit, recording on `tape` the formulas for its angles."""
     runs = plan_runs(ansatz, with_ladders(ansatz, tape))
     one_hot = _one_hot_homes(ansatz.registers)
     crowding = _crowding(runs)
     couplings = [_coupled_angles(run)[:2] for run in runs if run.coupling]
     euler = iter(tape.derive(_coupling_as_euler_angles, couplings, 3))
-    steps = [Step("x", (qubit,)) for qubit in excited_qubits(ansatz)]
+    steps = [GateStep("x", (qubit,)) for qubit in excited_qubits(ansatz.registers)]
     for run in runs:
         if run.coupling:
             steps += _coupled_steps(run, *({slot: 1.0} for slot in next(euler)))
@@ -96,9 +97,9 @@ def _coupling_as_euler_angles(yy: np.ndarray, zy: np.ndarray) -> tuple[np.ndarra
     return mean - spread, 2 * np.arctan2(np.hypot(y, z), np.hypot(w, x)), mean + spread
 
 
-def _coupled_steps(run: Run, before: Angle, middle: Angle, after: Angle) -> list[Step]:
+def _coupled_steps(run: Run, before: Angle, middle: Angle, after: Angle) -> list[GateStep]:
     partner, target = run.moved
-    flip = Step("cz", run.moved)
+    flip = GateStep("cz", run.moved)
     return [
         rotate("rx", partner, before),
         *([] if run.is_fresh else [flip]),

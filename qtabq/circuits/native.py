@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from qtabq.circuits.angles import ONE, Angle, AngleTape, scaled
-from qtabq.circuits.steps import Step, rotate
+from qtabq.gates.angles import ONE, Angle, AngleTape, scaled
+from qtabq.gates.steps import GateStep, rotate
 
 _AXES = {"rx": (1, 0, 0), "ry": (0, 1, 0), "rz": (0, 0, 1), "h": (0.5**0.5, 0, 0.5**0.5)}
 _AXES |= dict.fromkeys(("x", "sx", "sxdg"), _AXES["rx"])
 _FIXED_ANGLES = {"h": np.pi, "x": np.pi, "sx": np.pi / 2, "sxdg": -np.pi / 2}
 
 
-def with_fractional_gates(steps: Sequence[Step], tape: AngleTape) -> list[Step]:
+def with_fractional_gates(steps: Sequence[GateStep], tape: AngleTape) -> list[GateStep]:
     """Replace each CZ, RY, CZ on one pair by a single RZZ with its angle in [0, pi/2]."""
     starts: list[int] = []
     for index, (flip, turn, again) in enumerate(zip(steps, steps[1:], steps[2:], strict=False)):
@@ -23,7 +23,7 @@ def with_fractional_gates(steps: Sequence[Step], tape: AngleTape) -> list[Step]:
         if flip.name == "cz" and is_turn and again == flip and not overlaps:
             starts.append(index)
     folded = tape.derive(_fold, [steps[start + 1].angles for start in starts], 3)
-    result: list[Step] = []
+    result: list[GateStep] = []
     done = 0
     for start, slots in zip(starts, folded, strict=True):
         control, target = steps[start].qubits
@@ -31,9 +31,9 @@ def with_fractional_gates(steps: Sequence[Step], tape: AngleTape) -> list[Step]:
         result += [
             *steps[done:start],
             rotate("rx", control, reversal),
-            Step("sx", (target,)),
-            Step("rzz", (control, target), (size,)),
-            Step("sxdg", (target,)),
+            GateStep("sx", (target,)),
+            GateStep("rzz", (control, target), (size,)),
+            GateStep("sxdg", (target,)),
             rotate("rx", control, scaled(reversal, -1)),
             rotate("rz", control, half_turns),
             rotate("ry", target, half_turns),
@@ -49,7 +49,7 @@ def _fold(angle: np.ndarray) -> tuple[np.ndarray, ...]:
     return np.minimum(np.abs(rest), np.pi / 2), np.pi * (rest < 0), half_turns
 
 
-def with_fused_turns(steps: Sequence[Step], tape: AngleTape) -> list[Step]:
+def with_fused_turns(steps: Sequence[GateStep], tape: AngleTape) -> list[GateStep]:
     """Merge each stretch of one-qubit gates that depends on the angles into one U gate."""
     stretches: list[list[int]] = []
     current: dict[int, list[int]] = {}
@@ -62,18 +62,18 @@ def with_fused_turns(steps: Sequence[Step], tape: AngleTape) -> list[Step]:
     for stretch in (*stretches, *current.values()):
         if len(stretch) > 1 and not all(steps[index].is_fixed for index in stretch):
             alike[tuple(steps[index].name for index in stretch)].append(stretch)
-    result: list[Step | None] = list(steps)
+    result: list[GateStep | None] = list(steps)
     for names, group in alike.items():
         cases = [[_angle_of(steps[index]) for index in stretch] for stretch in group]
         fused = tape.derive(partial(_u_angles, names), cases, 3)
         for (first, *others), slots in zip(group, fused, strict=True):
-            result[first] = Step("u", steps[first].qubits, tuple({slot: 1.0} for slot in slots))
+            result[first] = GateStep("u", steps[first].qubits, tuple({slot: 1.0} for slot in slots))
             for index in others:
                 result[index] = None
     return [step for step in result if step]
 
 
-def _angle_of(step: Step) -> Angle:
+def _angle_of(step: GateStep) -> Angle:
     return step.angles[0] if step.angles else {ONE: _FIXED_ANGLES[step.name]}
 
 

@@ -8,11 +8,11 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import ParameterVector
 
 from qtabq.ansatz import Ansatz
-from qtabq.circuits.angles import AngleTape
 from qtabq.circuits.lean import lean_steps
 from qtabq.circuits.native import with_fractional_gates, with_fused_turns
-from qtabq.circuits.steps import append_steps, free_angles
 from qtabq.circuits.template import Template
+from qtabq.gates.angles import AngleTape
+from qtabq.gates.steps import append_steps, free_angles
 
 
 @dataclass(frozen=True)

@@ -1,68 +1,10 @@
 """Group rotations into runs that act as one gate, and work out what each run may assume."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from qtabq.ansatz import Ansatz, Control, Rotation
-
-
-class Member(NamedTuple):
-    """A rotation by `sign` times the angle in `slot`, where its controls hold."""
-
-    controls: tuple[Control, ...]
-    slot: int
-    sign: int = 1
-
-
-@dataclass(eq=False)
-class Run:
-    """Rotations of one kind on the same targets. They commute, so their angles add.
-
-    A *coupled* run is the IsingYY gates of `coupling` on (partner, target), followed by RY
-    rotations of the target that have no control other than the partner.
-    """
-
-    kind: str
-    targets: tuple[int, ...]
-    members: list[Member] = field(default_factory=list)
-    partner: int | None = None
-    coupling: list[Member] = field(default_factory=list)
-    known: dict[int, int] = field(default_factory=dict)
-    """Its qubits that are in a basis state before it, with their values."""
-    mixed: set[int] = field(default_factory=set)
-    """Its qubits on which a phase, added after it, could change the measured distribution."""
-
-    @property
-    def controls(self) -> set[int]:
-        return {qubit for member in self.members for qubit, _ in member.controls}
-
-    @property
-    def moved(self) -> tuple[int, ...]:
-        """The qubits whose value it can change."""
-        return self.targets if self.partner is None else (self.partner, *self.targets)
-
-    @property
-    def is_fresh(self) -> bool:
-        """Whether it rotates into a qubit that is still 0, so that nothing interferes."""
-        return self.kind != "yy" and self.known.get(self.targets[-1]) == 0
-
-    def add(self, rotation: Rotation, slot: int) -> None:
-        backwards = rotation.kind == "givens" and rotation.targets != self.targets
-        self.members.append(Member(rotation.controls, slot, -1 if backwards else 1))
-
-    def live_members(self) -> list[Member]:
-        """Return the members that can act, without the controls that are known to hold."""
-        return [
-            member._replace(controls=tuple(c for c in member.controls if c[0] not in self.known))
-            for member in self.members
-            if all(self.known.get(qubit, value) == value for qubit, value in member.controls)
-        ]
-
-
-def excited_qubits(ansatz: Ansatz) -> list[int]:
-    """Return the qubits that start as 1: the first of each one-hot register."""
-    return [span[0] for r, span in zip(ansatz.registers, ansatz.spans, strict=True) if r.one_hot]
+from qtabq.ansatz import Ansatz, Rotation
+from qtabq.ansatz.parts import excited_qubits
+from qtabq.gates.run import Member, Run
 
 
 def plan_runs(ansatz: Ansatz, rotations: Iterable[tuple[int, Rotation]]) -> list[Run]:
@@ -96,14 +38,14 @@ class _Schedule:
         if rotation.kind == "givens" and not rotation.controls:
             first, second = map(self._latest.get, rotation.targets)
             if first and first is second and set(first.targets) == set(rotation.targets):
-                first.add(rotation, slot)  # even if closed: nothing has touched the pair since
+                _join(first, rotation, slot)  # even if closed: nothing has touched the pair since
                 return
         coupled = self._couple(rotation)
         if coupled:
             key = roles[rotation.qubits[0]] = coupled  # a role shared with no other run
         self._close(q for q, role in roles.items() if self._role.get(q, role) != role)
         run = self._open.setdefault(key, coupled or Run(rotation.kind, rotation.targets))
-        run.add(rotation, slot)
+        _join(run, rotation, slot)
         for qubit, role in roles.items():
             self._role[qubit], self._latest[qubit] = role, run
             self._users.setdefault(qubit, set()).add(run)
@@ -129,9 +71,16 @@ class _Schedule:
             self._closed += [self._open.pop(k) for k, run in list(self._open.items()) if run in due]
 
 
+def _join(run: Run, rotation: Rotation, slot: int) -> None:
+    backwards = rotation.kind == "givens" and rotation.targets != run.targets
+    run.members.append(Member(rotation.controls, slot, -1 if backwards else 1))
+
+
 def _mark_known(runs: list[Run], ansatz: Ansatz) -> list[Run]:
     """Follow the qubits that are still in a basis state, and drop the runs that cannot act."""
-    known = dict.fromkeys(range(ansatz.num_qubits), 0) | dict.fromkeys(excited_qubits(ansatz), 1)
+    known = dict.fromkeys(range(ansatz.num_qubits), 0) | dict.fromkeys(
+        excited_qubits(ansatz.registers), 1
+    )
     kept = []
     for run in runs:
         if run.kind == "givens" and known.get(run.targets[0]) == 0:

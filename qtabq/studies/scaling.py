@@ -1,8 +1,7 @@
 """Test the claim that gate counts grow in proportion to the qubits, after transpilation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from html import escape
 from itertools import cycle, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,8 @@ from tqdm import tqdm
 
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram, two_qubit_count
-from qtabq.display.figures import GREY, image_tag, panels, plain_label
+from qtabq.display.figures import GREY, panels, plain_label
+from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.hardware import Device, GateCounts, Profile, TooLargeError, load_profile, profile_names
 from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
 from qtabq.studies.scaling_fit import LINEAR_LIMIT, MIN_SIZES, fit_growth
@@ -32,8 +32,18 @@ _HOW_TO_READ = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ScalingReport:
-    """`table` has a row per profile, family and size, without counts if the chip is too small."""
+class ScalingReport(BaseReport):
+    """Gate counts against qubits, as `scaling_report` returns them.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row per profile, family and size. Counts are missing where the chip is too small.
+    fits : pandas.DataFrame
+        The exponent, its 95% interval and the verdict, by profile and family.
+    verdict : {"linear", "inconclusive", "not linear"}
+        The worst of those verdicts.
+    """
 
     table: pd.DataFrame
 
@@ -58,12 +68,12 @@ class ScalingReport:
         """The worst of the fits' verdicts: "not linear", then "inconclusive", then "linear"."""
         return min(self.fits["verdict"], key=("not linear", "inconclusive", "linear").index)
 
-    def plot(self) -> "Figure":
+    def plot(self, *, ax: Any = None) -> "Figure":
         """Draw two-qubit gates against qubits on logarithmic axes, a panel per profile."""
         from matplotlib.ticker import LogLocator
 
         profiles = self.table.groupby("profile", sort=False)
-        figure, axes = panels(profiles.ngroups, columns=3, size=(3.8, 3.2))
+        figure, axes = panels(profiles.ngroups, columns=3, size=(3.8, 3.2), ax=ax)
         fits = self.fits
         for ax, (profile, rows) in zip(axes, profiles, strict=True):
             lines, labels = [], []
@@ -82,16 +92,11 @@ class ScalingReport:
             ax.set(title=plain_label(profile), xlabel="qubits", ylabel="two-qubit gates")
         return figure
 
-    def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.fits.round(2).to_string()}\n{_HOW_TO_READ}"
-
-    def _repr_html_(self) -> str:
-        return (
-            f"<h4>{self._headline()}</h4><p>{escape(_HOW_TO_READ)}</p>"
-            + image_tag(self.plot(), "Two-qubit gates against qubits, for each profile")
-            + self.fits.round(2).to_html()
-            + f"<details><summary>Counts</summary>{self.table.to_html(index=False)}</details>"
-        )
+    def _blocks(self) -> Iterator[Block]:
+        yield _HOW_TO_READ
+        yield Picture(self.plot, "Two-qubit gates against qubits, for each profile")
+        yield Table(self.fits.round(2))
+        yield Table(self.table, "Counts", index=False, folded=True)
 
     def _headline(self) -> str:
         counts = self.fits["verdict"].value_counts()
@@ -108,11 +113,27 @@ def scaling_report(
 ) -> ScalingReport:
     """Transpile circuits of growing width, and fit how their two-qubit gates grow. Nothing is run.
 
-    `families` maps names to ansätze or fitted models of at least four widths. By default they are
-    the layered ansatz (at `depth`) and grown circuits, with about `sizes` qubits. `profiles` are
-    names, TOML files or devices, and default to every shipped profile. A profile is tried with one
-    transpiler seed, to save time; a `Device` compiles just as it would for a run.
+    Parameters
+    ----------
+    families : mapping of str to iterable, optional
+        Ansätze or fitted models of at least four widths, by the family's name. The default is
+        the layered circuit in each wiring, and circuits grown on a generated table.
+    profiles : str, path, Profile, Device or an iterable of them, optional
+        Where to compile; by default, every shipped profile. A profile is tried with one
+        transpiler seed, to save time. A `Device` compiles just as it would for a run.
+    sizes : iterable of int, default 5 to 149
+        The approximate qubits of the default families.
+    depth : int, default 2
+        The layers of the default layered circuits.
+    progress : bool, default True
+        Whether to show a progress bar.
 
+    Returns
+    -------
+    ScalingReport
+
+    Examples
+    --------
     >>> from qtabq.studies.scaling_families import layered_families
     >>> scaling_report(layered_families([5, 9, 17, 29, 45]), profiles="all_to_all").verdict
     'linear'

@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from qtabq.circuits.tours import short_tour
+from qtabq.gates.tours import short_tour
 
 
 def length(path):

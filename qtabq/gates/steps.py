@@ -6,12 +6,12 @@ from typing import NamedTuple
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression
 
-from qtabq.circuits.angles import ONE, Angle, scaled
+from qtabq.gates.angles import ONE, Angle, scaled
 
 _INVERSES = {"sx": "sxdg", "sxdg": "sx"}
 
 
-class Step(NamedTuple):
+class GateStep(NamedTuple):
     """A standard Qiskit gate."""
 
     name: str
@@ -24,24 +24,26 @@ class Step(NamedTuple):
         return not self.angles or all(slot == ONE for angle in self.angles for slot in angle)
 
 
-def rotate(name: str, qubit: int, angle: Angle) -> Step:
-    return Step(name, (qubit,), (angle,))
+def rotate(name: str, qubit: int, angle: Angle) -> GateStep:
+    return GateStep(name, (qubit,), (angle,))
 
 
-def inverse(steps: Sequence[Step]) -> list[Step]:
+def inverse(steps: Sequence[GateStep]) -> list[GateStep]:
     """Undo steps that are rotations about one axis, SX gates, or their own inverses."""
     return [
-        Step(_INVERSES.get(name, name), qubits, tuple(scaled(angle, -1) for angle in angles))
+        GateStep(_INVERSES.get(name, name), qubits, tuple(scaled(angle, -1) for angle in angles))
         for name, qubits, angles in reversed(steps)
     ]
 
 
-def count_two_qubit(steps: Iterable[Step]) -> int:
+def count_two_qubit(steps: Iterable[GateStep]) -> int:
     return sum(len(step.qubits) == 2 for step in steps)
 
 
 def append_steps(
-    circuit: QuantumCircuit, steps: Iterable[Step], values: Iterable[ParameterExpression | float]
+    circuit: QuantumCircuit,
+    steps: Iterable[GateStep],
+    values: Iterable[ParameterExpression | float],
 ) -> None:
     """Append the steps, taking the next of `values` for each angle of one that is not fixed."""
     remaining = iter(values)
@@ -51,6 +53,6 @@ def append_steps(
         getattr(circuit, step.name)(*angles, *step.qubits)
 
 
-def free_angles(steps: Iterable[Step]) -> list[Angle]:
+def free_angles(steps: Iterable[GateStep]) -> list[Angle]:
     """Return the angles that `append_steps` needs values for, in order."""
     return [angle for step in steps if not step.is_fixed for angle in step.angles]

@@ -13,11 +13,10 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from math import pi
 
-from qtabq.ansatz import Control
-from qtabq.circuits.angles import ONE, Angle, scaled
-from qtabq.circuits.runs import Member
-from qtabq.circuits.steps import Step, inverse, rotate
-from qtabq.circuits.tours import short_tour
+from qtabq.gates.angles import ONE, Angle, scaled
+from qtabq.gates.run import Control, Member
+from qtabq.gates.steps import GateStep, inverse, rotate
+from qtabq.gates.tours import short_tour
 
 Switch = tuple[Control, ...]
 Factor = dict[int, float]  # a weighted sum of parities, by mask
@@ -59,9 +58,11 @@ class Multiplexer:
         """The two-qubit gates between the rotations."""
         return sum(self._distance(a, b) for a, b in pairwise(self._path))
 
-    def steps(self, target: int, turn: Callable[[Angle], list[Step]] | None = None) -> list[Step]:
+    def steps(
+        self, target: int, turn: Callable[[Angle], list[GateStep]] | None = None
+    ) -> list[GateStep]:
         """Return the walk. `turn` builds the rotation, RY of the target unless given."""
-        steps: list[Step] = []
+        steps: list[GateStep] = []
         terms = dict(self._terms)
         for here, there in pairwise([self._path[0], *self._path]):
             for bit in _bits(here ^ there):
@@ -157,19 +158,19 @@ def _group_cost(size: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _flips(switch: Switch, target: int) -> tuple[list[Step], list[Step]]:
+def _flips(switch: Switch, target: int) -> tuple[list[GateStep], list[GateStep]]:
     """Return the steps that switch off, and on."""
     return inverse(flip := _flip(switch, target)), flip
 
 
-def _flip(switch: Switch, target: int) -> list[Step]:
+def _flip(switch: Switch, target: int) -> list[GateStep]:
     """Reverse the target's rotations where the switch holds: CZ, or a controlled RZ(pi)."""
     if len(switch) == 1:
-        return [Step("cz", (switch[0][0], target))]
+        return [GateStep("cz", (switch[0][0], target))]
     half_turn = Multiplexer([Member(switch, ONE)], {}).steps(
         target, lambda angle: [rotate("ry", target, scaled(angle, pi))]
     )
-    return [Step("sxdg", (target,)), *half_turn, Step("sx", (target,))]
+    return [GateStep("sxdg", (target,)), *half_turn, GateStep("sx", (target,))]
 
 
 def _product(factors: Sequence[Factor]) -> Factor:
