@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from qiskit.transpiler import InstructionProperties, Target
 from qiskit.utils import apply_prefix
 
 from qtabq.hardware.errors import TooLargeError
-from qtabq.storage import storable
+from qtabq.storage import added, storable
 
 Sites = dict[tuple[int, ...] | None, tuple[float, float]]
 """(error, seconds) by the qubits that an instruction acts on; None stands for any qubits."""
@@ -28,6 +28,7 @@ MAX_WIDTH = 5_000  # routing keeps the distance between every two qubits: 200 MB
 
 _FAILED = 1.0  # the error that IBM reports for a calibration that failed
 _VIRTUAL = ("rz", "p", "u1")  # changes of frame, which take no time and have no error
+_DYNAMIC = ("if_else", "measure_2", "reset")
 _FRACTIONAL = {"rzz": "cz", "rx": "sx"}  # each with the fixed gate that it generalises
 
 # Round figures of a present-day superconducting chip, for the line and all-to-all stand-ins.
@@ -46,8 +47,8 @@ _TYPICAL_COHERENCE = (200e-6, 150e-6)
 class Chip:
     """Instructions by name, then (T1, T2) and (P(1|0), P(0|1)) for each qubit.
 
-    `optional` has the calibration of instructions that are used only when a profile asks for
-    them: `rzz`, `rx`, `measure_2` and `reset`, as far as the chip has them.
+    `fractional` has the calibration of `rzz` and `rx` where `gates` leaves them out, and `dynamic`
+    those of `if_else`, `measure_2` and `reset` that the chip has. None means that it is not known.
     """
 
     name: str
@@ -55,7 +56,8 @@ class Chip:
     coherence: tuple[tuple[float, float], ...] = ()
     readout: tuple[tuple[float, float], ...] = ()
     rep_delay: float = REP_DELAY
-    optional: dict[str, Sites] = field(default_factory=dict)
+    fractional: dict[str, Sites] | None = added(None)  # noqa: RUF009
+    dynamic: dict[str, Sites] | None = added(None)  # noqa: RUF009
 
     @classmethod
     def from_backend(cls, backend: BackendV2) -> "Chip":
@@ -67,14 +69,13 @@ class Chip:
                 for qubits, site in target[name].items()
             }
             for name in sorted(target.operation_names)
-            if name in ("measure", "measure_2", "reset") or is_simple_gate(name)
+            if name in ("measure", *_DYNAMIC) or is_simple_gate(name)
         }
-        unused = {name: listed.pop(name) for name in ("measure_2", "reset") if name in listed}
-        unused |= {name: own for name, own in _fractional(backend).items() if name not in listed}
+        conditional = {name: listed.pop(name) for name in _DYNAMIC if name in listed}
         calibrated = any(error for sites in listed.values() for error, _ in sites.values())
-        gates, optional = (
+        gates, fractional, dynamic = (
             {name: _complete(name, sites, calibrated) for name, sites in part.items()}
-            for part in (listed, unused)
+            for part in (listed, _fractional(backend), conditional)
         )
         qubits = range(target.num_qubits)
         reading = gates.get("measure", {})
@@ -85,15 +86,16 @@ class Chip:
             _coherence(target.qubit_properties or [None for _ in qubits]),
             tuple((min(reading.get((q,), (0.0,))[0], 0.5),) * 2 for q in qubits),
             getattr(configuration, "default_rep_delay", None) or REP_DELAY,
-            optional,
+            fractional,
+            dynamic,
         )
 
     @classmethod
     def ideal(cls, name: str, gates: Iterable[str]) -> "Chip":
         """Describe a simulator: any number of qubits, all coupled, with no errors."""
         perfect: Sites = {None: (0.0, 0.0)}
-        optional = dict.fromkeys(_FRACTIONAL, perfect)
-        return cls(name, dict.fromkeys((*gates, "measure"), perfect), optional=optional)
+        fractional = dict.fromkeys(_FRACTIONAL, perfect)
+        return cls(name, dict.fromkeys((*gates, "measure"), perfect), fractional=fractional)
 
     @classmethod
     def typical(cls, coupling: str, width: int) -> "Chip":
@@ -110,9 +112,9 @@ class Chip:
             twos = [pair for q in range(1, width) for pair in ((q - 1, q), (q, q - 1))]
         gates = {g: dict.fromkeys(twos if g == "cz" else ones, v) for g, v in _TYPICAL.items()}
         readout = (_TYPICAL["measure"][0],) * 2
-        optional = {name: gates[fixed] for name, fixed in _FRACTIONAL.items()}
+        fractional = {name: gates[fixed] for name, fixed in _FRACTIONAL.items()}
         coherence = (_TYPICAL_COHERENCE,) * width
-        return cls(coupling, gates, coherence, (readout,) * width, optional=optional)
+        return cls(coupling, gates, coherence, (readout,) * width, fractional=fractional)
 
     @cached_property
     def key(self) -> str:
@@ -149,12 +151,12 @@ class Chip:
         """This chip with `rzz` and `rx`, each with its own calibration."""
         if "rzz" in self.gates:
             return self
-        if all(error >= DEAD for error, _ in self.optional.get("rzz", {}).values()):
+        own = self.fractional or {}
+        if all(error >= DEAD for error, _ in own.get("rzz", {}).values()):
             raise ValueError(
                 f"{self.name} has no working calibration for rzz, so it cannot have fractional "
                 "gates. Use another profile, or a chip such as 'fake_fez'."
             )
-        own = {name: self.optional[name] for name in _FRACTIONAL if name in self.optional}
         return replace(self, gates=self.gates | own)
 
     def target(self, qubits: Sequence[int] | None = None) -> Target:
@@ -222,8 +224,8 @@ def _fractional(backend: BackendV2) -> dict[str, _Partial]:
 
 def _complete(name: str, sites: _Partial, calibrated: bool) -> Sites:
     """Take a missing error for a failed calibration, and a missing duration for the longest."""
-    # IBM gives `reset` a duration, and never an error.
-    unknown = _FAILED if calibrated and name not in (*_VIRTUAL, "reset") else 0.0
+    # IBM never gives `reset` or `if_else` an error.
+    unknown = _FAILED if calibrated and name not in (*_VIRTUAL, "reset", "if_else") else 0.0
     longest = max((seconds or 0.0 for _, seconds in sites.values()), default=0.0)
     return {
         qubits: (unknown if error is None else error, longest if seconds is None else seconds)

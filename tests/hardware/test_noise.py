@@ -6,7 +6,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
 
-from qtabq.hardware import SOURCES, Device, Noise
+from qtabq.hardware import SOURCES, Device, Noise, Profile
 from qtabq.hardware.simulation import component as part
 from qtabq.storage import read_document, write_document
 from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
@@ -27,14 +27,8 @@ def with_readout(chances, errors):
     return matrix @ chances
 
 
-@pytest.mark.parametrize(
-    ("width", "schedule"), [(2, "alap"), (4, "alap"), (6, "alap"), (4, "asap")]
-)
-def test_the_calibrated_noise_is_aers_own_device_model(width, schedule, tmp_path):
-    (tmp_path / "p.toml").write_text(f'[scheduling]\nmethod = "{schedule}"')
-    backend, program = FakeJakartaV2(), tangle(width, 9, seed=width)
-    device, row = Device(backend, profile=tmp_path / "p.toml"), program.angles()[0]
-    isa = device.compile(program, row)
+def aers_own(backend, isa, schedule):
+    """The outcomes under Qiskit's schedule and Aer's model of the backend."""
     timed = transpile(
         isa, backend, optimization_level=0, initial_layout=range(7), scheduling_method=schedule
     )
@@ -45,11 +39,28 @@ def test_the_calibrated_noise_is_aers_own_device_model(width, schedule, tmp_path
             read[timed.find_bit(step.clbits[0]).index] = qubit
         elif qubit not in read.values():
             unread.append(step)
-    qubits = [read[clbit] for clbit in range(width)]
+    qubits = [read[clbit] for clbit in range(isa.num_clbits)]
     unread.save_probabilities(qubits)
     aer = AerSimulator.from_backend(backend, method="density_matrix")
     errors = [(backend.target["measure"][(q,)].error,) * 2 for q in qubits]
-    expected = with_readout(aer.run(unread).result().data()["probabilities"], errors)
+    return with_readout(aer.run(unread).result().data()["probabilities"], errors)
+
+
+@pytest.mark.parametrize(
+    ("width", "schedule"), [(2, "alap"), (4, "alap"), (6, "alap"), (4, "asap")]
+)
+def test_the_calibrated_noise_is_aers_own_device_model(width, schedule, tmp_path):
+    (tmp_path / "p.toml").write_text(f'[scheduling]\nmethod = "{schedule}"')
+    backend, program = FakeJakartaV2(), tangle(width, 9, seed=width)
+    device, row = Device(backend, profile=tmp_path / "p.toml"), program.angles()[0]
+    isa = device.compile(program, row)
+    expected = aers_own(backend, isa, schedule)
+    measured = sorted(
+        (isa.find_bit(s.clbits[0]).index, isa.find_bit(s.qubits[0]).index)
+        for s in isa.data
+        if s.name == "measure"
+    )
+    errors = [(backend.target["measure"][(q,)].error,) * 2 for _, q in measured]
 
     assert distance(expected, program.ideal(row)) > 0.01
     np.testing.assert_allclose(device.readout_errors(program), errors)
@@ -101,6 +112,20 @@ def test_a_qubit_decays_while_it_waits_for_others():
     noise = Noise.uniform(t1=1e-4, one_qubit_seconds=0, two_qubit_seconds=0)
     found = Device(noise=noise).probabilities(Plain(circuit), [])[0]
     assert found[1] + found[3] == pytest.approx(np.exp(-1))
+
+
+@pytest.mark.parametrize("schedule", ["alap", "asap"])
+def test_barriers_move_waits_as_in_qiskits_schedule(schedule):
+    circuit, backend = QuantumCircuit(4), FakeJakartaV2()
+    for first, second in ((0, 1), (1, 2), (1, 3), (0, 1)):
+        circuit.sx(first)
+        circuit.cx(first, second)
+        circuit.sx(second)
+        circuit.barrier(second, (second + 1) % 4)
+    profile = Profile.model_validate({"name": "mine", "scheduling": {"method": schedule}})
+    program, device = Plain(circuit), Device(backend, layout=range(4), profile=profile)
+    expected = aers_own(backend, device.compile(program), schedule)
+    np.testing.assert_allclose(device.probabilities(program, [])[0], expected, atol=1e-7)
 
 
 def test_a_hundred_unconnected_qubits_keep_their_own_rows_and_errors():

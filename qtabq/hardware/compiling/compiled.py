@@ -23,6 +23,7 @@ from qtabq.hardware.compiling.profiles import Profile
 Durations = Callable[[str, tuple[int, ...]], float]
 
 _ROUNDING = 1e-10  # the slack that Runtime's own check of rzz angles allows
+_INSTANT = 1e-15  # a wait this short is rounding error
 _KEPT = 64  # compiled circuits; enough for the candidates of a search or the cells of a study
 _RECENT: "OrderedDict[tuple, Compiled]" = OrderedDict()
 
@@ -128,13 +129,21 @@ class Compiled:
         ]
         busy_until, waits = [0.0] * self.circuit.num_qubits, []
         for index in reversed(range(count)) if late else range(count):
+            for qubits in self._barriers.get(index + late, [])[:: -1 if late else 1]:
+                start = max(busy_until[qubit] for qubit in qubits)
+                for qubit in qubits:
+                    if start > (free := busy_until[qubit]) + _INSTANT and (late or free):
+                        waits.append((index + late, qubit, start - free))
+                    busy_until[qubit] = start
             early, other, seconds = timed[self.order[index]]
             if busy_until[early] > busy_until[other]:
                 early, other = other, early
             free, start = busy_until[early], busy_until[other]
-            if start > free + 1e-15 and (late or free):
+            if start > free + _INSTANT and (late or free):
                 waits.append((index + late, early, start - free))
             busy_until[early] = busy_until[other] = start + seconds
+        # A barrier can make a qubit wait before its first gate, where it rests in |0>.
+        waits = [wait for wait in waits if wait[0] > self._first_use.get(wait[1], count)]
         return waits[::-1] if late else waits, max(busy_until, default=0.0)
 
     def scheduled(self, method: str, duration: Durations) -> list[Operation]:
@@ -152,13 +161,19 @@ class Compiled:
         self.kinds: list[Operation] = []
         self.order: list[int] = []
         self.measured: dict[int, int] = {}  # physical qubit: clbit
+        self._first_use: dict[int, int] = {}  # qubit: step
+        self._barriers: dict[int, list[list[int]]] = {}  # by the step that they precede
         for item in circuit.data:
             if (name := item.name) == "barrier":
+                if unread := [index[q] for q in item.qubits if index[q] not in self.measured]:
+                    self._barriers.setdefault(len(self.order), []).append(unread)
                 continue
             key = name, item.qubits, name == "delay" and (item.params[0], item.operation.unit)
             if (kind := known.get(key)) is None:
                 kind = known[key] = len(self.kinds)
                 qubits = tuple(index[q] for q in item.qubits)
+                for qubit in qubits:
+                    self._first_use.setdefault(qubit, len(self.order))
                 self.kinds.append(
                     Operation(name, qubits, wait=apply_prefix(*key[2]) if key[2] else 0.0)
                 )
