@@ -4,7 +4,7 @@ from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.device import Device, DeviceLike, check_device
 from qtabq.hardware.errors import BudgetError, JobError, TooLargeError
-from qtabq.hardware.ibm.jobs import cancel_jobs, list_jobs
+from qtabq.hardware.ibm.listing import cancel_jobs, list_jobs
 from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.shots import Job, Shots
 from qtabq.hardware.simulation.noise import SOURCES, Noise

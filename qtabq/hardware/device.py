@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,56 +15,97 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
-from qtabq.arguments import RandomState, whole_number
-from qtabq.circuits.template import Program, Template
+from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.hardware.chip import Chip
-from qtabq.hardware.compiling.compiled import Compiled, compile_once
 from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.errors import TooLargeError
-from qtabq.hardware.pricing import Tariff
-from qtabq.hardware.resolve import backend_behind, check_layout, is_a, local_chip
-from qtabq.hardware.resources import CircuitResources, fidelity_and_duration
-from qtabq.hardware.samplers import run_sampler
-from qtabq.hardware.shots import FinishedJob, Job, Shots
+from qtabq.hardware.form import Compiler, Form
+from qtabq.hardware.programs import as_program
+from qtabq.hardware.resolve import (
+    backend_behind,
+    check_layout,
+    is_a,
+    is_ibm,
+    local_runner,
+)
+from qtabq.hardware.resources import CircuitResources
+from qtabq.hardware.runner import Runner, Simulator
+from qtabq.hardware.samplers import own_noise
+from qtabq.hardware.shots import Job, Shots
 from qtabq.hardware.simulation.aer_noise import AerNoise, noise_key
 from qtabq.hardware.simulation.noise import Noise, calibrated_noise
-from qtabq.hardware.simulation.simulator import Simulation
+from qtabq.hardware.static_form import StaticCompiler
 from qtabq.storage import StrPath, fingerprint
 
 if TYPE_CHECKING:
     from qiskit_aer.noise import NoiseModel
 
-    from qtabq.hardware.ibm.runtime import Runtime
-
 Calls = Iterable[tuple[int, int]]
 
 MAX_BITS = 1 << 32  # 4 GiB of Booleans
-_KEPT_SIMULATIONS = 8
+FEED_FORWARD_NOTE = (
+    "Nothing is entangled in the feed-forward form: each qubit is rotated and measured on its "
+    "own, and the chip's controller passes the results on. This form has not been tested on "
+    "IBM's hardware."
+)
 
 
 class Device:
-    """Where circuits run. Immutable; it copies and pickles without a connection or a token.
+    """Where circuits run. It is immutable, and it copies and pickles without a token.
 
-    `target` is "aer", a fake backend such as "fake_fez", an IBM backend such as "ibm_fez", a
-    profile's stand-in chip such as "line", a `BackendV2`, or a Sampler (with `backend=` if it
-    does not know its own).
+    Every method that takes a `program` takes a fitted synthesizer, an `Ansatz`, a
+    `QuantumCircuit` or a `qtabq.circuits.Program`. `angles` are one row or several. They default
+    to a synthesizer's own for this device, and to none for a circuit without parameters.
 
-    - `profile`: a shipped profile's name or a TOML file; by default chosen from the backend.
-    - `layout`: the physical qubit for each of the circuit's; by default searched for.
-    - `noise`: a `Noise` or an Aer `NoiseModel` to simulate in place of the calibration.
-    - `num_qubits`: the size of "line" and "all_to_all".
+    Parameters
+    ----------
+    target : str, BackendV2, BaseSamplerV2 or Profile, default "aer"
+        "aer", a fake backend such as "fake_fez", an IBM backend such as "ibm_fez", a profile's
+        stand-in chip such as "line", a backend, or a Sampler.
+    backend : BackendV2, optional
+        The backend to compile for, if `target` is a Sampler that does not know its own.
+    profile : str, path or Profile, optional
+        A shipped profile's name or a TOML file. By default it is chosen from the backend.
+    layout : sequence of int, optional
+        The physical qubit for each of the circuit's. By default it is searched for.
+    noise : Noise or NoiseModel, optional
+        Noise to simulate in place of the calibration.
+    num_qubits : int, default 160
+        The size of "line" and "all_to_all", up to 5,000.
+    instance : str, optional
+        The name or CRN of the IBM instance that pays. IBM's hardware requires it.
+    run : str, optional
+        A name for the journal and the budget. IBM's hardware requires it.
+    max_qpu_seconds : float, optional
+        The most that the run may spend in all. IBM's hardware requires it.
+    mode : {"job", "batch", "session"}, default "job"
+        IBM's execution mode.
+    account : str, optional
+        The name of a saved IBM account, if not the default one.
+    home : path, optional
+        The folder for journals. By default it is ``$QTABQ_HOME``, or the user's data folder.
 
-    IBM's hardware needs `instance`, `run` (a name for the journal and the budget) and
-    `max_qpu_seconds`. It also takes `mode` ("job", "batch" or "session"), `account` (the name of
-    a saved account) and `home` (the folder for journals).
+    Attributes
+    ----------
+    name : str
+        The backend's name.
+    settings : mapping
+        The arguments that were given, such as "target" and "layout".
 
+    Examples
+    --------
+    >>> from qiskit import QuantumCircuit
+    >>> circuit = QuantumCircuit(2)
+    >>> _ = circuit.x(1)
+    >>> Device("aer").run(circuit, shots=3).bits.astype(int).tolist()
+    [[[0, 1], [0, 1], [0, 1]]]
     >>> Device("line", num_qubits=5)
     Device('line', num_qubits=5)
     """
 
     _settings: dict[str, Any]
-    _source: Any
-    _runtime: "Runtime | None"
+    _given_noise: Any
+    _runner: Runner
 
     def __init__(
         self,
@@ -82,47 +123,40 @@ class Device:
         account: str | None = None,
         home: StrPath | None = None,
     ) -> None:
-        settings: dict[str, Any] = {
-            "backend": backend,
-            "profile": None if profile is None else load_profile(profile),
-            "layout": None if layout is None else check_layout(layout),
-            "noise": noise,
-            "num_qubits": None if num_qubits is None else whole_number("num_qubits", num_qubits),
-        }
-        paying: dict[str, Any] = {
-            "instance": instance,
-            "run": run,
-            "max_qpu_seconds": max_qpu_seconds,
-            "mode": mode,
-            "account": account,
-            "home": home,
-        }
+        profile = None if profile is None else load_profile(profile)
+        layout = None if layout is None else check_layout(layout)
+        num_qubits = None if num_qubits is None else whole_number("num_qubits", num_qubits)
+        settings = {"target": target, "backend": backend, "profile": profile, "layout": layout}
+        settings |= {"noise": noise, "num_qubits": num_qubits}
+        paying: dict[str, Any] = {"instance": instance, "run": run}
+        paying |= {"max_qpu_seconds": max_qpu_seconds, "mode": mode}
+        paying |= {"account": account, "home": home}
         source = backend_behind(target, backend)
-        on_ibm = is_a(source, "IBMBackend") or (
-            isinstance(source, str) and source.startswith("ibm_")
-        )
         if not (noise is None or isinstance(noise, Noise) or is_a(noise, "NoiseModel")):
             raise TypeError(f"noise must be a Noise or an Aer NoiseModel; got {noise!r}.")
-        if noise is not None and (on_ibm or isinstance(target, BaseSamplerV2)):
+        if noise is not None and (is_ibm(source) or isinstance(target, BaseSamplerV2)):
             raise ValueError("noise= is for simulated devices, such as 'aer' or 'fake_fez'.")
-        runtime = None
-        if on_ibm:
+        runner: Runner
+        if is_ibm(source):
             from qtabq.hardware.ibm.runtime import Runtime
 
-            runtime = Runtime.for_target(target, source, settings["profile"], **paying)
+            runner = runtime = Runtime.for_target(target, source, profile, **paying)
             # The name stands in for the user's objects, which hold their token.
-            target, source, settings["backend"] = runtime.backend, None, None
-            settings["profile"], paying["mode"] = runtime.chosen_profile, runtime.grouping.mode
-        given = {k: v for k, v in ({"target": target} | settings | paying).items() if v is not None}
-        self.__dict__.update(_settings=given, _source=source, _runtime=runtime)
-        if not on_ibm:
-            _ = self._noise  # a bad name or noise model is refused now
+            settings |= {"target": runtime.name, "backend": None, "profile": runtime.chosen_profile}
+            paying["mode"] = runtime.grouping.mode
+        else:
+            noise = own_noise(source) if noise is None else noise
+            runner = local_runner(target, source, profile, noise, num_qubits)
+        given = {name: value for name, value in (settings | paying).items() if value is not None}
+        self.__dict__.update(_settings=given, _given_noise=noise, _runner=runner)
+        if noise is not None:
+            _ = self._compiler  # a bad noise model is refused now
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Device is immutable. Use device.replace(...) for a changed copy.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: self.__dict__[name] for name in ("_settings", "_source", "_runtime")}
+        return {name: self.__dict__[name] for name in ("_settings", "_given_noise", "_runner")}
 
     def __deepcopy__(self, memo: dict) -> "Device":
         return self
@@ -135,55 +169,90 @@ class Device:
 
     def replace(self, **changes: Any) -> "Device":
         """Return a copy with other settings, such as `layout=` or `noise=`."""
-        if self._runtime and changes.keys() <= {"layout"}:  # keep the connection and the session
-            copy = object.__new__(Device)
-            layout = changes.get("layout", self._settings.get("layout"))
-            settings = {k: v for k, v in self._settings.items() if k != "layout"}
-            settings |= {} if layout is None else {"layout": check_layout(layout)}
-            copy.__dict__.update(self.__getstate__(), _settings=settings)
+        if changes.keys() - {"layout"}:
+            copy = Device(**(self._settings | changes))
+            if "target" not in changes:
+                copy._runner.inherit(self._runner)
             return copy
-        copy = Device(**(self._settings | changes))
-        if self._runtime and copy._runtime and "target" not in changes:
-            copy._runtime.own_options = self._runtime.own_options
-            copy._runtime.service = self._runtime.service
+        # The runner is shared, and with it the connection and any open Session.
+        copy, layout = object.__new__(Device), (self._settings | changes).get("layout")
+        settings = {name: value for name, value in self._settings.items() if name != "layout"}
+        settings |= {} if layout is None else {"layout": check_layout(layout)}
+        copy.__dict__.update(self.__getstate__(), _settings=settings)
         return copy
+
+    def simulated(self) -> "Device":
+        """Return a device that costs nothing: this one, or a simulation of IBM's calibration.
+
+        Raises
+        ------
+        ValueError
+            If this device uses a Sampler of the user's, which may do anything.
+        """
+        if self.uses_sampler:
+            raise ValueError(
+                f"qtabq cannot tell what the Sampler in {self!r} does or costs, so it cannot "
+                "simulate it. Pass its backend, or Device('aer', noise=...), instead."
+            )
+        if self.is_simulator:
+            return self
+        layout = self._settings.get("layout")
+        return Device(self.chip, profile=self.profile, layout=layout, noise=self.noise)
 
     @property
     def name(self) -> str:
-        if self._runtime:
-            return self._runtime.backend
-        return self._source if isinstance(self._source, str) else self._source.name
+        return self._runner.name
 
     @property
     def is_simulator(self) -> bool:
         """False only where shots spend QPU time."""
-        return self._runtime is None
+        return not self._runner.spends_qpu_time
+
+    @property
+    def uses_sampler(self) -> bool:
+        """Whether the shots come from a Sampler of the user's, outside any budget."""
+        return self._runner.uses_sampler
+
+    @property
+    def feed_forward(self) -> bool:
+        """Whether the profile compiles to measurements and classically conditioned rotations."""
+        return self.profile.feed_forward.enable
+
+    @property
+    def note(self) -> str:
+        """What a report must say about this device's results; often nothing."""
+        return FEED_FORWARD_NOTE if self.feed_forward else ""
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        """The arguments that were given, such as "target" and "layout"."""
         return MappingProxyType(self._settings)
 
     @property
     def profile(self) -> Profile:
-        return self._chip_and_profile[1]
+        """How circuits are compiled and run."""
+        return self._runner.profile
+
+    @property
+    def chip(self) -> Chip:
+        """The gates and the calibration, as plain data."""
+        return self._runner.chip
 
     @property
     def num_qubits(self) -> int | None:
-        """None if there is no bound."""
-        return self._chip.num_qubits
+        """The chip's size; None if there is no bound."""
+        return self.chip.num_qubits
 
     @property
     def target(self) -> Target | None:
         """The gates, couplings and calibration; None for noiseless Aer."""
-        return None if self._noise is None else self._target
+        return None if self.noise is None else self._compiler.target
 
     @cached_property
     def noise(self) -> "Noise | NoiseModel | None":
         """The noise that was given, or else the calibration's; None for noiseless Aer."""
-        if (given := self._given_noise) is not None:
-            return given
-        return calibrated_noise(self._chip) if self._chip.num_qubits else None
+        if self._given_noise is not None:
+            return self._given_noise
+        return calibrated_noise(self.chip) if self.num_qubits else None
 
     @cached_property
     def setup(self) -> str:
@@ -191,90 +260,123 @@ class Device:
         digest = fingerprint([self.profile.choices, noise_key(self._given_noise)])
         return f"{self.profile.name} {digest[:8]}"
 
-    def compile(self, model: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
-        """Return the ISA circuit of a program or a fitted model, bound if there are angles."""
-        if not hasattr(model, "template"):
-            device = model.placed_on(self)
-            angles = model.angles_for(device) if angles is None else angles
-            return device.compile(model.program(), angles)
-        if angles is None:
-            return self._compile(model)[1].circuit.copy()
-        compiled, values = self._bind(model, angles)
+    def compile(self, program: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
+        """Return the ISA circuit, bound if there is one row of `angles` or a fitted model."""
+        if angles is None and not _is_model(program):
+            return self._form(program).circuit(None)
+        form, values = self._bind(program, angles)
         if len(values) != 1:
             raise ValueError(f"compile binds one row of angles; got {len(values)}.")
-        return compiled.circuit.assign_parameters(values[0])
+        return form.circuit(values[0])
 
     def layout(self, program: Any) -> tuple[int, ...]:
-        """Return where each qubit of a program or a model starts. `replace(layout=)` pins it."""
-        if not hasattr(program, "template"):
-            return program.placed_on(self).layout(program.program())
-        return self._compile(program)[1].layout
+        """Return where each qubit starts. `replace(layout=)` pins it."""
+        return self._form(program).layout
 
-    def readout_errors(self, program: Program) -> np.ndarray:
-        """Return P(read 1 | 0) and P(read 0 | 1) for each clbit, as (clbits, 2)."""
-        measured, noise = self._compile(program)[1].measured, self._noise or Noise()
-        return np.array([noise.misread(q) for q in sorted(measured, key=measured.__getitem__)])
+    def readout_errors(self, program: Any) -> np.ndarray:
+        """Return P(read 1 | 0) and P(read 0 | 1) for each bit, as (bits, 2)."""
+        return self._form(program).readout_errors()
 
     def run(
-        self, program: Program, angles: ArrayLike, shots: int, *, random_state: RandomState = None
+        self,
+        program: Any,
+        angles: ArrayLike | None = None,
+        shots: int | None = None,
+        *,
+        random_state: RandomState = None,
     ) -> Shots:
-        """Take `shots` independent shots for each row of `angles` (rows, model angles).
+        """Take independent shots for each row of angles, and wait for them.
 
-        On IBM's hardware a request that is already in the run's journal is collected, not sent.
-        Pass the user's `random_state` on as it is, None included: see docs/hardware.md.
+        Parameters
+        ----------
+        program : synthesizer, Ansatz, QuantumCircuit or Program
+            What to run.
+        angles : array of shape (angles,) or (rows, angles), optional
+            The program's angles; for a circuit, in the order of its `parameters`.
+        shots : int
+            The shots for each row.
+        random_state : int or Generator, optional
+            On IBM's hardware, a request that is in the run's journal with the same seed is
+            collected and not sent again. Pass a user's seed on as it is, None included.
+
+        Returns
+        -------
+        Shots
+            Its `bits` have the shape (rows, shots, bits).
+
+        Raises
+        ------
+        BudgetError
+            If the call does not fit the run's budget. Nothing is sent.
+        JobError
+            If a job fails or cannot be reached.
+        TooLargeError
+            If the circuit does not fit the chip, or its simulation does not fit this machine.
         """
-        return self._start(program, angles, shots, random_state, wait=True).result()
+        return self._start(self._runner, program, angles, shots, random_state, True).result()
 
     def submit(
-        self, program: Program, angles: ArrayLike, shots: int, *, random_state: RandomState = None
+        self,
+        program: Any,
+        angles: ArrayLike | None = None,
+        shots: int | None = None,
+        *,
+        random_state: RandomState = None,
     ) -> Job:
         """Like `run`, without waiting in IBM's queue. Simulators finish at once."""
-        return self._start(program, angles, shots, random_state, wait=False)
+        return self._start(self._runner, program, angles, shots, random_state, False)
 
-    def probabilities(self, program: Program, angles: ArrayLike) -> np.ndarray:
-        """Return the simulated chance of each outcome, (rows, 2**clbits), readout error included.
+    def simulate(
+        self,
+        program: Any,
+        angles: ArrayLike | None = None,
+        shots: int | None = None,
+        *,
+        random_state: RandomState = None,
+    ) -> Shots:
+        """Like `run`, but always simulated from `noise` on this machine. Nothing is spent."""
+        simulator = Simulator(self.name, self.chip, self.profile)
+        return self._start(simulator, program, angles, shots, random_state, True).result()
 
-        Clbit i is bit i of the index. For IBM's hardware this predicts from the calibration.
+    def probabilities(self, program: Any, angles: ArrayLike | None = None) -> np.ndarray:
+        """Return the simulated chance of each outcome, (rows, 2**bits), readout error included.
+
+        Bit i is bit i of the index. For IBM's hardware this predicts from the calibration.
         """
-        compiled, values = self._bind(program, angles)
-        return self._simulation(compiled).probabilities(values)
+        form, values = self._bind(program, angles)
+        return form.probabilities(values)
 
-    def simulation_seconds(self, program: Program, angles: ArrayLike, shots: int) -> float:
-        """Estimate the computing time of a simulated `run`; `TooLargeError` if it cannot fit."""
-        compiled, values = self._bind(program, angles)
-        return self._simulation(compiled).seconds(values, whole_number("shots", shots))
+    def simulation_seconds(self, program: Any, angles: ArrayLike | None, shots: int) -> float:
+        """Estimate the computing time of `simulate`; `TooLargeError` if it cannot fit."""
+        form, values = self._bind(program, angles)
+        return form.simulation_seconds(values, whole_number("shots", shots))
 
-    def estimate_seconds(self, program: Program, calls: Calls) -> float:
+    def noise_signature(self, program: Any) -> str:
+        """Return a hash that is equal on two devices if their simulations cannot differ."""
+        return self._form(program).noise_signature()
+
+    def estimate_seconds(self, program: Any, calls: Calls) -> float:
         """Return the QPU seconds of `calls`, a (rows, shots) for each `run`; 0 on Aer."""
         counted = Counter(
             (whole_number("rows", rows), whole_number("shots", shots)) for rows, shots in calls
         )
         if self.num_qubits is None:
             return 0.0
-        tariff = self._tariff(self._compile(program)[1])
+        tariff = self._runner.tariff(self._form(program))
         return float(sum(times * tariff.price(*call) for call, times in counted.items()))
 
-    def check_budget(self, program: Program, calls: Calls) -> None:
+    def check_budget(self, program: Any, calls: Calls) -> None:
         """Raise `BudgetError` unless all of `calls` fit the budget. Simulators are free."""
-        if self._runtime:
-            key = self._compile(program)[1].key
-            self._runtime.check_budget(key, self.estimate_seconds(program, calls))
+        if not self.is_simulator:
+            price = self.estimate_seconds(program, calls)
+            self._runner.check_budget(self._form(program).key, price)
 
-    def resources(self, program: Program, calls: Calls = ((1, 4096),)) -> CircuitResources:
+    def resources(self, program: Any, calls: Calls = ((1, 4096),)) -> CircuitResources:
         """Count gates, time and fidelity, and price `calls`. Nothing is run."""
-        compiled, calls = self._compile(program)[1], list(calls)
-        if compiled not in self._figures:
-            noise, method = self._noise or Noise(), self.profile.scheduling.method
-            self._figures[compiled] = fidelity_and_duration(compiled, noise, method)
-        fidelity, duration = self._figures[compiled]
-        return CircuitResources(
+        calls = list(calls)
+        return replace(
+            self._form(program).resources(),
             backend=self.name,
-            profile=self.profile.name,
-            layout=compiled.layout,
-            logical=compiled.logical,
-            transpiled=compiled.transpiled,
-            duration=duration,
-            fidelity=fidelity,
             qpu_seconds=self.estimate_seconds(program, calls),
             shots=sum(rows * shots for rows, shots in calls),
         )
@@ -284,110 +386,61 @@ class Device:
 
         That is `random_state`, except that on IBM's hardware None becomes the run's own seed.
         """
-        if self._runtime and random_state is None:
-            return int(fingerprint(self._settings["run"])[:8], 16)
-        return random_state
+        return self._runner.seed(random_state)
 
     @contextmanager
     def session(self) -> Iterator["Device"]:
         """Keep one Batch or Session, as `mode` says, open for every call in the block."""
-        with self._runtime.held_open() if self._runtime else nullcontext():
+        with self._runner.held_open():
             yield self
 
     @cached_property
-    def _given_noise(self) -> Any:
-        own = getattr(getattr(self._source, "options", None), "noise_model", None)
-        return self._settings.get("noise", own)
+    def _compiler(self) -> Compiler:
+        chip, noise = self.chip, self.noise
+        if noise is not None and not isinstance(noise, Noise):
+            noise = AerNoise(noise, chip)
+        return StaticCompiler(chip, self.profile, noise, self._settings.get("layout"))
 
-    @cached_property
-    def _chip_and_profile(self) -> tuple[Chip, Profile]:
-        if self._runtime:
-            return self._runtime.chip, self._runtime.profile
-        chip, usual = local_chip(self._source, self._given_noise, self._settings.get("num_qubits"))
-        profile = self._settings.get("profile", usual).over(usual)
-        return (
-            chip.with_fractional_gates if profile.optimization.fractional_gates else chip,
-            profile,
-        )
+    def _form(self, program: Any) -> Form:
+        if _is_model(program):
+            return program.placed_on(self)._form(program.program())
+        return self._compiler.form(as_program(program))
 
-    @property
-    def _chip(self) -> Chip:
-        return self._chip_and_profile[0]
-
-    @cached_property
-    def _target(self) -> Target:
-        return self._chip.target()
-
-    @cached_property
-    def _noise(self) -> Noise | AerNoise | None:
-        noise = self.noise
-        return noise if noise is None or isinstance(noise, Noise) else AerNoise(noise, self._chip)
-
-    @cached_property
-    def _simulations(self) -> dict[Compiled, Simulation]:
-        return {}
-
-    @cached_property
-    def _figures(self) -> WeakKeyDictionary[Compiled, tuple[float, float]]:
-        return WeakKeyDictionary()
-
-    def _compile(self, program: Program) -> tuple[Template, Compiled]:
-        if not hasattr(program, "template"):
-            raise TypeError(
-                f"Expected a program; got {type(program).__name__}. Pass model.program() or "
-                "AnsatzProgram(ansatz). For a model's costs, call qtabq.resources(model, device)."
-            )
-        template = program.template(fractional=self.profile.optimization.fractional_gates)
-        layout = self._settings.get("layout")
-        return template, compile_once(template, self._chip, self.profile, layout)
-
-    def _bind(self, program: Program, angles: ArrayLike) -> tuple[Compiled, np.ndarray]:
+    def _bind(self, program: Any, angles: ArrayLike | None) -> tuple[Form, np.ndarray]:
+        if angles is None:
+            angles = program.angles_for(program.placed_on(self)) if _is_model(program) else ()
         rows = np.atleast_2d(np.asarray(angles, dtype=float))
         if rows.ndim != 2 or not len(rows):
             raise ValueError(f"Expected angles of shape (rows, angles); got {rows.shape}.")
         if not np.isfinite(rows).all():
             raise ValueError(f"Angles must be finite; got {rows[~np.isfinite(rows)][0]}.")
-        template, compiled = self._compile(program)
-        values = compiled.values(template, rows)
-        compiled.check(self._target, values)
-        return compiled, values
-
-    def _simulation(self, compiled: Compiled) -> Simulation:
-        if (simulation := self._simulations.get(compiled)) is None:
-            if isinstance(self._noise, AerNoise):
-                self._noise.check_touches(compiled.sites)
-            simulation = Simulation(compiled, self._noise, self.profile.scheduling.method)
-            if len(self._simulations) >= _KEPT_SIMULATIONS:
-                self._simulations.clear()
-            self._simulations[compiled] = simulation
-        return simulation
-
-    def _tariff(self, compiled: Compiled) -> Tariff:
-        if self._runtime:
-            return self._runtime.tariff(compiled)
-        twirled = self.profile.twirling.gates or self.profile.twirling.measure
-        seconds = self._chip.rep_delay + compiled.duration
-        return Tariff(seconds, compiled.circuit.num_parameters, twirled)
+        form = self._form(program)
+        return form, form.values(rows)
 
     def _start(
-        self, program: Program, angles: ArrayLike, shots: int, seed: RandomState, *, wait: bool
+        self,
+        runner: Runner,
+        program: Any,
+        angles: ArrayLike | None,
+        shots: int | None,
+        seed: RandomState,
+        wait: bool,
     ) -> Job:
-        shots, rng = whole_number("shots", shots), np.random.default_rng(seed)
-        compiled, values = self._bind(program, angles)
-        if len(values) * shots * compiled.num_clbits > MAX_BITS:
+        if shots is None:
+            raise TypeError("Give the number of shots, as in device.run(model, shots=1000).")
+        shots, rng = whole_number("shots", shots), random_generator(seed)
+        form, values = self._bind(program, angles)
+        if len(values) * shots * form.num_bits > MAX_BITS:
             raise TooLargeError(
-                f"{len(values):,} rows of {shots:,} shots of {compiled.num_clbits} bits need over "
+                f"{len(values):,} rows of {shots:,} shots of {form.num_bits} bits need over "
                 f"{MAX_BITS >> 30} GiB. Ask for them in several calls."
             )
-        if self._runtime:
-            label = None if seed is None else int(rng.integers(1 << 62))
-            return self._runtime.start(compiled, values, shots, label, wait=wait)
-        if isinstance(sampler := self._settings["target"], BaseSamplerV2):
-            if isinstance(self._noise, AerNoise):
-                self._noise.check_touches(compiled.sites)
-            bits, job_ids = run_sampler(sampler, compiled.circuit, values, shots, rng)
-            return FinishedJob(Shots(bits, self.name, job_ids))
-        return FinishedJob(Shots(self._simulation(compiled).sample(values, shots, rng), self.name))
+        job = runner.start(form, values, shots, None if seed is None else rng, wait=wait)
+        return form.with_program_bits(job)
+
+
+def _is_model(value: object) -> bool:
+    return hasattr(value, "placed_on")
 
 
 DeviceLike = Device | str | BackendV2 | BaseSamplerV2 | Profile

@@ -10,7 +10,7 @@ MAX_JOB_SECONDS = 5_000
 MAX_VALUES = 3_000_000
 
 TWIRL_SHOTS = 64  # twirling rounds shots up to whole randomisations
-JOB_SECONDS = 2.0
+JOB_SECONDS = 2.0  # IBM's estimate for loading a job
 SHOT_OVERHEAD = 100e-6  # brings a short circuit to IBM's rule of thumb, 0.35 ms a shot
 
 
@@ -28,15 +28,13 @@ class Tariff:
     """What one circuit costs: the seconds of a shot, repetition delay included."""
 
     shot_seconds: float
-    num_parameters: int
+    rows_per_job: int
     twirled: bool = False
 
     def split(self, rows: int, shots: int) -> list[Piece]:
         each = self.shot_seconds + SHOT_OVERHEAD
         executions = max(1, min(MAX_EXECUTIONS, int(MAX_JOB_SECONDS / each)))
-        height = max(
-            1, min(executions // self._billed(shots), MAX_VALUES // max(1, self.num_parameters))
-        )
+        height = max(1, min(executions // self._billed(shots), self.rows_per_job))
         pieces = []
         for start in range(0, rows, height):
             stop = min(start + height, rows)

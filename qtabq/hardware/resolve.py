@@ -1,15 +1,16 @@
 """Check the arguments of `Device`, and work out what its target stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
-from qtabq.hardware.chip import DEFAULT_WIDTH, Chip, fake_chip
+from qtabq.hardware.chip import DEFAULT_WIDTH, MAX_WIDTH, Chip, fake_chip
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
-from qtabq.hardware.samplers import backend_of
+from qtabq.hardware.runner import Runner, Simulator
+from qtabq.hardware.samplers import SamplerRunner, backend_of
 from qtabq.hardware.simulation.aer_noise import basis_of
 from qtabq.hardware.simulation.noise import Noise
 
@@ -55,14 +56,34 @@ def backend_behind(target: Any, backend: BackendV2 | None) -> Any:
             f"qtabq cannot tell whether running on {target.name} costs money. If you want to run "
             "there, without a budget, pass qiskit.primitives.BackendSamplerV2(backend=...)."
         )
-    if not isinstance(target, str | BackendV2 | Profile):
+    if not isinstance(target, str | BackendV2 | Profile | Chip):
         raise TypeError(f"Expected a name, a backend, a Sampler or a Profile; got {target!r}.")
     return target
 
 
-def local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, Profile]:
+def is_ibm(backend: Any) -> bool:
+    return is_a(backend, "IBMBackend") or (isinstance(backend, str) and backend.startswith("ibm_"))
+
+
+def local_runner(
+    target: Any, backend: Any, profile: Profile | None, noise: Any, num_qubits: int | None
+) -> Runner:
+    """Return the runner of a `target` that is not IBM's hardware."""
+    chip, usual = _local_chip(backend, noise, num_qubits)
+    profile = (profile or usual).over(usual)
+    name = backend if isinstance(backend, str) else backend.name
+    if profile.optimization.fractional_gates:
+        chip = chip.with_fractional_gates
+    if isinstance(target, BaseSamplerV2):
+        return SamplerRunner(target, name, chip, profile)
+    return Simulator(name, chip, profile)
+
+
+def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, Profile]:
     """Return the chip that a name, profile or backend stands for, and its usual profile."""
-    if isinstance(backend, Profile) or backend in profile_names():
+    if isinstance(backend, Chip):
+        chip, profile = backend, load_profile(backend.family)
+    elif isinstance(backend, Profile) or backend in profile_names():
         profile = load_profile(backend)
         if not profile.chip.startswith("fake_"):
             return Chip.typical(profile.chip, num_qubits or DEFAULT_WIDTH), profile
@@ -88,9 +109,8 @@ def local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip, 
 
 
 def check_layout(layout: Sequence[int]) -> tuple[int, ...]:
-    qubits = tuple(layout)
-    if not all(isinstance(q, Integral) and q >= 0 for q in qubits) or len(set(qubits)) < len(
-        qubits
-    ):
-        raise ValueError(f"A layout lists distinct qubit numbers; got {layout!r}.")
+    qubits = tuple(layout) if isinstance(layout, Iterable) else ()
+    numbers = {q for q in qubits if isinstance(q, Integral) and 0 <= int(q) < MAX_WIDTH}
+    if not qubits or len(numbers) < len(qubits):
+        raise ValueError(f"A layout lists distinct qubits below {MAX_WIDTH:,}; got {layout!r}.")
     return tuple(map(int, qubits))

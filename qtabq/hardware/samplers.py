@@ -2,11 +2,19 @@
 
 import copy
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2, SamplerPubResult
 from qiskit.providers import BackendV2
+
+from qtabq.arguments import RandomState
+from qtabq.hardware.chip import Chip
+from qtabq.hardware.compiling.profiles import Profile
+from qtabq.hardware.form import Form
+from qtabq.hardware.runner import Simulator
+from qtabq.hardware.shots import FinishedJob, Job, Shots
 
 _AER_ROW_STRIDE = 2113  # Aer seeds shot i of row r with seed + 2113 r + i
 
@@ -16,36 +24,43 @@ def backend_of(sampler: BaseSamplerV2) -> BackendV2 | None:
     return backend() if callable(backend) else backend
 
 
-def read_bits(result: SamplerPubResult, rows: int, shots: int) -> np.ndarray:
+def own_noise(backend: Any) -> Any:
+    """Return the noise model of an Aer backend, or None."""
+    return getattr(getattr(backend, "options", None), "noise_model", None)
+
+
+def read_bits(result: Iterable[SamplerPubResult], rows: int, shots: int) -> np.ndarray:
     """Return (rows, shots, clbits). Twirling rounds shots up; the extra ones are dropped evenly."""
-    bits = result.data.meas.to_bool_array(order="little")
+    bits = np.stack([each.data.meas.to_bool_array(order="little") for each in result])
     bits = bits.reshape(rows, -1, bits.shape[-1])
     if bits.shape[1] < shots:
         raise RuntimeError(f"Asked the sampler for {shots} shots and got {bits.shape[1]}.")
     return bits[:, np.arange(shots) * bits.shape[1] // shots]
 
 
-def as_pub(circuit: QuantumCircuit, values: np.ndarray, shots: int) -> tuple:
-    """Return a PUB. Rows without parameters are all alike, and go as one long row."""
-    return (circuit, values, shots) if values.shape[1] else (circuit, None, shots * len(values))
+class SamplerRunner(Simulator):
+    """Compiles for a chip, and leaves the shots to the user's Sampler."""
 
+    uses_sampler = True
 
-def run_sampler(
-    sampler: BaseSamplerV2,
-    circuit: QuantumCircuit,
-    values: np.ndarray,
-    shots: int,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Return bits (rows, shots, clbits) and job ids."""
-    backend = backend_of(sampler)
-    noisy_aer = getattr(getattr(backend, "options", None), "noise_model", None) is not None
-    overlaps = len(values) > 1 and (noisy_aer or type(backend).__name__.startswith("Fake"))
-    calls = math.ceil(shots / _AER_ROW_STRIDE) if overlaps else 1
-    counts = [shots // calls + (i < shots % calls) for i in range(calls)]
-    jobs = [_reseeded(sampler, rng).run([as_pub(circuit, values, count)]) for count in counts]
-    bits = [read_bits(j.result()[0], len(values), n) for j, n in zip(jobs, counts, strict=True)]
-    return np.concatenate(bits, axis=1), tuple(job.job_id() for job in jobs)
+    def __init__(self, sampler: BaseSamplerV2, name: str, chip: Chip, profile: Profile) -> None:
+        super().__init__(name, chip, profile)
+        self._sampler = sampler
+
+    def start(
+        self, form: Form, values: np.ndarray, shots: int, seed: RandomState, *, wait: bool
+    ) -> Job:
+        form.check_noise()
+        backend, rng = backend_of(self._sampler), np.random.default_rng(seed)
+        noisy = own_noise(backend) is not None or type(backend).__name__.startswith("Fake")
+        calls = math.ceil(shots / _AER_ROW_STRIDE) if noisy and len(values) > 1 else 1
+        job_ids, parts = [], []
+        for count in (shots // calls + (i < shots % calls) for i in range(calls)):
+            # A call for each PUB, as Aer and Runtime's local mode give one seed to all of a call's.
+            jobs = [_reseeded(self._sampler, rng).run([pub]) for pub in form.pubs(values, count)]
+            job_ids += [job.job_id() for job in jobs]
+            parts.append(read_bits([job.result()[0] for job in jobs], len(values), count))
+        return FinishedJob(Shots(np.concatenate(parts, axis=1), self.name, tuple(job_ids)))
 
 
 def _reseeded(sampler: BaseSamplerV2, rng: np.random.Generator) -> BaseSamplerV2:

@@ -4,24 +4,24 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from qiskit import QuantumCircuit
+from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
 from qiskit_aer.primitives import SamplerV2
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qtabq.ansatz import Ansatz
-from qtabq.circuits import AnsatzProgram
-from qtabq.hardware import Device, TooLargeError
-from qtabq.hardware.pricing import MAX_EXECUTIONS, MAX_JOB_SECONDS, MAX_VALUES, Tariff
-from qtabq.hardware.simulation.component import Part
+from qtabq import QuantumSynthesizer
+from qtabq.hardware import Device, TooLargeError, check_device
+from qtabq.hardware.pricing import MAX_EXECUTIONS, MAX_JOB_SECONDS, Tariff
 from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
 
 
@@ -57,56 +57,7 @@ def test_curved_expressions_unused_parameters_and_unread_qubits(name):
     np.testing.assert_allclose(device.probabilities(program, row)[0], program.ideal(row))
 
 
-def test_a_hundred_entangled_qubits_run():
-    circuit = QuantumCircuit(100)
-    circuit.ry(Parameter("t"), 0)
-    for qubit in range(99):
-        circuit.cx(qubit, qubit + 1)
-    circuit.x(70)
-    bits = Device().run(Plain(circuit), [[1.0], [2.0]], 500, random_state=0).bits
-    assert (bits == bits[..., :1] ^ (np.arange(100) == 70)).all()
-    np.testing.assert_allclose(bits[..., 0].mean(axis=1), np.sin([0.5, 1.0]) ** 2, atol=0.07)
-
-
-def test_many_distant_controls_are_measured_early():
-    """Thirty coins and thirty parities of them: far beyond a matrix product state."""
-    circuit, rng = QuantumCircuit(60), np.random.default_rng(0)
-    circuit.h(range(30))
-    wiring = rng.random((30, 30)) < 0.5
-    for target, control in zip(*wiring.nonzero(), strict=True):
-        circuit.cry(np.pi, int(control), 30 + int(target))
-    bits = Device().run(Plain(circuit), [], 300, random_state=0).bits[0].astype(int)
-    assert (bits[:, 30:] == bits[:, :30] @ wiring.T % 2).all()
-    assert abs(bits[:, :30].mean() - 0.5) < 0.03
-
-
-def test_distant_partners_do_not_blow_up_a_matrix_product_state(monkeypatch):
-    monkeypatch.setattr(Part, "plan", lambda *_: ("matrix_product_state", 0))
-    ansatz = Ansatz.layered("n4," + ",".join(["c6"] * 12))
-    angles = np.random.default_rng(0).normal(size=ansatz.num_angles)
-    values = ansatz.to_values(
-        Device().run(AnsatzProgram(ansatz), angles, 500, random_state=0).bits[0]
-    )
-    assert values.min() == 0  # every one-hot register has its single 1
-    assert all(len(set(column)) > 1 for column in values.T)
-
-
-@pytest.mark.parametrize("method", ["statevector", "matrix_product_state", "sweep"])
-@pytest.mark.parametrize("program", [tangle(6, 15), tangle(5, 7, seed=1), chain(5, layers=2)])
-def test_the_methods_for_wide_circuits_give_the_ideal_distribution(method, program, monkeypatch):
-    monkeypatch.setattr(Part, "plan", lambda *_: (method, 0))
-    bits = Device().run(program, program.angles(), 20_000, random_state=0).bits[0]
-    assert distance(frequencies(bits), program.ideal(program.angles()[0])) < 0.03
-
-
 def test_what_cannot_fit_is_refused():
-    program = tangle(40, 600)
-    with pytest.raises(TooLargeError, match="too entangled"):
-        Device().run(program, program.angles(), 10)
-    with pytest.raises(TooLargeError, match="Draw shots"):
-        Device("line").probabilities(chain(14), chain(14).angles())
-    with pytest.raises(TooLargeError, match="hours"):
-        Device("line").run(chain(15), chain(15).angles(), 10**8)
     with pytest.raises(TooLargeError, match="GiB"):
         Device().run(coins(1), [0.0], 10**10)
     with pytest.raises(TooLargeError, match="6 qubits and fake_manila has 5"):
@@ -197,6 +148,12 @@ def test_compile_binds_a_fitted_model():
         (lambda: Device(noise=0.1), "Noise"),
         (lambda: Device("fake_fez", num_qubits=3), "its own size"),
         (lambda: Device(layout=[1, 1]), "distinct"),
+        (lambda: Device(layout=3), "distinct"),
+        (lambda: Device("line", num_qubits=10**6), "at most 5,000"),
+        (lambda: check_device(3, "optimize_for"), "optimize_for must be a Device"),
+        (lambda: check_device("ibm_fez"), "max_qpu_seconds"),
+        (lambda: Device().run("ghz", shots=10), "QuantumCircuit or a program; got str"),
+        (lambda: Device().run(chain(2), 100), "shots=1000"),
         (lambda: Device().run(chain(2), [1, 2], 10), r"shape \(1, 3\)"),
         (lambda: Device().run(chain(2), [1, 2, np.nan], 10), "finite"),
         (lambda: Device().run(chain(2), [1, 2, 3], 0), "shots"),
@@ -211,10 +168,10 @@ def test_bad_input_is_named(call, message):
 @given(st.integers(1, 300), st.integers(1, 3 * 10**7), st.sampled_from([3e-4, 4e-3]))
 def test_pieces_cover_a_request_within_the_limits(rows, shots, seconds):
     covered = np.zeros(rows, int)
-    for start, stop, count, price in Tariff(seconds, 50_000).split(rows, shots):
+    for start, stop, count, price in Tariff(seconds, 60).split(rows, shots):
         covered[start:stop] += count
         assert (stop - start) * count <= MAX_EXECUTIONS
-        assert (stop - start) * 50_000 <= MAX_VALUES
+        assert stop - start <= 60
         assert price <= MAX_JOB_SECONDS + 3
     assert (covered == shots).all()
 
@@ -224,3 +181,56 @@ def test_importing_loads_neither_aer_nor_runtime():
         "import sys, qtabq.hardware; print({'qiskit_aer', 'qiskit_ibm_runtime'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def users_circuit(angle):
+    """Two registers, an unread qubit, an unused clbit and a gate of the user's own."""
+    inner = QuantumCircuit(2, name="mine")
+    inner.cry(angle, 0, 1)
+    circuit = QuantumCircuit(3, 1)
+    circuit.h(0)
+    circuit.append(inner.to_gate(), [0, 2])
+    circuit.cx(2, 1)
+    circuit.add_register(ClassicalRegister(2, "out"))
+    circuit.measure([2, 0], [1, 2])
+    return circuit
+
+
+def test_a_plain_circuit_runs_and_compiles_with_its_own_parameters():
+    device = Device("fake_manila")
+    device = device.replace(noise=device.noise.scaled(0))
+    for circuit in (users_circuit(0.4), users_circuit(2.0)):
+        unmeasured = circuit.remove_final_measurements(inplace=False)
+        expected = Statevector(unmeasured).probabilities([2, 0])
+        for each in (circuit, device.compile(circuit)):
+            np.testing.assert_allclose(device.probabilities(each)[0], expected, atol=1e-9)
+        np.testing.assert_allclose(
+            Device().probabilities(unmeasured)[0],
+            Statevector(unmeasured).probabilities(),
+            atol=1e-9,
+        )
+    for parameter in (Parameter("t"), Parameter("t")):
+        assert list(device.compile(users_circuit(parameter)).parameters) == [parameter]
+    bits = device.run(users_circuit(parameter), [[0.0], [np.pi]], 200, random_state=0).bits
+    assert not bits[0, :, 0].any() and (bits[1, :, 0] == bits[1, :, 1]).all() and bits[1].any()
+    with pytest.raises(ValueError, match="1 parameters; got rows of 0"):
+        device.run(users_circuit(parameter), shots=5)
+    circuit.reset(0)
+    with pytest.raises(ValueError, match="got reset"):
+        device.compile(circuit)
+
+
+def test_every_method_takes_a_model_or_its_ansatz():
+    table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
+    model, device = QuantumSynthesizer(random_state=0).fit(table), check_device("fake_manila")
+    expected = device.run(model.program(), model.angles_, 50, random_state=0).bits
+    for call in (device.run, device.simulate):
+        assert (call(model, shots=50, random_state=0).bits == expected).all()
+    assert (
+        device.submit(model.ansatz_, model.angles_, 50, random_state=0).result().bits == expected
+    ).all()
+    assert (
+        device.probabilities(model) == device.probabilities(model.program(), model.angles_)
+    ).all()
+    assert device.resources(model) == device.resources(model.program())
+    assert check_device(device) is device

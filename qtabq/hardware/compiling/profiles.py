@@ -44,6 +44,10 @@ class Twirling(_Section):
     measure: bool = False
 
 
+class FeedForward(_Section):
+    enable: bool = False
+
+
 class Profile(_Section):
     """How to compile and run. `chip` stands in when no backend is given.
 
@@ -59,6 +63,7 @@ class Profile(_Section):
     scheduling: Scheduling = Scheduling()
     dynamical_decoupling: Decoupling = Decoupling()
     twirling: Twirling = Twirling()
+    feed_forward: FeedForward = FeedForward()
 
     @property
     def choices(self) -> dict[str, Any]:

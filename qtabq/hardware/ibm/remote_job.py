@@ -95,7 +95,7 @@ class RemoteJob:
                     f"Job {entry.job_id} is done, but the service has no result for it. Try "
                     "again later, or change random_state to pay for new shots."
                 )
-            self.journal.save_bits(entry, read_bits(result[0], entry.rows, entry.shots))
+            self.journal.save_bits(entry, read_bits(result, entry.rows, entry.shots))
         return entry
 
 

@@ -13,26 +13,29 @@ from typing import Any
 
 import numpy as np
 
-from qtabq.hardware.chip import DEAD, Chip
-from qtabq.hardware.compiling.compiled import Compiled
+from qtabq.arguments import RandomState
+from qtabq.hardware.chip import Chip
 from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.errors import BudgetError
+from qtabq.hardware.form import Form
 from qtabq.hardware.ibm.journal import FAILED, Journal, JournalEntry, Ledger
 from qtabq.hardware.ibm.modes import MODES, Grouping
 from qtabq.hardware.ibm.options import metered_options, padded, profile_options
 from qtabq.hardware.ibm.remote_job import RemoteJob
 from qtabq.hardware.ibm.service import Service, crn_of, reaching
 from qtabq.hardware.pricing import Piece, Tariff
-from qtabq.hardware.samplers import as_pub
+from qtabq.hardware.runner import Runner
 from qtabq.hardware.shots import FinishedJob, Job
 from qtabq.storage import StrPath, fingerprint
 
 
 @dataclass(eq=False)
-class Runtime:
+class Runtime(Runner):
     """One backend, instance and budget. `holder` names the Device, and is shared by its copies."""
 
-    backend: str
+    spends_qpu_time = True
+
+    name: str
     instance: str
     account: str | None
     budget: float
@@ -85,7 +88,7 @@ class Runtime:
 
     @cached_property
     def chip(self) -> Chip:
-        return self.journal.calibration(self.backend, self._fractional, self._read_chip)
+        return self.journal.calibration(self.name, self._fractional, self._read_chip)
 
     @cached_property
     def profile(self) -> Profile:
@@ -96,10 +99,10 @@ class Runtime:
     def options(self) -> dict[str, Any]:
         return self.own_options or profile_options(self.profile)
 
-    def tariff(self, compiled: Compiled) -> Tariff:
+    def tariff(self, form: Form) -> Tariff:
         delay = self.options.get("execution", {}).get("rep_delay") or self.chip.rep_delay
         twirled = any(self.options["twirling"][f"enable_{what}"] for what in ("gates", "measure"))
-        return Tariff(delay + compiled.duration, compiled.circuit.num_parameters, twirled)
+        return Tariff(delay + form.duration, form.rows_per_job, twirled)
 
     def check_budget(self, template: str, price: float) -> None:
         """Refuse a plan that cannot finish.
@@ -119,15 +122,16 @@ class Runtime:
             self._planned[template] = price
 
     def start(
-        self, compiled: Compiled, values: np.ndarray, shots: int, seed: int | None, *, wait: bool
+        self, form: Form, values: np.ndarray, shots: int, seed: RandomState, *, wait: bool
     ) -> Job:
         """Send what the journal lacks of a request. docs/hardware.md defines its identity."""
-        pieces = self.tariff(compiled).split(len(values), shots)
+        label = None if seed is None else int(np.random.default_rng(seed).integers(1 << 62))
+        pieces = self.tariff(form).split(len(values), shots)
         how = [
             self.profile.choices,
             self._shaping_options(),
         ]
-        what = [self.backend, compiled.key, compiled.layout, values.round(9) + 0.0, seed]
+        what = [self.name, form.key, form.layout, values.round(9) + 0.0, label]
         identity = fingerprint([what, how, [list(piece[:3]) for piece in pieces]])
         while True:
             with self.journal.edit() as ledger:
@@ -135,7 +139,7 @@ class Runtime:
                 request = next(
                     r for n in itertools.count() if (r := f"{identity}-{n}") not in taken
                 )
-                self._send(ledger, request, compiled, values, pieces)
+                self._send(ledger, request, form, values, pieces)
                 job = RemoteJob(self.journal, self.service, request, pieces, self.holder)
                 if not wait:
                     if seed is None:
@@ -150,6 +154,13 @@ class Runtime:
                 if request not in ledger.taken.setdefault(self.holder, []):
                     ledger.taken[self.holder].append(request)
                     return collected
+
+    def seed(self, random_state: RandomState) -> RandomState:
+        return int(fingerprint(self.journal.run)[:8], 16) if random_state is None else random_state
+
+    def inherit(self, earlier: Runner) -> None:
+        if isinstance(earlier, Runtime):
+            self.own_options, self.service = earlier.own_options, earlier.service
 
     @contextmanager
     def held_open(self) -> Iterator[None]:
@@ -168,11 +179,11 @@ class Runtime:
     @cached_property
     def _live(self) -> Any:
         connection = self.service.connect(self.account, self.instance)
-        with reaching(f"load {self.backend}"):
-            return connection.backend(self.backend, self.instance, self._fractional)
+        with reaching(f"load {self.name}"):
+            return connection.backend(self.name, self.instance, self._fractional)
 
     def _read_chip(self) -> Chip:
-        with reaching(f"load the calibration of {self.backend}"):
+        with reaching(f"load the calibration of {self.name}"):
             chip, properties = Chip.from_backend(self._live), self._live.properties()
         # The target has only the mean of the two readout errors.
         names = ("prob_meas1_prep0", "prob_meas0_prep1")
@@ -202,7 +213,7 @@ class Runtime:
         self,
         ledger: Ledger,
         request: str,
-        compiled: Compiled,
+        form: Form,
         values: np.ndarray,
         pieces: list[Piece],
     ) -> None:
@@ -213,8 +224,8 @@ class Runtime:
         # A failure is shown once before it is paid for again.
         live = {i for i, e in known.items() if e.status != "NOT_SENT" and not e.reported}
         missing = [index for index in range(len(pieces)) if index not in live]
-        if compiled.key in self._planned:
-            self._planned[compiled.key] -= sum(pieces[index].seconds for index in live)
+        if form.key in self._planned:
+            self._planned[form.key] -= sum(pieces[index].seconds for index in live)
         # A Session whose owner was killed runs up its bill until it is closed.
         sessions = any(e.kind == "session" and e.usage is None for e in ledger.entries)
         if missing or (sessions and self.grouping.group is None):
@@ -222,23 +233,22 @@ class Runtime:
         if not missing:
             return
         price, left = sum(pieces[index].seconds for index in missing), self._left(ledger)
-        self._afford(max(price, self._planned.pop(compiled.key, 0)), left)
-        self._check_chip(compiled, values)
-        circuit = padded(compiled.circuit, self._live.target, self.profile)
+        self._afford(max(price, self._planned.pop(form.key, 0)), left)
+        self._check_chip(form, values)
         # The service stops a job at its limit, and the limits add up to no more than is left.
         wanted = {i: 2 * (known[i].limit if i in known else pieces[i].seconds) for i in missing}
         limits = {i: min(wanted[i], int(left * pieces[i].seconds / price)) for i in missing}
-        blank = partial(JournalEntry, self.backend, self.instance, self.account)
+        blank = partial(JournalEntry, self.name, self.instance, self.account)
         session = blank(kind="session")
         session.limit = int(left) if self.grouping.held else sum(limits.values())
         ledger.budget = self.budget
         with self.held_open():
-            with reaching(f"open a {self.grouping.mode} on {self.backend}"):
+            with reaching(f"open a {self.grouping.mode} on {self.name}"):
                 mode = self.grouping.join(self._live, self.journal, ledger, session)
             sampler = self._sampler(mode)
             for index in missing:
                 start, stop, shots, seconds = pieces[index]
-                entry = blank(request=request, piece=index, template=compiled.key)
+                entry = blank(request=request, piece=index, template=form.key)
                 entry.rows, entry.shots, entry.price = stop - start, shots, seconds
                 entry.limit = max(seconds, limits[index])
                 entry.in_session = self.grouping.mode == "session"
@@ -247,18 +257,19 @@ class Runtime:
                     ledger.entries.remove(known[index])
                 ledger.entries.append(entry)
                 self.journal.write(ledger)
-                self._submit(sampler, as_pub(circuit, values[start:stop], shots), entry)
+                pubs = form.pubs(values[start:stop], shots)
+                pubs = [(padded(c, self._live.target, self.profile), *rest) for c, *rest in pubs]
+                self._submit(sampler, pubs, entry)
 
-    def _check_chip(self, compiled: Compiled, values: np.ndarray) -> None:
-        with reaching(f"load {self.backend}"):
+    def _check_chip(self, form: Form, values: np.ndarray) -> None:
+        with reaching(f"load {self.name}"):
             now = Chip.from_backend(self._live)
-        compiled.check(self._live.target, values)
-        for name, qubits in compiled.sites:
-            if now.site(name, qubits)[0] >= DEAD:
-                raise ValueError(
-                    f"{name} on qubits {qubits} of {self.backend} has died since run "
-                    f"{self.journal.run!r} began, so nothing was sent. Start a new run."
-                )
+        form.check(self._live.target, values)
+        for name, qubits in form.dead_sites(now):
+            raise ValueError(
+                f"{name} on qubits {qubits} of {self.name} has died since run "
+                f"{self.journal.run!r} began, so nothing was sent. Start a new run."
+            )
 
     def _sampler(self, mode: Any) -> Any:
         from qiskit_ibm_runtime import Sampler
@@ -271,10 +282,10 @@ class Runtime:
             )
         return Sampler(mode=mode, options=copy.deepcopy(self.options))
 
-    def _submit(self, sampler: Any, pub: tuple, entry: JournalEntry) -> None:
+    def _submit(self, sampler: Any, pubs: list, entry: JournalEntry) -> None:
         own_tags = self.options.get("environment", {}).get("job_tags") or []
         sampler.options.environment.job_tags = [*own_tags, entry.tag]
         sampler.options.max_execution_time = entry.limit
-        with reaching(f"send job {entry.tag} to {self.backend}"):
-            entry.job_id, entry.status = sampler.run([pub]).job_id(), "QUEUED"
+        with reaching(f"send job {entry.tag} to {self.name}"):
+            entry.job_id, entry.status = sampler.run(pubs).job_id(), "QUEUED"
         self.service.refresh(self.journal, entry)  # cancels a twin before it runs
