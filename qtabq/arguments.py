@@ -1,5 +1,6 @@
 """Checks on the arguments that users pass."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 
 import numpy as np
@@ -28,3 +29,15 @@ def random_generator(random_state: RandomState) -> np.random.Generator:
             "random_state must be a whole number of 0 or more, a numpy.random.Generator or None; "
             f"got {random_state!r}."
         ) from None
+
+
+def boolean(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def one_of(name: str, value: object, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {tuple(choices)}; got {value!r}.")
+    return value
