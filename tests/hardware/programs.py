@@ -64,6 +64,32 @@ def tangle(width, gates, seed=0):
     return Plain(circuit, rng.permutation(width).tolist())
 
 
+def walk(width, window):
+    """Each new qubit walks past its predecessors on a line, by CZ and SWAP merged into two CZ."""
+    circuit, angles = QuantumCircuit(width), iter(ParameterVector("t", width * (window + 1)))
+    for new in range(width):
+        circuit.ry(next(angles), new)
+        for here in range(new, max(new - window, 0), -1):
+            for _ in range(2):
+                circuit.h([here, here - 1])
+                circuit.cz(here, here - 1)
+            circuit.h([here, here - 1])
+            circuit.ry(next(angles), here - 1)
+    return Plain(circuit)
+
+
+def grown(width, seed=0):
+    """Each qubit is turned by two random earlier ones, so that a chip needs SWAPs."""
+    rng, circuit = np.random.default_rng(seed), QuantumCircuit(width)
+    angles = iter(ParameterVector("t", 3 * width))
+    for target in range(width):
+        circuit.ry(next(angles), target)
+        for control in rng.permutation(target)[:2].tolist():
+            circuit.cz(control, target)
+            circuit.ry(next(angles), target)
+    return Plain(circuit)
+
+
 def frequencies(bits):
     """Return how often each outcome occurs in (shots, clbits)."""
     width = bits.shape[-1]

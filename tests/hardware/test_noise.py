@@ -7,9 +7,9 @@ from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, 
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
 
 from qtabq.hardware import SOURCES, Device, Noise, Profile
-from qtabq.hardware.simulation import component as part
+from qtabq.hardware.simulation.component import Component
 from qtabq.storage import read_document, write_document
-from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
+from tests.hardware.programs import Plain, chain, coins, distance, tangle
 
 
 def flip(*, wait=0.0):
@@ -138,23 +138,10 @@ def test_a_hundred_unconnected_qubits_keep_their_own_rows_and_errors():
     np.testing.assert_allclose(found, ideal * (1 - one) + (1 - ideal) * zero, atol=0.04)
 
 
-@pytest.mark.parametrize("method", ["statevector", "matrix_product_state"])
-def test_shot_by_shot_methods_draw_from_the_exact_distribution(method, monkeypatch):
-    noise = Noise.uniform(two_qubit=0.05, t1=3e-6, t2=2e-6, readout=(0.02, 0.1), over_rotation=0.05)
-    program, device = tangle(4, 6), Device("line", noise=noise)
-    angles = program.angles().repeat(2, axis=0)
-    exact = device.probabilities(program, angles)[0]
-    monkeypatch.setattr(part.Part, "plan", lambda *_: (method, 0))
-    bits = device.run(program, angles, 5000, random_state=0).bits
-    assert distance(frequencies(bits.reshape(-1, 4)), exact) < 0.025
-    assert distance(exact, program.ideal(angles[0])) > 0.15
-    assert abs(np.corrcoef(bits[0, 2113:, 0], bits[1, :-2113, 0])[0, 1]) < 0.08
-
-
 def test_one_distribution_serves_all_shot_counts_and_seeds(monkeypatch):
     program, device = chain(6), Device("line")
     device.probabilities(program, program.angles())
-    monkeypatch.setattr(part.Part, "distribution", None)
+    monkeypatch.setattr(Component, "distribution", None)
     for seed, shots in enumerate([10, 1000, 100_000]):
         assert (
             device.run(program, program.angles(), shots, random_state=seed).bits.shape[1] == shots

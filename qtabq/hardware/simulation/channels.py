@@ -3,8 +3,10 @@
 A channel is a superoperator (rows or 1, 4**k, 4**k) on k = 1 or 2 qubits, in Qiskit's order.
 """
 
+import math
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, reduce
+from itertools import product
 
 import numpy as np
 from qiskit.circuit import Instruction
@@ -20,6 +22,8 @@ Block = tuple[tuple[int, ...], np.ndarray]
 _ROTATIONS = {"rx", "ry", "rz", "rxx", "ryy", "rzz", "rzx"}
 _REVERSED = np.arange(16).reshape(2, 2, 2, 2).transpose(1, 0, 3, 2).ravel()
 _NOTHING = np.eye(4)[None]
+_PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+_NEVER = 1e-13  # a chance that is rounding error
 
 
 class Channels:
@@ -88,6 +92,23 @@ class Channels:
             fixed = np.array([step.gate.params], float)
             self._fixed[key] = self.error(step) @ _gate(step.gate, fixed, excess)
         return self._fixed[key]
+
+
+@cache
+def pauli_basis(qubits: int) -> np.ndarray:
+    """Return the Pauli words as rows, stacked as superoperators take them."""
+    words = product(_PAULIS, repeat=qubits)
+    return np.array([reduce(np.kron, word).ravel("F") for word in words])
+
+
+def kraus_operators(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each channel's Kraus operators, likeliest first, and their mean chances."""
+    d = math.isqrt(channels.shape[-1])
+    choi = channels.reshape(-1, d, d, d, d).transpose(0, 4, 2, 3, 1).reshape(-1, d * d, d * d)
+    weights, vectors = np.linalg.eigh(choi)
+    weights = np.where(weights > _NEVER * d, weights, 0)[:, ::-1]
+    columns = vectors[:, :, ::-1] * np.sqrt(weights)[:, None]
+    return columns.reshape(-1, d, d, d * d).transpose(0, 3, 2, 1), weights / d
 
 
 def _gate(gate: Instruction, angles: np.ndarray, over_rotation: float) -> np.ndarray:

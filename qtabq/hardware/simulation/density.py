@@ -5,13 +5,12 @@ A qubit joins the state at its first channel, and shrinks to its outcomes after 
 
 from collections.abc import Iterable
 from functools import cache, reduce
-from itertools import product
 
 import numpy as np
 
-from qtabq.hardware.simulation.channels import Block
+from qtabq.hardware.simulation.channels import Block, pauli_basis
+from qtabq.hardware.simulation.light_cones import light_cone_order
 
-_PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _ENDS = {
     "live": np.eye(4),
     "zero": np.array([[1.0], [0], [0], [1]]),
@@ -46,21 +45,16 @@ def outcome_chances(blocks: Iterable[Block], measured: list[int], rows: int) -> 
 @cache
 def _bases(before: tuple[str, ...], after: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Return what goes left and right of a superoperator, for qubits from high to low."""
-    words = product(_PAULIS, repeat=len(before))
-    basis = np.array([reduce(np.kron, word).ravel("F") for word in words])
+    basis = pauli_basis(len(before))
     leave, enter = (reduce(np.kron, [_ENDS[end] for end in ends]) for ends in (after, before))
     return leave @ basis.conj(), basis.T @ enter / 2 ** len(before)
 
 
 def _by_light_cones(blocks: list[Block]) -> list[Block]:
-    """Reorder the blocks to finish first the qubit that needs the fewest, so that few are live."""
-    cones: dict[int, int] = {}  # the blocks that each qubit's end depends on, as bits
-    for index, (acted, _) in enumerate(blocks):
-        cone = reduce(int.__or__, (cones.get(q, 0) for q in acted), 1 << index)
-        cones |= dict.fromkeys(acted, cone)
-    ordered, waiting = [], set(cones.values())
-    while waiting:
-        cone = min(waiting, key=lambda cone: (cone.bit_count(), cone))
-        ordered += [block for index, block in enumerate(blocks) if cone >> index & 1]
-        waiting = {other & ~cone for other in waiting} - {0}
-    return ordered
+    acted = [qubits for qubits, _ in blocks]
+    first = {q: index for index, qubits in reversed([*enumerate(acted)]) for q in qubits}
+    last = {q: index for index, qubits in enumerate(acted) for q in qubits}
+    starts, ends = (
+        [any(at[q] == i for q in own) for i, own in enumerate(acted)] for at in (first, last)
+    )
+    return [blocks[index] for index in light_cone_order(acted, starts, ends)]

@@ -12,12 +12,12 @@ from qtabq.hardware.compiling.compiled import Compiled, Operation
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
-from qtabq.hardware.simulation.component import MAX_DENSITY_QUBITS, MAX_VECTOR_QUBITS, Part
+from qtabq.hardware.simulation.component import MAX_DENSITY_QUBITS, MAX_VECTOR_QUBITS, Component
 from qtabq.hardware.simulation.noise import Noise
 
-MAX_SECONDS = 4 * 3600
+MAX_SECONDS = 4 * 3600  # a longer call is more likely a slip than a plan
 MAX_PROBABILITIES = 1 << 27  # 1 GiB
-_KEPT_PROBABILITIES = 1 << 22
+_KEPT_PROBABILITIES = 1 << 22  # 32 MiB of recent distributions
 _SIGNATURE_DECIMALS = 13  # above rounding error, and far below any error that shots could show
 
 
@@ -62,20 +62,22 @@ class Simulation:
         bits = np.empty((self._compiled.num_clbits, len(values), shots), dtype=bool)
         for part in self._parts:
             clbits = [self._compiled.measured[q] for q in part.measured]
-            method = part.plan(angles[0], shots)[0]
-            if method == "exact":
-                size = max(1, _KEPT_PROBABILITIES // max(2 ** len(clbits), shots))
-                for rows in (slice(i, i + size) for i in range(0, len(values), size)):
+            size = max(1, _KEPT_PROBABILITIES // max(2 ** len(clbits), shots))
+            done = 0
+            while done < len(values):
+                # The angles decide what can be measured early, so each row has its own plan.
+                method = part.plan(angles[done], shots)[0]
+                rows = slice(done, done + (size if method == "exact" else 1))
+                if method == "exact":
                     outcomes = _draw(self._distribution(part, angles[rows]), shots, rng)
                     for position, clbit in enumerate(clbits):
                         bits[clbit, rows] = outcomes >> position & 1
-                continue
-            misread = np.array([self._misread(q) for q in part.measured])
-            for index, row in enumerate(angles):
-                # Aer seeds shot i with seed + i, so each row gets a seed far from all others.
-                true = part.sample(row, shots, method, int(rng.integers(1 << 62)))
-                flipped = rng.random(true.shape) < np.where(true, misread[:, 1], misread[:, 0])
-                bits[clbits, index] = (true ^ flipped).T
+                else:
+                    true = part.sample(angles[done], shots, method, rng)
+                    for clbit, qubit, own in zip(clbits, part.measured, true, strict=True):
+                        zero, one = self._misread(qubit)
+                        bits[clbit, done] = rng.random(shots) < np.where(own, 1 - one, zero)
+                done = rows.stop
         return np.ascontiguousarray(bits.transpose(1, 2, 0))
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
@@ -102,7 +104,7 @@ class Simulation:
     def _misread(self, qubit: int) -> tuple[float, float]:
         return self._noise.misread(qubit) if self._noise else (0.0, 0.0)
 
-    def _distribution(self, part: Part, angles: np.ndarray) -> np.ndarray:
+    def _distribution(self, part: Component, angles: np.ndarray) -> np.ndarray:
         key = (id(part), len(angles), angles[:, part.slots].tobytes())
         if (chances := self._kept.get(key)) is not None:
             return chances
@@ -120,12 +122,12 @@ class Simulation:
 
 
 def _size(key: tuple[int, int, bytes], chances: np.ndarray) -> int:
-    return chances.size + len(key[2]) // 8 + 64
+    return chances.size + len(key[2]) // 8 + 64  # with an entry's own overhead
 
 
 def _split(
     steps: list[Operation], measured: dict[int, int], channels: Channels | None
-) -> list[Part]:
+) -> list[Component]:
     """Group the steps by connected qubits, leaving out groups that nobody reads."""
     size = 1 + max(q for step in steps for q in step.qubits)
     links = np.array([(step.qubits[0], step.qubits[-1]) for step in steps]).T
@@ -140,7 +142,7 @@ def _split(
     parts = []
     for label, own in grouped.items():
         qubits = [q for q in order if labels[q] == label]
-        parts.append(Part(own, qubits, [q for q in qubits if q in measured], channels))
+        parts.append(Component(own, qubits, [q for q in qubits if q in measured], channels))
     return parts
 
 
@@ -148,7 +150,7 @@ def _draw(chances: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarr
     """Return independent outcomes (rows, shots) from each row's distribution."""
     uniform = rng.random((len(chances), shots))
     edges = chances.cumsum(axis=1)[:, :-1]
-    if edges.shape[1] < 16:
+    if edges.shape[1] < 16:  # a few comparisons beat a binary search
         return sum((uniform >= edge[:, None] for edge in edges.T), np.zeros(1, np.uint8))
     return np.array([e.searchsorted(u, "right") for e, u in zip(edges, uniform, strict=True)])
 

@@ -1,0 +1,162 @@
+"""Sample a circuit shot by shot, holding only the qubits that must stay in superposition.
+
+Every other qubit is a classical bit. Qubits that have not met are held in separate groups, and
+shots share a group's state vector until a measurement or an error tells them apart.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from qtabq.hardware.simulation.instruments import Instrument
+from qtabq.hardware.simulation.jumps import NO_BIT, apply_jumps, branch, draw_jumps
+from qtabq.threads import thread_map
+
+_BATCH_AMPLITUDES = 1 << 19  # 8 MiB: stays in the cache, and outweighs Python's share of a block
+_CHUNK_SHOTS = 5_000  # for one thread; fixed, so that shots do not depend on the number of threads
+_SHOT_SECONDS, _AMPLITUDE_SECONDS = 2.5e-8, 8e-9  # of one block, measured on one core
+
+
+class _Stage(NamedTuple):
+    """An instrument in its place. It joins the groups `joined`, and leaves the group `left`.
+
+    A group is named by its wires, from the lowest bit of a state's index to the highest.
+    """
+
+    instrument: Instrument
+    joined: tuple[tuple[int, ...], ...]
+    left: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        return max(sum(map(len, self.joined)), len(self.left))
+
+
+class _Group(NamedTuple):
+    """Which of `count` states each shot has. They are built on demand, as all may not fit."""
+
+    owner: np.ndarray
+    count: int
+    build: Callable[[np.ndarray], np.ndarray]
+
+    def of(self, shots: np.ndarray) -> "_Group":
+        used, owner = np.unique(self.owner[shots], return_inverse=True)
+        return _Group(owner.astype(np.uint32), len(used), lambda ids: self.build(used[ids]))
+
+    def join(self, upper: "_Group") -> "_Group":
+        keys = self.owner.astype(np.int64) * upper.count + upper.owner
+        used, owner = np.unique(keys, return_inverse=True)
+
+        def build(ids: np.ndarray) -> np.ndarray:
+            low, high = np.divmod(used[ids], upper.count)
+            return (upper.build(high)[:, :, None] * self.build(low)[:, None]).reshape(len(ids), -1)
+
+        return _Group(owner.astype(np.uint32), len(used), build)
+
+
+class Trajectories:
+    """A circuit with fixed angles, in which at most `width` qubits are entangled at once."""
+
+    def __init__(self, instruments: list[Instrument]) -> None:
+        self._stages = []
+        group_of: dict[int, tuple[int, ...]] = {}
+        for instrument in instruments:
+            joined = tuple(dict.fromkeys(group_of[wire] for wire in instrument.before))
+            others = [w for group in joined for w in group if w not in instrument.before]
+            left = (*others, *instrument.after[::-1])
+            group_of |= dict.fromkeys(left, left)
+            self._stages.append(_Stage(instrument, joined, left))
+        self.width = max(stage.width for stage in self._stages)
+        self._wires = 1 + max(max(instrument.wires) for instrument in instruments)
+
+    def seconds(self, shots: int) -> float:
+        """Estimate the computing time on one core."""
+        used: set[int] = set()
+        histories: dict[tuple[int, ...], tuple[int, float]] = {}  # random bits, expected errors
+        total = 0.0
+        for stage in self._stages:
+            wires, before, after, _, error = stage.instrument
+            earlier = [histories[group] for group in stage.joined]
+            bits = len(used & {*wires}) - len(before) + 2 - len(after) + sum(b for b, _ in earlier)
+            histories[stage.left] = bits, (errors := error + sum(e for _, e in earlier))
+            used.update(wires)
+            states = min(shots, min(2**bits, shots) + shots * errors)
+            total += shots * _SHOT_SECONDS + states * 2.0**stage.width * _AMPLITUDE_SECONDS
+        return total
+
+    def sample(self, shots: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the final bits, as (wires, shots)."""
+        size, tables = max(_CHUNK_SHOTS, 1 << self.width), self._tables
+        counts = [min(size, shots - start) for start in range(0, shots, size)]
+        chunks = list(
+            zip(
+                counts,
+                map(np.random.default_rng, rng.integers(1 << 63, size=len(counts))),
+                strict=True,
+            )
+        )
+        return np.hstack([*thread_map(lambda chunk: self._run(tables, *chunk), chunks)]).view(bool)
+
+    @cached_property
+    def _tables(self) -> list["_Table"]:
+        return [_Table(stage) for stage in self._stages]
+
+    def _run(self, tables: list["_Table"], shots: int, rng: np.random.Generator) -> np.ndarray:
+        final = np.zeros((self._wires, shots), np.uint8)
+        groups: dict[tuple[int, ...], _Group] = {}
+        batches = [(0, np.arange(shots), final.copy(), groups)]
+        while batches:
+            start, members, bits, groups = batches.pop()
+            alone = _Group(np.zeros(len(members), np.uint32), 1, lambda _: np.ones((1, 1), complex))
+            for index in range(start, len(tables)):
+                stage = self._stages[index]
+                group = reduce(_Group.join, [groups[name] for name in stage.joined] or [alone])
+                if group.count > 1 and group.count << stage.width > _BATCH_AMPLITUDES:
+                    # With the smaller half first, at most log2(shots) batches wait.
+                    lower = group.owner < group.count // 2
+                    for half in sorted((lower, ~lower), key=np.count_nonzero, reverse=True):
+                        own = {name: each.of(half) for name, each in groups.items()}
+                        batches.append((index, members[half], bits.compress(half, axis=1), own))
+                    break
+                for name in stage.joined:
+                    del groups[name]
+                if after := tables[index].advance(group, bits, rng):
+                    groups[stage.left] = after
+            else:
+                final[:, members] = bits
+        return final
+
+
+class _Table:
+    """A stage in the form that the compiled loops take."""
+
+    def __init__(self, stage: _Stage) -> None:
+        self._wires, self._goes_on = stage.instrument.wires, bool(stage.left)
+        held = [wire for group in stage.joined for wire in group]
+        positions = [held.index(wire) for wire in stage.instrument.before]
+        offsets = [0]
+        for position in reversed(positions):
+            offsets += [offset | 1 << position for offset in offsets]
+        self._place = tuple(map(np.uint64, offsets)), *[*sorted(positions), NO_BIT, NO_BIT][:2]
+        jumps, self._outputs = stage.instrument.jumps()
+        effects = jumps.conj().swapaxes(2, 3) @ jumps
+        self._effects = effects.reshape(*jumps.shape[:2], -1).view(float)
+        self._operators = np.ascontiguousarray(jumps.reshape(-1, *jumps.shape[2:]))
+
+    def advance(self, group: _Group, bits: np.ndarray, rng: np.random.Generator) -> _Group | None:
+        """Draw a jump for each shot, update `bits`, and return the group that is left, if any."""
+        source = group.build(np.arange(group.count)), group.owner, *self._place
+        first, second = (bits[wire] for wire in self._wires)
+        jumps, chances = draw_jumps(
+            *source, self._effects, self._outputs, first, second, rng.random(len(first))
+        )
+        if not self._goes_on:
+            return None
+        owner, examples = branch(group.owner, group.count, jumps)
+        return _Group(
+            owner,
+            len(examples),
+            lambda ids: apply_jumps(*source, self._operators, jumps, chances, examples[ids]),
+        )
