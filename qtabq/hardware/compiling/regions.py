@@ -32,7 +32,7 @@ class Region(NamedTuple):
 
 def healthy_qubits(circuit: QuantumCircuit, chip: Chip, profile: Profile) -> tuple[Chip, list[int]]:
     """Return the chip without its bad couplers, and the good qubits that can hold the circuit."""
-    for region in _regions(chip, profile):
+    for region in regions(chip, profile):
         usable = region.connected if circuit.num_nonlocal_gates() else sorted(region.good)
         if len(usable) >= circuit.num_qubits:
             return region.chip, usable
@@ -50,7 +50,7 @@ def healthy_around(
     joint = (step for step in circuit.data if len(step.qubits) > 1 and not step.is_directive())
     partners = {tuple(site[q] for q in step.qubits) for step in joint}
     fitting = []
-    for region in _regions(chip, profile):
+    for region in regions(chip, profile):
         parts = rustworkx.connected_components(region.graph)
         home = {q: index for index, part in enumerate(parts) for q in part}
         if region.good >= set(layout) and all(len({home[q] for q in p}) == 1 for p in partners):
@@ -69,7 +69,7 @@ def healthy_around(
 def long_path(chip: Chip, profile: Profile, length: int) -> tuple[int, ...] | None:
     """Walk at random for a line of qubits, which the transpiler's own search misses when long."""
     rng = random.Random(0)
-    for region in _regions(chip, profile):
+    for region in regions(chip, profile):
         neighbours = {q: sorted(region.graph.neighbors(q)) for q in region.connected}
         starts = list(neighbours)
         for _ in range(_WALKS if len(starts) >= length and not region.last_resort else 0):
@@ -88,7 +88,7 @@ def long_path(chip: Chip, profile: Profile, length: int) -> tuple[int, ...] | No
 
 def disjoint_lines(chip: Chip, profile: Profile, length: int) -> list[list[int]]:
     """Cut the healthy part of a chip into lines of qubits; none if every pair is coupled."""
-    for region in () if chip.all_to_all else _regions(chip, profile):
+    for region in () if chip.all_to_all else regions(chip, profile):
         free = {q: set(region.graph.neighbors(q)) for q in region.good}
         lines = []
         while free:
@@ -107,7 +107,7 @@ def disjoint_lines(chip: Chip, profile: Profile, length: int) -> list[list[int]]
     return []
 
 
-def _regions(chip: Chip, profile: Profile) -> Iterator[Region]:
+def regions(chip: Chip, profile: Profile) -> Iterator[Region]:
     """Admit poor qubits step by step, for circuits that need them, but never dead ones."""
     limits = profile.layout
     for slack in (1, 2, 4, math.inf):
