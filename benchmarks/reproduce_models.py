@@ -9,8 +9,8 @@ import pandas as pd
 from benchmarks.peers import from_sdv
 from qtabq import TabularQGAN
 from qtabq.evaluation import Scorer, shuffle_columns
-from qtabq.evaluation.coding import row_keys
-from qtabq.evaluation.downstream import Rows, Task
+from qtabq.evaluation.coding import Rows, row_keys
+from qtabq.evaluation.downstream import Task
 from qtabq.evaluation.scorer import overlap
 from qtabq.studies.judges import score_rows
 from qtabq.studies.sweeps import fit_copy
@@ -61,7 +61,8 @@ def measure(
     scores = score_rows(scorer, rows)
     scores["overlap"] = overlap(row_keys(scorer.coder.real), row_keys(values))
     if predictor:
-        real, synthetic, gaps = Rows(table, scorer.coder.real), Rows(rows, values), []
+        real, synthetic = Rows.independent(table, scorer.coder.real), Rows.independent(rows, values)
+        gaps = []
         for target, labelled in zip(scorer.coder.names, scorer.coder.categorical, strict=True):
             task = Task(
                 scorer.coder, target, _xgboost(labelled) if predictor == "XGBoost" else None

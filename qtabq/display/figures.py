@@ -6,13 +6,16 @@ import base64
 import math
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Panels: TypeAlias = "Axes | Sequence[Axes] | None"
+"""What a plot takes as `ax`: one Axes for each of its panels, or None for a new figure."""
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,7 +27,7 @@ def panels(
     *,
     columns: int = 4,
     size: tuple[float, float] = (2.8, 2.2),
-    ax: Axes | Sequence[Axes] | None = None,
+    ax: Panels = None,
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure with `count` axes of `size` inches each, in rows of at most `columns`.
 

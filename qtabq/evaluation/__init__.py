@@ -1,15 +1,17 @@
 """How close a synthetic table is to the real one: scores, reports and figures."""
 
-from qtabq.evaluation.coding import shuffle_columns
 from qtabq.evaluation.detection import detection_auc
 from qtabq.evaluation.downstream import Downstream
 from qtabq.evaluation.evaluate import evaluate
 from qtabq.evaluation.nearness import nearer_to_training
+from qtabq.evaluation.regression import Regression
 from qtabq.evaluation.report import Report
 from qtabq.evaluation.scorer import Scorer, joint_total_variation, overall_score
+from qtabq.evaluation.splitting import shuffle_columns, split_holdout
 
 __all__ = [
     "Downstream",
+    "Regression",
     "Report",
     "Scorer",
     "detection_auc",
@@ -18,4 +20,5 @@ __all__ = [
     "nearer_to_training",
     "overall_score",
     "shuffle_columns",
+    "split_holdout",
 ]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-SMALL_TABLE_ROWS = 2_000
-_MOST_LABELS = 255
+SMALL_TABLE_ROWS = 2_000  # below it, default trees overfit and threads only wait on each other
+_MOST_LABELS = 255  # scikit-learn's limit
 
 
 def booster(categorical: np.ndarray, *, classify: bool, rows: int, seed: int) -> Any:

@@ -4,48 +4,80 @@ Every measure reads *values*: a float array of shape (columns, rows) that holds 
 are, dates as seconds, labels as their rank by real frequency, and NaN for missing.
 """
 
-from collections.abc import Hashable, Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from qtabq.arguments import RandomState
-from qtabq.table.checks import split_columns
+from qtabq.table.checks import TableLike, as_frame, split_columns
 from qtabq.table.encoding.schema import Schema
 from qtabq.table.inference.subjects import interpret_table
 
 Labels = dict[int, dict[Any, int]]
 
+_FEWEST_ROWS_A_LABEL = 10  # the usual rule for a term in a regression
+_MOST_LABELS = 20  # of one column; the cost of a model grows with the square of its terms
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table beside its values, and the number of each row's subject."""
+
+    frame: pd.DataFrame
+    values: np.ndarray
+    subjects: np.ndarray
+
+    @classmethod
+    def independent(cls, frame: pd.DataFrame, values: np.ndarray) -> Self:
+        """Return rows that are each a subject of their own."""
+        return cls(frame, values, np.arange(len(frame)))
+
+    @cached_property
+    def subject_count(self) -> int:
+        return len(pd.unique(self.subjects))
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether some subject has several rows."""
+        return self.subject_count < len(self.subjects)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.frame.iloc[rows], self.values[:, rows], self.subjects[rows])
+
 
 class Coder:
     """What the real table's columns are, and how to turn any table like it into values."""
 
-    def __init__(self, real: pd.DataFrame, schema: Schema | None = None) -> None:
-        """A model's `schema` overrules inference on which columns are identifiers."""
-        check_table(real, "real")
-        readings = interpret_table(dict(real.items()))[0]
+    def __init__(
+        self, real: TableLike, schema: Schema | None = None, keys: Collection[Hashable] = ()
+    ) -> None:
+        """A model's `schema` overrules inference on which columns are identifiers; `keys` are."""
+        real = checked_table(real, "real")
+        types = interpret_table(dict(real.items()))[0]
         for column in schema.columns if schema else ():
-            reading = readings.get(column.name)
-            if reading and "identifier" in (column.kind, reading.kind):
-                has_scale = reading.scale or column.kind == "identifier"
-                readings[column.name] = replace(
-                    reading, kind=column.kind if has_scale else "categorical"
+            found = types.get(column.name)
+            if found and "identifier" in (column.kind, found.kind):
+                has_scale = found.scale or column.kind == "identifier"
+                types[column.name] = replace(
+                    found, kind=column.kind if has_scale else "categorical"
                 )
-        self.identifiers = [name for name, r in readings.items() if r.kind == "identifier"]
-        self.names = [name for name, r in readings.items() if r.kind != "identifier"]
+        types |= {key: replace(types[key], kind="identifier") for key in keys}
+        self.identifiers = [name for name, t in types.items() if t.kind == "identifier"]
+        self.names = [name for name, t in types.items() if t.kind != "identifier"]
         if not self.names:
             raise ValueError(
-                f"There is nothing to compare: {listed(self.identifiers)} hold identifiers or "
+                f"There is nothing to compare: {quoted(self.identifiers)} hold identifiers or "
                 "free text, and the real table has no other columns."
             )
-        self._readings = [readings[name] for name in self.names]
-        self.kinds = [reading.kind for reading in self._readings]
+        self._types = [types[name] for name in self.names]
+        self.kinds = [found.kind for found in self._types]
         self.categorical = np.array([kind == "categorical" for kind in self.kinds])
         # Durations and times of day are seconds too, but not since 1970.
         self.spans = [
-            bool(r.scale and r.scale.style.family in ("span", "time")) for r in self._readings
+            bool(t.scale and t.scale.style.family in ("span", "time")) for t in self._types
         ]
         self.labels: Labels = {}
         for index in np.flatnonzero(self.categorical).tolist():
@@ -58,8 +90,9 @@ class Coder:
         """Return a copy of the real labels, for tables that must number new ones alike."""
         return {index: dict(labels) for index, labels in self.labels.items()}
 
-    def values(self, table: pd.DataFrame, role: str, labels: Labels | None = None) -> np.ndarray:
+    def values(self, table: TableLike, role: str, labels: Labels | None = None) -> np.ndarray:
         """Return a table's values. Labels that the real table lacks are added to `labels`."""
+        table = checked_table(table, role)
         self._check_columns(table, role)
         labels = self.new_labels() if labels is None else labels
         values = np.empty((len(self.names), len(table)))
@@ -75,7 +108,7 @@ class Coder:
                 ranks = [labels[index].setdefault(label, len(labels[index])) for label in seen]
                 values[index] = np.array([*ranks, np.nan])[codes]
                 continue
-            values[index] = self._readings[index].numbers(table[name])
+            values[index] = self._types[index].numbers(table[name])
             if np.isinf(values[index]).any():
                 raise ValueError(
                     f"Column {name!r} of the {role} table holds an infinity. Replace it with a "
@@ -83,28 +116,34 @@ class Coder:
                 )
         return values
 
+    def common_labels(self, index: int) -> int:
+        """Return how many of a column's commonest labels get a term of their own in a model."""
+        column = self.real[index]
+        counts = np.bincount(column[~np.isnan(column)].astype(np.intp))
+        return min(int((counts >= _FEWEST_ROWS_A_LABEL).sum()), _MOST_LABELS)
+
     def _check_columns(self, table: pd.DataFrame, role: str) -> None:
-        check_table(table, role)
         known = {*self.names, *self.identifiers}
         lacking = [name for name in self.names if name not in table.columns]
         extra = [name for name in table.columns if name not in known]
-        faults = [f"lacks {listed(lacking)}"] if lacking else []
-        faults += [f"has {listed(extra)}, which the real table lacks"] if extra else []
+        faults = [f"lacks {quoted(lacking)}"] if lacking else []
+        faults += [f"has {quoted(extra)}, which the real table lacks"] if extra else []
         if faults:
             raise ValueError(
                 f"The {role} table {' and '.join(faults)}. Give both tables the same columns."
             )
 
 
-def check_table(table: pd.DataFrame, role: str) -> None:
-    """Refuse what is not a DataFrame with rows and distinct column names."""
+def checked_table(table: TableLike, role: str) -> pd.DataFrame:
+    """Return a table as a DataFrame, or say which one has no rows or repeats a column's name."""
     try:
-        split_columns(table)
+        split_columns(table := as_frame(table))
     except (TypeError, ValueError) as error:
         raise type(error)(f"Cannot use the {role} table. {error}") from None
+    return table
 
 
-def listed(names: Iterable[Hashable]) -> str:
+def quoted(names: Iterable[Hashable]) -> str:
     """Return names as they would be typed, for a message."""
     return ", ".join(map(repr, names))
 
@@ -119,25 +158,13 @@ def row_keys(values: np.ndarray) -> np.ndarray:
     return keys
 
 
-def some_rows(rows: int, most: int, rng: np.random.Generator) -> np.ndarray | slice:
-    """Return an index of all rows, or of `most` random ones if there are more."""
-    return slice(None) if rows <= most else rng.choice(rows, most, replace=False)
+class Ranks:
+    """Maps numbers to their ranks in one real column, from 0 to 1; tied values share the middle."""
 
+    def __init__(self, real: np.ndarray) -> None:
+        self._points, counts = np.unique(real[~np.isnan(real)], return_counts=True)
+        self._ranks = (counts.cumsum() - counts / 2) / counts.sum()
 
-def shuffle_columns(
-    table: pd.DataFrame, n: int | None = None, *, random_state: RandomState = 0
-) -> pd.DataFrame:
-    """Shuffle each column on its own, which keeps its values and destroys every relation.
-
-    Returns `n` rows, by default as many as `table` has.
-    """
-    check_table(table, "real")
-    n = len(table) if n is None else n
-    if n < 1:
-        raise ValueError(f"n must be at least 1, not {n}.")
-    rng = np.random.default_rng(random_state)
-    columns = []
-    for _, column in table.items():
-        rows = np.resize(rng.permutation(len(table)), n)
-        columns.append(column.iloc[rng.permutation(rows)].reset_index(drop=True))
-    return pd.concat(columns, axis=1).set_axis(table.columns, axis=1)
+    def of(self, column: np.ndarray) -> np.ndarray:
+        ranks = np.interp(column, self._points, self._ranks) if len(self._points) else 0.5
+        return np.where(np.isnan(column), np.nan, ranks)

@@ -1,51 +1,84 @@
 """How well a classifier tells synthetic rows from real ones."""
 
 import numpy as np
-import pandas as pd
 
-from qtabq.arguments import RandomState
+from qtabq.arguments import RandomState, random_generator
 from qtabq.evaluation import boosting
-from qtabq.evaluation.coding import Coder, row_keys, some_rows
+from qtabq.evaluation.coding import Coder, Rows, row_keys
+from qtabq.evaluation.comparison import Comparison
+from qtabq.evaluation.splitting import number_subjects, random_ranks, some_rows
+from qtabq.table.checks import TableLike
 from qtabq.table.encoding.calendar import CYCLES, cycle_of
+from qtabq.table.specs import SubjectSpec
 
 FEWEST_ROWS = 10
-MOST_ROWS = 20_000
+MOST_ROWS = 20_000  # a side; the AUC's standard error is then 0.003
 _FOLDS = 3
+_FEW_REPEATS = 0.01  # of the rows; their frequencies can move the AUC by no more than that
 
 
 def detection_auc(
-    real: pd.DataFrame,
-    synthetic: pd.DataFrame,
+    real: TableLike,
+    synthetic: TableLike,
     *,
-    holdout: pd.DataFrame | None = None,
+    holdout: TableLike | None = None,
+    subject: SubjectSpec = None,
     random_state: RandomState = 0,
 ) -> float:
     """Return gradient boosting's cross-validated AUC at telling synthetic rows from real ones.
 
-    0.5 is best and 1 is worst. The real rows are those of `holdout` if it is given. Each side
-    gives equally many rows, at most 20,000.
+    Each side gives equally many rows, at most 20,000, and no subject is in two folds.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The rows that the generator learnt from, and its output.
+    holdout : DataFrame, optional
+        Real rows that the generator never saw, to use in place of `real`.
+    subject : column name, list of names or False, optional
+        As for `evaluate`.
+    random_state : int, Generator or None, default 0
+        Seeds the folds and the classifier.
+
+    Returns
+    -------
+    float
+        0.5 is best and 1 is worst.
+
+    Examples
+    --------
+    >>> real, fresh = np.random.default_rng(0).normal(size=(2, 100, 3))
+    >>> detection_auc(real, fresh + 10) > 0.99
+    True
     """
-    coder = Coder(real)
-    labels = coder.new_labels()
-    genuine = coder.real if holdout is None else coder.values(holdout, "holdout", labels)
-    values = coder.values(synthetic, "synthetic", labels)
-    auc = detect(genuine, values, coder, np.random.default_rng(random_state))
+    tables = Comparison.read(real, synthetic, holdout, subject=subject)
+    genuine = tables.holdout or tables.real
+    auc = detect(genuine, with_own_subjects(tables), tables.coder, random_generator(random_state))
     if auc is None:
         raise ValueError(
             f"Detection needs at least {FEWEST_ROWS} rows on each side, and has "
-            f"{genuine.shape[1]} real and {values.shape[1]} synthetic ones."
+            f"{len(genuine.frame)} real and {len(tables.synthetic.frame)} synthetic ones."
         )
     return auc
 
 
-def detect(
-    real: np.ndarray, synthetic: np.ndarray, coder: Coder, rng: np.random.Generator
-) -> float | None:
-    """Return the detection AUC of two arrays of values, or None if either has too few rows."""
-    rows = min(real.shape[1], synthetic.shape[1], MOST_ROWS)
+def with_own_subjects(tables: Comparison) -> Rows:
+    """Return the synthetic rows with their subjects, since a generator may imitate those too."""
+    rows = tables.synthetic
+    if not tables.real.has_repeats:
+        return rows
+    declared = tables.keys and all(key in rows.frame for key in tables.keys)
+    (subjects,) = number_subjects([rows.frame], tables.keys if declared else None)
+    return Rows(rows.frame, rows.values, subjects)
+
+
+def detect(real: Rows, synthetic: Rows, coder: Coder, rng: np.random.Generator) -> float | None:
+    """Return the detection AUC, or None if either table has too few rows."""
+    rows = min(len(real.frame), len(synthetic.frame), MOST_ROWS)
     if rows < FEWEST_ROWS:
         return None
-    values = np.hstack([v[:, some_rows(v.shape[1], rows, rng)] for v in (real, synthetic)])
+    sides = [side.take(some_rows(len(side.frame), rows, rng)) for side in (real, synthetic)]
+    values = np.hstack([side.values for side in sides])
     # Trees cannot see an hour or a weekday in the seconds since 1970.
     dated = np.equal(coder.kinds, "datetime") & ~np.array(coder.spans)
     parts = [cycle_of(times, unit) for times in values[dated] for unit in CYCLES]
@@ -53,14 +86,15 @@ def detect(
     inputs = boosting.features(np.vstack([values, *parts]), categorical)
     is_synthetic = np.repeat([False, True], rows)
 
+    # Folds go by subject, or the classifier would recognise a person from their other rows.
+    splits = [np.concatenate([random_ranks(side.subjects, rng) for side in sides]) % _FOLDS]
     # A real row in training teaches the wrong answer for its copy in the test, which pushes the
     # AUC under 0.5, so one split keeps equal rows together. That split is blind to how often a
     # row occurs, which is all there is to see in a table of few cells, so a plain one runs too.
-    groups, distinct = pd.factorize(row_keys(values))
-    splits = [np.concatenate([rng.permutation(rows), rng.permutation(rows)]) % _FOLDS]
-    if len(distinct) < 2 * rows:
-        together = rng.permutation(len(distinct))[groups] % _FOLDS
-        splits = [together] if len(distinct) > 0.99 * 2 * rows else [together, *splits]
+    _, firsts, groups = np.unique(row_keys(values), return_index=True, return_inverse=True)
+    if repeats := 1 - len(firsts) / (2 * rows):
+        together = splits[0][firsts[groups]]
+        splits = [together] if repeats < _FEW_REPEATS else [together, *splits]
     seed = int(rng.integers(2**31))
     with boosting.threads(rows):
         return max(_cross_validate(inputs, is_synthetic, categorical, f, seed) for f in splits)

@@ -2,26 +2,39 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from qtabq.evaluation import boosting
-from qtabq.evaluation.coding import Coder, listed, some_rows
+from qtabq.evaluation.coding import Coder, Rows, quoted
+from qtabq.evaluation.splitting import in_random_share, some_rows
 
-MOST_ROWS = 50_000
-MOST_CLASSES = 100
-_MOST_WHOLE_NUMBER_CLASSES = 10
-_FEWEST_ROWS = 8
+MOST_ROWS = 50_000  # of each table, which keeps three fits within seconds
+MOST_CLASSES = 100  # boosting grows a tree per class at each step
+_MOST_WHOLE_NUMBER_CLASSES = 10  # ratings and codes; more values are taken for a quantity
+_TEST_SHARE = 0.25
+_FEWEST_ROWS = 8  # leaves the two test rows that R² needs
 
 
 @dataclass(frozen=True)
 class Downstream:
     """One predictor's test scores after training on real, synthetic and shuffled rows.
 
-    `metric` is "accuracy" or "R²". The AUCs are None unless the target has two classes.
-    `held_out` is False if the test rows came from the real table, which the generator has seen.
+    Attributes
+    ----------
+    target : column name
+        What was predicted.
+    metric : {"accuracy", "R²"}
+        What the scores measure.
+    held_out : bool
+        False if the test rows came from the real table, which the generator has seen.
+    test_rows : int
+        The number of test rows.
+    real, synthetic, shuffled : float
+        The score after training on each.
+    real_auc, synthetic_auc, shuffled_auc : float or None
+        The AUC after training on each, for a target of two classes.
     """
 
     target: Hashable
@@ -41,16 +54,6 @@ class Downstream:
         return abs(self.real - self.synthetic)
 
 
-class Rows(NamedTuple):
-    """A table beside its values."""
-
-    frame: pd.DataFrame
-    values: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Rows":
-        return Rows(self.frame.iloc[rows], self.values[:, rows])
-
-
 class Task:
     """Predicting one column from the others."""
 
@@ -60,7 +63,7 @@ class Task:
         if target in coder.identifiers:
             raise ValueError(f"The target {target!r} holds identifiers. Choose another column.")
         if target not in coder.names:
-            raise ValueError(f"There is no column {target!r}. Choose from {listed(coder.names)}.")
+            raise ValueError(f"There is no column {target!r}. Choose from {quoted(coder.names)}.")
         if len(coder.names) < 2:
             raise ValueError(f"There is no other column to predict {target!r} from.")
         if estimator is not None and (isinstance(estimator, type) or not hasattr(estimator, "fit")):
@@ -97,11 +100,11 @@ class Task:
         holdout: Rows | None,
         rng: np.random.Generator,
     ) -> Downstream:
-        """Train on each table in turn, and test on `holdout` or on a quarter of `real`."""
+        """Train on each table, and test on `holdout` or on a quarter of the real subjects."""
         real = self._usable(real, "real", rng)
         if holdout is None:
-            order = rng.permutation(len(real.frame))
-            test, real = (real.take(part) for part in np.split(order, [len(order) // 4]))
+            is_test = in_random_share(real.subjects, _TEST_SHARE, rng)
+            test, real = real.take(is_test), real.take(~is_test)
         else:
             test = self._usable(holdout, "holdout", rng)
         tables = (
@@ -181,7 +184,7 @@ class Task:
 
 
 def _preparation(categorical: np.ndarray) -> Any:
-    """What any estimator can take: one-hot labels, and standardised numbers without gaps."""
+    """What any estimator can take: one-hot labels, and standardised numbers with none missing."""
     from sklearn.compose import make_column_transformer
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline

@@ -6,22 +6,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.arguments import RandomState
-from qtabq.evaluation.coding import listed, row_keys, shuffle_columns
-from qtabq.evaluation.detection import FEWEST_ROWS, detect
-from qtabq.evaluation.downstream import Downstream, Rows, Task
+from qtabq.arguments import RandomState, random_generator
+from qtabq.evaluation.associations import Associations
+from qtabq.evaluation.coding import Rows, quoted, row_keys
+from qtabq.evaluation.comparison import Comparison
+from qtabq.evaluation.detection import FEWEST_ROWS, detect, with_own_subjects
+from qtabq.evaluation.downstream import Downstream, Task
 from qtabq.evaluation.nearness import nearer_share
-from qtabq.evaluation.report import Compared, Report
+from qtabq.evaluation.regression import compare_coefficients
+from qtabq.evaluation.report import Report
 from qtabq.evaluation.scorer import Scorer, overlap
 from qtabq.evaluation.similarity import Parts, shared_mass
+from qtabq.evaluation.splitting import shuffle_columns
+from qtabq.table.checks import TableLike
+from qtabq.table.specs import SubjectSpec
 
 
 def evaluate(
-    real: pd.DataFrame,
-    synthetic: pd.DataFrame,
+    real: TableLike,
+    synthetic: TableLike,
     *,
     target: Hashable | None = None,
-    holdout: pd.DataFrame | None = None,
+    holdout: TableLike | None = None,
+    subject: SubjectSpec = None,
     estimator: Any = None,
     model: Any = None,
     random_state: RandomState = 0,
@@ -30,14 +37,90 @@ def evaluate(
 
     Columns of identifiers and free text are left out.
 
-    Args:
-        target: A column to predict from the others, for the downstream score.
-        holdout: Real rows that the generator never saw. Detection and the downstream score are
-            tested on them, and they give `nearer_to_training`.
-        estimator: The scikit-learn predictor of `target`; gradient boosting by default.
-        model: The fitted synthesizer, for its bins, identifiers and training plot.
-        random_state: Seeds the shuffling, the splits and the predictors.
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The rows that the generator learnt from, and its output. Any generator will do.
+    target : column name, optional
+        A column to predict from the others. It adds the downstream score and the regression.
+    holdout : DataFrame, optional
+        Real rows that the generator never saw. Detection and the downstream score are tested on
+        them, and they give ``nearer_to_training``.
+    subject : column name, list of names or False, optional
+        The columns that say whose row it is. Every split keeps a subject's rows together. The
+        default is the model's ``subject``, or else to detect them. With False there are none.
+    estimator : scikit-learn estimator, optional
+        The predictor of `target`. The default is histogram gradient boosting.
+    model : QuantumSynthesizer or TabularQGAN, optional
+        The fitted generator, for its bins, its identifiers and its training history.
+    random_state : int, Generator or None, default 0
+        Seeds the shuffling, the splits and the predictors.
+
+    Returns
+    -------
+    Report
+        The measures, each beside what shuffled columns get. It displays itself.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    >>> real = pd.DataFrame({"x": x, "y": x + noise})
+    >>> report = evaluate(real, real.assign(y=noise))
+    >>> report.lost_associations[["column_1", "column_2"]].to_numpy().tolist()
+    [['x', 'y']]
     """
+    _check_arguments(target, estimator, model)
+    rng = random_generator(random_state)
+    tables = Comparison.read(real, synthetic, holdout, subject=subject, model=model)
+    coder, training, held_out = tables.coder, tables.real, tables.holdout
+    scorer, task = Scorer(coder), None if target is None else Task(coder, target, estimator)
+    # Most measures move with the number of rows, so the baseline has as many as the sample.
+    shuffled = shuffle_columns(training.frame, len(tables.synthetic.frame), random_state=rng)
+    sample = with_own_subjects(tables)
+    rivals = sample, Rows.independent(shuffled, coder.values(shuffled, "real"))
+
+    downstream = task.run(training, *rivals, held_out, rng) if task else None
+    parts = [scorer.similarity.parts(rows.values) for rows in rivals]
+    (real_cells, *cells), bins_note = _cells(scorer, model, [training, *rivals])
+    figures: dict[str, list[Any]] = {
+        "score": [part.score for part in parts],
+        "column_shapes": [part.column_shapes for part in parts],
+        "pair_trends": [part.pair_trends for part in parts],
+        "detection_auc": [detect(held_out or training, rows, coder, rng) for rows in rivals],
+    }
+    # Where most real rows are alone in their cell, even fresh real rows would score near 1.
+    if pd.Index(real_cells).duplicated(keep=False).mean() >= 0.5:
+        figures["joint_tv"] = [1 - shared_mass(real_cells, keys) for keys in cells]
+    real_associations = Associations(coder, training, rng)
+    associations = [real_associations.table(rows.values) for rows in rivals]
+    if len(associations[0]):
+        figures["associations_lost"] = [table["lost"].mean() for table in associations]
+    figures |= _downstream_figures(downstream) if downstream else {}
+    real_keys = row_keys(coder.real)
+    figures["overlap"] = [overlap(real_keys, row_keys(rows.values)) for rows in rivals]
+    figures["overlap_binned"] = [overlap(real_cells, keys) for keys in cells]
+    if held_out:
+        figures["nearer_to_training"] = [
+            nearer_share(training, held_out, rows.values, coder.categorical, rng) for rows in rivals
+        ]
+    figures = {name: pair for name, pair in figures.items() if pair[0] is not None}
+
+    columns = _column_table(scorer, sample.values, *parts)
+    return Report(
+        summary=pd.DataFrame.from_dict(figures, "index", float, ["synthetic", "shuffled"]),
+        columns=columns,
+        pairs=_pair_table(scorer, *parts),
+        associations=associations[0],
+        downstream=downstream,
+        regression=compare_coefficients(coder, target, training, sample, rng) if task else None,
+        identifiers=tuple(coder.identifiers),
+        notes=(*_notes(tables, figures, parts, columns, downstream), *bins_note),
+        history=getattr(model, "history_", None),
+        _tables=tables,
+    )
+
+
+def _check_arguments(target: Hashable | None, estimator: Any, model: Any) -> None:
     if estimator is not None and target is None:
         raise ValueError("An estimator needs a column to predict. Pass target= too.")
     if model is not None and not hasattr(model, "encode"):
@@ -47,57 +130,6 @@ def evaluate(
         )
     if model is not None and not hasattr(model, "schema_"):
         raise ValueError("The model is not fitted. Call its fit method first.")
-    scorer = Scorer(real, schema=None if model is None else model.schema_)
-    coder = scorer.coder
-    task = None if target is None else Task(coder, target, estimator)
-    labels = coder.new_labels()
-    training = Rows(real, coder.real)
-    sample = Rows(synthetic, coder.values(synthetic, "synthetic", labels))
-    held_out = None if holdout is None else Rows(holdout, coder.values(holdout, "holdout", labels))
-    rng = np.random.default_rng(random_state)
-    # Most measures move with the number of rows, so the baseline has as many as the sample.
-    shuffled = shuffle_columns(real, len(synthetic), random_state=rng)
-    baseline = Rows(shuffled, coder.values(shuffled, "real"))
-    rivals = sample, baseline
-
-    downstream = task.run(training, *rivals, held_out, rng) if task else None
-    parts = [scorer.similarity.parts(rows.values) for rows in rivals]
-    real_keys = row_keys(coder.real)
-    (real_cells, *cells), bins_note = _cells(scorer, model, [training, *rivals])
-    columns = _column_table(scorer, sample.values, *parts)
-    genuine = (held_out or training).values
-    figures: dict[str, list[Any]] = {
-        "score": [part.score for part in parts],
-        "column_shapes": [part.column_shapes for part in parts],
-        "pair_trends": [part.pair_trends for part in parts],
-        "detection_auc": [detect(genuine, r.values, coder, rng) for r in rivals],
-    }
-    # Where most real rows are alone in their cell, even fresh real rows would score near 1.
-    if pd.Index(real_cells).duplicated(keep=False).mean() >= 0.5:
-        figures["joint_tv"] = [1 - shared_mass(real_cells, keys) for keys in cells]
-    figures |= _downstream_figures(downstream) if downstream else {}
-    figures["overlap"] = [overlap(real_keys, row_keys(rows.values)) for rows in rivals]
-    figures["overlap_binned"] = [overlap(real_cells, keys) for keys in cells]
-    if held_out:
-        figures["nearer_to_training"] = [
-            nearer_share(coder.real, held_out.values, rows.values, coder.categorical, rng)
-            for rows in rivals
-        ]
-    figures = {name: pair for name, pair in figures.items() if pair[0] is not None}
-
-    return Report(
-        summary=pd.DataFrame.from_dict(figures, "index", float, ["synthetic", "shuffled"]),
-        columns=columns,
-        pairs=_pair_table(scorer, *parts),
-        downstream=downstream,
-        identifiers=tuple(coder.identifiers),
-        notes=(
-            *_notes(scorer, figures, parts, columns, downstream, held_out is not None),
-            *bins_note,
-        ),
-        history=getattr(model, "history_", None),
-        compared=Compared(coder.names, coder.kinds, coder.spans, labels, coder.real, sample.values),
-    )
 
 
 def _cells(scorer: Scorer, model: Any, tables: list[Rows]) -> tuple[list[np.ndarray], list[str]]:
@@ -149,32 +181,30 @@ def _pair_table(scorer: Scorer, parts: Parts, shuffled: Parts) -> pd.DataFrame:
 
 
 def _notes(
-    scorer: Scorer,
+    tables: Comparison,
     figures: dict[str, list[Any]],
     parts: list[Parts],
     columns: pd.DataFrame,
     downstream: Downstream | None,
-    held_out: bool,
 ) -> Iterator[str]:
     """Say what a reader would otherwise get wrong."""
-    coder, (sample, shuffled) = scorer.coder, parts
+    coder, (sample, shuffled) = tables.coder, parts
     if coder.identifiers:
-        yield f"Left out as identifiers or free text: {listed(coder.identifiers)}."
+        yield f"Left out as identifiers or free text: {quoted(coder.identifiers)}."
     if sample.score <= shuffled.score and len(coder.names) > 1:
         yield (
             "The overall score is no better than that of shuffled columns. Those keep the real "
-            "extremes, on which the score's bins hang, so read the detection AUC too."
+            "extremes, which set the score's bins, so read the detection AUC too."
         )
     if len(lost := np.flatnonzero(np.isnan(sample.columns) & ~np.isnan(shuffled.columns))):
         yield (
             "The score overlooks columns that have no usable synthetic value: "
-            f"{listed(coder.names[index] for index in lost)}."
+            f"{quoted(coder.names[index] for index in lost)}."
         )
-    gaps = (columns["synthetic_missing"] - columns["real_missing"]).abs()
-    if (gaps > 0.1).any():
+    if (off := (columns["synthetic_missing"] - columns["real_missing"]).abs() > 0.1).any():
         yield (
             "Column shapes overlook missing and unreadable values, whose share is over 10 points "
-            f"off in {listed(columns.index[gaps > 0.1])}."
+            f"off in {quoted(columns.index[off])}."
         )
     if count := (np.isnan(sample.pairs) & ~np.isnan(shuffled.pairs)).sum():
         yield (
@@ -186,8 +216,18 @@ def _notes(
     if "joint_tv" not in figures:
         yield "No joint total variation: the table has too many cells for its rows."
     if downstream:
-        source = "held-out rows" if held_out else "real rows that the generator has seen"
+        source = "held-out rows" if tables.holdout else "real rows that the generator has seen"
         count = downstream.test_rows
         yield f"Predictions of {downstream.target!r} were tested on {count:,} {source}."
-    if not held_out:
+    if tables.real.has_repeats:
+        yield (
+            f"The real rows belong to {tables.real.subject_count:,} subjects. Splits and standard "
+            "errors go by subject."
+        )
+    if count := tables.trained_on.sum():
+        yield (
+            f"{count:,} held-out rows belong to subjects that the generator was trained on, so "
+            "copying can go unseen. Split the table with qtabq.evaluation.split_holdout."
+        )
+    if not tables.holdout:
         yield "Without holdout=, a generator that copies its training rows scores perfectly."

@@ -1,4 +1,4 @@
-"""The figures of a report: marginals, pairs and training."""
+"""The figures of a report: marginals, pairs, coefficients and training."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from qtabq.display.figures import COLOURS, GREY, panels, plain_label
+from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, panels, plain_label
+from qtabq.evaluation.comparison import Comparison
+from qtabq.evaluation.regression import Regression
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from qtabq.evaluation.report import Compared
-
-_MOST_BARS = 6
-_MOST_NAMED_COLUMNS = 40
+_MOST_BARS, _MOST_NAMED_COLUMNS = 6, 40  # as many as stay legible in a panel
+_LONG_TAIL = 50  # the largest value over the median; a linear axis then shows a single bar
 _REAL: dict[str, Any] = {"color": GREY, "label": "real"}
 _SYNTHETIC: dict[str, Any] = {"color": COLOURS[0], "label": "synthetic"}
 _HISTORY_TITLES = {"kl": "KL divergence", "log_likelihood": "log-likelihood"}
@@ -25,31 +25,28 @@ _UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 _YEAR_2, _YEAR_9998 = -6.21e10, 2.533e11  # in seconds; matplotlib draws no dates beyond them
 
 
-def marginals(tables: Compared, chosen: list[int], scores: np.ndarray) -> Figure:
+def marginals(tables: Comparison, chosen: list[int], scores: np.ndarray, given: Panels) -> Figure:
     """Draw the share of real and synthetic rows at each value of the chosen columns."""
     from matplotlib.patches import Patch
 
-    figure, axes = panels(len(chosen), size=(2.8, 2.4))
+    figure, axes = panels(len(chosen), size=(2.8, 2.4), ax=given)
     for ax, index in zip(axes, chosen, strict=True):
-        columns = tables.real[index], tables.synthetic[index]
+        columns = tables.real.values[index], tables.synthetic.values[index]
         if index in tables.labels:
             _bars(ax, columns, list(tables.labels[index]))
-        elif tables.spans[index]:
+        elif tables.coder.spans[index]:
             longest = np.nanmax(np.abs(columns[0]), initial=0)
             unit = next((name for name, size in _UNITS.items() if longest > 3 * size), "seconds")
             _histogram(ax, tuple(column / _UNITS[unit] for column in columns), dates=False)
             ax.set_xlabel(f"{unit}\n{ax.get_xlabel()}".strip(), fontsize=8)
         else:
-            _histogram(ax, columns, dates=tables.kinds[index] == "datetime")
+            _histogram(ax, columns, dates=tables.coder.kinds[index] == "datetime")
         shares = ax.xaxis if index in tables.labels else ax.yaxis
         shares.set_major_formatter(lambda share, _: f"{share * 100:g}%")
-        score = "" if np.isnan(scores[index]) else f"  ({scores[index]:.3f})"
-        ax.set_title(plain_label(tables.names[index], width=22) + score, fontsize=9)
-    handles = [Patch(**_REAL), Patch(**_SYNTHETIC)]
-    title = "share of rows (score in brackets)"
-    figure.legend(
-        handles=handles, loc="outside lower center", ncols=2, frameon=False, title=title, fontsize=9
-    ).get_title().set_fontsize(9)
+        score = "" if np.isnan(scores[index]) else f" (score {scores[index]:.3f})"
+        ax.set_title(plain_label(tables.coder.names[index], width=20) + score, fontsize=9)
+    entries = {"share of real rows": Patch(**_REAL), "share of synthetic rows": Patch(**_SYNTHETIC)}
+    add_legend(axes, entries, inside=given is not None)
     return figure
 
 
@@ -110,7 +107,7 @@ def _histogram(ax: Axes, columns: tuple[np.ndarray, ...], *, dates: bool) -> Non
 def _start_of_long_tail(values: np.ndarray) -> float | None:
     """Return where a logarithmic axis should start, if a linear one would show a single bar."""
     positive = values[values > 0]
-    if values.min() < 0 or not len(positive) or np.median(positive) > positive.max() / 50:
+    if values.min() < 0 or not len(positive) or np.median(positive) > positive.max() / _LONG_TAIL:
         return None
     return 10 ** np.floor(np.log10(np.quantile(positive, 0.02)))
 
@@ -123,11 +120,11 @@ def _edges(points: np.ndarray, bins: int) -> np.ndarray:
     return points[0] - step / 2 + width * np.arange((span + step / 2) // width + 2)
 
 
-def pairs(names: list[Hashable], table: pd.DataFrame) -> Figure:
+def pairs(names: list[Hashable], table: pd.DataFrame, given: Panels) -> Figure:
     """Draw the pairs' scores as two heat maps on one scale: synthetic and shuffled."""
     count = len(names) - 1
     side = float(np.clip(2.6 + 0.18 * count, 3.4, 6.5))
-    figure, axes = panels(2, size=(side + 0.3, side - 0.3))
+    figure, axes = panels(2, size=(side + 0.3, side - 0.3), ax=given)
     lowest = np.nanmin(table[["score", "shuffled"]].to_numpy(), initial=0.9)
     labels = [plain_label(name, width=22) for name in names]
     first, second = np.triu_indices(len(names), 1)
@@ -146,13 +143,32 @@ def pairs(names: list[Hashable], table: pd.DataFrame) -> Figure:
     return figure
 
 
-def training(history: pd.DataFrame) -> Figure:
+def coefficients(regression: Regression, terms: pd.DataFrame, given: Panels) -> Figure:
+    """Draw real and synthetic coefficients with their intervals, per standard deviation."""
+    figure, (ax,) = panels(size=(6.5, 1.0 + 0.28 * len(terms)), ax=given)
+    entries = {}
+    for side, colour, nudge in ("real", "#555555", -0.15), ("synthetic", COLOURS[0], 0.15):
+        value, high = (terms[name] * terms["term_sd"] for name in (side, f"{side}_high"))
+        entries[f"{side}, with its 95% interval"] = ax.errorbar(
+            value, np.arange(len(terms)) + nudge, xerr=high - value, fmt="o", ms=4, color=colour
+        )
+    ax.axvline(0, color=GREY, zorder=0)
+    ax.set_yticks(range(len(terms)), [plain_label(name, width=36) for name in terms.index])
+    ax.set_ylim(len(terms) - 0.5, -0.5)
+    ax.set_xlabel("coefficient per standard deviation of the term", fontsize=9)
+    title = f"{regression.model.capitalize()} regression of {plain_label(regression.outcome)}"
+    ax.set_title(title, fontsize=9)
+    add_legend([ax], entries, inside=given is not None)
+    return figure
+
+
+def training(history: pd.DataFrame, given: Panels) -> Figure:
     """Draw each measure in a history against its first column; losses share a panel."""
     step, *measures = history.select_dtypes("number").columns
     groups: dict[str, list[str]] = {}
     for name in measures:
         groups.setdefault("loss" if name.endswith("_loss") else name, []).append(name)
-    figure, axes = panels(len(groups), columns=3, size=(4.0, 2.5))
+    figure, axes = panels(len(groups), columns=3, size=(4.0, 2.5), ax=given)
     for ax, (title, names) in zip(axes, groups.items(), strict=True):
         for name in names:
             known = history[[step, name]].dropna()

@@ -2,74 +2,80 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.display.figures import image_tag
+from qtabq.display.figures import Panels
+from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.evaluation import plots
-from qtabq.evaluation.coding import Labels, listed
+from qtabq.evaluation.coding import quoted
+from qtabq.evaluation.comparison import Comparison
 from qtabq.evaluation.downstream import Downstream
+from qtabq.evaluation.regression import Regression
+from qtabq.evaluation.similarity import quality_report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_MARGINALS = 16
+# As many as fit on a screen.
+_MOST_MARGINALS, _MOST_TERMS, _MOST_LISTED = 16, 20, 10
 
 # Row of the summary: (its title, its ideal value)
 _ROWS = {
     "score": ("Overall score", "1"),
-    "column_shapes": ("  column shapes", "1"),
-    "pair_trends": ("  pair trends", "1"),
+    "column_shapes": ("Column shapes", "1"),
+    "pair_trends": ("Pair trends", "1"),
     "detection_auc": ("Detection AUC", "0.5"),
     "joint_tv": ("Joint total variation", "0"),
+    "associations_lost": ("Associations lost", "0"),
     "downstream": ("Downstream {0.metric}", "{0.real:.3f} (real rows)"),
-    "downstream_gap": ("  gap to real rows", "0"),
-    "downstream_auc": ("  AUC", "{0.real_auc:.3f} (real rows)"),
+    "downstream_gap": ("Difference from real rows", "0"),
+    "downstream_auc": ("Downstream AUC", "{0.real_auc:.3f} (real rows)"),
     "overlap": ("Overlap with real rows", ""),
-    "overlap_binned": ("  on bins", ""),
+    "overlap_binned": ("Overlap on bins", ""),
     "nearer_to_training": ("Nearer to training rows", "0.5"),
 }
 
 
-class Compared(NamedTuple):
-    """The two tables as values (see `coding`), kept for the plots."""
-
-    names: list[Hashable]
-    kinds: list[str]
-    spans: list[bool]
-    labels: Labels
-    real: np.ndarray
-    synthetic: np.ndarray
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
+class Report(BaseReport):
     """The measures of one synthetic table. A measure that does not apply is None.
 
-    Attributes:
-        summary: Every measure, in the columns "synthetic" and "shuffled".
-        columns: The score and the share of missing values of each column.
-        pairs: The score of each pair of columns.
-        downstream: The scores of predicting `target`.
-        identifiers: The columns that were left out.
-        notes: What to keep in mind when reading the figures.
-        history: The training history of `model`.
+    Attributes
+    ----------
+    summary : DataFrame
+        Every measure, in the columns ``synthetic`` and ``shuffled``.
+    columns, pairs : DataFrame
+        The score of each column, with its share of missing values, and of each pair of columns.
+    associations : DataFrame
+        Each clear association between two real columns: its ``strength`` and ``p_value``, the share
+        of it that the synthetic rows ``kept``, and whether it is ``lost``.
+    downstream : Downstream or None
+        The scores of predicting the target.
+    regression : Regression or None
+        The real and synthetic coefficients of the target on the other columns.
+    identifiers : tuple
+        The columns that were left out.
+    notes : tuple of str
+        What to keep in mind when reading the figures.
+    history : DataFrame or None
+        The training history of the model.
     """
 
     summary: pd.DataFrame
     columns: pd.DataFrame
     pairs: pd.DataFrame
+    associations: pd.DataFrame
     downstream: Downstream | None
+    regression: Regression | None
     identifiers: tuple[Hashable, ...]
     notes: tuple[str, ...]
     history: pd.DataFrame | None
-    compared: Compared
+    _tables: Comparison
 
     @property
     def score(self) -> float:
@@ -111,113 +117,103 @@ class Report:
         """The share of synthetic rows nearer to training than to held-out rows; 0.5 is ideal."""
         return self._measure("nearer_to_training")
 
-    def plot_marginals(self, columns: list[Hashable] | None = None) -> Figure:
-        """Draw real against synthetic values of `columns`; by default, of the 16 lowest-scoring."""
-        names, scores = self.compared.names, self.columns["score"].to_numpy()
+    @property
+    def lost_associations(self) -> pd.DataFrame:
+        """The `associations` of which the synthetic rows kept under half, the strongest first."""
+        lost = self.associations[self.associations["lost"]]
+        return lost.drop(columns="lost").reset_index(drop=True)
+
+    def plot_marginals(self, columns: list[Hashable] | None = None, *, ax: Panels = None) -> Figure:
+        """Draw real against synthetic values, in a panel for each column.
+
+        Parameters
+        ----------
+        columns : list of column names, optional
+            By default, the 16 with the lowest scores.
+        ax : Axes or list of Axes, optional
+            Where to draw, one for each column. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
+        names, scores = self._tables.coder.names, self.columns["score"].to_numpy()
         if columns is None:
-            chosen = sorted(np.argsort(scores, kind="stable")[:MOST_MARGINALS].tolist())
+            chosen = sorted(np.argsort(scores, kind="stable")[:_MOST_MARGINALS].tolist())
         elif isinstance(columns, str) or not len(columns) or any(c not in names for c in columns):
-            raise ValueError(f"columns must be a list from {listed(names)}; got {columns!r}.")
+            raise ValueError(f"columns must be a list from {quoted(names)}; got {columns!r}.")
         else:
             chosen = [names.index(name) for name in columns]
-        figure = plots.marginals(self.compared, chosen, scores)
-        if columns is None and len(chosen) < len(names):
+        figure = plots.marginals(self._tables, chosen, scores, ax)
+        if columns is None and ax is None and len(chosen) < len(names):
             figure.suptitle(f"The {len(chosen)} lowest-scoring of {len(names)} columns")
         return figure
 
-    def plot_pairs(self) -> Figure:
-        """Draw each pair's score, beside that of shuffled columns."""
+    def plot_pairs(self, *, ax: Panels = None) -> Figure:
+        """Draw each pair's score beside that of shuffled columns, on two `ax` if given."""
         if self.pairs.empty:
             raise ValueError("A table of one column has no pairs to plot.")
-        return plots.pairs(self.compared.names, self.pairs)
+        return plots.pairs(self._tables.coder.names, self.pairs, ax)
 
-    def plot_training(self) -> Figure:
-        """Draw the model's training history."""
+    def plot_coefficients(self, *, ax: Panels = None) -> Figure:
+        """Draw the 20 most significant real coefficients beside the synthetic, on `ax` if given."""
+        if self.regression is None:
+            raise ValueError(
+                "There is no regression to plot. Pass target= to evaluate, with more rows than "
+                "terms, and leave out columns that predict the target perfectly."
+            )
+        terms = self.regression.coefficients
+        significance = (terms["real"] / (terms["real_high"] - terms["real"])).abs().to_numpy()
+        shown = terms.iloc[np.argsort(-significance, kind="stable")[:_MOST_TERMS]]
+        return plots.coefficients(self.regression, shown, ax)
+
+    def plot_training(self, *, ax: Panels = None) -> Figure:
+        """Draw the model's training history, on one `ax` for each measure if given."""
         if self.history is None or self.history.empty:
             raise ValueError("There is no training to plot. Pass a trained model= to evaluate.")
-        return plots.training(self.history)
+        return plots.training(self.history, ax)
 
     def sdmetrics(self) -> Any:
         """Return SDMetrics' own `QualityReport`, over all pairs. It is far slower."""
-        from sdmetrics.reports import QualityReport
-
-        names, kinds, _, _, *tables = self.compared
-        titles = list(
-            map(str, names if len(set(map(str, names))) == len(names) else enumerate(names))
-        )
-        real, synthetic = (pd.DataFrame(values.T, columns=titles) for values in tables)
-        columns = {}
-        for title, kind in zip(titles, kinds, strict=True):
-            columns[title] = {"sdtype": "numerical" if kind == "numeric" else kind}
-            if kind == "datetime":
-                for table in (real, synthetic):
-                    table[title] = pd.to_datetime(table[title], unit="s")
-        report = QualityReport()
-        report.real_correlation_threshold = report.real_association_threshold = 0
-        report.num_rows_subsample = None
-        metadata = {"tables": {"table": {"columns": columns}}}
-        report.generate({"table": real}, {"table": synthetic}, metadata, verbose=False)
-        return report
-
-    def __repr__(self) -> str:
-        lines = [self._heading(), ""]
-        lines += [f"{a:<24}{b:>10}{c:>10}   {d}".rstrip() for a, b, c, d in self._rows()]
-        lines += [
-            "",
-            *(textwrap.fill(note, 88, subsequent_indent="  ") for note in self._remarks()),
-        ]
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        def row(cells: tuple[str, ...], tag: str) -> str:
-            sides = "left", "right", "right", "left"
-            return "".join(
-                f'<{tag} style="text-align:{side};white-space:pre;padding:2px 10px">'
-                f"{escape(cell)}</{tag}>"
-                for cell, side in zip(cells, sides, strict=True)
-            )
-
-        head, *body = self._rows()
-        rows = [row(head, "th"), *(row(cells, "td") for cells in body)]
-        images = [image_tag(self.plot_marginals(), "Real and synthetic values of each column")]
-        if len(self.pairs):
-            images.append(image_tag(self.plot_pairs(), "Score of each pair of columns"))
-        if self.history is not None and len(self.history):
-            images.append(image_tag(self.plot_training(), "Training history"))
-        # The classes keep a notebook from typesetting the text between two dollar signs.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self._heading())}</b></p>'
-            f"<table>{''.join(f'<tr>{cells}</tr>' for cells in rows)}</table>"
-            f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in self._remarks())}</ul>"
-            f"{''.join(f'<p>{image}</p>' for image in images)}</div>"
-        )
+        return quality_report(self._tables.coder, self._tables.synthetic.values)
 
     def _measure(self, name: str) -> Any:
         return float(self.summary.at[name, "synthetic"]) if name in self.summary.index else None
 
-    def _heading(self) -> str:
-        names, *_, real, synthetic = self.compared
+    def _headline(self) -> str:
+        tables, count = self._tables, len(self.columns)
         return (
-            f"{synthetic.shape[1]:,} synthetic rows against {real.shape[1]:,} real ones, "
-            f"in {len(names)} column{'s' * (len(names) > 1)}"
+            f"{len(tables.synthetic.frame):,} synthetic rows against {len(tables.real.frame):,} "
+            f"real ones, in {count} column{'s' * (count > 1)}"
         )
 
-    def _rows(self) -> list[tuple[str, str, str, str]]:
-        rows = [("", "synthetic", "shuffled", "ideal")]
+    def _blocks(self) -> Iterator[Block]:
+        rows = {}
         for name, synthetic, shuffled in self.summary.dropna(subset="synthetic").itertuples():
             title, ideal = (text.format(self.downstream) for text in _ROWS[name])
-            rows.append((title, f"{synthetic:.3f}", f"{shuffled:.3f}", ideal))
-        return rows
+            rows[title] = f"{synthetic:.3f}", f"{shuffled:.3f}", ideal
+        yield Table(pd.DataFrame.from_dict(rows, "index", columns=[*self.summary, "ideal"]))
+        lost = self.lost_associations
+        caption = f"Lost: {len(lost)} of {len(self.associations)} clear real associations"
+        caption += f"; the strongest {_MOST_LISTED}" * (len(lost) > _MOST_LISTED)
+        yield Table(lost.head(_MOST_LISTED).round({"strength": 2, "kept": 2}), caption, index=False)
+        yield "\n".join([*self._remarks(), *self.notes])
+        if self.regression:
+            yield Picture(self.plot_coefficients, "Real and synthetic regression coefficients")
+        yield Picture(self.plot_marginals, "Real and synthetic values of each column")
+        if len(self.pairs):
+            yield Picture(self.plot_pairs, "Score of each pair of columns")
+        if self.history is not None and len(self.history):
+            yield Picture(self.plot_training, "Training history")
 
-    def _remarks(self) -> list[str]:
-        remarks = []
+    def _remarks(self) -> Iterator[str]:
+        yield "Shuffled: each real column shuffled on its own, which destroys every relation."
         if len(self.pairs.dropna(subset="score")):
-            column = self.columns["score"].dropna().nsmallest(1)
-            pair = self.pairs.loc[self.pairs["score"].idxmin()]
-            remarks += [
-                f"Weakest column: {name!r} ({score:.3f})." for name, score in column.items()
-            ]
-            names = f"{pair['column_1']!r} and {pair['column_2']!r}"
-            remarks.append(f"Weakest pair: {names} ({pair['score']:.3f}).")
-        shuffled = "Shuffled: each real column shuffled on its own, which destroys every relation."
-        return [shuffled, *remarks, *self.notes]
+            for name, score in self.columns["score"].dropna().nsmallest(1).items():
+                yield f"Weakest column: {name!r} ({score:.3f})."
+            first, second, _, score, *_ = self.pairs.loc[self.pairs["score"].idxmin()]
+            yield f"Weakest pair: {first!r} and {second!r} ({score:.3f})."
+        if self.regression:
+            yield self.regression.describe()
+        elif self.downstream:
+            yield "No regression: the real rows are too few, or predict the target perfectly."

@@ -7,31 +7,39 @@ import pandas as pd
 
 from qtabq.evaluation.coding import Coder, row_keys
 from qtabq.evaluation.similarity import Similarity, shared_mass
+from qtabq.table.checks import TableLike
 from qtabq.table.encoding.schema import Schema
 
-BINS = 32
-MOST_UNBINNED_VALUES = 64
+BINS = 32  # five bits, as the TabularQGAN paper gives a number
+MOST_UNBINNED_VALUES = 64  # with fewer, equal bins would hold unequally many values
 
 
 class Scorer:
     """A real table, prepared once so that scoring each sample costs little.
 
-    Pass a model's `schema_` if you told the model which columns are identifiers.
+    Parameters
+    ----------
+    real : DataFrame
+        The rows to compare samples with.
+    schema : Schema, optional
+        A model's ``schema_``. Pass it if you told the model which columns are identifiers.
 
+    Examples
+    --------
     >>> scorer = Scorer(pd.DataFrame({"a": list("xxyy") * 9, "b": list("uuvv") * 9}))
     >>> unrelated = pd.DataFrame({"a": list("xxyy"), "b": list("uvuv")})
     >>> scorer.overall_score(unrelated), scorer.joint_total_variation(unrelated)
     (0.75, 0.5)
     """
 
-    def __init__(self, real: pd.DataFrame, *, schema: Schema | None = None) -> None:
-        self.coder = Coder(real, schema)
+    def __init__(self, real: TableLike | Coder, *, schema: Schema | None = None) -> None:
+        self.coder = real if isinstance(real, Coder) else Coder(real, schema)
 
-    def overall_score(self, synthetic: pd.DataFrame) -> float:
+    def overall_score(self, synthetic: TableLike) -> float:
         """Return SDMetrics' quality score over all pairs: from 0 to 1, where 1 is best."""
         return self.similarity.parts(self.coder.values(synthetic, "synthetic")).score
 
-    def joint_total_variation(self, synthetic: pd.DataFrame) -> float:
+    def joint_total_variation(self, synthetic: TableLike) -> float:
         """Return the total variation between whole binned rows: from 0 to 1, where 0 is best.
 
         It nears 1 for any generator once a table has more cells than rows.
@@ -79,11 +87,44 @@ def overlap(real_keys: np.ndarray, keys: np.ndarray) -> float:
     return float(pd.Index(pd.unique(keys)).isin(real_keys).mean())
 
 
-def overall_score(real: pd.DataFrame, synthetic: pd.DataFrame) -> float:
-    """Return SDMetrics' quality score over all pairs. For many samples, keep a `Scorer`."""
+def overall_score(real: TableLike, synthetic: TableLike) -> float:
+    """Return SDMetrics' quality score over all pairs. For many samples, keep a `Scorer`.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The tables to compare.
+
+    Returns
+    -------
+    float
+        From 0 to 1, where 1 is best.
+
+    Examples
+    --------
+    >>> overall_score(pd.DataFrame({"a": list("xy") * 9}), pd.DataFrame({"a": list("xxxy")}))
+    0.75
+    """
     return Scorer(real).overall_score(synthetic)
 
 
-def joint_total_variation(real: pd.DataFrame, synthetic: pd.DataFrame) -> float:
-    """Return the total variation between whole binned rows. For many samples, keep a `Scorer`."""
+def joint_total_variation(real: TableLike, synthetic: TableLike) -> float:
+    """Return the total variation between whole binned rows. For many samples, keep a `Scorer`.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The tables to compare.
+
+    Returns
+    -------
+    float
+        From 0 to 1, where 0 is best. It nears 1 once a table has more cells than rows.
+
+    Examples
+    --------
+    >>> real = pd.DataFrame({"a": list("xy") * 9})
+    >>> joint_total_variation(real, pd.DataFrame({"a": list("xxxy")}))
+    0.25
+    """
     return Scorer(real).joint_total_variation(synthetic)

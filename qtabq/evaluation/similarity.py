@@ -6,6 +6,7 @@ A part is NaN exactly where SDMetrics leaves it out.
 import warnings
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from qtabq.evaluation.coding import Coder
 
 _DECIMALS = 14  # SDMetrics rounds to these before it compares two columns of numbers
 _NUMERIC_LEVELS = 12  # np.digitize on the 11 edges of 10 bins
-_MOST_KEPT_CELLS = 2048
+_MOST_KEPT_CELLS = 2048  # larger contingency tables are mostly empty, and are hashed instead
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Similarity:
         if self._coder.categorical[index]:
             found = np.bincount(column.astype(np.intp), minlength=len(points))[: len(points)]
             return np.minimum(shares, found / len(column)).sum()
-        # The real distribution is flat between its points, so the widest gap is at one of them.
+        # The real distribution is flat between its points, so the two differ most at a point.
         column, through = np.sort(column), shares.cumsum()
         under = through - np.searchsorted(column, points, "right") / len(column)
         over = np.searchsorted(column, points, "left") / len(column) - (through - shares)
@@ -121,6 +122,27 @@ class Similarity:
             numbers = values[~self._coder.categorical]
             result[self.correlated] = _pearson(numbers)[np.triu_indices(len(numbers), 1)]
         return result
+
+
+def quality_report(coder: Coder, values: np.ndarray) -> Any:
+    """Return SDMetrics' own report on the same values, over all pairs."""
+    from sdmetrics.reports import QualityReport
+
+    names = coder.names
+    titles = list(map(str, names if len(set(map(str, names))) == len(names) else enumerate(names)))
+    real, synthetic = (pd.DataFrame(side.T, columns=titles) for side in (coder.real, values))
+    columns = {}
+    for title, kind in zip(titles, coder.kinds, strict=True):
+        columns[title] = {"sdtype": "numerical" if kind == "numeric" else kind}
+        if kind == "datetime":
+            for table in (real, synthetic):
+                table[title] = pd.to_datetime(table[title], unit="s")
+    report = QualityReport()
+    report.real_correlation_threshold = report.real_association_threshold = 0
+    report.num_rows_subsample = None
+    metadata = {"tables": {"table": {"columns": columns}}}
+    report.generate({"table": real}, {"table": synthetic}, metadata, verbose=False)
+    return report
 
 
 def shared_mass(first: np.ndarray, second: np.ndarray) -> float:

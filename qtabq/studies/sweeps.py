@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from qtabq.arguments import whole_number
 from qtabq.evaluation import Scorer, shuffle_columns
-from qtabq.evaluation.coding import check_table
+from qtabq.evaluation.coding import checked_table
 from qtabq.hardware import Device
 from qtabq.storage import StrPath
 from qtabq.studies.devices import circuit_facts, is_free, simulated
@@ -60,8 +60,9 @@ def sweep(
     )
     metrics: tuple[str, ...] = ROW_SCORES
     if isinstance(model, Synthesizer):
-        check_table(table, "training")
-        check_table(real := table if test is None else test, "test")
+        table = real = checked_table(table, "training")
+        if test is not None:
+            test = real = checked_table(test, "test")
         if set(real.columns) != set(table.columns):
             raise ValueError(f"test needs the columns {list(table)}; got {list(real)}.")
         judge = partial(_judge_synthesizer, real, samples)

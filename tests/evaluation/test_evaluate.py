@@ -95,13 +95,15 @@ def test_names_need_not_be_strings(names):
     assert report.summary.equals(evaluate(REAL, related(200, 1), target="x").summary)
     assert list(report.columns.index) == list(names)
     assert report.sdmetrics().get_score() == pytest.approx(report.score)
-    assert report._repr_html_().count("<img") == 2
+    assert report._repr_html_().count("<img") == 3
 
 
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"synthetic": REAL.to_numpy()}, TypeError, "synthetic table.*pandas DataFrame"),
+        ({"synthetic": [[1, 2]]}, TypeError, "synthetic table.*DataFrame"),
+        ({"subject": "who"}, ValueError, "no column 'who'"),
+        ({"random_state": -1}, ValueError, "random_state"),
         ({"real": REAL.head(0)}, ValueError, "real table.*empty"),
         ({"holdout": REAL.head(0)}, ValueError, "holdout table.*empty"),
         ({"synthetic": REAL.rename(columns={"x": "X"})}, ValueError, "lacks 'x' and has 'X'"),
@@ -141,7 +143,7 @@ def test_awkward_text_and_columns_show_as_text():
     html = report._repr_html_()
     assert "&lt;script&gt;" in html
     assert "<script>" not in html
-    assert html.count("data:image/png") == 3
+    assert html.count("data:image/png") == 4
 
 
 def test_plots_show_the_data():

@@ -1,0 +1,60 @@
+"""The real, synthetic and held-out tables of one comparison, read on the same terms."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from qtabq.evaluation.coding import Coder, Labels, Rows, checked_table
+from qtabq.evaluation.splitting import number_subjects
+from qtabq.table.checks import TableLike, split_columns
+from qtabq.table.specs import SubjectSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The real and held-out rows number their subjects alike; each synthetic row is its own.
+
+    `labels` holds the labels of all three tables, and `keys` the columns declared to name subjects.
+    """
+
+    coder: Coder
+    labels: Labels
+    real: Rows
+    synthetic: Rows
+    holdout: Rows | None
+    keys: list[Hashable]
+
+    @classmethod
+    def read(
+        cls,
+        real: TableLike,
+        synthetic: TableLike,
+        holdout: TableLike | None,
+        *,
+        subject: SubjectSpec,
+        model: Any = None,
+    ) -> Self:
+        """Check the tables and read them. A fitted `model` lends its identifiers and subject."""
+        real, synthetic = checked_table(real, "real"), checked_table(synthetic, "synthetic")
+        holdout = None if holdout is None else checked_table(holdout, "holdout")
+        subject = getattr(model, "subject", None) if subject is None else subject
+        keys = subject if isinstance(subject, list) else [subject]
+        keys = [key for key in keys if key is not None and key is not False]
+        split_columns(real, keys)
+        coder = Coder(real, getattr(model, "schema_", None), keys)
+        labels = coder.new_labels()
+        made = Rows.independent(synthetic, coder.values(synthetic, "synthetic", labels))
+        if holdout is None:
+            (subjects,), held_out = number_subjects([real], subject), None
+        else:
+            values = coder.values(holdout, "holdout", labels)
+            subjects, others = number_subjects([real, holdout], subject)
+            held_out = Rows(holdout, values, others)
+        return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, keys)
+
+    @property
+    def trained_on(self) -> np.ndarray:
+        """Mark the held-out rows whose subjects have training rows too."""
+        return np.isin(self.holdout.subjects if self.holdout else [], self.real.subjects)

@@ -1,0 +1,203 @@
+"""The same regression of the target on all other columns, in the real and the synthetic rows."""
+
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qtabq.evaluation.coding import Coder, Rows
+from qtabq.evaluation.splitting import some_subjects
+
+_MOST_CELLS = 25_000_000  # of a design matrix, which keeps it at 200 MB
+_COLLINEAR = 1e-8  # the share of a term's variance that the earlier terms leave unexplained
+# A logistic coefficient runs to infinity if its term separates the classes. A faint penalty stops
+# it, with a standard error that no estimable term has, in log-odds per standard deviation.
+_PENALTY, _LARGEST_ERROR = 1e-6, 10.0
+_SECONDS_A_DAY = 86_400
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """One regression's coefficients in the real and in the synthetic rows.
+
+    Attributes
+    ----------
+    model : {"linear", "logistic"}
+        Least squares for numbers; logistic for labels and for any column of two values.
+    outcome : str
+        The target, and for a logistic regression the value whose odds are modelled.
+    coefficients : DataFrame
+        A row for each term. ``real`` and ``synthetic`` are its coefficients, with 95% intervals in
+        ``real_low``, ``real_high``, ``synthetic_low`` and ``synthetic_high``. ``distance`` is their
+        difference in real standard errors, and ``term_sd`` the term's real standard deviation.
+        A coefficient that the synthetic rows cannot estimate is NaN.
+    """
+
+    model: str
+    outcome: str
+    coefficients: pd.DataFrame
+
+    @property
+    def mean_distance(self) -> float:
+        """The mean absolute `distance`. Resampled real rows, as many as the table's, get 0.8."""
+        return float(self.coefficients["distance"].abs().mean())
+
+    def describe(self) -> str:
+        """Say in a sentence or two how far the synthetic coefficients are from the real ones."""
+        distances = self.coefficients["distance"].abs()
+        title = f"{self.model.capitalize()} regression of {self.outcome}"
+        if distances.isna().all():
+            return f"{title}: the synthetic rows can estimate no coefficient."
+        lacking = distances.isna().sum()
+        return (
+            f"{title}: the synthetic coefficients are {self.mean_distance:.1f} standard errors "
+            f"from the real ones on average, and {distances.max():.1f} for {distances.idxmax()}."
+            + f" The synthetic rows cannot estimate {lacking} of them."
+            * bool(lacking)
+        )
+
+
+class _Term(NamedTuple):
+    """A column's number (with `mean` where it is missing), or whether it is in a range of codes."""
+
+    name: str
+    column: int
+    codes: tuple[float, float] | None = None
+    mean: float = np.nan
+    unit: float = 1.0
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        column = values[self.column]
+        if self.codes:
+            return (self.codes[0] <= column) & (column <= self.codes[1])
+        if np.isnan(self.mean):
+            return np.isnan(column)
+        return np.nan_to_num(column, nan=self.mean) / self.unit
+
+
+def compare_coefficients(
+    coder: Coder, target: Hashable, real: Rows, synthetic: Rows, rng: np.random.Generator
+) -> Regression | None:
+    """Fit the regression to both tables; None if the real rows can estimate no coefficient."""
+    index = coder.names.index(target)
+    outcome = _outcome(coder, index)
+    terms = [t for other in range(len(coder.names)) if other != index for t in _terms(coder, other)]
+    if not terms:
+        return None
+    real, synthetic = (_with_outcome(rows, index, len(terms), rng) for rows in (real, synthetic))
+    first = _fit(outcome, terms, real)
+    # A term that is collinear in the real rows must not share its effect out in the synthetic ones.
+    terms = [term for term, used in zip(terms, first["used"], strict=True) if used]
+    first = first[first["used"]].reset_index(drop=True)
+    if first["value"].isna().all():
+        return None
+    second = _fit(outcome, terms, synthetic)
+    table = {
+        side + suffix: found["value"] + sign * found["reach"]
+        for side, found in (("real", first), ("synthetic", second))
+        for suffix, sign in (("", 0), ("_low", -1), ("_high", 1))
+    }
+    table["distance"] = (second["value"] - first["value"]) / first["error"]
+    table["term_sd"] = first["sd"]
+    names = pd.Index([term.name for term in terms], name="term")
+    coefficients = pd.DataFrame(table).set_axis(names).dropna(subset="real")
+    return Regression("logistic" if outcome.codes else "linear", outcome.name, coefficients)
+
+
+def _outcome(coder: Coder, index: int) -> _Term:
+    """Return a number as it is, the later of two values, or the commonest of more labels."""
+    name, column = coder.names[index], coder.real[index]
+    if coder.categorical[index]:
+        labels = list(coder.labels[index])
+        code = int(len(labels) == 2 and str(labels[1]) > str(labels[0]))
+        return _Term(f"{name} = {labels[code]}", index, (code, code))
+    if len(points := np.unique(column[~np.isnan(column)])) == 2:
+        return _Term(f"{name} = {points[1]:g}", index, (points.mean(), np.inf))
+    return next(_terms(coder, index))
+
+
+def _terms(coder: Coder, index: int) -> Iterator[_Term]:
+    """Yield a column's terms. The commonest label is the reference, and rare ones share a term."""
+    name, column = coder.names[index], coder.real[index]
+    if np.isnan(column).all():
+        return
+    if coder.categorical[index]:
+        labels = list(coder.labels[index])
+        common = max(coder.common_labels(index), 1)
+        common += len(labels) == common + 1  # a single rare label can keep its name
+        for code in range(1, common):
+            yield _Term(f"{name} = {labels[code]}", index, (code, code))
+        if len(labels) > common:
+            yield _Term(f"{name} = (another label)", index, (common, np.inf))
+    elif coder.kinds[index] == "datetime":
+        yield _Term(f"{name} (days)", index, mean=np.nanmean(column), unit=_SECONDS_A_DAY)
+    else:
+        yield _Term(str(name), index, mean=np.nanmean(column))
+    if np.isnan(column).any():
+        yield _Term(f"{name} is missing", index)
+
+
+def _with_outcome(rows: Rows, index: int, terms: int, rng: np.random.Generator) -> Rows:
+    known = np.flatnonzero(~np.isnan(rows.values[index]))
+    return rows.take(known[some_subjects(rows.subjects[known], _MOST_CELLS // terms, rng)])
+
+
+def _fit(outcome: _Term, terms: list[_Term], rows: Rows) -> pd.DataFrame:
+    """Return each term's coefficient, its standard error and its interval's reach, or NaN."""
+    from scipy.special import stdtrit
+
+    design, answers = np.array([t.of(rows.values) for t in terms], float), outcome.of(rows.values)
+    sd = np.where(np.ptp(design, axis=1) > 0, design.std(axis=1), np.inf)
+    design = (design - design.mean(axis=1, keepdims=True)) / sd[:, None]
+    used = _independent(design @ design.T / len(answers))
+    found = pd.DataFrame({"used": used, "sd": sd, "value": np.nan, "error": np.nan})
+    design = np.vstack([np.ones(len(answers)), design[used]])
+    freedom = len(answers) - len(design)
+    if freedom > 0 and used.any() and answers.min() != answers.max():
+        values, errors = _estimate(design, answers, rows, logistic=bool(outcome.codes))
+        found.loc[used, ["value", "error"]] = np.c_[values, errors][1:] / sd[used, None]
+    freedom = rows.subject_count - 1 if rows.has_repeats else np.inf if outcome.codes else freedom
+    return found.assign(reach=found["error"] * stdtrit(freedom, 0.975))
+
+
+def _estimate(
+    design: np.ndarray, answers: np.ndarray, rows: Rows, *, logistic: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return coefficients and standard errors, which are clustered if subjects repeat."""
+    from scipy.special import expit
+    from sklearn.linear_model import LogisticRegression
+
+    terms, count = design.shape
+    if logistic:
+        model = LogisticRegression(
+            C=1 / _PENALTY, fit_intercept=False, solver="newton-cholesky", tol=1e-10
+        )
+        with warnings.catch_warnings(action="ignore"):  # what did not converge is found below
+            values = model.fit(design.T, answers).coef_[0]
+        fitted = expit(values @ design)
+        information = (design * fitted * (1 - fitted)) @ design.T + _PENALTY * np.eye(terms)
+        inverse = covariance = np.linalg.inv(information)
+        values[np.diag(inverse) > _LARGEST_ERROR**2] = np.nan
+    else:
+        inverse = np.linalg.inv(design @ design.T)
+        values = inverse @ (design @ (answers - answers.mean()))
+        fitted = values @ design + answers.mean()
+        covariance = inverse * np.square(answers - fitted).sum() / (count - terms)
+    if rows.has_repeats:
+        subjects, groups = pd.factorize(rows.subjects)[0], rows.subject_count
+        sums = inverse @ np.array([np.bincount(subjects, x * (answers - fitted)) for x in design])
+        covariance = sums @ sums.T * groups / max(groups - 1, 1) * (count - 1) / (count - terms)
+    return values, np.sqrt(np.diag(covariance))
+
+
+def _independent(correlations: np.ndarray) -> np.ndarray:
+    """Mark the terms that the terms before them do not explain, by Cholesky's elimination."""
+    factor, used = np.zeros_like(correlations), np.zeros(len(correlations), bool)
+    for index in range(len(correlations)):
+        rest = correlations[index] - factor[:index, index] @ factor[:index]
+        if rest[index] > _COLLINEAR:
+            factor[index], used[index] = rest / np.sqrt(rest[index]), True
+    return used

@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import chi2_contingency
+from scipy.stats.contingency import association
+
+from qtabq.evaluation import evaluate, shuffle_columns
+from qtabq.evaluation.associations import Associations
+from qtabq.evaluation.comparison import Comparison
+from tests.evaluation.tables import related
+
+
+def associations(real, synthetic, subject=False):
+    tables = Comparison.read(real, synthetic, None, subject=subject)
+    found = Associations(tables.coder, tables.real, np.random.default_rng(0))
+    return found.table(tables.synthetic.values)
+
+
+def trial(rates, n=310):
+    died = np.concatenate([np.arange(n) < round(rate * n) for rate in rates])
+    return pd.DataFrame({"arm": np.repeat(list("abc"), n), "died": died})
+
+
+def test_labels_get_the_chi_squared_test():
+    real = trial((0.533, 0.519, 0.405))
+    (found,), counts = associations(real, real).itertuples(), pd.crosstab(real["arm"], real["died"])
+    assert found.p_value == pytest.approx(chi2_contingency(counts).pvalue, rel=0.05)
+    assert found.strength == pytest.approx(np.sqrt(association(counts) ** 2 - 2 / 930), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rates", "kept"),
+    [((0.6, 0.5, 0.4), 1), ((0.57, 0.5, 0.43), 0.7), ((0.5,) * 3, 0), ((0.4, 0.5, 0.6), -1)],
+)
+def test_the_share_kept_follows_the_effect(rates, kept):
+    (found,) = associations(trial((0.6, 0.5, 0.4), 3000), trial(rates, 3000)).itertuples()
+    assert (found.kept, found.lost) == (pytest.approx(kept, abs=0.02), kept < 0.5)
+
+
+def test_the_report_lists_what_was_lost_and_nothing_else():
+    real, fresh = (
+        table.assign(bowl=table["x"] ** 2, blank=np.where(table["flag"], np.nan, 1.5))
+        for table in (related(600, 0), related(600, 1))
+    )
+    assert not associations(real, fresh)["lost"].any()
+    broken = fresh.assign(**shuffle_columns(fresh[["bowl", "blank"]]))
+    report = evaluate(real, broken)
+    lost = set(zip(*report.lost_associations[["column_1", "column_2"]].T.to_numpy(), strict=True))
+    assert {("x", "bowl"), ("flag", "blank")} <= lost
+    assert all(second in ("bowl", "blank") for _, second in lost)
+    assert f"Lost: {len(lost)} of" in str(report)
+
+
+def test_a_small_sample_is_not_blamed_for_its_noise():
+    assert not associations(trial((0.533, 0.519, 0.405)), trial((0.5,) * 3, 10))["lost"].any()
+
+
+def test_chance_is_no_association_among_rare_labels_or_repeated_visits():
+    rng = np.random.default_rng(0)
+    rare = pd.DataFrame(rng.choice(list("abc"), (5000, 30), p=[0.994, 0.003, 0.003]))
+    assert associations(rare, rare).empty
+    people = pd.DataFrame(rng.normal(size=(100, 12))).assign(who=range(100))
+    panel = people.loc[people.index.repeat(10)]
+    assert associations(panel, panel, "who").empty and len(associations(panel, panel)) > 20
