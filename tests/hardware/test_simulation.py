@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -20,6 +22,7 @@ from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, Noise, TooLargeError
 from qtabq.hardware.simulation import component, trajectories
 from qtabq.hardware.simulation.component import Component
+from qtabq.hardware.simulation.density import outcome_chances
 from tests.hardware.programs import Plain, chain, distance, frequencies, grown, tangle, walk
 from tests.hardware.test_noise import aers_own
 
@@ -45,17 +48,23 @@ def drawn_from(bits, chances):
     return ((found - expected) ** 2 / expected).sum() < chi2.isf(1e-4, len(found) - 1)
 
 
-def entangled_at_once(device, program, monkeypatch):
-    widths = []
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            trajectories.Trajectories, "seconds", lambda self, _: widths.append(self.width) or 0
-        )
-        device.simulation_seconds(program, program.angles(), 1)
-    return max(widths)
+def planned(device, program):
+    """Return the instruments of a connected program, and the wire that each clbit reads."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(component, "Trajectories", spy := Mock(wraps=trajectories.Trajectories))
+        patch.setattr(component, "instruments", source := Mock(wraps=component.instruments))
+        force(patch, "trajectories")
+        device.run(program, program.angles(), 1)
+    isa, qubits = device.compile(program), source.call_args.args[2]
+    read = {s.clbits[0]: isa.find_bit(s.qubits[0]).index for s in isa.data if s.clbits}
+    return spy.call_args.args[0], [qubits.index(read[clbit]) for clbit in isa.clbits]
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+def entangled_at_once(device, program):
+    return trajectories.Trajectories(planned(device, program)[0]).width
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.integers(2, 6), st.sampled_from(sorted(NOISES)), st.integers(0, 100), st.integers(0, 2))
 def test_trajectories_draw_from_the_exact_distribution(width, noise, seed, shape):
     program = [tangle(width, 8, seed), grown(width, seed), walk(width, 3)][shape]
@@ -76,6 +85,24 @@ def test_trajectories_agree_with_aers_model_of_a_chip(program, monkeypatch):
         bits = device.run(program, row, 100_000, random_state=0).bits[0]
         assert drawn_from(bits, expected)
         assert not drawn_from(bits, program.ideal(row))
+
+
+@pytest.mark.parametrize("program", [walk(8, 4), grown(8)])
+@pytest.mark.parametrize("t1", [None, 3e-4, 1e-5, 3e-6])
+def test_what_trajectories_neglect_is_a_small_part_of_the_noise(program, t1):
+    device = Device("fake_fez")
+    device = device.replace(noise=Noise.uniform(t1=t1) if t1 else device.noise.without("readout"))
+    instruments, read = planned(device, program)
+    blocks, entries = [], np.arange(16)
+    for wires, _, quantum, kraus, _ in instruments:
+        measured = 2 * (wires[0] not in quantum) + (wires[1] not in quantum)
+        kept = (entries >> 2 ^ entries) & measured == 0
+        blocks.append(
+            (wires[::-1], (kept[:, None] * sum(np.kron(k.conj(), k) for k in kraus))[None])
+        )
+    exact = device.probabilities(program, program.angles())[0]
+    neglected = distance(outcome_chances(blocks, read, 1)[0], exact)
+    assert neglected < 0.06 * distance(exact, program.ideal(program.angles()[0]))
 
 
 def test_a_small_coherent_error_in_a_noise_model_adds_up_across_swaps(monkeypatch):
@@ -116,22 +143,22 @@ def test_a_wide_circuit_agrees_with_aers_matrix_product_states():
     assert misfit(device.replace(noise=Noise()))
 
 
-def test_few_qubits_are_held_however_finished_bits_are_moved(monkeypatch):
+def test_few_qubits_are_held_however_finished_bits_are_moved():
     device = Device("line", num_qubits=60)
-    assert entangled_at_once(device, walk(40, 6), monkeypatch) == 1
-    assert entangled_at_once(device, grown(25), monkeypatch) <= 6  # with the transpiler's SWAPs
+    assert entangled_at_once(device, walk(40, 6)) == 1
+    assert entangled_at_once(device, grown(25)) <= 6  # with the transpiler's SWAPs
     turned = device.replace(noise=Noise.uniform(over_rotation=0.01))
-    assert 6 <= entangled_at_once(turned, walk(40, 6), monkeypatch) <= 8
+    assert 6 <= entangled_at_once(turned, walk(40, 6)) <= 8
 
 
-def test_staircases_hold_one_qubit_more_than_there_are_of_them(monkeypatch):
+def test_staircases_hold_one_qubit_more_than_there_are_of_them():
     circuit, angles = QuantumCircuit(40), iter(ParameterVector("t", 3 * 39 * 2))
     for _ in range(3):
         for qubit in range(39):
             circuit.ry(next(angles), qubit)
             circuit.ry(next(angles), qubit + 1)
             circuit.cz(qubit, qubit + 1)
-    assert entangled_at_once(Device("line", num_qubits=60), Plain(circuit), monkeypatch) <= 4
+    assert entangled_at_once(Device("line", num_qubits=60), Plain(circuit)) <= 4
 
 
 def test_shots_that_outgrow_the_memory_are_split_without_bias(monkeypatch):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import rustworkx
 from qiskit import QuantumCircuit
 
-from qtabq.hardware.chip import DEAD, Chip, arity
+from qtabq.hardware.chip import DEAD, Chip, Sites, arity
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.errors import TooLargeError
 
@@ -120,20 +120,22 @@ def regions(chip: Chip, profile: Profile) -> Iterator[Region]:
             and min(times) >= limits.min_coherence_us * 1e-6 / slack
         }
         pairs = {name: sites for name, sites in chip.gates.items() if arity(name) == 2}
-        working = {
+        working: dict[str, Sites] = {
             name: {s: v for s, v in sites.items() if s and v[0] < two_qubit and good >= set(s)}
             for name, sites in pairs.items()
         }
         # The transpiler takes a coupler that has lost one of its gates, such as rzz, for a good
         # one. So those come second.
         flawed = {s for name, sites in pairs.items() for s in sites if s not in working[name]}
-        whole = {
+        whole: dict[str, Sites] = {
             name: {s: v for s, v in sites.items() if s not in flawed}
             for name, sites in working.items()
         }
         for couplers in [whole] if whole == working else [whole, working]:
             graph: rustworkx.PyGraph = rustworkx.PyGraph(multigraph=False)
             graph.add_nodes_from(chip.coherence)
-            graph.add_edges_from_no_data([(s[0], s[1]) for own in couplers.values() for s in own])
+            graph.add_edges_from_no_data(
+                [(s[0], s[1]) for own in couplers.values() for s in own if s]
+            )
             gates = chip.gates | couplers
             yield Region(replace(chip, gates=gates), good, graph, slack == math.inf)

@@ -35,10 +35,10 @@ class _Stage(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Which of `count` states each shot has. They are built on demand, as all may not fit."""
+    """Which of the `states` each shot has. They are built on demand, as all may not fit."""
 
     owner: np.ndarray
-    count: int
+    states: int
     build: Callable[[np.ndarray], np.ndarray]
 
     def of(self, shots: np.ndarray) -> "_Group":
@@ -46,11 +46,11 @@ class _Group(NamedTuple):
         return _Group(owner.astype(np.uint32), len(used), lambda ids: self.build(used[ids]))
 
     def join(self, upper: "_Group") -> "_Group":
-        keys = self.owner.astype(np.int64) * upper.count + upper.owner
+        keys = self.owner.astype(np.int64) * upper.states + upper.owner
         used, owner = np.unique(keys, return_inverse=True)
 
         def build(ids: np.ndarray) -> np.ndarray:
-            low, high = np.divmod(used[ids], upper.count)
+            low, high = np.divmod(used[ids], upper.states)
             return (upper.build(high)[:, :, None] * self.build(low)[:, None]).reshape(len(ids), -1)
 
         return _Group(owner.astype(np.uint32), len(used), build)
@@ -113,9 +113,9 @@ class Trajectories:
             for index in range(start, len(tables)):
                 stage = self._stages[index]
                 group = reduce(_Group.join, [groups[name] for name in stage.joined] or [alone])
-                if group.count > 1 and group.count << stage.width > _BATCH_AMPLITUDES:
+                if group.states > 1 and group.states << stage.width > _BATCH_AMPLITUDES:
                     # With the smaller half first, at most log2(shots) batches wait.
-                    lower = group.owner < group.count // 2
+                    lower = group.owner < group.states // 2
                     for half in sorted((lower, ~lower), key=np.count_nonzero, reverse=True):
                         own = {name: each.of(half) for name, each in groups.items()}
                         batches.append((index, members[half], bits.compress(half, axis=1), own))
@@ -147,14 +147,14 @@ class _Table:
 
     def advance(self, group: _Group, bits: np.ndarray, rng: np.random.Generator) -> _Group | None:
         """Draw a jump for each shot, update `bits`, and return the group that is left, if any."""
-        source = group.build(np.arange(group.count)), group.owner, *self._place
+        source = group.build(np.arange(group.states)), group.owner, *self._place
         first, second = (bits[wire] for wire in self._wires)
         jumps, chances = draw_jumps(
             *source, self._effects, self._outputs, first, second, rng.random(len(first))
         )
         if not self._goes_on:
             return None
-        owner, examples = branch(group.owner, group.count, jumps)
+        owner, examples = branch(group.owner, group.states, jumps)
         return _Group(
             owner,
             len(examples),
