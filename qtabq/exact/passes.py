@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
-from numba import config, njit
+from numba import config
 
 from qtabq.exact.lanes import WIDTH, backs, evens, fronts, load, odds, spread, store, total
 from qtabq.exact.plan import TRANSPOSE
+from qtabq.jit import compiled
 
 _TILE = 16
 _SCALAR_TILE = 128
@@ -16,7 +17,7 @@ _PADDING = 168  # keeps equal places of the three vectors out of the same cache 
 _MOST_THREADS = 8
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _rotate(state: np.ndarray, pairs: np.ndarray, run: int, angle: float) -> None:
     cos, sin = math.cos(angle / 2), math.sin(angle / 2)
     c, s = spread(cos), spread(sin)
@@ -32,7 +33,7 @@ def _rotate(state: np.ndarray, pairs: np.ndarray, run: int, angle: float) -> Non
             state[first + i], state[second + i] = cos * x - sin * y, sin * x + cos * y
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _unrotate(
     state: np.ndarray, adjoint: np.ndarray, pairs: np.ndarray, run: int, angle: float
 ) -> float:
@@ -60,7 +61,7 @@ def _unrotate(
     return total(lanes) + rest
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, parts: int) -> None:
     for base in range(0, parts * rows * columns, rows * columns):
         if rows % WIDTH or columns % WIDTH:
@@ -83,7 +84,7 @@ def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, 
                     store(target, to + 3 * rows, backs(b, d))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def new_work(size: int) -> np.ndarray:
     """Room for three vectors, of which the first is the starting state."""
     work = np.empty((3, size + _PADDING))
@@ -93,7 +94,7 @@ def new_work(size: int) -> np.ndarray:
     return work
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_squares(work: np.ndarray, roles: np.ndarray, probabilities: np.ndarray) -> None:
     state = work[roles[0]]
     for base in range(0, len(state) - _PADDING, len(probabilities)):
@@ -101,7 +102,7 @@ def add_squares(work: np.ndarray, roles: np.ndarray, probabilities: np.ndarray) 
             probabilities[i] += state[np.uint64(base + i)] ** 2
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def start_adjoint(work: np.ndarray, roles: np.ndarray, slopes: np.ndarray) -> None:
     state, adjoint = work[roles[0]], work[roles[1]]
     for base in range(0, len(state) - _PADDING, len(slopes)):
@@ -109,7 +110,7 @@ def start_adjoint(work: np.ndarray, roles: np.ndarray, slopes: np.ndarray) -> No
             adjoint[np.uint64(base + i)] = slopes[i] * state[np.uint64(base + i)]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def sweep(
     steps: np.ndarray,
     pairs: np.ndarray,

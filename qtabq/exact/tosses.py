@@ -3,16 +3,16 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from qtabq.exact.bitsets import ONE, lowest_bit
 from qtabq.exact.splits import LEAF, NO_SOURCE, Splits
+from qtabq.jit import compiled
 
 # Within rounding of the sine, up to a quarter turn.
 _SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _walk(
     splits: Splits,
     s: int,
@@ -44,7 +44,7 @@ def _walk(
                 rows &= rows - ONE
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _sines(angles: np.ndarray, shift: float, out: np.ndarray) -> None:
     """sin(angle / 2 + shift), by a series that vectorises where the library's call does not."""
     for lane in range(64):
@@ -57,7 +57,7 @@ def _sines(angles: np.ndarray, shift: float, out: np.ndarray) -> None:
         out[lane] = series * x
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _uniform(counter: np.uint64) -> float:
     """SplitMix64's mixing function: any shot's random number, without a shared stream."""
     z = counter * np.uint64(0x9E3779B97F4A7C15)
@@ -66,7 +66,7 @@ def _uniform(counter: np.uint64) -> float:
     return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def toss(
     splits: Splits, chosen: np.ndarray, angles: np.ndarray, words: np.ndarray, seeds: np.ndarray
 ) -> None:
@@ -93,7 +93,7 @@ def toss(
                 word[source] &= ~moved
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def retrace(
     splits: Splits,
     chosen: np.ndarray,
@@ -137,7 +137,7 @@ def retrace(
             logs[w, lane] += math.log(products[lane])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def write_values(words: np.ndarray, layout: np.ndarray, values: np.ndarray) -> None:
     """Set the qubits from `values`; `layout` has each register's (first qubit, size, one-hot)."""
     for register in range(len(layout)):
@@ -151,7 +151,7 @@ def write_values(words: np.ndarray, layout: np.ndarray, values: np.ndarray) -> N
                     words[row >> 6, first + k] |= np.uint64(value >> (size - 1 - k) & 1) << lane
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def read_values(words: np.ndarray, layout: np.ndarray, values: np.ndarray) -> None:
     """Add the qubits to `values`, which is (registers, 64 * words) and starts at zero."""
     for register in range(len(layout)):

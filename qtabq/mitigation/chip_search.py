@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -11,8 +10,7 @@ import pandas as pd
 
 from qtabq.ansatz import Ansatz
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.fine_tune import tuning_rounds
-from qtabq.mitigation.forecast import Forecast
+from qtabq.mitigation.fine_tune import calibrate
 from qtabq.model import Model
 from qtabq.table import Draft, grown_layout
 from qtabq.training.bounds import Bounds
@@ -28,7 +26,6 @@ _MOST_SCORED_ROWS = 50_000
 _JOINT_WEIGHT = 0.1  # the score sees only columns and pairs
 _TRIALS_TO_REFINE = 6
 _FINALISTS = 4
-_FINALIST_SECONDS = 2.0  # of exact simulation, by the simulator's own quote
 
 
 K = TypeVar("K", bound=Hashable)
@@ -39,7 +36,7 @@ class Trial:
     """A candidate, its angles corrected for the calibration, and the loss predicted for those."""
 
     candidate: Model
-    angles: np.ndarray
+    correction: Correction
     loss: float
 
 
@@ -69,7 +66,7 @@ class ChipSearch:
             if self.trials_left <= 0 and self._trials:
                 return np.inf
             try:
-                self._trials[candidate.ansatz] = self._try(candidate, 0.0, rounds=1)
+                self._trials[candidate.ansatz] = self._try(candidate, rounds=1)
             except TooLargeError as error:
                 self._refusal = self._refusal or error
                 return np.inf
@@ -88,39 +85,27 @@ class ChipSearch:
         return best
 
     def winner(self) -> tuple[Model, Correction]:
-        """Judge the best few again, by exact noisy simulation if all of them allow it."""
+        """Judge the best few again, with one more round of correction."""
         if not self._trials:
             raise self._refusal or ValueError("No circuit fits the bounds. Raise them.")
         ranked = [trial.candidate for trial in sorted(self._trials.values(), key=lambda t: t.loss)]
-        ranked = ranked[:_FINALISTS]
-        if not all(Forecast.of(c.ansatz, self.device, _FINALIST_SECONDS).exact for c in ranked):
-            ranked = ranked[:1]
-        trials = (self._try(candidate, _FINALIST_SECONDS, rounds=2) for candidate in ranked)
+        trials = (self._try(candidate, rounds=2) for candidate in ranked[:_FINALISTS])
         best = min(trials, key=lambda trial: trial.loss)
-        ansatz = best.candidate.ansatz
-        return best.candidate, Correction.on(self.device, ansatz, best.angles, "calibration", [])
+        return best.candidate, best.correction
 
-    def _try(self, candidate: Model, exact_seconds: float, rounds: int) -> Trial:
+    def _try(self, candidate: Model, rounds: int) -> Trial:
         from qtabq.evaluation import Scorer
 
-        forecast = Forecast.of(candidate.ansatz, self.device, exact_seconds)
-        rng = np.random.default_rng(self._seed)
         if self._scorer is None:
             self._scorer = Scorer(self._real, schema=candidate.schema)
-        values = candidate.schema.encode(self._real)
-        misread = self.device.readout_errors(candidate.program())
-
-        def imagine(angles: np.ndarray) -> np.ndarray:
-            return forecast.bits(angles, self._shots, np.random.default_rng(self._seed + 1))
-
-        tried = islice(
-            tuning_rounds(candidate, candidate.angles, values, imagine, misread, rng), rounds + 1
-        )
-        best = min(tried, key=lambda each: each.distance)
-        rows = candidate.schema.decode(best.values, rng)
+        real, size = candidate.schema.encode(self._real), {"rounds": rounds, "shots": self._shots}
+        found = calibrate(candidate, real, self.device, **size, restore=True, seed=self._seed)
+        if not len(found.values):
+            return Trial(candidate, found.correction, np.inf)
+        rows = candidate.schema.decode(found.values, np.random.default_rng(self._seed))
         joint = self._scorer.joint_total_variation(rows)
         loss = 1 - self._scorer.overall_score(rows) + _JOINT_WEIGHT * joint
-        return Trial(candidate, best.angles, loss)
+        return Trial(candidate, found.correction, loss)
 
 
 def most_trials(table: pd.DataFrame) -> int:

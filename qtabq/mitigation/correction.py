@@ -1,6 +1,7 @@
 """Angles that make up for one device's noise, and the exact refit that finds them."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,19 +9,16 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from qtabq.ansatz import Ansatz
-from qtabq.exact import DenseEngine, engine_for
-from qtabq.mitigation.contingency import Margins
-from qtabq.storage import storable
-from qtabq.table import Schema
+from qtabq.mitigation.contingency_tables import ContingencyTables
+from qtabq.model import Model
+from qtabq.storage import added, storable
 from qtabq.training.likelihood import tally
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
 
-_MOST_LISTED_STATES = 1 << 14
-_IMAGINED_ROWS = 12_000
-_STEPS = 30
+_SAMPLED_ROWS = 1 << 14  # stand in for the outcomes where there are more; about a round's shots
+_STEPS = 30  # of L-BFGS; the next round measures the bias again, so convergence gains nothing
 _PRICE_PER_NAT = 0.03  # of moving the distribution: the bias was measured where it stands now
 _STIFFNESS = 0.005  # angles far apart can share a distribution, but not a bias
 
@@ -28,10 +26,25 @@ _STIFFNESS = 0.005  # angles far apart can share a distribution, but not a bias
 @storable
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """`angles` for the circuit at `layout` on `backend`; `setup` names its profile and noise.
+    """Angles that make up for the noise of one device, at one layout.
 
-    `stop_reason` is "rounds", "budget" or "interrupted" after `fine_tune`, and "calibration"
-    where no shot was measured.
+    Attributes
+    ----------
+    backend : str
+        The device's name.
+    setup : str
+        The name of its profile, and a fingerprint of that profile and of any noise that was given.
+    layout : tuple of int
+        The physical qubit on which each of the circuit's qubits starts.
+    angles : numpy.ndarray
+        The corrected angles.
+    stop_reason : str
+        "rounds", "budget" or "interrupted" after `fine_tune`, and "calibration" where no shot
+        was measured.
+    rounds : list of dict
+        The rows of `history`.
+    restore : bool
+        Whether sampling on this device restores each column's own distribution by default.
     """
 
     backend: str
@@ -40,20 +53,22 @@ class Correction:
     angles: np.ndarray
     stop_reason: str
     rounds: list[dict[str, Any]]
+    restore: bool = added(False)
 
     @classmethod
     def on(
         cls,
         device: "Device",
-        ansatz: Ansatz,
+        model: Model,
         angles: np.ndarray,
         stop_reason: str,
         rounds: list[dict[str, Any]],
+        *,
+        restore: bool,
     ) -> "Correction":
-        from qtabq.circuits import AnsatzProgram
-
-        layout = device.layout(AnsatzProgram(ansatz))
-        return cls(device.name, device.setup, layout, angles, stop_reason, rounds)
+        """Tie `angles` to the place where `device` runs `model`."""
+        layout = device.layout(model.program())
+        return cls(device.name, device.setup, layout, angles, stop_reason, rounds, restore)
 
     def __repr__(self) -> str:
         return f"<Correction for {self.backend} ({self.setup}) at qubits {self.layout}>"
@@ -65,14 +80,14 @@ class Correction:
         return pd.DataFrame(self.rounds, columns=columns).rename_axis("round")
 
     def is_for(self, device: "Device") -> bool:
+        """Say whether `device` has this correction's backend, profile and noise."""
         return (device.name, device.setup) == (self.backend, self.setup)
 
 
 def corrected(
-    schema: Schema,
-    ansatz: Ansatz,
+    model: Model,
     angles: np.ndarray,
-    margins: Margins,
+    tables: ContingencyTables,
     measured: np.ndarray,
     shots: int,
     rng: np.random.Generator,
@@ -84,13 +99,13 @@ def corrected(
     The bias is what was measured less what is ideal. The new angles bring ideal plus bias
     closest to the real shares; a `step` under 1 aims only part of the way.
     """
-    engine = engine_for(ansatz)
-    if isinstance(engine, DenseEngine) and engine.num_states <= _MOST_LISTED_STATES:
-        values = engine.values(np.arange(engine.num_states))
+    engine, schema = model.engine, model.schema
+    if (outcomes := prod(model.ansatz.shape)) <= _SAMPLED_ROWS:
+        values = np.transpose(np.unravel_index(np.arange(outcomes), model.ansatz.shape))
         values = values[schema.is_row(values)]
         offsets = np.zeros(len(values))
     else:  # too many outcomes to list, so reweight a sample of them
-        values = engine.sample(angles, _IMAGINED_ROWS, rng)
+        values = engine.sample(angles, _SAMPLED_ROWS, rng)
         if not (is_row := schema.is_row(values)).any():
             return angles
         values, shares = tally(values[is_row])
@@ -99,20 +114,20 @@ def corrected(
     def log_weights(angles: np.ndarray) -> np.ndarray:
         return engine.log_probabilities(angles, values).clip(min=-700) + offsets
 
-    cells, start = margins.cells(values), softmax(log_weights(angles))
-    wanted = cells @ start + step * (margins.real - measured)
-    # Gaps within the sampling error count as squares, and larger ones as total variation.
-    blur = (np.maximum(margins.real, measured) + 1 / shots) * (1 / shots + 1 / margins.rows)
+    cells, start = tables.cells(values), softmax(log_weights(angles))
+    wanted = cells @ start + step * (tables.real - measured)
+    # Errors within the sampling error count as squares, and larger ones as total variation.
+    blur = (np.maximum(tables.real, measured) + 1 / shots) * (1 / shots + 1 / tables.rows)
 
     def loss(shift: np.ndarray) -> tuple[float, np.ndarray]:
         weights = softmax(log_weights(angles + shift))
-        gaps = cells @ weights - wanted
-        sizes, moved = np.sqrt(gaps**2 + blur), np.log((weights + 1e-12) / (start + 1e-12))
-        slopes = (margins.weights * gaps / sizes) @ cells + _PRICE_PER_NAT * moved
+        errors = cells @ weights - wanted
+        sizes, moved = np.sqrt(errors**2 + blur), np.log((weights + 1e-12) / (start + 1e-12))
+        slopes = (tables.weights * errors / sizes) @ cells + _PRICE_PER_NAT * moved
         pulls = weights * (slopes - weights @ slopes)
         gradient = engine.log_likelihood(angles + shift, values, pulls)[1]
         price = _PRICE_PER_NAT * weights @ moved + _STIFFNESS / 2 * shift @ shift
-        return margins.weights @ sizes + price, gradient + _STIFFNESS * shift
+        return tables.weights @ sizes + price, gradient + _STIFFNESS * shift
 
     still, options = np.zeros(len(angles)), {"maxiter": _STEPS}
     return angles + minimize(loss, still, jac=True, method="L-BFGS-B", options=options).x

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from qtabq.mitigation.contingency import Margins
+from qtabq.mitigation.contingency_tables import ContingencyTables
 from qtabq.mitigation.correction import Correction, corrected
-from qtabq.mitigation.invalid_shots import LEAST_VALID_SHARE, valid_values
+from qtabq.mitigation.forecast import Forecast
+from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid
+from qtabq.mitigation.restoring import restore_columns
 from qtabq.model import Model
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ SHOTS = 20_000
 
 @dataclass(frozen=True)
 class Round:
-    """Angles, the register values of their shots, and how far those are from the real rows."""
+    """Angles, the register values of their valid shots, and how far those are from real rows."""
 
     angles: np.ndarray
     values: np.ndarray
@@ -32,58 +34,36 @@ class Round:
     valid_share: float
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """A correction, and the register values that `sample` is predicted to decode under it.
+
+    `values` has a row for each valid shot, and `simulated` is as for `Forecast`.
+    """
+
+    correction: Correction
+    values: np.ndarray
+    valid_share: float
+    simulated: bool
+
+
 def tuning_calls(rounds: int, shots: int) -> list[tuple[int, int]]:
     """One circuit for the angles as they are, then one for each round's."""
     return [(1, shots)] * (rounds + 1)
 
 
-def tuning_rounds(
-    model: Model,
-    angles: np.ndarray,
-    values: np.ndarray,
-    measure: Callable[[np.ndarray], np.ndarray],
-    misread: np.ndarray,
-    rng: np.random.Generator,
-) -> Iterator[Round]:
-    """Yield `angles` as measured, then one correction after another of the best round so far."""
-    margins, best = Margins(model.schema, model.ansatz, values), None
-    step, invalid = 1.0, "auto"
-    while True:
-        found, valid = valid_values(
-            model.schema,
-            model.ansatz,
-            model.angles,
-            measure(angles),
-            invalid=invalid,
-            misread=misread,
-            random_state=rng,
-        )
-        if best is None and valid.mean() < LEAST_VALID_SHARE:
-            invalid = "repair"  # later rounds are judged in the same way
-        shares = margins.shares(found)
-        yield (last := Round(angles, found, shares, margins.distance(shares), float(valid.mean())))
-        if best is None or last.distance < best.distance:
-            best = last
-        else:
-            step /= 2
-        with threadpool_limits(1, "blas"):  # sums in one order, so a replay asks for the same job
-            seen = best.shares, len(best.values)
-            angles = corrected(
-                model.schema, model.ansatz, best.angles, margins, *seen, rng, step=step
-            )
-
-
 def tune(
     model: Model,
     angles: np.ndarray,
-    values: np.ndarray,
+    real: np.ndarray,
     device: "Device",
     *,
     rounds: int,
     shots: int,
+    restore: bool,
     rng: np.random.Generator,
 ) -> Correction:
-    """Start from `angles`, and keep those whose own shots came closest to the real `values`."""
+    """Start from `angles`, and keep those whose own shots came closest to the `real` values."""
     from qtabq.hardware import BudgetError
 
     program, seeds = model.program(), np.random.default_rng(rng.integers(1 << 62))
@@ -95,11 +75,10 @@ def tune(
         return result.bits[0]
 
     done: list[Round] = []
-    reason, misread = "rounds", device.readout_errors(program)
+    reason = "rounds"
     try:
         with device.session():
-            coming = tuning_rounds(model, angles, values, measure, misread, rng)
-            done.extend(islice(coming, rounds + 1))
+            done.extend(islice(_rounds(model, angles, real, measure, rng), rounds + 1))
     except (BudgetError, KeyboardInterrupt) as error:
         if not done:
             raise
@@ -110,8 +89,67 @@ def tune(
             stacklevel=3,
         )
     best = min(done, key=lambda each: each.distance)
+    if not len(best.values):
+        raise TooFewRowsError(
+            f"None of {shots:,} shots on {device.name} stood for a row, so there is no bias to "
+            "correct. Fit with QuantumSynthesizer(optimize_for=device), or raise shots.",
+            model.rows(0, rng),
+        )
     log = [
         {"distance": r.distance, "valid_share": r.valid_share, "job_ids": ids, "kept": r is best}
         for r, ids in zip(done, job_ids, strict=False)
     ]
-    return Correction.on(device, model.ansatz, best.angles.copy(), reason, log)
+    return Correction.on(device, model, best.angles.copy(), reason, log, restore=restore)
+
+
+def calibrate(
+    model: Model,
+    real: np.ndarray,
+    device: "Device",
+    *,
+    rounds: int,
+    shots: int,
+    restore: bool = True,
+    seed: int = 0,
+) -> Calibration:
+    """Do what `tune` does on forecast shots, so that nothing is run on `device`.
+
+    All forecasts share `seed`, so that chance favours no round and no candidate of a search.
+    """
+    forecasts: list[Forecast] = []
+
+    def simulate(angles: np.ndarray) -> np.ndarray:
+        forecasts.append(Forecast.of(model, device, angles, shots, seed))
+        return forecasts[-1].bits
+
+    rng = np.random.default_rng([seed, 1])
+    tried = islice(_rounds(model, model.angles, real, simulate, rng), rounds + 1)
+    best = min(tried, key=lambda each: each.distance)
+    values = restore_columns(model.schema, best.values, rng)[0] if restore else best.values
+    correction = Correction.on(device, model, best.angles, "calibration", [], restore=restore)
+    return Calibration(correction, values, best.valid_share, all(f.simulated for f in forecasts))
+
+
+def _rounds(
+    model: Model,
+    angles: np.ndarray,
+    real: np.ndarray,
+    measure: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+) -> Iterator[Round]:
+    """Yield `angles` as measured, then one correction after another of the best round so far."""
+    tables, best, step = ContingencyTables(model.schema, model.ansatz, real), None, 1.0
+    while True:
+        values, valid = drop_invalid(model, measure(angles))
+        shares = tables.shares(values)
+        distance = tables.distance(shares) if len(values) else 1.0
+        yield (last := Round(angles, values, shares, distance, float(valid.mean())))
+        if best is None or last.distance < best.distance:
+            best = last
+        else:
+            step /= 2
+        if not len(best.values):
+            return
+        with threadpool_limits(1, "blas"):  # sums in one order, so a replay asks for the same job
+            seen = best.shares, len(best.values)
+            angles = corrected(model, best.angles, tables, *seen, rng, step=step)

@@ -1,21 +1,42 @@
 """Turn noisy shots into register values that stand for rows."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 
 from qtabq.ansatz import Ansatz
-from qtabq.exact import engine_for
+from qtabq.arguments import RandomState, one_of, random_generator
+from qtabq.model import Model
 from qtabq.table import Schema
 
-POLICIES = ("auto", "drop", "repair")
-LEAST_VALID_SHARE = 0.25  # below this, "auto" repairs: dropping would take four shots a row
-_CELLS_PER_BATCH = 1 << 22
+POLICIES = ("drop", "repair", "auto")
+_LEAST_VALID_SHARE = 0.25  # below this, "auto" repairs: dropping would take four shots a row
+_CELLS_PER_BATCH = 1 << 22  # 32 MB of candidates at a time
 _DOUBT = 0.02  # the rest of a shot is noisy too, so no value is ruled out by it
+_TYPICAL_ROWS = 4096  # give each value's share to under 0.01, for a first guess
+
+
+class TooFewRowsError(ValueError):
+    """The shots held too few usable rows.
+
+    Attributes
+    ----------
+    rows : pandas.DataFrame
+        The rows that they did hold.
+    """
+
+    def __init__(self, message: str, rows: pd.DataFrame | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows
 
 
 def check_policy(invalid: str) -> None:
-    if invalid not in POLICIES:
-        raise ValueError(f"invalid must be one of {POLICIES}; got {invalid!r}.")
+    one_of("invalid", invalid, POLICIES)
+
+
+def drops(invalid: str, valid_share: float) -> bool:
+    """Say whether a policy drops the invalid shots, given the share of valid ones."""
+    return invalid == "drop" or (invalid == "auto" and valid_share >= _LEAST_VALID_SHARE)
 
 
 def valid_values(
@@ -24,24 +45,58 @@ def valid_values(
     angles: np.ndarray,
     bits: np.ndarray,
     *,
-    invalid: str = "auto",
+    invalid: str = "drop",
     misread: np.ndarray | None = None,
-    random_state: int | np.random.Generator | None = None,
+    random_state: RandomState = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return values (rows, registers) for `schema.decode`, and which shots were valid as measured.
+    """Turn measured bits into register values that stand for rows.
 
-    "drop" leaves broken shots out. "repair" redraws only their broken registers, by Bayes' rule:
-    the model's chance of each value given the rest of the shot, times the chance that noise turns
-    it into the measured bits. "auto" drops, unless under a quarter of the shots are valid.
-    `misread` is `Device.readout_errors`.
+    Parameters
+    ----------
+    schema, ansatz, angles
+        A fitted model's `schema_`, `ansatz_` and `angles_`.
+    bits : numpy.ndarray of bool, shape (shots, qubits)
+        The shots, with qubit 0 first.
+    invalid : {"drop", "repair", "auto"}, default "drop"
+        "repair" redraws the broken registers of invalid shots from the exact model. "auto" does
+        so only if under a quarter of the shots are valid.
+    misread : numpy.ndarray of shape (qubits, 2), optional
+        The result of `Device.readout_errors`, which guides repairs.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the repairs.
+
+    Returns
+    -------
+    values : numpy.ndarray of int, shape (rows, registers)
+        What `schema.decode` takes.
+    valid : numpy.ndarray of bool, shape (shots,)
+        Which shots were valid as measured.
     """
     check_policy(invalid)
+    model, rng = Model(schema, ansatz, angles), random_generator(random_state)
+    values, valid = drop_invalid(model, bits)
+    if valid.all() or drops(invalid, valid.mean()):
+        return values, valid
+    return repair_invalid(model, bits, misread, rng), valid
+
+
+def drop_invalid(model: Model, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values of the valid shots, and which shots those are."""
+    values = model.ansatz.to_values(bits)
+    valid = model.schema.is_row(values)
+    return values[valid], valid
+
+
+def repair_invalid(
+    model: Model, bits: np.ndarray, misread: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the values of all shots, with their broken registers redrawn by Bayes' rule.
+
+    That weighs the model's chance of each value, given the rest of the shot, by the chance that
+    noise turns it into the measured bits.
+    """
+    schema, ansatz = model.schema, model.ansatz
     values = ansatz.to_values(bits)
-    valid = schema.is_row(values)
-    enough = valid.sum() >= LEAST_VALID_SHARE * len(valid)
-    if valid.all() or invalid == "drop" or (invalid == "auto" and enough):
-        return values[valid], valid
-    rng = np.random.default_rng(random_state)
     broken = values < 0
     for register, used in schema.row_evidence().items():
         broken[:, register] = ~used[values[:, register]]
@@ -49,26 +104,20 @@ def valid_values(
     # Gate errors flip bits as well: often enough to explain how many registers broke.
     sizes = [register.size for register in ansatz.registers]
     flips = np.maximum(readout, np.repeat(broken.mean(axis=0) / sizes, sizes)[:, None])
-    repairer = _Repairer(schema, ansatz, angles, flips.clip(1e-9, 0.49), rng)
-    rows, height = np.flatnonzero(~valid), max(1, _CELLS_PER_BATCH // (max(sizes) * len(sizes)))
+    repairer = _Repairer(model, flips.clip(1e-9, 0.49), rng)
+    rows = np.flatnonzero(broken.any(axis=1))
+    height = max(1, _CELLS_PER_BATCH // (max(sizes) * len(sizes)))
     for start in range(0, len(rows), height):
         batch = rows[start : start + height]
         values[batch] = repairer.repaired(values[batch], bits[batch], broken[batch])
-    return values, valid
+    return values
 
 
 class _Repairer:
-    def __init__(
-        self,
-        schema: Schema,
-        ansatz: Ansatz,
-        angles: np.ndarray,
-        flips: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        self.ansatz, self.angles, self.rng = ansatz, angles, rng
-        self.engine, self.used = engine_for(ansatz), schema.row_evidence()
-        self.flips, self.typical = flips, self.engine.sample(angles, 4096, rng)
+    def __init__(self, model: Model, flips: np.ndarray, rng: np.random.Generator) -> None:
+        self.ansatz, self.angles, self.rng = model.ansatz, model.angles, rng
+        self.engine, self.used = model.engine, model.schema.row_evidence()
+        self.flips, self.typical = flips, self.engine.sample(model.angles, _TYPICAL_ROWS, rng)
 
     def repaired(self, values: np.ndarray, bits: np.ndarray, broken: np.ndarray) -> np.ndarray:
         """Fill each broken register from its own bits, then redraw it given all the others."""

@@ -1,5 +1,6 @@
 """At what noise a model stops being useful, and which error matters most."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import product
@@ -8,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from qtabq.arguments import positive_number
-from qtabq.hardware import TooLargeError
+from qtabq.hardware import TooLargeError, check_device
 from qtabq.storage import StrPath
-from qtabq.studies.devices import as_device
 from qtabq.studies.judges import check_model
-from qtabq.studies.noise_report import REFERENCES, NoiseReport
+from qtabq.studies.noise_report import REFERENCES, NoiseReport, sameness_note
 from qtabq.studies.noise_settings import settings_of, usual_factors
 from qtabq.studies.noisy_clusters import ClusterStudy
 from qtabq.studies.noisy_rows import RowStudy
@@ -27,8 +27,10 @@ from qtabq.studies.runner import (
 )
 from qtabq.studies.store import Store
 from qtabq.synthesis import Synthesizer
+from qtabq.synthesis.row_bits import row_bits
+from qtabq.table.checks import as_frame
 
-MAX_SHOTS = 10_000_000
+MAX_SHOTS = 10_000_000  # a cell holds all its shots and rows at once
 _COUNTS = ["rows", "gates", "two_qubit_gates", "circuit_depth", "circuit_qubits", "executions"]
 
 
@@ -52,31 +54,70 @@ def noise_study(
 
     No QPU time is spent: IBM's hardware is simulated from its calibration.
 
-    Args:
-        vary: Values by factor, varied one factor at a time. "one_qubit", "two_qubit", "t1", "t2",
-            "readout" and "over_rotation" apply that error alone. "scale", "without" and "only"
-            change the noise of `device`. "device" lists backends, "noise" your own models, and
-            "shots" shot counts. A dict in place of a list names the values. By default the
-            device's noise is scaled and switched off by source or, if it has none, each error
-            is tried alone.
-        device: The chip that circuits are compiled for. By default the model's own `device` or
-            `optimize_for`, or else "aer".
-        shots: One count or several, for every setting. By default 4,096, or k-means' own.
-        invalid: One or several of "drop", "repair" and "auto" (synthesizers).
-        fine_tune: Also score the model after `fine_tune` under each noise; a dict gives its
-            `rounds` and `shots` (synthesizers).
-        labels: Each row's true class, to score by ARI (k-means).
-        max_seconds: Refuse, before it starts, a study that is estimated to take longer.
-        seeds, store, n_jobs, progress: As for `sweep`.
+    Parameters
+    ----------
+    model : QuantumSynthesizer, TabularQGAN or QuantumKMeans
+        A fitted synthesizer, or a k-means model, which is fitted anew under each noise.
+    table : DataFrame or array
+        The real rows to score against, or to cluster.
+    vary : dict, optional
+        Values by factor, varied one factor at a time. "one_qubit", "two_qubit", "t1", "t2",
+        "readout" and "over_rotation" apply that error alone. "scale", "without" and "only" change
+        the noise of `device`. "device" lists backends, "noise" your own models, and "shots" shot
+        counts. A dict in place of a list names the values. By default the device's noise is
+        scaled and switched off by source or, if it has none, each error is tried alone.
+    device : Device or str, optional
+        The chip that circuits are compiled for. By default the model's own `device` or
+        `optimize_for`, or else "aer".
+    shots : int or list of int, optional
+        The shots of every setting. By default 4,096, or the k-means model's own.
+    invalid : {"drop", "repair", "auto"} or a list of them, default "drop"
+        What becomes of a synthesizer's invalid shots.
+    fine_tune : bool or dict, default False
+        Also score a synthesizer after `fine_tune` under each noise. A dict gives its `rounds`
+        and `shots`.
+    labels : array-like, optional
+        Each row's true class, to score k-means by ARI.
+    seeds : int or list of int, default 3
+        How many times each setting is repeated, or the seeds themselves.
+    max_seconds : float, default 3600
+        Refuse, before it starts, a study that is estimated to take longer.
+    store : path or bool, default True
+        The folder where results are kept, so that repeating the call does only what is missing.
+    n_jobs : int, optional
+        The number of workers, as in joblib.
+    progress : bool, default True
+        Show a progress bar.
+
+    Returns
+    -------
+    NoiseReport
+
+    Warns
+    -----
+    UserWarning
+        If the simulation cannot tell some of the settings apart.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from qtabq import QuantumSynthesizer
+    >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
+    >>> model = QuantumSynthesizer(random_state=0).fit(table)
+    >>> report = noise_study(model, table, {"readout": [0, 0.1]}, store=False, progress=False)
+    >>> report.summary["distance_from_ideal"].round(2).tolist()
+    [0.0, 0.18]
     """
     check_model(model, labels)
     if device is None:
         device = getattr(model, "device", None) or getattr(model, "optimize_for", None) or "aer"
-    seeds, policies, base = seed_list(seeds), listed("invalid", invalid), as_device(device)
+    seeds, policies, base = seed_list(seeds), listed("invalid", invalid), check_device(device)
     limit = max_seconds if max_seconds == np.inf else positive_number("max_seconds", max_seconds)
     study: Any
+    notes: list[str] = []
     if isinstance(model, Synthesizer):
-        study = RowStudy(model, table, policies, fine_tune)
+        study = RowStudy(model, as_frame(table), policies, fine_tune)
+        notes.append(str(row_bits(model.model_)))
     elif fine_tune or policies != ["drop"]:
         raise ValueError("invalid= and fine_tune= are for synthesizers, not for QuantumKMeans.")
     else:
@@ -113,9 +154,12 @@ def noise_study(
         measured = measured.astype(dict.fromkeys(measured.columns.intersection(_COUNTS), int))
     elif measured["error"].notna().all():
         raise StudyError(f"Every noisy cell failed. The first: {measured['error'][0]}")
-    return NoiseReport(
-        measured, computed, study.scores[:2], references.reset_index(drop=True), study.baseline
-    )
+    notes += filter(None, dict.fromkeys(setting.device.note for setting in settings))
+    references = references.reset_index(drop=True)
+    report = NoiseReport(measured, computed, study.scores[:2], references, study.baseline, notes)
+    for factor, same in report.indistinguishable():
+        warnings.warn(sameness_note(factor, same), stacklevel=2)
+    return report
 
 
 def _check_cost(prices: dict[str, Any], limit: float, missing: list[Cell], workers: int) -> None:

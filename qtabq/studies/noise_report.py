@@ -1,50 +1,56 @@
-"""A noise study's table, where the model falls to the baseline, and its plot."""
+"""A noise study's table, and where the model falls to the baseline."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.display.figures import COLOURS, GREY, panels
-from qtabq.studies.report import StudyReport, add_legend, direction, name_ticks, title
+from qtabq.display.report import Block
+from qtabq.studies.noise_plot import Panel, draw_panels
+from qtabq.studies.report import StudyReport, direction
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 REFERENCES = ("noiseless", "baseline")
 
 _MORE_IS_CLEANER = ("t1", "t2", "shots")
-_LINES: dict[str, dict[str, Any]] = {
-    "noiseless": {"color": "k", "ls": "--", "lw": 1},
-    "baseline": {"color": GREY, "lw": 3, "zorder": 0},
-}
-_AXES = {
-    "one_qubit": "one-qubit gate error",
-    "two_qubit": "two-qubit gate error",
-    "t1": "T1 (seconds)",
-    "t2": "T2 (seconds)",
-    "readout": "readout error",
-    "over_rotation": "over-rotation (share of angle)",
-    "scale": "multiple of the device's noise",
-    "without": "switched off",
-    "only": "only source left on",
-}
+_EXTRAS = [
+    "valid_share",
+    "repaired_share",
+    "distance_from_ideal",
+    "fidelity_error",
+    "two_qubit_gates",
+]
 
 
 @dataclass(eq=False, repr=False)
 class NoiseReport(StudyReport):
-    """`references` has the scores of the noiseless model and the `baseline`, by shots and seed."""
+    """The results of `noise_study`.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each setting and seed.
+    references : pandas.DataFrame
+        The scores of the noiseless model and of the baseline, by shots and seed.
+    baseline : str
+        The name of that classical baseline.
+    notes : list of str
+        What must be said beside these results, such as how much of a row decoding drew.
+    """
 
     references: pd.DataFrame
     baseline: str
+    notes: list[str]
 
     @property
     def summary(self) -> pd.DataFrame:
         """Means over seeds."""
-        extras = ["valid_share", "distance_from_ideal", "fidelity_error", "two_qubit_gates"]
-        return self._averaged(["factor", "setting", *self._variants()], extras)
+        return self._averaged(["factor", "setting", *self._variants()], _EXTRAS)
 
     def limits(self, metric: str | None = None) -> pd.DataFrame:
         """For each numeric factor, return the values between which the model meets the baseline.
@@ -83,60 +89,56 @@ class NoiseReport(StudyReport):
         table = pd.DataFrame(found or {"gain": []})
         return table.sort_values("gain", ascending=False, ignore_index=True)
 
-    def plot(self, metric: str | None = None) -> "Figure":
-        """Draw a panel per factor: means with one standard deviation, and both references."""
-        metric, rows, shared = self._metric(metric), self.table, None
-        figure, axes = panels(rows["factor"].nunique(), columns=3, size=(3.5, 2.7))
-        entries: dict[str, Any] = {}
-        references: dict[str, Any] = {}
-        for ax, (factor, own) in zip(axes, rows.groupby("factor", sort=False), strict=True):
-            # Named settings differ by little, which a shared axis would hide.
-            if numeric := np.isfinite(own["value"]).all():
-                ax.sharey(shared := shared or ax)
-            places, names = pd.factorize(own["setting"])
-            x = own["value"] if numeric else pd.Series(places, own.index)
-            lines = self._lines(own)
-            for index, (variant, line) in enumerate(lines):
-                label = ", ".join(_describe(*pair) for pair in variant.items()) or "noisy model"
-                label += " (mean ± sd)"
-                rank = [*entries, label].index(label)
-                nudge = 0 if numeric else (index - (len(lines) - 1) / 2) * 0.4 / len(lines)
-                spread = line[metric].groupby(x[line.index] + nudge).agg(["mean", "std"])
-                entries[label] = ax.errorbar(
-                    spread.index,
-                    spread["mean"],
-                    spread["std"],
-                    fmt="osD^v"[rank % 5] + ("-", ":", "-.")[rank // 6 % 3] * int(numeric),
-                    color=COLOURS[rank % (len(COLOURS) - 1)],
-                    ms=4,
-                    capsize=2,
-                )
-            if len(lost := x[own[metric].isna()]):
-                (references["failed, or no score"],) = ax.plot(
-                    lost, [0.04] * len(lost), "kx", transform=ax.get_xaxis_transform()
-                )
-            references |= self._draw_references(ax, metric, own)
-            if numeric:
-                _scale_axis(ax, own["value"].to_numpy())
-            else:
-                name_ticks(ax, names)
-            ax.set_xlabel(_AXES.get(factor, factor))
-        axes[0].set_ylabel(title(metric))
-        add_legend(figure, entries | references)
-        return figure
+    def indistinguishable(self) -> list[tuple[str, list[str]]]:
+        """Return the settings that the simulation could not tell apart, in groups by factor.
 
-    def _draw_references(self, ax: "Axes", metric: str, rows: pd.DataFrame) -> dict[str, Any]:
-        if metric not in self.references:
-            return {}
-        shots, drawn = rows["shots"].drop_duplicates().sort_values(), {}
-        for name, label in zip(REFERENCES, ("noiseless model", self.baseline), strict=True):
-            levels = self._level(name, metric, shots)
-            if rows["factor"].iloc[0] == "shots" and len(shots) > 1:
-                (drawn[label],) = ax.plot(shots, levels, **_LINES[name])
-            else:
-                label += f" at {shots.iloc[-1]:,.0f} shots" if len(shots) > 1 else ""
-                drawn[label] = ax.axhline(levels.iloc[-1], **_LINES[name])
-        return drawn
+        Settings share their seeds. So where they differ only in something that is not simulated,
+        or that cannot affect this circuit, all their results are equal.
+        """
+        rows, found = self._succeeded(), []
+        if "fine_tuned" in rows:  # a refit would turn rounding errors into differences
+            rows = rows[~rows["fine_tuned"].astype(bool)]
+        results = rows.filter([*self.metrics, *_EXTRAS[:-1], "rows"]).astype(float).round(10)
+        for factor, own in rows.groupby("factor", sort=False):
+            groups: dict[str, list[str]] = {}
+            for setting, cells in own.groupby("setting", sort=False):
+                groups.setdefault(str(results.loc[cells.index].to_numpy().tolist()), []).append(
+                    setting
+                )
+            found += [(factor, same) for same in groups.values() if len(same) > 1]
+        return found
+
+    def plot(self, metric: str | None = None, *, ax: Any = None) -> "Figure":
+        """Draw a panel per factor: means with one standard deviation, and both references.
+
+        Parameters
+        ----------
+        metric : str, optional
+            A numeric column of `table`. By default the first of `metrics`.
+        ax : matplotlib Axes or list of them, optional
+            Where to draw, one for each factor.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        metric, same = self._metric(metric), self.indistinguishable()
+        names = dict(zip(REFERENCES, ("noiseless model", self.baseline), strict=True))
+        references = {
+            label: partial(self._level, name, metric)
+            for name, label in names.items()
+            if metric in self.references
+        }
+        factors = [
+            Panel(
+                factor,
+                own,
+                self._lines(own),
+                [x for f, group in same if f == factor for x in group],
+            )
+            for factor, own in self.table.groupby("factor", sort=False)
+        ]
+        return draw_panels(factors, metric, references, ax)
 
     def _level(self, name: str, metric: str, shots: pd.Series) -> pd.Series:
         """Return a reference's mean at each number of shots."""
@@ -147,7 +149,7 @@ class NoiseReport(StudyReport):
 
     def _variants(self) -> list[str]:
         rows = self.table.assign(shots=self.table["shots"].where(self.table["factor"] != "shots"))
-        names = [name for name in ("shots", "invalid", "fine_tuned") if name in rows]
+        names = [name for name in ("shots", "invalid", "fine_tuned", "corrected") if name in rows]
         return [name for name in names if rows[name].nunique() > 1]
 
     def _lines(self, rows: pd.DataFrame) -> list[tuple[dict[str, Any], pd.DataFrame]]:
@@ -161,6 +163,11 @@ class NoiseReport(StudyReport):
         clean, plain = self._references_at_most_shots(metric)
         headline = f"Mean {metric}: {clean:.3f} without noise, {plain:.3f} for {self.baseline}"
         return headline + "; so noise has no lead to take away" * (not self._leads(metric))
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from (sameness_note(*group) for group in self.indistinguishable())
+        yield from super()._blocks()
+        yield from self.notes
 
     def _references_at_most_shots(self, metric: str) -> list[float]:
         most = self._succeeded()["shots"].sort_values().iloc[-1:]
@@ -181,21 +188,8 @@ class NoiseReport(StudyReport):
         }
 
 
-def _describe(name: str, value: Any) -> str:
-    if name == "fine_tuned":
-        return "fine-tuned" if value else "untuned"
-    return f"{value:,.0f} shots" if name == "shots" else value
-
-
-def _scale_axis(ax: "Axes", values: np.ndarray) -> None:
-    if (values > 0).any() and values.min() >= 0 and values.max() > 20 * values[values > 0].min():
-        if values.min():
-            ax.set_xscale("log")
-        else:
-            least = 10 ** np.floor(np.log10(values[values > 0].min()))
-            ax.set_xscale("symlog", linthresh=least, linscale=0.5)
-            ax.set_xlim(-0.2 * least, 1.3 * values.max())
-        if len(ticks := np.unique(values)) <= 5:
-            ax.set_xticks(ticks)
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.minorticks_off()
+def sameness_note(factor: str, settings: list[str]) -> str:
+    return (
+        f"The simulation cannot tell these settings of {factor!r} apart: {', '.join(settings)}. "
+        "What differs between them is not simulated, or does not affect this circuit's shots."
+    )

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qtabq.hardware import Device, Noise
+from qtabq.hardware import Device, Noise, check_device
 from qtabq.hardware.simulation.noise import SOURCES
-from qtabq.studies.devices import as_device, simulated
 from qtabq.studies.grids import choices
 from qtabq.studies.runner import counts, listed
 
 RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
 FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "shots")
 
+# Each runs from about today's best chips to where a small circuit fails.
 _USUAL_RATES = {
     "one_qubit": (1e-4, 1e-3, 3e-3, 1e-2),
     "two_qubit": (1e-3, 3e-3, 1e-2, 3e-2),
@@ -56,7 +56,7 @@ def settings_of(
     """Vary one factor at a time. `place` pins a device to the model's own layout."""
     if not isinstance(vary, Mapping) or not vary:
         raise ValueError(f"vary must be a dict such as {{'two_qubit': [0, 0.01]}}; got {vary!r}.")
-    twin, found = simulated(place(base)), []
+    twin, found = place(base).simulated(), []
     for factor, values in vary.items():
         if factor not in FACTORS:
             raise ValueError(f"A noise study cannot vary {factor!r}. Choose from {FACTORS}.")
@@ -70,7 +70,7 @@ def settings_of(
             )
         for value, label, _ in choices(factor, values):
             if factor == "device":
-                found.append(Setting(factor, label, simulated(place(as_device(value)))))
+                found.append(Setting(factor, label, place(check_device(value)).simulated()))
             else:
                 noisy = twin.replace(noise=_noise(factor, value, twin))
                 found.append(Setting(factor, label, noisy))

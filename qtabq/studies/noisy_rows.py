@@ -63,7 +63,7 @@ class RowStudy:
     ) -> Iterator[tuple[Cell, Any]]:
         """Yield each cell, with a function that prices its work as seconds by piece."""
         tune = self.tuning and partial(self.model.fine_tune, self.table, **self.tuning)
-        bench = _Bench(self.model, self.scorer, setting, tune)
+        noisy = _NoisyModel(self.model, self.scorer, setting, tune)
         where = digest(setting.device)
         for tuned, shots, invalid, seed in product(
             [False, True] if self.tuning else [False], shot_counts, self.invalid, seeds
@@ -71,10 +71,10 @@ class RowStudy:
             own = {"shots": shots, "invalid": invalid, "fine_tuned": tuned, "seed": seed}
             tuning = self.tuning if tuned else None
             circuit = where, seed if tuned else None
-            call = partial(bench.measure, tuned, shots, invalid, seed)
-            group = circuit if tuned or bench.listed else None
+            call = partial(noisy.measure, tuned, shots, invalid, seed)
+            group = circuit if tuned or noisy.listed else None
             cell = Cell(setting.labels | own, [self.identity, where, own, tuning], call, group)
-            yield cell, partial(bench.price, cell.key, circuit, shots, tuning)
+            yield cell, partial(noisy.price, cell.key, circuit, shots, tuning)
 
     def reference(self, name: str, shots: int, seed: int) -> partial[Result]:
         """Return the call that scores the "noiseless" model or the "baseline"."""
@@ -82,7 +82,7 @@ class RowStudy:
         return partial(_score_draw, self.scorer, draw, shots, seed)
 
 
-class _Bench:
+class _NoisyModel:
     """One model on one device. Each noisy distribution is worked out once, for all its cells."""
 
     def __init__(self, model: Synthesizer, scorer: Scorer, setting: Setting, tune: Any) -> None:
@@ -90,7 +90,8 @@ class _Bench:
         self.angles = model.angles_  # a correction fits one noise, and a study tries many
         self.facts, self.tune = circuit_facts(self.device, model.program()), tune
         check_touches(setting, self.facts["circuit_fidelity"])
-        self.listed = self.facts["circuit_qubits"] <= _MOST_LISTED_QUBITS
+        width = max(self.facts["circuit_qubits"], model.ansatz_.num_qubits)  # qubits may be reused
+        self.listed = width <= _MOST_LISTED_QUBITS
         self._tuned: dict[int, np.ndarray] = {}
         self._chances: dict[bytes, np.ndarray] = {}
         self._prices: dict[int, float] = {}
@@ -98,7 +99,7 @@ class _Bench:
     def price(self, key: str, circuit: Any, shots: int, tuning: Any) -> dict[Any, float]:
         """Return seconds by piece of work. Cells that share a piece give it the same name."""
         pieces: dict[Any, float] = {
-            key: 0.01 + shots * self.facts["circuit_qubits"] * _SECONDS_PER_BIT
+            key: 0.01 + shots * self.model.ansatz_.num_qubits * _SECONDS_PER_BIT
         }
         pieces[circuit if self.listed else (key, "shots")] = self._seconds(
             _ENDLESS_SHOTS if self.listed else shots
@@ -121,8 +122,8 @@ class _Bench:
             bits = self.device.run(program, angles, shots, random_state=rng).bits[0]
             distance = np.nan
         rows = self.model.decode(bits, invalid=invalid, device=self.device, random_state=rng)
-        found = {"valid_share": rows.attrs["valid_share"], "rows": len(rows)}
-        found |= {"distance_from_ideal": distance}
+        found = {name: rows.attrs[name] for name in ("valid_share", "repaired_share")}
+        found |= {"rows": len(rows), "distance_from_ideal": distance}
         return Result([score_rows(self.scorer, rows) | found | self.facts])
 
     def _seconds(self, shots: int) -> float:

@@ -1,15 +1,16 @@
 """The two estimators that learn a table and sample synthetic rows."""
 
-from qtabq.mitigation.invalid_shots import valid_values
-from qtabq.mitigation.outlook import NoisyCircuitWarning
+from qtabq.mitigation.invalid_shots import TooFewRowsError, valid_values
+from qtabq.mitigation.outlook import NoisyCircuitError, NoisyCircuitWarning
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.jobs import SampleJob, TooFewRowsError
+from qtabq.synthesis.jobs import SampleJob
 from qtabq.synthesis.qgan import TabularQGAN
 from qtabq.synthesis.resource_report import ResourceReport, resources
 from qtabq.synthesis.sampling import RareConditionError
 from qtabq.synthesis.synthesizer import QuantumSynthesizer
 
 __all__ = [
+    "NoisyCircuitError",
     "NoisyCircuitWarning",
     "QuantumSynthesizer",
     "RareConditionError",

@@ -1,140 +1,292 @@
 """Everything that a fitted synthesizer can do, however it was trained."""
 
-import warnings
-from collections.abc import Hashable, Mapping
 from copy import deepcopy
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
-from qtabq.ansatz import Ansatz
-from qtabq.arguments import RandomState, whole_number
-from qtabq.mitigation.correction import Correction
+from qtabq.arguments import RandomState, boolean, random_generator, whole_number
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tune, tuning_calls
-from qtabq.mitigation.invalid_shots import check_policy, valid_values
+from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
 from qtabq.model import Model
-from qtabq.storage import StrPath, write_document
-from qtabq.synthesis.jobs import SampleJob, check_device
+from qtabq.synthesis.decoding import decode_distribution, decode_shots
+from qtabq.synthesis.fitted import FittedCircuit
+from qtabq.synthesis.jobs import RowRequest, SampleJob
 from qtabq.synthesis.sampling import check_size, sample_rows
-from qtabq.synthesis.shots import read_shots
-from qtabq.table import Schema
-from qtabq.table.checks import split_columns
+from qtabq.synthesis.shot_formats import read_shots
+from qtabq.table.checks import TableLike, split_columns
 
 if TYPE_CHECKING:
-    from qiskit import QuantumCircuit
-
-    from qtabq.circuits import Program
-    from qtabq.hardware import Device
-    from qtabq.synthesis.network import GeneratorNetwork
-
-# These serve `fit` alone, and a file must not bring a device or a path to another machine.
-_UNSAVED_SETTINGS = ("device", "optimize_for", "checkpoint")
+    from qtabq.hardware import DeviceLike
 
 
-class Synthesizer(BaseEstimator):
-    """A table's encoding (`schema_`), a circuit (`ansatz_`) and its angles (`angles_`)."""
+class Synthesizer(FittedCircuit):
+    """What `QuantumSynthesizer` and `TabularQGAN` can do once they are fitted.
 
-    schema_: Schema
-    ansatz_: Ansatz
-    angles_: np.ndarray
-    history_: pd.DataFrame
-    stop_reason_: str
-    correction_: Correction | None = None
-
-    @property
-    def model_(self) -> Model:
-        """The encoding, the circuit and its ideal angles as one value."""
-        check_is_fitted(self)
-        return Model(self.schema_, self.ansatz_, self.angles_, self.history_, self.stop_reason_)
+    Attributes
+    ----------
+    schema_ : Schema
+        How each column is encoded.
+    ansatz_ : Ansatz
+        The circuit.
+    angles_ : numpy.ndarray
+        Its ideal angles.
+    n_rows_ : int or None
+        The training table's length. Files from release 0.1.0 do not have it.
+    history_ : pandas.DataFrame
+        A row for each step of training.
+    stop_reason_ : str
+        Why training ended.
+    correction_ : Correction or None
+        Angles for one noisy device, from `fine_tune` or `optimize_for`.
+    """
 
     def sample(
         self,
-        n: int,
+        n: int | None = None,
         *,
-        conditions: Mapping[Hashable, Any] | None = None,
+        conditions: Any = None,
         max_tries: int | None = None,
-        device: "Device | None" = None,
-        invalid: str = "auto",
+        device: "DeviceLike | None" = None,
+        invalid: str = "drop",
+        restore: bool | None = None,
         shots: int | None = None,
+        keep_shots: bool = False,
+        allow_noisy: bool = False,
         random_state: RandomState = None,
     ) -> pd.DataFrame:
-        """Return `n` synthetic rows, with the training table's columns and dtypes.
+        """Return synthetic rows, with the training table's columns and dtypes.
 
-        `conditions` maps columns to a value, None for missing, a range ``(low, high)`` with both
-        ends included, or a list of those. Raises `ImpossibleConditionError` if the model rules
-        them out, and `RareConditionError` if rejection would need more than `max_tries`.
+        Parameters
+        ----------
+        n : int, optional
+            How many. By default, as many as the training table had.
+        conditions : dict or DataFrame, optional
+            A dict maps columns to a value, None for missing, a range ``(low, high)`` with both
+            ends included, a list of those, or a dict of their shares. A DataFrame gets a row out
+            for each of its rows, with its own cells and index.
+        max_tries : int, optional
+            The most rows to draw where conditions are met by rejection: by default 50 million
+            plus 100 a row. On a device, see `submit`.
+        device : Device or str, optional
+            Take the rows from its shots. Without one they come from the exact model, for free.
+        invalid, restore, shots, keep_shots, allow_noisy
+            These apply to a device: see `submit`.
+        random_state : int or numpy.random.Generator, optional
+            Makes the rows repeatable.
 
-        With a `device` the rows are its shots: see `submit`.
+        Returns
+        -------
+        pandas.DataFrame
+
+        Raises
+        ------
+        ImpossibleConditionError
+            If the model gives the conditions no probability.
+        RareConditionError
+            If rejection would need more than `max_tries`.
+
+        Examples
+        --------
+        >>> from qtabq import QuantumSynthesizer
+        >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
+        >>> model = QuantumSynthesizer(random_state=0).fit(table)
+        >>> model.sample().shape
+        (40, 2)
         """
-        model, n = self.model_, whole_number("n", n, least=0)
-        check_policy(invalid)
+        model, n = self.model_, self._row_count(n)
+        restore = self._restores(restore, device)
+        options = max_tries, invalid, restore, shots, keep_shots, allow_noisy, random_state
+        request = RowRequest(n, conditions, *options)
         if device is not None and n:
-            request = conditions, invalid, shots, max_tries, random_state
-            device = self.placed_on(device)
-            return SampleJob(
-                model, self.angles_for(device), n, device, *request, wait=True
-            ).result()
-        if shots is not None and device is None:
-            raise ValueError("shots= needs a device. Without one, rows are exact.")
-        check_size(n, self.schema_)
-        tries = None if max_tries is None else whole_number("max_tries", max_tries)
-        rng = np.random.default_rng(random_state)
-        return sample_rows(model, n, rng, conditions, tries)
+            return self._job(request, device, wait=True).result()
+        if device is None and (shots is not None or keep_shots or restore):
+            raise ValueError(
+                "Each of shots=, keep_shots= and restore= needs a device. Without one, rows are "
+                "exact."
+            )
+        return sample_rows(model, n, random_generator(random_state), conditions, max_tries)
 
     def submit(
         self,
-        n: int,
+        n: int | None = None,
         *,
-        device: "Device",
-        conditions: Mapping[Hashable, Any] | None = None,
+        device: "DeviceLike",
+        conditions: Any = None,
         max_tries: int | None = None,
-        invalid: str = "auto",
+        invalid: str = "drop",
+        restore: bool | None = None,
         shots: int | None = None,
+        keep_shots: bool = False,
+        allow_noisy: bool = False,
         random_state: RandomState = None,
     ) -> SampleJob:
-        """Ask `device` for `n` rows without waiting; `.result()` returns them.
+        """Ask a device for rows without waiting for them.
 
-        `invalid` says what becomes of shots that noise has broken: "drop", "repair", or "auto",
-        which drops them and repairs only where too few would be left. `shots` fixes their number;
-        otherwise it is chosen, up to `max_tries`. The rows' `attrs` hold backend, job_ids, shots,
-        valid_share and repaired_share. On IBM's hardware this is one priced request, which the
-        same call collects again in a new process.
+        On IBM's hardware this is one priced request, which the same call collects again in a new
+        process.
+
+        Parameters
+        ----------
+        n : int, optional
+            How many rows. By default, as many as the training table had.
+        device : Device or str
+            Where the circuit runs.
+        conditions : dict, optional
+            As for `sample`. They are met by rejecting shots.
+        max_tries : int, optional
+            The most shots to take: by default 100 a row plus 100,000.
+        invalid : {"drop", "repair", "auto"}, default "drop"
+            What becomes of shots that stand for no row. "repair" redraws their broken registers
+            from the exact model, and "auto" does so only where too few shots would be left.
+        restore : bool, optional
+            Move as few cells as needed to give each column its training distribution. By default
+            this is done only on the device of `optimize_for`.
+        shots : int, optional
+            Take exactly so many shots. By default enough for `n` rows are planned.
+        keep_shots : bool, default False
+            Keep every shot as a bitstring in ``attrs["raw_shots"]``, and the position there of
+            each row's shot in ``attrs["row_shots"]``.
+        allow_noisy : bool, default False
+            Spend QPU time even if the rows are predicted to be worse than shuffled columns.
+        random_state : int or numpy.random.Generator, optional
+            Seeds simulated shots and decoding. On IBM's hardware it also names the request.
+
+        Returns
+        -------
+        SampleJob
+            Its `result` returns the rows. Their `attrs` hold backend, job_ids, shots,
+            valid_share, repaired_share, restored_share, circuit_bits and decoded_bits.
+
+        Raises
+        ------
+        NoisyCircuitError
+            If the circuit is not worth sending and `allow_noisy` is false.
+        BudgetError
+            If the request would pass the device's budget.
         """
-        device = self.placed_on(device)
-        request = conditions, invalid, shots, max_tries, random_state
-        return SampleJob(self.model_, self.angles_for(device), n, device, *request, wait=False)
+        n, restore = self._row_count(n), self._restores(restore, device)
+        options = max_tries, invalid, restore, shots, keep_shots, allow_noisy, random_state
+        return self._job(RowRequest(n, conditions, *options), device, wait=False)
+
+    def decode(
+        self,
+        shots: Any,
+        *,
+        n: int | None = None,
+        invalid: str | None = None,
+        restore: bool | None = None,
+        device: "DeviceLike | None" = None,
+        random_state: RandomState = None,
+    ) -> pd.DataFrame:
+        """Turn measurements of `circuit` into rows.
+
+        Parameters
+        ----------
+        shots : counts, bitstrings, BitArray, bits or distribution
+            Shots give a row each; bits are as `encode` returns them. A distribution is a dict of
+            probabilities or quasi-probabilities, or an array with a probability for each outcome.
+        n : int, optional
+            The rows to draw from a distribution. By default, as many as the training table had.
+        invalid : {"drop", "repair", "auto"}, optional
+            As for `submit`. By default invalid shots are dropped with a warning.
+        restore : bool, optional
+            As for `submit`.
+        device : Device or str, optional
+            Where the shots came from. Nothing is run: its readout errors guide repairs.
+        random_state : int or numpy.random.Generator, optional
+            Seeds the values drawn within bins.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Its `attrs` hold valid_share, repaired_share, restored_share, circuit_bits and
+            decoded_bits.
+
+        Raises
+        ------
+        TooFewRowsError
+            If no shot is valid and `invalid` was not given.
+        """
+        model, rng, misread = self.model_, random_generator(random_state), None
+        check_policy("drop" if invalid is None else invalid)
+        restore = self._restores(restore, device)
+        if device is not None:
+            misread = self.placed_on(device).readout_errors(model.program())
+        bits, chances = read_shots(shots, model.ansatz.num_qubits, rng)
+        if chances is not None:
+            check_size(n := self._row_count(n), model.schema)
+            drawn = bits, chances, n
+            return decode_distribution(model, *drawn, invalid, misread, rng, restore=restore)
+        if n is not None:
+            raise ValueError(
+                "n= is for probabilities. Shots and counts give one row for each shot."
+            )
+        return decode_shots(model, bits, invalid, misread, rng, restore=restore)
 
     def fine_tune(
         self,
-        table: pd.DataFrame,
-        device: "Device",
+        table: TableLike,
+        device: "DeviceLike",
         *,
         rounds: int = ROUNDS,
         shots: int = SHOTS,
+        allow_noisy: bool = False,
         random_state: RandomState = None,
     ) -> Self:
-        """Return a copy with a `correction_` for the noise of `device`; `angles_` stay ideal.
+        """Correct the angles for the noise that a device's shots show.
 
-        It runs `rounds` + 1 circuits of `shots` shots, priced together first, and keeps the angles
-        whose own shots came closest to `table`. Those may be the ones it started from.
+        Parameters
+        ----------
+        table : DataFrame or array
+            The real rows that the shots should match.
+        device : Device or str
+            It runs `rounds` + 1 circuits, which are priced together first.
+        rounds : int, default 2
+            How often the angles are refitted and measured again.
+        shots : int, default 20000
+            The shots of each circuit. Only the valid ones are used.
+        allow_noisy : bool, default False
+            As for `submit`.
+        random_state : int or numpy.random.Generator, optional
+            Makes the result repeatable on a simulator.
+
+        Returns
+        -------
+        Synthesizer
+            A copy whose `correction_` has the angles whose own shots came closest to `table`.
+            Those may be the ones it started from. `angles_` stay ideal.
         """
-        device, values = self.placed_on(device), self.schema_.encode(table)
+        model, device = self.model_, self.placed_on(device)
+        real, start = model.schema.encode(table), self.angles_for(device)
         rounds, shots = whole_number("rounds", rounds), whole_number("shots", shots)
-        start, rng = self.angles_for(device), np.random.default_rng(device.seed(random_state))
-        device.check_budget(self.program(), tuning_calls(rounds, shots))
+        rng, restore = random_generator(device.seed(random_state)), self.restores_on(device)
+        allow_noisy = boolean("allow_noisy", allow_noisy)
+        device.check_budget(model.program(), tuning_calls(rounds, shots))
         if not device.is_simulator:
-            Outlook.of(self.model_, device, start).warn()
-        tuned, model = deepcopy(self), self.model_
-        tuned.correction_ = tune(model, start, values, device, rounds=rounds, shots=shots, rng=rng)
+            Outlook.of(model, device, start, restore=restore).check(allow_noisy=allow_noisy)
+        tuned = deepcopy(self)
+        tuned.correction_ = tune(
+            model, start, real, device, rounds=rounds, shots=shots, restore=restore, rng=rng
+        )
         return tuned
 
-    def score_samples(self, table: pd.DataFrame) -> np.ndarray:
-        """Return the natural log of the probability of each row's bins and labels."""
+    def score_samples(self, table: TableLike) -> np.ndarray:
+        """Return the natural log of the probability of each row's bins and labels.
+
+        Parameters
+        ----------
+        table : DataFrame or array
+            Rows with the training table's columns. A number past either end of its column counts
+            as the outermost bin.
+
+        Returns
+        -------
+        numpy.ndarray of shape (rows,)
+            Minus infinity for a row that breaks a rule or has a label that the model lacks.
+        """
         engine, schema = self.model_.engine, self.schema_
         raw = schema.read(split_columns(table, schema.visible))
         values, unknown = schema.encode_raw(raw)
@@ -143,126 +295,34 @@ class Synthesizer(BaseEstimator):
             logs[rows] = -np.inf
         return logs - np.log(engine.condition(self.angles_, schema.row_evidence()).bound)
 
-    def score(self, table: pd.DataFrame, y: None = None) -> float:
-        """Return the mean of `score_samples`."""
+    def score(self, table: TableLike, y: None = None) -> float:
+        """Return the mean of `score_samples`.
+
+        Parameters
+        ----------
+        table : DataFrame or array
+            Rows with the training table's columns.
+        y : None
+            Ignored, and there for scikit-learn.
+
+        Returns
+        -------
+        float
+        """
         return float(self.score_samples(table).mean())
 
-    def encode(self, table: pd.DataFrame) -> np.ndarray:
-        """Return the rows as Booleans (rows, qubits), qubit 0 first as in the paper."""
-        check_is_fitted(self)
-        return self.ansatz_.to_bits(self.schema_.encode(table))
+    def _row_count(self, n: int | None) -> int:
+        if n is None and self.n_rows_ is None:
+            _ = self.model_  # an unfitted model says so
+            raise ValueError("This model's file does not say how long its table was. Pass n.")
+        return whole_number("n", self.n_rows_ if n is None else n, least=0)
 
-    def decode(
-        self,
-        shots: Any,
-        *,
-        invalid: str = "auto",
-        device: "Device | None" = None,
-        random_state: RandomState = None,
-    ) -> pd.DataFrame:
-        """Return a row for each shot; `attrs["valid_share"]` is the share that stood for one.
+    def _restores(self, restore: bool | None, device: "DeviceLike | None") -> bool:
+        return self.restores_on(device) if restore is None else boolean("restore", restore)
 
-        `shots` is Qiskit's counts, bitstrings or `BitArray`, or bits as `encode` returns them.
-        `invalid` is as for `submit`. A `device` only lends its readout errors to repairs.
-        """
-        check_is_fitted(self)
-        rng = np.random.default_rng(random_state)
-        bits = read_shots(shots, self.ansatz_.num_qubits, rng)
-        values, valid = self._valid_values(bits, invalid, device, rng)
-        repaired = len(values) - int(valid.sum())
-        if invalid == "auto" and not valid.all():
-            warnings.warn(
-                f"{np.count_nonzero(~valid)} of {len(valid)} shots stand for no row, as noise "
-                "broke a one-hot register or a row index is unused. They were "
-                f"{'repaired' if repaired else 'dropped'}; invalid= chooses.",
-                stacklevel=2,
-            )
-        rows = self.schema_.decode(values, rng)
-        rows.attrs["valid_share"] = float(valid.mean()) if len(valid) else 1.0
-        rows.attrs["repaired_share"] = repaired / max(len(values), 1)
-        return rows
-
-    def circuit(self, *, bound: bool = True, measure: bool = True) -> "QuantumCircuit":
-        """Return the Qiskit circuit; with `bound=False` it keeps a Parameter for each angle."""
-        check_is_fitted(self)
-        return self.ansatz_.circuit(self.angles_ if bound else None, measure=measure)
-
-    def program(self) -> "Program":
-        """Return what a `Device` runs."""
-        return self.model_.program()
-
-    def placed_on(self, device: "Device") -> "Device":
-        """Return `device`, pinned to the layout of this model's correction if it has one for it."""
-        check_is_fitted(self)
-        check_device(device)
-        if not self.ansatz_.num_qubits:
-            raise ValueError("No column varies, so there is no circuit. Sample without a device.")
-        fix = self.correction_
-        if fix is None or not fix.is_for(device) or "layout" in device.settings:
-            return device
-        return _pinned(device, fix.layout)
-
-    def angles_for(self, device: "Device | None") -> np.ndarray:
-        """Return the corrected angles on their own backend and layout, and else the ideal ones."""
-        check_is_fitted(self)
-        if (fix := self.correction_) is None or device is None:
-            return self.angles_
-        if fix.is_for(device) and device.layout(self.program()) == fix.layout:
-            return fix.angles
-        if device.target is not None:
-            warnings.warn(
-                f"This model has a {repr(fix)[1:-1].lower()}, so {device!r} gets the ideal "
-                "angles. Use model.placed_on(device) for that layout, or fine_tune on this device.",
-                stacklevel=2,
-            )
-        return self.angles_
-
-    def neural_network(self) -> "GeneratorNetwork":
-        """Return the generator as a qiskit-machine-learning network, for `TorchConnector`."""
-        from qtabq.synthesis.network import GeneratorNetwork
-
-        check_is_fitted(self)
-        return GeneratorNetwork(self.ansatz_)
-
-    def with_angles(self, angles: Any) -> Self:
-        """Return a copy with other angles, such as those trained under your own loss."""
-        check_is_fitted(self)
-        copy = type(self)(**self.get_params(deep=False))
-        history = pd.DataFrame(columns=self.history_.columns, dtype=float)
-        copy._adopt(Model(self.schema_, self.ansatz_, angles, history))
-        return copy
-
-    def save(self, path: StrPath) -> None:
-        """Write the model to a file that `qtabq.load` reads. No training row goes into it."""
-        check_is_fitted(self)
-        settings = self.get_params(deep=False)
-        if isinstance(settings["random_state"], np.random.Generator | np.random.RandomState):
-            del settings["random_state"]
-        fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        fitted["history_"] = {name: column.to_numpy() for name, column in self.history_.items()}
-        settings = {k: v for k, v in settings.items() if k not in _UNSAVED_SETTINGS}
-        write_document(path, type(self).__name__, {"settings": settings, "fitted": fitted})
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Rebuild a model from what `save` wrote."""
-        model = cls(**state["settings"])
-        model.__dict__.update(state["fitted"], history_=pd.DataFrame(state["fitted"]["history_"]))
-        return model
-
-    def _valid_values(
-        self, bits: np.ndarray, invalid: str, device: "Device | None", rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        misread = None if device is None else self.placed_on(device).readout_errors(self.program())
-        circuit = self.schema_, self.ansatz_, self.angles_
-        return valid_values(*circuit, bits, invalid=invalid, misread=misread, random_state=rng)
-
-    def _adopt(self, model: Model) -> None:
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.schema_, self.ansatz_ = model.schema, model.ansatz
-        self.angles_ = model.ansatz.check_angles(model.angles).copy()
-        self.history_, self.stop_reason_ = model.history, model.stop_reason
+    def _job(self, request: RowRequest, device: "DeviceLike", *, wait: bool) -> SampleJob:
+        placed = self.placed_on(device)
+        return SampleJob(self.model_, self.angles_for(placed), placed, request, wait=wait)
 
 
 def model_of(init: Synthesizer) -> Model:
@@ -270,9 +330,3 @@ def model_of(init: Synthesizer) -> Model:
     if not isinstance(init, Synthesizer):
         raise TypeError(f"init must be a fitted TabularQGAN or QuantumSynthesizer; got {init!r}.")
     return init.model_
-
-
-@lru_cache(maxsize=8)
-def _pinned(device: "Device", layout: tuple[int, ...]) -> "Device":
-    """One copy for all calls, as a device keeps the distributions that it has simulated."""
-    return device.replace(layout=layout)

@@ -1,93 +1,92 @@
 """Exactly n rows from a device's shots. Where shots are paid for, that takes one request."""
 
 import math
-from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.arguments import RandomState, whole_number
-from qtabq.mitigation.invalid_shots import LEAST_VALID_SHARE, check_policy, valid_values
+from qtabq.arguments import RandomState, boolean, random_generator, whole_number
+from qtabq.mitigation.invalid_shots import TooFewRowsError, check_policy, drops
 from qtabq.mitigation.outlook import Outlook
 from qtabq.model import Model
 from qtabq.storage import fingerprint
-from qtabq.synthesis.sampling import RareConditionError, check_size, sample_rows
+from qtabq.synthesis.decoding import DecodedShots
+from qtabq.synthesis.sampling import RareConditionError, check_size, out_of_reach, sample_rows
+from qtabq.synthesis.shot_formats import to_strings
 from qtabq.table import Conditions
-from qtabq.table.encoding.rules import Raw
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device, Shots
 
 _TRIAL_ROWS = 50_000
-_LEAST_HITS = 25
+_LEAST_HITS = 25  # of those exact rows: gives their rate to a fifth
 _PESSIMISM = 1.5  # a chip loses more than its calibration says
-_MOST_TOP_UPS = 8
+_LEAST_VALID_SHARE = 1e-4  # a forecast cannot tell a smaller one from none
 
 
-class TooFewRowsError(ValueError):
-    """The shots held fewer than n usable rows. `rows` has those that they did hold."""
+@dataclass(frozen=True)
+class RowRequest:
+    """The arguments of `Synthesizer.submit`, checked."""
 
-    rows: pd.DataFrame
+    n: int
+    conditions: Any
+    max_tries: int | None
+    invalid: str
+    restore: bool
+    shots: int | None
+    keep_shots: bool
+    allow_noisy: bool
+    random_state: RandomState
+
+    def __post_init__(self) -> None:
+        check_policy(self.invalid)
+        random_generator(self.random_state)
+        boolean("keep_shots", self.keep_shots)
+        boolean("allow_noisy", self.allow_noisy)
+        if self.max_tries is not None:
+            whole_number("max_tries", self.max_tries)
+        if self.shots is not None:
+            whole_number("shots", self.shots, least=self.n)
+
+    @property
+    def most_shots(self) -> int:
+        return self.shots or self.max_tries or 100 * self.n + 100_000
 
 
 class SampleJob:
-    """Rows that a device is working on: see `Synthesizer.submit`."""
+    """Rows that a device is working on, as `Synthesizer.submit` returns them."""
 
     _rows: pd.DataFrame | None = None
 
     def __init__(
-        self,
-        model: Model,
-        angles: np.ndarray,
-        n: int,
-        device: "Device",
-        conditions: Mapping[Hashable, Any] | None,
-        invalid: str,
-        shots: int | None,
-        max_tries: int | None,
-        random_state: RandomState,
-        *,
-        wait: bool,
+        self, model: Model, angles: np.ndarray, device: "Device", request: RowRequest, *, wait: bool
     ) -> None:
-        check_policy(invalid)
-        self._n, self._invalid = whole_number("n", n), invalid
-        check_size(n, model.schema)
-        self._model, self._device, self._angles = model, device, angles
-        self._wanted = Conditions(model.schema, {} if conditions is None else conditions)
-        self._limit = 100 * n + 100_000
-        if max_tries is not None:
-            self._limit = whole_number("max_tries", max_tries)
-        if shots is not None:
-            self._limit = shots = whole_number("shots", shots, least=n)
-        rate, outlook = self._hit_rate(conditions), None
-        if not device.is_simulator:
-            outlook = Outlook.of(model, device, self._angles)
-        shots = shots or planned_shots(n, invalid, outlook.valid_share if outlook else 1.0, rate)
-        if shots > self._limit:
-            raise (RareConditionError if conditions else ValueError)(
-                f"{n:,} rows need about {shots:,} shots on {device.name}, over max_tries="
-                f"{self._limit:,}, so nothing was sent. Ask for fewer rows, widen any conditions, "
-                "pass invalid='repair', or raise max_tries."
-            )
-        if outlook:
-            outlook.warn()
+        check_size(whole_number("n", request.n), model.schema)
+        self._model, self._angles, self._device, self._request = model, angles, device, request
+        conditions = {} if request.conditions is None else request.conditions
+        self._quotas = [(Conditions(model.schema, conditions), request.n)]
+        shots = self._planned_shots()
         seed, self._seed = None, None
-        if random_state is not None or device.is_simulator:
-            seed, self._seed = np.random.default_rng(random_state).integers(1 << 62, size=2)
-        request = model.program(), self._angles, shots
+        if request.random_state is not None or device.is_simulator:
+            seed, self._seed = random_generator(request.random_state).integers(1 << 62, size=2)
         if wait:
             from qtabq.hardware.shots import FinishedJob
 
-            self._job: Any = FinishedJob(device.run(*request, random_state=seed))
+            taken = device.run(model.program(), angles, shots, random_state=seed)
+            self._job: Any = FinishedJob(taken)
         else:
-            self._job = device.submit(*request, random_state=seed)
+            self._job = device.submit(model.program(), angles, shots, random_state=seed)
 
     def __repr__(self) -> str:
-        return f"<SampleJob: {self._n:,} rows from {self._device.name}, jobs {self.job_ids}>"
+        return (
+            f"<SampleJob: {self._request.n:,} rows from {self._device.name}, jobs {self.job_ids}>"
+        )
 
     @property
     def job_ids(self) -> tuple[str, ...]:
+        """The service's jobs; there are none on a simulator."""
         return self._job.job_ids
 
     def done(self) -> bool:
@@ -95,80 +94,113 @@ class SampleJob:
         return self._job.done()
 
     def result(self, *, timeout: float | None = None) -> pd.DataFrame:
-        """Wait for the shots, and return their rows: the same ones on every call."""
+        """Wait for the shots, and return their rows: the same ones on every call.
+
+        Parameters
+        ----------
+        timeout : float, optional
+            The most seconds to wait. The job goes on afterwards.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The rows, with the `attrs` that `Synthesizer.submit` lists.
+
+        Raises
+        ------
+        TooFewRowsError
+            If the shots held too few usable rows. Its `rows` has those that they did hold.
+        """
         if self._rows is None:
             self._rows = self._rows_from([self._job.result(timeout=timeout)])
         return self._rows.copy()
 
+    def _planned_shots(self) -> int:
+        """Size the request, and refuse one that is not worth sending."""
+        request, device, valid_share = self._request, self._device, 1.0
+        rates = [(count, self._hit_rate(wanted)) for wanted, count in self._quotas]
+        if not device.is_simulator:
+            outlook = Outlook.of(self._model, device, self._angles, restore=request.restore)
+            outlook.check(allow_noisy=request.allow_noisy)
+            valid_share = outlook.valid_share
+        shots = request.shots or max(
+            planned_shots(count, request.invalid, valid_share, rate) for count, rate in rates
+        )
+        if shots > request.most_shots:
+            raise (RareConditionError if request.conditions else ValueError)(
+                f"{request.n:,} rows need about {shots:,} shots on {device.name}, over max_tries="
+                f"{request.most_shots:,}, so nothing was sent. Ask for fewer rows, widen any "
+                "conditions, or raise max_tries."
+            )
+        return shots
+
+    def _hit_rate(self, wanted: Conditions) -> float:
+        if not wanted.required:
+            return 1.0
+        model, rng = self._model, np.random.default_rng(0)
+        sample_rows(model, 0, rng, self._request.conditions, None)  # raises if they are impossible
+        values = model.engine.sample(model.angles, _TRIAL_ROWS, rng)
+        raw = model.schema.draw(values[model.schema.is_row(values)], rng)
+        if (hits := (holds := wanted.holds(raw)).sum()) < _LEAST_HITS:
+            raise RareConditionError(
+                f"A device meets conditions by rejection, and {hits} of {len(holds):,} exact rows "
+                f"meet {wanted.text}: noise would outnumber them. Nothing was sent. Widen "
+                "the conditions, or sample without a device."
+            )
+        # Paid shots cannot be topped up, so allow for the largest error of that count.
+        return float(holds.mean()) * (1 if self._device.is_simulator else 1 - _LEAST_HITS**-0.5)
+
     def _rows_from(self, taken: "list[Shots]") -> pd.DataFrame:
         """Where shots are free, take more until there are enough."""
+        request, device, program = self._request, self._device, self._model.program()
         rng = np.random.default_rng(self._seed or int(fingerprint(self.job_ids)[:16], 16))
         while True:
             bits = np.concatenate([shots.bits[0] for shots in taken])
-            raw, usable, valid = self._read(bits, rng)
-            found = usable & valid if _drops(self._invalid, valid.mean()) else usable
-            lacking, room = self._n - found.sum(), self._limit - len(bits)
-            free = self._device.is_simulator and len(taken) <= _MOST_TOP_UPS
-            if lacking <= 0 or room <= 0 or not free:
+            decoded, chosen, (found, needed) = self._choose(bits, request.invalid, rng)
+            over = out_of_reach(found, len(bits), needed, request.most_shots)
+            if found == needed or over or not device.is_simulator:
                 break
-            more = min(_shots_for(lacking, max(found.sum(), 1) / len(bits)), room)
-            program = self._model.program()
-            taken.append(self._device.run(program, self._angles, more, random_state=rng))
-        # Under "auto", a repaired shot is taken only where the valid ones run out.
-        rank = np.where(usable, ~valid & (self._invalid != "repair"), 2)
-        chosen = np.sort(np.argsort(rank, kind="stable")[: min(self._n, usable.sum())])
-        rows = self._model.schema.write({name: x[chosen] for name, x in raw.items()}, rng)
-        rows.attrs.update(
-            backend=taken[0].backend,
-            job_ids=[job_id for shots in taken for job_id in shots.job_ids],
-            shots=len(bits),
-            valid_share=float(valid.mean()),
-            repaired_share=float((~valid[chosen]).sum() / max(len(chosen), 1)),
-        )
-        if len(rows) < self._n:
-            error = TooFewRowsError(
-                f"{len(bits):,} shots on {taken[0].backend} gave {len(rows):,} of {self._n:,} "
-                f"rows; {valid.mean():.1%} of them were valid. This error's .rows has those rows. "
-                "For the rest, call again with more shots=, or with invalid='repair'."
+            more = _shots_for(needed - found, max(found, 1) / len(bits))
+            more = min(more, request.most_shots - len(bits))
+            taken.append(device.run(program, self._angles, more, random_state=rng))
+        if len(chosen) < request.n and request.invalid == "auto":
+            decoded, chosen, _ = self._choose(bits, "repair", rng)
+        rows = decoded.write(chosen, rng)
+        job_ids = [job_id for shots in taken for job_id in shots.job_ids]
+        rows.attrs.update(backend=taken[0].backend, job_ids=job_ids, shots=len(bits))
+        if device.note:
+            rows.attrs["note"] = device.note
+        if request.keep_shots:  # as lists, since pandas compares attrs and writes them as JSON
+            rows.attrs.update(raw_shots=to_strings(bits), row_shots=decoded.shots[chosen].tolist())
+        if len(rows) < request.n:
+            raise TooFewRowsError(
+                f"{len(bits):,} shots on {taken[0].backend} gave {len(rows):,} of {request.n:,} "
+                f"rows; {decoded.valid.mean():.1%} of them were valid. This error's .rows has "
+                "those rows. For the rest, call again with more shots=, or fit a circuit for "
+                "the chip with QuantumSynthesizer(optimize_for=device). invalid='repair' fills "
+                "broken shots from the exact model.",
+                rows,
             )
-            error.rows = rows
-            raise error
         return rows
 
-    def _read(
-        self, bits: np.ndarray, rng: np.random.Generator
-    ) -> tuple[Raw, np.ndarray, np.ndarray]:
-        """Return a row for each shot, whether it may be used, and whether it was valid."""
-        model, schema = self._model, self._model.schema
-        values = model.ansatz.to_values(bits)
-        usable = valid = schema.is_row(values)
-        enough = not self._wanted.required and valid.sum() >= self._n
-        if self._invalid == "drop" or (self._invalid == "auto" and enough):
-            values[~valid] = 0
-        else:
-            misread, usable = self._device.readout_errors(model.program()), valid | True
-            circuit = schema, model.ansatz, model.angles
-            values, _ = valid_values(
-                *circuit, bits, invalid="repair", misread=misread, random_state=rng
-            )
-        raw = schema.draw(values, rng)
-        return raw, usable & self._wanted.holds(raw), valid
-
-    def _hit_rate(self, conditions: Mapping[Hashable, Any] | None) -> float:
-        if not conditions:
-            return 1.0
-        model, rng = self._model, np.random.default_rng(0)
-        sample_rows(model, 0, rng, conditions, None)  # raises if they are impossible
-        values = model.engine.sample(model.angles, _TRIAL_ROWS, rng)
-        raw = model.schema.draw(values[model.schema.is_row(values)], rng)
-        if (hits := (holds := self._wanted.holds(raw)).sum()) < _LEAST_HITS:
-            raise RareConditionError(
-                f"A device meets conditions by rejection, and {hits} of {len(holds):,} exact rows "
-                f"meet {self._wanted.text}: noise would outnumber them. Nothing was sent. Widen "
-                "the conditions, or sample without a device."
-            )
-        rate = float(holds.mean())
-        return rate if self._device.is_simulator else 0.8 * rate
+    def _choose(
+        self, bits: np.ndarray, invalid: str, rng: np.random.Generator
+    ) -> tuple[DecodedShots, np.ndarray, tuple[int, int]]:
+        """Return the decoded shots, those to keep, and the rows found and needed where scarcest."""
+        model, request = self._model, self._request
+        misread = None if invalid == "drop" else self._device.readout_errors(model.program())
+        decoded = DecodedShots.of(model, bits, invalid, misread, rng, restore=request.restore)
+        order = np.arange(len(decoded.shots))
+        if request.invalid == "auto":  # a repaired shot is taken only where valid ones run out
+            order = np.argsort(~decoded.valid[decoded.shots], kind="stable")
+        kept, filled = np.zeros(len(order), bool), []
+        for wanted, count in self._quotas:
+            own = order[(~kept & wanted.holds(decoded.raw))[order]][:count]
+            kept[own] = True
+            filled.append((len(own), count))
+        # The first shots to fill each quota would put the common rows first.
+        chosen = np.flatnonzero(kept) if len(filled) == 1 else rng.permutation(np.flatnonzero(kept))
+        return decoded, chosen, min(filled, key=lambda pair: pair[0] / pair[1])
 
 
 def check_device(device: object, name: str = "device") -> None:
@@ -178,13 +210,9 @@ def check_device(device: object, name: str = "device") -> None:
 
 def planned_shots(n: int, invalid: str, valid_share: float, hit_rate: float = 1.0) -> int:
     """The shots to pay for, where `valid_share` of them are predicted to be valid."""
-    if _drops(invalid, valid_share):
-        hit_rate *= max(valid_share, 1e-4) ** _PESSIMISM
+    if drops(invalid, valid_share):
+        hit_rate *= max(valid_share, _LEAST_VALID_SHARE) ** _PESSIMISM
     return _shots_for(n, hit_rate)
-
-
-def _drops(invalid: str, valid_share: float) -> bool:
-    return invalid == "drop" or (invalid == "auto" and valid_share >= LEAST_VALID_SHARE)
 
 
 def _shots_for(rows: int, rate: float) -> int:

@@ -1,35 +1,51 @@
 """What a model takes on a device: gates, time, fidelity, shots and QPU seconds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from qtabq.arguments import whole_number
+from qtabq.display.report import BaseReport, Block, Table
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
 from qtabq.synthesis.base import Synthesizer
 from qtabq.synthesis.jobs import planned_shots
 from qtabq.synthesis.qgan import SHOT_BATCH, TabularQGAN
+from qtabq.synthesis.row_bits import RowBits, row_bits
 
 if TYPE_CHECKING:
-    from qtabq.hardware import CircuitResources, Device
+    from qtabq.hardware import CircuitResources, DeviceLike
 
 _COUNTS = ("qubits", "gates", "two_qubit_gates", "depth", "two_qubit_depth")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ResourceReport:
-    """`circuit` has the counts, layout, duration and fidelity, and `outlook` the predictions.
+class ResourceReport(BaseReport):
+    """What a model takes on a device, and how good its rows should be there.
 
-    `costs` has a row each for "sampling", "fine-tuning" and "parameter shift".
+    Attributes
+    ----------
+    circuit : CircuitResources
+        The gate counts, layout, duration and estimated fidelity.
+    costs : pandas.DataFrame
+        Circuits, shots and QPU seconds of "sampling", "fine-tuning" and "parameter shift".
+    outlook : Outlook
+        The predicted score, that of shuffled columns, and the share of valid shots.
+    bits : RowBits
+        The `circuit_bits` of a row that the circuit supplies, and the `decoded_bits` that
+        decoding draws.
+    note : str
+        What must be said of the device's results, if anything.
     """
 
     circuit: "CircuitResources"
     costs: pd.DataFrame
     outlook: Outlook
+    bits: RowBits
+    note: str
 
     @property
     def gates(self) -> pd.DataFrame:
@@ -38,38 +54,30 @@ class ResourceReport:
         counts = {side: [getattr(found, name) for name in _COUNTS] for side, found in sides.items()}
         return pd.DataFrame(counts, index=list(_COUNTS))
 
-    def __repr__(self) -> str:
-        title, *notes = self._sentences()
-        return "\n\n".join([title, *(t.to_string() for t in self._tables()), "\n".join(notes)])
+    def _headline(self) -> str:
+        return f"Resources on {self.circuit.backend} (profile {self.circuit.profile})"
 
-    def _repr_html_(self) -> str:
-        title, *notes = (f"<p>{escape(sentence)}</p>" for sentence in self._sentences())
-        return "".join([title, *(table.to_html() for table in self._tables()), *notes])
-
-    def _tables(self) -> list[pd.DataFrame]:
-        costs = {name: self.costs[name].map("{:,.0f}".format) for name in self.costs.columns[1:]}
-        return [self.gates, self.costs.assign(**costs)]
-
-    def _sentences(self) -> list[str]:
-        circuit, outlook = self.circuit, self.outlook
-        return [
-            f"Resources on {circuit.backend} (profile {circuit.profile})",
+    def _blocks(self) -> Iterator[Block]:
+        circuit, costs = self.circuit, self.costs
+        yield Table(self.gates)
+        yield Table(
+            costs.assign(**{name: costs[name].map("{:,.0f}".format) for name in costs.columns[1:]})
+        )
+        yield (
             f"One shot takes {circuit.duration * 1e6:.3g} microseconds, at an estimated fidelity "
-            f"of {circuit.fidelity:.3g}; about {outlook.valid_share:.0%} of shots will be valid.",
-            outlook.advice
-            if outlook.worse_than_shuffled
-            else f"Predicted likeness to the noiseless model's rows: {outlook.score:.3f} (those "
-            f"rows shuffled: {outlook.shuffled_score:.3f}). How well they fit your table is for "
-            "qtabq.evaluate to say.",
-        ]
+            f"of {circuit.fidelity:.3g}. About {self.outlook.valid_share:.0%} of shots are valid."
+        )
+        yield f"{self.outlook} How well the model fits your table is for qtabq.evaluate to say."
+        yield str(self.bits)
+        yield self.note
 
 
 def resources(
     model: Synthesizer,
-    device: "Device",
+    device: "DeviceLike",
     *,
     n: int = 10_000,
-    invalid: str = "auto",
+    invalid: str = "drop",
     rounds: int = ROUNDS,
     shots: int = SHOTS,
     epochs: int | None = None,
@@ -77,8 +85,33 @@ def resources(
 ) -> ResourceReport:
     """Report what a fitted model takes on `device`. Nothing is run and nothing is spent.
 
-    It prices `sample(n, invalid=)`, `fine_tune(rounds=, shots=)`, and `epochs` of parameter shift
-    with `batch_size` shots a circuit. The last two default to the model's own, or TabularQGAN's.
+    Parameters
+    ----------
+    model : QuantumSynthesizer or TabularQGAN
+        A fitted model.
+    device : Device or str
+        Where it would run.
+    n : int, default 10000
+        The rows of the `sample` call that is priced, with the shots that dropping costs.
+    invalid : {"drop", "repair", "auto"}, default "drop"
+        That call's policy. The outlook judges unrepaired shots whatever it is.
+    rounds, shots : int, default 2 and 20000
+        The size of the `fine_tune` call that is priced.
+    epochs, batch_size : int, optional
+        The size of the parameter-shift run that is priced. They default to the model's own, or to
+        those of `TabularQGAN`.
+
+    Returns
+    -------
+    ResourceReport
+
+    Examples
+    --------
+    >>> from qtabq import QuantumSynthesizer
+    >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
+    >>> report = resources(QuantumSynthesizer(random_state=0).fit(table), "aer", n=500)
+    >>> int(report.costs.loc["sampling", "shots"]), report.bits.circuit_bits
+    (500, 1.0)
     """
     from qtabq.circuits import shift_rule
 
@@ -94,7 +127,8 @@ def resources(
     if batch_size is None:  # a share of the table cannot be priced without the table
         batch_size = int(own) if (own := gan.batch_size or 0) > 1 else SHOT_BATCH
     device, program = model.placed_on(device), model.program()
-    outlook = Outlook.of(model.model_, device, model.angles_for(device))
+    angles, restore = model.angles_for(device), model.restores_on(device)
+    outlook = Outlook.of(model.model_, device, angles, restore=restore)
     shifted = len(shift_rule(model.ansatz_).shifts) + gan.discriminator_steps
     plans = {
         "sampling": (f"{n:,} rows", [(1, planned_shots(n, invalid, outlook.valid_share))]),
@@ -114,4 +148,5 @@ def resources(
         for size, calls in plans.values()
     ]
     circuit = device.resources(program, plans["sampling"][1])
-    return ResourceReport(circuit, pd.DataFrame(costs, index=list(plans)), outlook)
+    table = pd.DataFrame(costs, index=list(plans))
+    return ResourceReport(circuit, table, outlook, row_bits(model.model_), device.note)

@@ -10,7 +10,7 @@ from qtabq.model import Model
 from qtabq.table import Conditions, ImpossibleConditionError, Schema
 from qtabq.table.encoding.rules import Raw
 
-MAX_CELLS = 2_000_000_000
+MAX_CELLS = 250_000_000  # 2 GB as numbers, and about three times that while they are drawn
 _CELLS_PER_BATCH = 4_000_000
 _USUAL_TRIES = 50_000_000
 _IMPOSSIBLE = 1e-10
@@ -28,6 +28,11 @@ def check_size(n: int, schema: Schema) -> None:
         )
 
 
+def out_of_reach(found: int, tries: int, needed: int, limit: int) -> bool:
+    """Say whether even a generous estimate of the rate finds too few within `limit` tries."""
+    return tries >= limit or (found + 4 * found**0.5 + 8) * limit < needed * tries
+
+
 def sample_rows(
     model: Model,
     n: int,
@@ -36,6 +41,7 @@ def sample_rows(
     max_tries: int | None,
 ) -> pd.DataFrame:
     schema = model.schema
+    check_size(n, schema)
     wanted = Conditions(schema, {} if conditions is None else conditions)
     proposal = model.engine.condition(model.angles, wanted.evidence())
     if proposal.bound < _IMPOSSIBLE:
@@ -48,8 +54,7 @@ def sample_rows(
     batches: list[Raw] = []
     found = tries = 0
     while found < n or not batches:
-        # Stop as soon as even a generous estimate of the rate cannot finish within the limit.
-        if tries and (tries >= limit or (found + 4 * found**0.5 + 8) * limit < n * tries):
+        if tries and out_of_reach(found, tries, n, limit):
             raise RareConditionError(
                 f"The conditions {wanted.text} are rarer than the limit: {found} of {tries:,} "
                 f"tries met them, so {n:,} rows need more than max_tries={limit:,}. Widen them, "

@@ -82,6 +82,7 @@ def test_the_report_finds_the_limit_and_the_source_that_matters(model):
     baseline = report.references.groupby("reference")["score"].mean()["baseline"]
     assert scores[limit["better_until"]] > baseline >= scores[limit["no_better_from"]]
     assert "readout" in repr(report) and "<img" in report._repr_html_()
+    assert "The circuit supplies" in repr(report) and not report.indistinguishable()
 
 
 def test_one_distribution_serves_all_shots_policies_and_seeds(model, monkeypatch):
@@ -93,6 +94,7 @@ def test_one_distribution_serves_all_shots_policies_and_seeds(model, monkeypatch
     assert (len(calls), len(rows)) == (3, 30)
     kept = np.where(rows["invalid"] == "drop", rows["valid_share"], 1)
     np.testing.assert_allclose(rows["rows"], rows["shots"] * kept)
+    np.testing.assert_allclose(rows["repaired_share"], kept - rows["valid_share"], atol=1e-12)
     assert rows.query("value == 8 and shots == 1000")["score"].nunique() == 6
 
 
@@ -145,18 +147,20 @@ def test_hardware_is_simulated_from_its_calibration_and_never_run(model, tmp_pat
     assert found["ibm_loop"] == found["1"] == pytest.approx(np.abs(predicted - ideal).sum() / 2)
 
 
-def test_k_means_is_fitted_under_each_noise_beside_scikit_learn():
-    rows, truth = blobs()
-    with pytest.warns(UserWarning, match="too noisy"):
-        vary = {"readout": [0, 0.2, 0.5]}
-        report = study(QuantumKMeans(3), vary, rows, labels=truth, shots=64, seeds=1)
-    clean, noisy, _ = report.table.to_dict("records")
-    assert clean["ari"] == clean["agreement"] == 1
-    assert noisy["fidelity_error"] > clean["fidelity_error"]
-    assert report.failures["value"].tolist() == [0.5]
-    assert report.references["ari"].tolist() == [1, 1]
-    labels = {text.get_text() for text in report.plot().legends[0].get_texts()}
-    assert {"failed, or no score", "scikit-learn's KMeans"} < labels
+def test_settings_that_the_simulation_cannot_tell_apart_are_named_and_not_joined(tmp_path):
+    table = TABLE[["wet"]]
+    coin = QuantumSynthesizer(random_state=0).fit(table)
+    (tmp_path / "twirled.toml").write_text("[twirling]\ngates = true\n")
+    twirled = LINE.replace(profile=tmp_path / "twirled.toml")
+    vary = {"readout": [0.01, 0.1], "device": {"a": LINE, "b": twirled}, "t2": [1e3, 2e3]}
+    with pytest.warns(UserWarning, match="cannot tell these settings") as caught:
+        report = study(coin, vary, table, seeds=2)
+    assert report.indistinguishable() == [("device", ["a", "b"]), ("t2", ["1000", "2000"])]
+    assert len(caught) == 2 and "settings of 'device' apart: a, b" in repr(report)
+    figure = report.plot()
+    styles = [ax.containers[0].lines[0].get_linestyle() for ax in figure.axes]
+    assert styles == ["-", "None", "None"]
+    assert "not told apart by the simulation" in [t.get_text() for t in figure.legends[0].texts]
 
 
 def test_k_means_refuses_an_error_that_its_circuit_cannot_suffer_and_too_long_a_study():

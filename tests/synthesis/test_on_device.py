@@ -1,4 +1,4 @@
-import warnings
+import json
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ import pytest
 
 from qtabq import BudgetError, Device, QuantumSynthesizer, RareConditionError, TabularQGAN
 from qtabq.hardware import list_jobs
-from qtabq.synthesis import NoisyCircuitWarning, TooFewRowsError, valid_values
+from qtabq.synthesis import NoisyCircuitError, NoisyCircuitWarning, TooFewRowsError, valid_values
 from tests.hardware.standin import stand_in
 from tests.synthesis.noisy_tables import distance, noisy, weather, weather_model
 
@@ -26,7 +26,8 @@ def test_a_noiseless_device_gives_the_exact_distribution(ansatz):
     assert distance(rows, model.sample(100_000, random_state=1)) < 0.015
     assert rows.dtypes.equals(TABLE.dtypes)
     stamp = {"backend": "aer", "job_ids": [], "shots": 20_000}
-    assert rows.attrs == stamp | {"valid_share": 1.0, "repaired_share": 0.0}
+    unhelped = {"valid_share": 1.0, "repaired_share": 0.0, "restored_share": 0.0}
+    assert rows.attrs.items() >= (stamp | unhelped).items()
 
 
 @pytest.mark.parametrize("invalid", ["auto", "drop", "repair"])
@@ -45,13 +46,28 @@ def test_exactly_n_rows_with_the_true_valid_share(invalid, n):
 
 def test_auto_repairs_where_dropping_would_leave_too_few():
     model, device = weather_model(), noisy(readout=(0.0, 0.9))
-    rows = model.sample(2000, device=device, random_state=0)
+    rows = model.sample(2000, device=device, invalid="auto", random_state=0)
     assert (len(rows), rows.attrs["shots"]) == (2000, 2000)
     assert rows.attrs["repaired_share"] == pytest.approx(0.9, abs=0.03)
     with pytest.raises(TooFewRowsError, match="invalid='repair'") as caught:
-        model.sample(2000, device=device, invalid="drop", max_tries=5000, random_state=0)
+        model.sample(2000, device=device, shots=5000, random_state=0)
     assert len(caught.value.rows) == pytest.approx(500, abs=80)
     assert caught.value.rows.attrs["shots"] == 5000
+
+
+def test_coin_flips_give_rows_that_know_nothing_of_the_table():
+    rows = weather_model().sample(6000, device=noisy(readout=0.5), random_state=0)
+    assert rows.attrs["repaired_share"] == rows.attrs["restored_share"] == 0
+    np.testing.assert_allclose(rows.value_counts(normalize=True), 1 / 12, atol=0.015)
+
+
+def test_kept_shots_are_the_rows_own_and_survive_pandas():
+    model = weather_model()
+    rows = model.sample(300, device=noisy(readout=0.1), keep_shots=True, random_state=0)
+    raw, own = rows.attrs["raw_shots"], rows.attrs["row_shots"]
+    assert len(raw) == rows.attrs["shots"] > 300
+    assert model.decode([raw[i] for i in own]).equals(rows)
+    assert pd.concat([rows, rows]).attrs == json.loads(json.dumps(rows.attrs))
 
 
 def test_repair_draws_a_lost_register_from_the_model_given_the_rest():
@@ -59,8 +75,10 @@ def test_repair_draws_a_lost_register_from_the_model_given_the_rest():
     exact = model.sample(30_000, random_state=0)
     bits = model.encode(exact)
     bits[:, model.schema_.qubits("sky")] = False
-    with pytest.warns(UserWarning, match="repaired"):
-        rows = model.decode(bits, random_state=0)
+    with pytest.raises(TooFewRowsError, match="invalid='repair'"):
+        model.decode(bits)
+    with pytest.warns(UserWarning, match="were repaired"):
+        rows = model.decode(bits, invalid="auto", random_state=0)
     assert rows[["wet", "coat"]].equals(exact[["wet", "coat"]])
     assert distance(rows, exact) < 0.025
     assert model.decode(bits, invalid="drop").empty
@@ -103,10 +121,13 @@ def test_conditions_are_met_by_rejection():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "fake_fez"}, "must be a Device"),
+        ({"device": 5}, "must be a Device"),
         ({"device": Device(), "invalid": "keep"}, "invalid must be"),
         ({"device": Device(), "shots": 5}, "10 or more"),
         ({"shots": 50}, "needs a device"),
+        ({"keep_shots": True}, "needs a device"),
+        ({"allow_noisy": "no"}, "True or False"),
+        ({"random_state": -1}, "random_state must be"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -190,11 +211,17 @@ def test_running_out_of_budget_keeps_the_best_round(ibm):
     assert ibm.billed <= 12
 
 
-def test_a_hopeless_circuit_warns_before_it_is_sent(ibm):
+def test_a_hopeless_circuit_is_refused_unless_it_is_allowed(ibm):
     deep = QuantumSynthesizer(ansatz="layered", depth=60, restarts=1, steps=30, random_state=0)
-    deep.fit(TABLE)
-    with warnings.catch_warnings(action="error", category=NoisyCircuitWarning):
-        with pytest.raises(NoisyCircuitWarning, match="worse than shuffled"):
-            deep.submit(100, device=ibm.device("ibm_fez"))
-        assert not ibm.jobs
-        assert weather_model().submit(100, device=ibm.device("ibm_fez")).job_ids == ("job0",)
+    deep, qpu = deep.fit(TABLE), ibm.device("ibm_fez")
+    for call in (
+        lambda: deep.sample(100, device=qpu, invalid="repair"),
+        lambda: deep.fine_tune(TABLE, qpu, rounds=1, shots=100),
+        lambda: TabularQGAN(epochs=1, device=qpu).fit(TABLE, init=deep),
+    ):
+        with pytest.raises(NoisyCircuitError, match=r"worse than shuffled.*allow_noisy=True"):
+            call()
+    assert not ibm.jobs
+    with pytest.warns(NoisyCircuitWarning, match="worse than shuffled"):
+        assert deep.submit(100, device=qpu, allow_noisy=True).job_ids == ("job0",)
+    assert weather_model().submit(100, device=qpu).job_ids == ("job1",)

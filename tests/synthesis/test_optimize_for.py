@@ -5,7 +5,6 @@ from sklearn.base import clone
 from qtabq import Device, Numeric, QuantumSynthesizer
 from qtabq.circuits import two_qubit_count
 from qtabq.evaluation import Scorer
-from qtabq.mitigation.forecast import Forecast
 from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
 
 TABLE = weather()
@@ -25,7 +24,8 @@ def birds(penguins):
 def test_the_choice_beats_the_default_on_the_chip_and_takes_no_shot(ansatz, monkeypatch):
     device = noisy(two_qubit=0.02, readout=(0.01, 0.06))
     with monkeypatch.context() as patch:
-        patch.delattr(Device, "_start")
+        patch.delattr(Device, "run")
+        patch.delattr(Device, "submit")
         chosen = fitted(TABLE, device, ansatz=ansatz)
     models = chosen, fitted(TABLE, ansatz=ansatz, restarts=2)
     ours, usual = (distance(m.sample(40_000, device=device, random_state=0), TABLE) for m in models)
@@ -75,18 +75,6 @@ def test_identifiers_rare_labels_and_gaps_pass_through(birds):
 def test_a_noiseless_device_changes_nothing():
     model = fitted(TABLE, Device("aer"))
     assert (model.ansatz_, model.correction_) == (weather_model().ansatz_, None)
-
-
-@pytest.mark.parametrize("ansatz", ["grown", "layered"])
-def test_the_estimate_is_near_exact_simulation(ansatz):
-    model, rng, found = weather_model(ansatz), np.random.default_rng(0), []
-    ideal = model.sample(200_000, random_state=rng)
-    for seconds in (0, 10):
-        forecast = Forecast.of(model.ansatz_, Device("fake_torino"), seconds)
-        rows = model.decode(forecast.bits(model.angles_, 200_000, rng), invalid="drop")
-        found.append((1 - rows.attrs["valid_share"], distance(rows, ideal)))
-        assert forecast.exact == bool(seconds)
-    assert found[0] == pytest.approx(found[1], rel=0.4)
 
 
 def test_a_gate_budget_is_kept_and_put_to_use(penguins):

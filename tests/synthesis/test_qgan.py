@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,10 @@ from qiskit_machine_learning.connectors import TorchConnector
 import qtabq
 from qtabq import Ansatz, Device, Numeric, QuantumSynthesizer, TabularQGAN
 from qtabq.exact import DenseEngine
+from qtabq.storage import read_document, write_document
 from qtabq.training.adversarial import generators
 from qtabq.training.adversarial.discriminator import Discriminator
-from qtabq.training.adversarial.trainer import Game
+from qtabq.training.adversarial.trainer import GanTrainer
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +44,9 @@ def test_training_lowers_kl_and_keeps_the_best_epoch(table, loss, listed_states,
 def test_the_discriminator_steps_as_torchs_own_layers_and_adam_do():
     rng = np.random.default_rng(0)
     ours = Discriminator(3)
-    memory, bits, shares = ours.start(rng), rng.random((8, 3)) < 0.5, rng.dirichlet([1] * 8, 2)
+    state, bits, shares = ours.start(rng), rng.random((8, 3)) < 0.5, rng.dirichlet([1] * 8, 2)
     layers = [torch.nn.Linear(*shape) for shape in [(3, 6), (6, 12), (12, 1)]]
-    parts = torch.tensor(memory[0]).split([18, 6, 72, 12, 12, 1])
+    parts = torch.tensor(state[0]).split([18, 6, 72, 12, 12, 1])
     for k, layer in enumerate(layers):
         layer.weight.data = parts[2 * k].view(layer.in_features, -1).T.clone()
         layer.bias.data = parts[2 * k + 1].clone()
@@ -54,13 +57,13 @@ def test_the_discriminator_steps_as_torchs_own_layers_and_adam_do():
     for step in range(1, 6):
         verdict = network(torch.tensor(2.0 * bits - 1).float())[:, 0]
         np.testing.assert_allclose(
-            ours.generator_loss(memory, bits, "paper"), -verdict.log().detach(), atol=1e-5
+            ours.generator_loss(state, bits, "paper"), -verdict.log().detach(), atol=1e-5
         )
         expected = -real @ verdict.log() - fake @ (1 - verdict).log()
         adam.zero_grad()
         expected.backward()
         adam.step()
-        memory, loss = ours.step(memory, bits, shares, 0.01, step)
+        state, loss = ours.step(state, bits, shares, 0.01, step)
         assert loss == pytest.approx(expected.item(), abs=1e-5)
 
 
@@ -80,15 +83,15 @@ def test_it_starts_from_a_fitted_model(table):
 def test_an_interrupt_leaves_a_model_and_a_checkpoint_resumes_exactly(
     table, tmp_path, monkeypatch, seed
 ):
-    play = Game.play
+    run_epoch = GanTrainer.run_epoch
 
     def interrupted(self, state):
         if state.epoch == 25:
             raise KeyboardInterrupt
-        return play(self, state)
+        return run_epoch(self, state)
 
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="after 25 epochs"):
-        patch.setattr(Game, "play", interrupted)
+        patch.setattr(GanTrainer, "run_epoch", interrupted)
         stopped = gan(checkpoint=tmp_path / "run", random_state=seed).fit(table)
     assert (stopped.stop_reason_, len(stopped.sample(10))) == ("interrupted", 10)
     resumed = gan(checkpoint=tmp_path / "run", random_state=seed).fit(table)
@@ -115,6 +118,29 @@ def test_shots_lower_kl_with_one_sampler_call_an_epoch(table, monkeypatch):
     model = gan(depth=1, epochs=80, device=Device("aer")).fit(table)
     assert len(calls) == 80
     assert model.history_.kl.min() < model.history_.kl[0] / 2
+
+
+def test_training_from_shots_never_consults_the_exact_distribution(table, monkeypatch):
+    start = gan(epochs=50).fit(table)
+    monkeypatch.delattr(DenseEngine, "differentiate")
+    clean, faint = (
+        gan(epochs=6, generator_rate=1e-9, device=device).fit(table, init=start)
+        for device in ("aer", Device("aer", noise=qtabq.Noise.uniform(readout=1e-9)))
+    )
+    assert clean.history_.kl.nunique() == 6 and clean.best_epoch_ == clean.history_.kl.idxmin()
+    assert clean.history_.kl.mean() == pytest.approx(faint.history_.kl.mean(), abs=0.04)
+
+
+def test_exact_figures_in_an_old_checkpoint_do_not_outrank_those_from_shots(table, tmp_path):
+    settings = {"depth": 1, "device": "aer", "checkpoint": tmp_path / "run"}
+    gan(epochs=2, **settings).fit(table)
+    saved = read_document(tmp_path / "run", "checkpoint")[1]
+    del saved["exact_kl"]
+    saved["state"] = replace(saved["state"], best_kl=1e-6)
+    write_document(tmp_path / "run", "checkpoint", saved)
+    resumed = gan(epochs=4, **settings).fit(table)
+    assert resumed.history_.kl.isna().tolist() == [True, True, False, False]
+    assert not np.array_equal(resumed.angles_, saved["state"].best_angles)
 
 
 def test_the_shot_gradient_converges_to_the_adjoint_one():
@@ -164,11 +190,26 @@ def test_global_state_is_left_alone(table):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"epochs": 0}, {"batch_size": 2.5}, {"generator_rate": -1}, {"encoding": "gray"}]
+    "setting",
+    {
+        "epochs": 0,
+        "batch_size": 2.5,
+        "generator_rate": -1,
+        "generator_loss": [],
+        "encoding": "gray",
+        "depth": -5,
+        "wiring": "nonsense",
+        "private": "no",
+        "device": 5,
+        "checkpoint": 5,
+        "random_state": -1,
+    }.items(),
+    ids=str,
 )
-def test_bad_settings_are_named(table, setting):
-    with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
-        gan(**setting).fit(table)
+def test_bad_settings_are_named_even_where_they_do_not_apply(table, setting):
+    start = QuantumSynthesizer(ansatz="layered", depth=1, restarts=1, steps=1).fit(table)
+    with pytest.raises((TypeError, ValueError), match=f"{setting[0]} must be"):
+        gan(**dict([setting])).fit(table, init=start)
 
 
 def test_the_defaults_beat_shuffled_columns_on_separate_groups():

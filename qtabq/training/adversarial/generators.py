@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Loss = Callable[[np.ndarray], np.ndarray]
 """Takes bits (rows, qubits) to a loss for each row."""
 
-_MOST_LISTED_STATES = 4096
+_MOST_LISTED_STATES = 4096  # about as many as a batch would show the discriminator
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,10 @@ class ShotGenerator:
             means = loss(distinct)[which].mean(axis=1, dtype=float)
             return means[: self.batches].mean(), self.rule.weights @ means[self.batches :]
 
-        return Epoch(self._seen(angles, bits[: self.batches]), batch, descend)
+        return Epoch(self._seen(bits[: self.batches]), batch, descend)
 
-    def _seen(self, angles: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """Under noise only the shots can say how good the angles are."""
-        if self.device.target is None:
-            return self.engine.probabilities(angles)[self.real] + FLOOR
+    def _seen(self, bits: np.ndarray) -> np.ndarray:
+        """Estimate the real outcomes' probabilities from the valid shots, plus half a shot each."""
         values = self.engine.ansatz.to_values(bits.reshape(-1, bits.shape[-1]))
         valid = self.engine.indices(values[(values >= 0).all(axis=1)])
         counts = np.bincount(valid, minlength=self.engine.num_states)[self.real] + 0.5

@@ -3,6 +3,7 @@
 import time
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,20 +11,46 @@ import numpy as np
 import pandas as pd
 
 from qtabq.exact import DenseEngine
+from qtabq.model import Model
 from qtabq.storage import StrPath, fingerprint, read_document, write_document
 from qtabq.training.adversarial.discriminator import one_thread
 from qtabq.training.adversarial.generators import ExactGenerator, ShotGenerator
-from qtabq.training.adversarial.trainer import Game, GanSettings, GanState
+from qtabq.training.adversarial.trainer import GanSettings, GanState, GanTrainer
+from qtabq.training.likelihood import tally
 from qtabq.training.progress import progress_bar
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
 
-_SECONDS_BETWEEN_CHECKPOINTS = 5
+_SECONDS_BETWEEN_CHECKPOINTS = 5  # where epochs are free; a paid one is saved at once
 _LOGGED = ["kl", "generator_loss", "discriminator_loss"]
 
 
-class GanRun:
+def train_adversarially(
+    start: Model,
+    values: np.ndarray,
+    settings: GanSettings,
+    rng: np.random.Generator,
+    *,
+    epochs: int,
+    patience: int | None,
+    device: "Device | None",
+    checkpoint: StrPath | None,
+    seeded: bool,
+    progress: bool,
+) -> Model:
+    """Train `start` on the real `values`, and return it at the epoch of least logged KL.
+
+    A run that is not `seeded` resumes from its checkpoint's start, whatever was drawn this time.
+    """
+    run = _Run(DenseEngine(start.ansatz), *tally(values), settings, device)
+    run.begin(start.angles, rng, checkpoint, same_start=seeded)
+    reason = run.train(epochs, patience, progress=progress)
+    history = pd.DataFrame(run.log, columns=_LOGGED, dtype=float).rename_axis("epoch").reset_index()
+    return Model(start.schema, start.ansatz, run.state.best_angles, history, reason)
+
+
+class _Run:
     state: GanState
 
     def __init__(
@@ -37,9 +64,10 @@ class GanRun:
         size, steps = settings.batch_size, settings.discriminator_steps
         self.shots = device and ShotGenerator(engine, values, size, steps, device)
         generator = self.shots or ExactGenerator(engine, values, size)
-        self.game = Game(generator, engine.ansatz.to_bits(values), shares, settings)
+        self.trainer = GanTrainer(generator, engine.ansatz.to_bits(values), shares, settings)
         self.task = fingerprint([engine.ansatz, values, shares, settings, device and device.name])
-        self.log: list[tuple[float, float, float]] = []
+        self.log: list[tuple[float, ...]] = []
+        self.exact_kl = device is None
 
     def begin(
         self,
@@ -50,7 +78,7 @@ class GanRun:
         same_start: bool,
     ) -> None:
         """Start at `angles`, or where `checkpoint` left off if it is this run's."""
-        self.state, self.checkpoint = self.game.start(angles, rng), checkpoint
+        self.state, self.checkpoint = self.trainer.start(angles, rng), checkpoint
         self.start = fingerprint(self.state)
         if checkpoint is None or not Path(checkpoint).expanduser().exists():
             self._save()  # a folder that cannot be written to shows now
@@ -63,9 +91,11 @@ class GanRun:
             )
         self.state, self.start = saved["state"], saved["start"]
         self.log = [tuple(row) for row in saved["log"].tolist()]
+        # Format 1 does not say, and logged the exact KL on a noiseless device too.
+        self.exact_kl = saved.get("exact_kl", not self.shots or self.shots.device.target is None)
 
     def train(self, epochs: int, patience: int | None, *, progress: bool) -> str:
-        """Play until a stopping rule holds, and return its name."""
+        """Train until a stopping rule holds, and return its name."""
         stops: tuple[type[BaseException], ...] = (KeyboardInterrupt,)
         if self.shots:
             from qtabq.hardware import BudgetError
@@ -75,7 +105,7 @@ class GanRun:
             self.shots.device.check_budget(self.shots.program, calls)
         try:
             with one_thread(), self.shots.device.session() if self.shots else nullcontext():
-                return self._play(epochs, patience, progress)
+                return self._run_epochs(epochs, patience, progress)
         except stops as error:
             if not self.state.epoch:
                 raise  # there is no model to keep
@@ -83,24 +113,24 @@ class GanRun:
             warnings.warn(
                 f"Training stopped after {self.state.epoch} epochs ({str(error) or reason}). "
                 "The model keeps the best of them.",
-                stacklevel=3,
+                stacklevel=4,
             )
             return reason
         finally:
             del self.log[self.state.epoch :]
             self._save()
 
-    def history(self) -> pd.DataFrame:
-        log = pd.DataFrame(self.log, columns=_LOGGED, dtype=float)
-        return log.rename_axis("epoch").reset_index()
-
-    def _play(self, epochs: int, patience: int | None, progress: bool) -> str:
+    def _run_epochs(self, epochs: int, patience: int | None, progress: bool) -> str:
         saved_at = time.monotonic()
         with progress_bar(epochs, "epoch", progress, self.state.epoch) as bar:
             while self.state.epoch < epochs:
+                if self.shots and self.exact_kl:  # no estimate from shots would beat those figures
+                    self.log = [(np.nan, *losses) for _, *losses in self.log]
+                    self.state = replace(self.state, best_kl=np.inf, plateau_kl=np.inf)
+                    self.exact_kl = False
                 if patience and self.state.epoch - self.state.plateau_epoch > patience:
                     return "plateau"
-                state, figures = self.game.play(self.state)
+                state, figures = self.trainer.run_epoch(self.state)
                 self.log.append(figures)
                 self.state = state
                 bar.set_postfix_str(f"best KL {state.best_kl:.4f}", refresh=False)
@@ -113,4 +143,5 @@ class GanRun:
     def _save(self) -> None:
         if self.checkpoint is not None:
             saved = {"task": self.task, "start": self.start, "state": self.state}
-            write_document(self.checkpoint, "checkpoint", saved | {"log": np.array(self.log)})
+            saved |= {"log": np.array(self.log), "exact_kl": self.exact_kl}
+            write_document(self.checkpoint, "checkpoint", saved)

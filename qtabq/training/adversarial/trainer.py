@@ -29,7 +29,7 @@ class GanState:
     seed: int
     epoch: int
     angles: np.ndarray
-    memory: np.ndarray
+    memory: np.ndarray  # the discriminator's state; checkpoints fix this name
     best_angles: np.ndarray
     best_epoch: int = 0
     best_kl: float = np.inf
@@ -37,8 +37,8 @@ class GanState:
     plateau_epoch: int = 0
 
 
-class Game:
-    """The two players, and the real rows as distinct `bits` with their `shares`."""
+class GanTrainer:
+    """The generator, the discriminator, and the distinct real rows as `bits` and `shares`."""
 
     def __init__(
         self, generator: Generator, bits: np.ndarray, shares: np.ndarray, settings: GanSettings
@@ -50,9 +50,9 @@ class Game:
         seed = int(rng.integers(1 << 62))
         return GanState(seed, 0, angles, self.discriminator.start(rng), angles)
 
-    def play(self, state: GanState) -> tuple[GanState, tuple[float, float, float]]:
+    def run_epoch(self, state: GanState) -> tuple[GanState, tuple[float, float, float]]:
         """Return the next state, and this one's KL, generator loss and discriminator loss."""
-        settings, memory = self.settings, state.memory
+        settings, weights = self.settings, state.memory
         rng = np.random.default_rng([state.seed, state.epoch])
         epoch = self.generator.run(state.angles, rng)
         for k in range(settings.discriminator_steps):
@@ -62,15 +62,15 @@ class Game:
             shares = np.zeros((2, len(drawn) + len(fake_bits)))
             shares[0, : len(drawn)] = counts[drawn] / settings.batch_size
             shares[1, len(drawn) :] = fake_shares
-            memory, discriminator_loss = self.discriminator.step(
-                memory,
+            weights, discriminator_loss = self.discriminator.step(
+                weights,
                 np.concatenate([self.bits[drawn], fake_bits]),
                 shares,
                 settings.discriminator_rate,
                 state.epoch * settings.discriminator_steps + k + 1,
             )
         loss, gradient = epoch.descend(
-            lambda bits: self.discriminator.generator_loss(memory, bits, settings.generator_loss)
+            lambda bits: self.discriminator.generator_loss(weights, bits, settings.generator_loss)
         )
         kl = float(self.shares @ np.log(self.shares / epoch.seen))
         if kl < state.best_kl:
@@ -78,5 +78,5 @@ class Game:
         if kl < state.plateau_kl * (1 - _PROGRESS):
             state = replace(state, plateau_kl=kl, plateau_epoch=state.epoch)
         angles = state.angles - settings.generator_rate * gradient
-        state = replace(state, epoch=state.epoch + 1, angles=angles, memory=memory)
+        state = replace(state, epoch=state.epoch + 1, angles=angles, memory=weights)
         return state, (kl, loss, discriminator_loss)

@@ -9,13 +9,13 @@ from scipy import sparse
 from qtabq.ansatz import Ansatz
 from qtabq.table import Schema
 
-_MOST_CELLS = 4096
-_COLUMNS_WITH_ALL_PAIRS = 16
-_MOST_PAIRS = 400
-_WEIGHTS = (1.0, 1.0, 0.5)  # of all columns, all pairs and all families
+_MOST_CELLS = 4096  # in a larger table, a round's shots leave too few in each cell
+# These two bound the time of a refit: all the pairs of 16 columns, or else so many linked pairs.
+_MOST_PAIRS, _MOST_LINKS = 120, 400
+_WEIGHTS = (1.0, 1.0, 0.5)  # of columns, pairs and families, whose sparse cells are the noisiest
 
 
-class Margins:
+class ContingencyTables:
     """The shares of real `values` by column, by pair, and by family.
 
     A family is a column with those that control it: a conditional of a grown circuit, and the
@@ -47,7 +47,7 @@ class Margins:
         levels, sizes = self._levels(values), np.diff(self._starts)
         tables = zip(self._groups, sizes, strict=True)
         counts = [np.bincount(self._keys(levels, group), minlength=n) for group, n in tables]
-        return np.concatenate(counts) / len(values)
+        return np.concatenate(counts) / max(len(values), 1)
 
     def distance(self, shares: np.ndarray) -> float:
         """Return the tables' mean total variation from the real ones: 0 is best, 1 worst."""
@@ -69,15 +69,13 @@ def _groups(schema: Schema, ansatz: Ansatz, sizes: list[int]) -> list[list[tuple
     for rotation in ansatz.rotations:
         own = linked[ansatz.register_of[rotation.targets[0]]]
         own.update(ansatz.register_of[qubit] for qubit, _ in rotation.controls)
-    pairs = [
-        (i, j)
-        for i, j in combinations(range(len(homes)), 2)
-        if len(homes) <= _COLUMNS_WITH_ALL_PAIRS
-        or homes[i] in linked[homes[j]]
-        or homes[j] in linked[homes[i]]
-    ]
+    pairs = list(combinations(range(len(homes)), 2))
+    if len(pairs) > _MOST_PAIRS:  # keep those that a gate joins, as only they can be corrected
+        pairs = [
+            (i, j) for i, j in pairs if homes[i] in linked[homes[j]] or homes[j] in linked[homes[i]]
+        ]
     families = {tuple(i for i, home in enumerate(homes) if home in own) for own in linked}
     families.add(tuple(range(len(homes))))
-    larger = pairs[:: 1 + len(pairs) // _MOST_PAIRS], sorted(f for f in families if len(f) > 2)
+    larger = pairs[:: 1 + len(pairs) // _MOST_LINKS], sorted(f for f in families if len(f) > 2)
     small = [[g for g in kind if prod(sizes[i] for i in g) <= _MOST_CELLS] for kind in larger]
     return [[(i,) for i in range(len(homes))], *small]
