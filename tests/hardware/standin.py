@@ -3,14 +3,14 @@
     with stand_in(tmp_path) as ibm:
         ibm.device(max_qpu_seconds=60).run(...)
 
-It serves "ibm_loop" (5 qubits, with fractional gates on request) and "ibm_fez", runs jobs on
-noiseless Aer and fails those that are not ISA. While it is up, this process and the children of
-`ibm.child` can connect to nothing else, and see no saved account but a dummy one.
+It serves "ibm_loop" (5 qubits, with fractional gates on request), "ibm_fez" and "ibm_boston".
+standin_queue.py has IBM's rules for jobs and modes, and standin_executor.py those for circuits.
+While it is up, this process and the children of `ibm.child` can connect to nothing else, and see
+no saved account but a dummy one. This process waits on the stand-in's clock, so it never sleeps.
 """
 
 import base64
 import json
-import math
 import os
 import re
 import socket
@@ -26,9 +26,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from tests.hardware.standin_queue import Queue
+
 TOKEN = "dummy-token-0123456789"
 INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/0:0::"
-SNAPSHOTS = {"ibm_loop": "fractional", "ibm_fez": "fez"}
+SNAPSHOTS = {"ibm_loop": "fractional", "ibm_fez": "fez", "ibm_boston": "boston"}
 
 
 def confine(patch, port, folder):
@@ -73,6 +75,7 @@ def stand_in(folder):
     """Serve until the block ends. Journals go to `folder`."""
     with StandIn(folder) as server, pytest.MonkeyPatch.context() as patch:
         confine(patch, server.server_port, folder)
+        patch.setattr("qtabq.hardware.ibm.waiting.time", server.clock)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
@@ -83,24 +86,16 @@ def stand_in(folder):
                 child.wait()
 
 
-class StandIn(ThreadingHTTPServer):
-    """`jobs` and `sessions` record what arrived; the other attributes are for tests to set."""
+class StandIn(ThreadingHTTPServer, Queue):
+    """The service's routes. Tests may change `instances`, which has a name for each CRN."""
 
     def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        ThreadingHTTPServer.__init__(self, ("127.0.0.1", 0), _Handler)
+        Queue.__init__(self)
         self.folder, self.children, self.requests = folder, [], []
-        self.jobs, self.sessions = {}, {}
-        self.paused = False  # jobs stay in the queue
-        self.failures = set()  # numbers of the jobs that fail, counted from 0
-        self.slowdown = 1.0  # actual usage over the usual
+        self.instances = {INSTANCE: "open"}
         self.edit_properties = lambda properties: None
         self._faults, self._lock = [], threading.RLock()
-
-    @property
-    def billed(self):
-        own = sum(job["usage"] for job in self.jobs.values() if not self._by_the_clock(job))
-        dedicated = [s for s in self.sessions.values() if s["mode"] == "dedicated"]
-        return own + sum(self._session(session["id"])["elapsed_time"] for session in dedicated)
 
     def device(self, target="ibm_loop", **settings):
         from qtabq.hardware import Device
@@ -125,21 +120,21 @@ class StandIn(ThreadingHTTPServer):
         self.children.append(subprocess.Popen(command, cwd=Path(__file__).parents[2]))
         return self.children[-1]
 
-    def answer(self, method, path, query, body):
+    def answer(self, method, path, query, body, crn):
         with self._lock:
             self.requests.append((method, path))
             fault = next(
                 (f for f in self._faults if f[0] == method and re.fullmatch(f[1], path)), None
             )
             if fault is None:
-                return self._route(method, path.strip("/").split("/"), query, body)
+                return self._route(method, path.strip("/").split("/"), query, body, crn)
             self._faults.remove(fault)
             *_, after, action = fault
             if after:
-                self._route(method, path.strip("/").split("/"), query, body)
+                self._route(method, path.strip("/").split("/"), query, body, crn)
             return action() if callable(action) else (action, {"errors": ["injected"]})
 
-    def _route(self, method, path, query, body):
+    def _route(self, method, path, query, body, crn):
         match method, path:
             case "POST", ["identity", "token"]:
                 claims = json.dumps({"iat": int(time.time()), "exp": int(time.time()) + 3600})
@@ -147,9 +142,12 @@ class StandIn(ThreadingHTTPServer):
                 jwt = ".".join(base64.urlsafe_b64encode(p.encode()).decode() for p in parts)
                 return 200, {"access_token": jwt}
             case "POST", ["v3", "resources", "search"]:
-                item = {"crn": INSTANCE, "name": "open", "doc": {"extensions": {"any": 1}}}
-                return 200, {"items": [item | {"service_plan_unique_id": "plan", "tags": []}]}
-            case "GET", ["plan"] | ["instances", "usage"]:
+                item = {"doc": {"extensions": {"any": 1}}, "service_plan_unique_id": "plan"}
+                named = [{"crn": key, "name": name} for key, name in self.instances.items()]
+                return 200, {"items": [item | {"tags": []} | each for each in named]}
+            case "GET", ["plan"]:
+                return 200, {"overview_ui": {"en": {"display_name": self.plan}}}
+            case "GET", ["instances", "usage"]:
                 return 200, {}
             case "GET", ["backends"]:
                 return 200, {"devices": [{"name": name} for name in SNAPSHOTS]}
@@ -162,69 +160,30 @@ class StandIn(ThreadingHTTPServer):
             case "GET", ["backends", _, "status"]:
                 return 200, {"state": True, "status": "active"}
             case "POST", ["jobs"]:
-                job = json.loads(body) | {"id": f"job{len(self.jobs)}", "usage": 0, "result": ""}
-                if "session_id" in job and not self.sessions[job["session_id"]]["accepting_jobs"]:
-                    return 409, {"errors": ["the session is closed"]}
-                self.jobs[job["id"]] = job | {"state": {"status": "Queued"}}
-                return 200, {"id": job["id"], "backend": job["backend"]}
-            case "GET", ["jobs"]:
+                return self.create_job(json.loads(body) | {"crn": crn})
+            case "GET", ["jobs"]:  # an instance sees only its own jobs, a page at a time
                 tags = set(query.get("tags", []))
-                found = [_public(job) for job in self.jobs.values() if tags <= {*job["tags"]}]
-                return 200, {"jobs": found[int(query.get("offset", [0])[0]) :], "count": len(found)}
-            case _, ["jobs", job_id, *rest] if job_id in self.jobs:
-                return self._job(self.jobs[job_id], *rest)
+                own = (job for job in self.jobs.values() if job["crn"] == crn)
+                found = [_public(job) for job in own if tags <= {*job.get("tags", ())}]
+                start, size = (int(query.get(name, [0])[0]) for name in ("offset", "limit"))
+                return 200, {"jobs": found[start : start + size], "count": len(found)}
+            case _, ["jobs", key, *rest] if self.jobs.get(key, {}).get("crn") == crn:
+                return self._job(self.jobs[key], *rest)
             case "POST", ["sessions"]:
-                key = f"session{len(self.sessions)}"
-                self.sessions[key] = json.loads(body) | {"id": key, "accepting_jobs": True}
-                return 200, {"id": key}
+                return self.create_session(json.loads(body))
             case "GET", ["sessions", key]:
-                return 200, self._session(key)
+                return 200, self.session_details(key)
             case "PATCH" | "DELETE", ["sessions", key, *_]:
-                self.sessions[key]["accepting_jobs"] = False
-                return 200, {}
+                return self.close_session(key, cancel=method == "DELETE")
         return 404, {"errors": ["not found"]}
 
     def _job(self, job, part=None):
-        queued = job["state"]["status"] == "Queued"
         if part == "cancel":
-            job["state"] = {"status": "Cancelled"} if queued else job["state"]
-            return 200 if queued else 409, {}
+            return self.cancel(job)
         if part == "metrics":
-            status = "pending" if queued else "completed"
-            return 200, {"usage": {"status": status, "qpu_charge_time_seconds": job["usage"]}}
-        if queued and not self.paused:
-            job["state"] = self._execute(job)
+            return 200, self.metrics(job)
+        self.advance(job)
         return 200, job["result"] if part == "results" else _public(job)
-
-    def _by_the_clock(self, job):
-        return self.sessions.get(job.get("session_id"), {}).get("mode") == "dedicated"
-
-    def _session(self, key):
-        session = self.sessions[key]
-        jobs = [job for job in self.jobs.values() if job.get("session_id") == key]
-        busy = session["accepting_jobs"] or any(j["state"]["status"] == "Queued" for j in jobs)
-        return session | {
-            "backend_name": session["backend"],
-            "state": "active" if busy else "closed",
-            "elapsed_time": sum(job["usage"] + 1 for job in jobs),  # a second idle after each
-        }
-
-    def _execute(self, job):
-        from tests.hardware.standin_executor import NotIsa, execute
-
-        if int(job["id"].removeprefix("job")) in self.failures:
-            job["usage"] = 1
-            return {"status": "Failed", "reason": "Control electronics fault", "reason_code": 9999}
-        try:
-            result, executions = execute(job["params"], SNAPSHOTS[job["backend"]])
-        except NotIsa as error:
-            return {"status": "Failed", "reason": str(error), "reason_code": 1517}
-        usage = math.ceil(self.slowdown * (2 + executions * 0.3e-3))
-        job["usage"] = min(usage, job.get("cost", usage))
-        if usage > job["usage"]:
-            return {"status": "Cancelled", "reason": "Ran too long", "reason_code": 1305}
-        job["result"] = result
-        return {"status": "Completed"}
 
 
 def _public(job):
@@ -244,7 +203,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if reply := self.server.answer(self.command, url.path, parse_qs(url.query), body):
+        crn = self.headers.get("Service-CRN")
+        if reply := self.server.answer(self.command, url.path, parse_qs(url.query), body, crn):
             status, content = reply
             data = (content if isinstance(content, str) else json.dumps(content)).encode()
             self.send_response(status)

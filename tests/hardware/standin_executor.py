@@ -6,40 +6,105 @@ from functools import cache
 import numpy as np
 from ibm_quantum_schemas.common import CompressedTensorModel
 from ibm_quantum_schemas.executor import version_2_0 as schema
+from qiskit.circuit import ClassicalRegister, Measure
+from qiskit.circuit.classical import expr
+from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime.exceptions import IBMInputValueError
 from qiskit_ibm_runtime.fake_provider.executor.run_quantum_program import run_quantum_program
 from qiskit_ibm_runtime.options_models.simulator import SimulatorOptions
 from qiskit_ibm_runtime.quantum_program.converters.converters_2_0 import quantum_program_from_2_0
 from qiskit_ibm_runtime.utils.validations import validate_isa_circuits, validate_rzz_pubs
 
 from qtabq.hardware.chip import fake_backend
+from tests.hardware.standin import SNAPSHOTS
+
+MAX_EXECUTIONS = 10_000_000
+MAX_OPERAND_BITS = 32
 
 
-class NotIsa(Exception):
-    pass
+class Invalid(Exception):
+    """IBM's validation would fail the job."""
 
 
 @cache
-def _target(snapshot):
-    return fake_backend(f"fake_{snapshot}").target
+def _target(backend):
+    return fake_backend(f"fake_{SNAPSHOTS[backend]}").target
 
 
-def execute(params, snapshot):
-    """Return the result's JSON and the number of executions."""
-    from qiskit.primitives.containers.sampler_pub import SamplerPub
-    from qiskit_ibm_runtime.exceptions import IBMInputValueError
-
-    model = schema.ParamsModel.model_validate(params)
-    program, _ = quantum_program_from_2_0(model)
+def validate(program, backend):
+    """Return the number of executions of a job that keeps to IBM's limits."""
     try:
-        validate_isa_circuits([item.circuit for item in program.items], _target(snapshot))
+        validate_isa_circuits([item.circuit for item in program.items], _target(backend))
         plain = [item for item in program.items if hasattr(item, "circuit_arguments")]
         validate_rzz_pubs([SamplerPub.coerce((i.circuit, i.circuit_arguments)) for i in plain])
     except IBMInputValueError as error:
-        raise NotIsa(str(error)) from error
+        raise Invalid(str(error)) from error
+    copies = [math.prod(item.shape) for item in program.items]
+    if program.shots * sum(copies) > MAX_EXECUTIONS:
+        raise Invalid("Too many executions.")
+    # The line through IBM's two examples: 2,400 broadcasts of one bit, and 300 of 60 bits.
+    memory = sum(
+        count * (1 / 2400 + (size - 1) * (1 / 300 - 1 / 2400) / 59)
+        for item, count in zip(program.items, copies, strict=True)
+        for size in broadcasts(item.circuit)
+    )
+    if memory > 1 + 1e-9:
+        raise Invalid("Too many broadcasts for the control system's memory.")
+    return program.shots * sum(copies)
+
+
+def broadcasts(circuit):
+    """Yield the size of each broadcast, and refuse what dynamic circuits may not hold."""
+    sent = set()
+    for item in circuit.data:
+        if not item.is_control_flow():
+            sent.difference_update(item.clbits)
+            continue
+        if item.name != "if_else":
+            raise Invalid(f"{item.name} is not supported.")
+        for inner in (inner for block in item.operation.blocks for inner in block.data):
+            if inner.is_control_flow() or inner.name.startswith(("measure", "reset")):
+                raise Invalid(f"{inner.name} is not supported inside a conditional.")
+        if not (bits := _tested_bits(item.operation.condition)) <= sent:
+            sent |= bits
+            yield len(bits)
+
+
+def _tested_bits(test):
+    if isinstance(test, expr.Binary):
+        if test.op.name in ("ADD", "SUB", "MUL", "DIV"):
+            raise Invalid("Arithmetic is not supported.")
+        return _tested_bits(test.left) | _tested_bits(test.right)
+    if isinstance(test, expr.Unary | expr.Cast):
+        return _tested_bits(test.operand)
+    if isinstance(test, expr.Value):
+        return set()
+    operand = test[0] if isinstance(test, tuple) else test.var
+    bits = set(operand) if isinstance(operand, ClassicalRegister) else {operand}
+    if len(bits) > MAX_OPERAND_BITS:
+        raise Invalid("An operand is too wide.")
+    return bits
+
+
+def for_aer(circuit):
+    """Aer knows only one kind of measurement."""
+    plain = circuit.copy()
+    for index, item in enumerate(circuit.data):
+        if item.name == "measure_2":
+            plain.data[index] = item.replace(operation=Measure())
+    return plain
+
+
+def execute(params, backend):
+    """Return the result's JSON and the number of executions."""
+    model = schema.ParamsModel.model_validate(params)
+    program, _ = quantum_program_from_2_0(model)
+    executions = validate(program, backend)
     for item in program.items:
         if hasattr(item, "samplex"):
             item.samplex.finalize()
+        item.circuit = for_aer(item.circuit)
     options = SimulatorOptions(angle_decimals=12)
     items = [
         schema.QuantumProgramResultItemModel(
@@ -54,4 +119,4 @@ def execute(params, snapshot):
         passthrough_data=model.quantum_program.passthrough_data,
         semantic_role=model.quantum_program.semantic_role,
     )
-    return result.model_dump_json(), program.shots * sum(math.prod(i.shape) for i in program.items)
+    return result.model_dump_json(), executions

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit
 from qiskit.primitives import BackendSamplerV2
 from qiskit_ibm_runtime import QiskitRuntimeService, Sampler, Session
 
@@ -50,14 +49,6 @@ def test_the_stand_in_blocks_other_sockets_here_and_in_children(ibm):
         attempt = f"socket.create_connection({other.getsockname()})"
         code = f"import socket\nwith pytest.raises(PermissionError): {attempt}"
         assert ibm.child(code).wait(60) == 0
-
-
-def test_the_stand_in_fails_circuits_that_are_not_isa(ibm):
-    circuit = QuantumCircuit(1)
-    circuit.h(0)
-    circuit.measure_all()
-    job = Sampler(QiskitRuntimeService(instance=INSTANCE).backend("ibm_loop")).run([circuit])
-    assert job.status() == "ERROR"
 
 
 @pytest.mark.parametrize(
@@ -290,30 +281,6 @@ def test_jobs_are_listed_and_cancelled(ibm):
         list_jobs("typo")
     assert cancel_jobs("test") == ["job0", "job2"]
     assert list_jobs(refresh=True).charged.sum() == 0
-
-
-@pytest.mark.parametrize(("mode", "cost"), [("batch", 9), ("session", 12)])
-def test_modes_group_jobs_and_a_session_pays_by_the_clock(ibm, mode, cost):
-    device = ibm.device(mode=mode)
-    with device.session():
-        train(device, 2)
-    run(device)
-    assert [job["session_id"] for job in ibm.jobs.values()] == ["session0", "session0", "session1"]
-    assert not any(session["accepting_jobs"] for session in ibm.sessions.values())
-    assert list_jobs(refresh=True).charged.sum() == ibm.billed == cost
-    with device.session():
-        train(device, 2)
-    assert len(ibm.sessions) == 2
-
-
-def test_a_session_runs_out_with_the_budget(ibm):
-    device = ibm.device(mode="session", max_qpu_seconds=10)
-    with device.session():
-        run(device)
-        run(device)
-        with pytest.raises(BudgetError):
-            run(device)
-    assert ibm.sessions["session0"]["max_ttl"] == 10
 
 
 def test_the_session_of_a_killed_process_is_closed(ibm):

@@ -10,20 +10,21 @@ from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from qtabq.hardware.chip import Chip
 from qtabq.storage import StrPath, fingerprint, read_document, storable, write_document
 
 FAILED = ("ERROR", "CANCELLED")
+UNCONFIRMED = ("SENDING", "NOT_SENT")
 FINAL = ("DONE", "NOT_SENT", *FAILED)
 
 
 @storable
 @dataclass
 class JournalEntry:
-    """A job, or a Session, written down before it is sent. docs/hardware.md lists the fields."""
+    """A job or Session, written down before it is sent. See docs/internals/ibm.md."""
 
     backend: str
     instance: str
@@ -73,13 +74,25 @@ class Ledger:
         return next(entry for entry in self.entries if entry.tag == tag)
 
 
+def is_held(lock: FileLock) -> bool:
+    """Say whether a lock's owner is alive: the system frees the locks of a process that ends."""
+    try:
+        with lock.acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 def runs_folder(home: StrPath | None) -> Path:
     root = home or os.environ.get("QTABQ_HOME") or user_data_path("qtabq", appauthor=False)
     return Path(root).expanduser().resolve() / "runs"
 
 
 class Journal:
-    """The files of one run. Every change to the ledger happens under one lock."""
+    """The files of one run. The ledger is read and changed under one lock.
+
+    Files are replaced by renaming, which Windows refuses while another process reads them.
+    """
 
     def __init__(self, run: str, home: StrPath | None) -> None:
         if not isinstance(run, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,79}", run, re.ASCII):
@@ -92,7 +105,8 @@ class Journal:
         self.path = self.folder / "ledger.qtabq"
 
     def read(self) -> Ledger:
-        return Ledger(**read_document(self.path, "ledger")[1]) if self.path.exists() else Ledger()
+        with self.lock("ledger"):
+            return self._load()
 
     def write(self, ledger: Ledger) -> None:
         write_document(self.path, "ledger", vars(ledger))
@@ -101,7 +115,7 @@ class Journal:
     def edit(self) -> Iterator[Ledger]:
         """Lock the ledger, and save what changed, even after an error."""
         with self.lock("ledger"):
-            ledger = self.read()
+            ledger = self._load()
             before = repr(ledger)
             try:
                 yield ledger
@@ -111,7 +125,11 @@ class Journal:
 
     def lock(self, name: str) -> FileLock:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return FileLock(self.folder / f"{name}.lock")
+        return FileLock(self.folder / f"{name}.lock", thread_local=False)
+
+    def sending_lock(self, request: str) -> FileLock:
+        """The lock that is held while a request, or any repeat of it, is being sent."""
+        return self.lock(request.partition("-")[0][:32])
 
     def calibration(self, backend: str, fractional: bool, fetch: Callable[[], Chip]) -> Chip:
         """Return the chip as this run first saw it, so that a replay makes the same choices."""
@@ -126,12 +144,17 @@ class Journal:
 
     def save_bits(self, entry: JournalEntry, bits: np.ndarray) -> None:
         state = {"shape": bits.shape, "packed": np.packbits(bits, bitorder="little")}
-        write_document(self._result(entry), "shots", state)
+        with self.lock("shots"):
+            if not self.has_bits(entry):
+                write_document(self._result(entry), "shots", state)
 
     def load_bits(self, entry: JournalEntry) -> np.ndarray:
         state = read_document(self._result(entry), "shots")[1]
         bits = np.unpackbits(state["packed"], count=np.prod(state["shape"]), bitorder="little")
         return bits.view(bool).reshape(state["shape"])
+
+    def _load(self) -> Ledger:
+        return Ledger(**read_document(self.path, "ledger")[1]) if self.path.exists() else Ledger()
 
     def _result(self, entry: JournalEntry) -> Path:
         return self.folder / f"{entry.tag}.qtabq"

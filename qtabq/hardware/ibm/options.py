@@ -41,6 +41,20 @@ def metered_options(sampler: Any) -> tuple[dict[str, Any], str]:
     )
 
 
+def check_options(options: dict[str, Any], profile: Profile) -> None:
+    """Refuse a sampler's options that IBM does not allow with dynamic circuits."""
+    decoupled = options["dynamical_decoupling"]["enable"]
+    if profile.feed_forward.enable and (decoupled or is_twirled(options)):
+        raise ValueError(
+            "Feed-forward works with neither dynamical decoupling nor twirling. Switch them off "
+            "in your Sampler's options, or pass the backend itself."
+        )
+
+
+def is_twirled(options: dict[str, Any]) -> bool:
+    return any(options["twirling"][name] for name in ("enable_gates", "enable_measure"))
+
+
 def padded(circuit: QuantumCircuit, target: Target, profile: Profile) -> QuantumCircuit:
     """Write an as-soon-as-possible schedule into the circuit. Otherwise the service schedules."""
     if profile.scheduling.method == "alap":

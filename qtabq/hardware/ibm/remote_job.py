@@ -1,18 +1,19 @@
 """A request on IBM's hardware, collected through the journal."""
 
-import time
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from qtabq.hardware.errors import JobError
 from qtabq.hardware.ibm.journal import FAILED, FINAL, Journal, JournalEntry
+from qtabq.hardware.ibm.modes import GroupEndedError
 from qtabq.hardware.ibm.service import Service, reaching
+from qtabq.hardware.ibm.waiting import attempts, deadline_in
 from qtabq.hardware.pricing import Piece
 from qtabq.hardware.samplers import read_bits
 from qtabq.hardware.shots import Shots
 
-_LONGEST_PAUSE = 15.0
+_GROUP_CLOSED = 1217  # IBM's error code for "Session has been closed"
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,13 @@ class RemoteJob:
             raise
 
     def collect(self, timeout: float | None = None) -> Shots:
-        deadline = time.monotonic() + (np.inf if timeout is None else timeout)
+        deadline = deadline_in(timeout)
         entries = [self._wait(entry, deadline) for entry in self._entries()]
         if failed := [entry for entry in entries if entry.status != "DONE"]:
             with self.journal.edit() as ledger:
                 for entry in failed:
                     ledger.find(entry.tag).reported = True
-            raise JobError(
+            raise (GroupEndedError if all(map(_never_ran, failed)) else JobError)(
                 f"{' '.join(map(_what_happened, failed))} Make the same call again to send "
                 f"only what is missing; run {self.journal.run!r} keeps the rest."
             )
@@ -77,16 +78,15 @@ class RemoteJob:
         return entry
 
     def _wait(self, entry: JournalEntry, deadline: float) -> JournalEntry:
-        began = time.monotonic()
-        while (entry := self._look(entry)).status not in FINAL:
-            now = time.monotonic()
-            if now >= deadline:
-                raise JobError(
-                    f"Timed out waiting for job {entry.job_id}, which is {entry.status} and goes "
-                    "on. Call result() again, or repeat the call later with the same run name, "
-                    f"{self.journal.run!r}; `qtabq jobs` lists and cancels."
-                )
-            time.sleep(min(0.2 + (now - began) / 10, _LONGEST_PAUSE, deadline - now))
+        for _ in attempts(deadline):
+            if (entry := self._look(entry)).status in FINAL:
+                break
+        else:
+            raise JobError(
+                f"Timed out waiting for job {entry.job_id}, which is {entry.status} and goes "
+                "on. Call result() again, or repeat the call later with the same run name, "
+                f"{self.journal.run!r}; `qtabq jobs` lists and cancels."
+            )
         if entry.status == "DONE" and not self.journal.has_bits(entry):
             with reaching(f"fetch the result of job {entry.job_id}"):
                 result = self.service.job(entry).result()
@@ -97,6 +97,11 @@ class RemoteJob:
                 )
             self.journal.save_bits(entry, read_bits(result, entry.rows, entry.shots))
         return entry
+
+
+def _never_ran(entry: JournalEntry) -> bool:
+    """Say whether a job failed in the queue because its Batch or Session had ended."""
+    return entry.status == "ERROR" and f"code {_GROUP_CLOSED}" in entry.message
 
 
 def _what_happened(entry: JournalEntry) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from filelock import Timeout
 from qiskit.exceptions import QiskitError
 
 from qtabq.hardware.errors import JobError
-from qtabq.hardware.ibm.journal import FINAL, Journal, JournalEntry, Ledger
+from qtabq.hardware.ibm.journal import FINAL, Journal, JournalEntry, Ledger, is_held
 
 _PREFERENCE = ("DONE", "RUNNING", "QUEUED", "INITIALIZING", "ERROR", "CANCELLED")
 
@@ -25,9 +26,15 @@ def reaching(what: str) -> Iterator[None]:
         ) from error
 
 
-def crn_of(connection: Any, instance: str) -> str | None:
-    known = connection.instances()
-    return next((each["crn"] for each in known if instance in (each["name"], each["crn"])), None)
+def is_rate_limit(error: BaseException | None) -> bool:
+    """Say whether IBM answered 429. The client keeps the status only on an earlier error."""
+    while error is not None and getattr(error, "status_code", None) != 429:
+        error = error.__context__
+    return error is not None
+
+
+def instances_named(connection: Any, instance: str) -> list[dict[str, Any]]:
+    return [each for each in connection.instances() if instance in (each["name"], each["crn"])]
 
 
 class Service:
@@ -45,8 +52,29 @@ class Service:
 
             with reaching("connect to IBM Quantum"):
                 connection = QiskitRuntimeService(name=account, instance=instance)
-            self.connections[account, instance] = connection
+                self.adopt(connection, account, instance)
         return self.connections[account, instance]
+
+    def adopt(self, connection: Any, account: str | None, instance: str) -> None:
+        """Use a connection for `instance`, and for its CRN, which is what the journal keeps."""
+        self.connections[account, instance] = connection
+        if len(found := instances_named(connection, instance)) == 1:
+            self.connections[account, found[0]["crn"]] = connection
+
+    def jobs(self, entry: JournalEntry) -> list[Any]:
+        """Find an entry's jobs by tag, as the id may never have arrived, and there may be twins.
+
+        Older journals have the instance's name, which several instances can share.
+        """
+        connection = self.connect(entry.account, entry.instance)
+        with reaching(f"look up job {entry.job_id or entry.tag}"):
+            return [
+                job
+                for each in instances_named(connection, entry.instance)
+                for job in connection.jobs(
+                    job_tags=[entry.tag], instance=each["crn"], limit=None, descending=False
+                )
+            ]
 
     def job(self, entry: JournalEntry) -> Any:
         return self.connect(entry.account, entry.instance).job(entry.job_id)
@@ -62,8 +90,11 @@ class Service:
             if entry.usage is None:
                 self.refresh(journal, entry)
 
-    def refresh(self, journal: Journal, entry: JournalEntry) -> None:
+    def refresh(self, journal: Journal, entry: JournalEntry, *, as_sender: bool = False) -> None:
         """Update an entry's id, status and usage. The caller holds the ledger's lock."""
+        on_its_way = entry.kind == "job" and entry.status == "SENDING" and not as_sender
+        if on_its_way and is_held(journal.sending_lock(entry.request)):
+            return
         with reaching(f"look up {entry.kind} {entry.job_id or entry.tag}"):
             if entry.kind == "session":
                 self._refresh_session(journal, entry)
@@ -77,15 +108,12 @@ class Service:
     def _refresh_job(self, entry: JournalEntry) -> None:
         from qiskit_ibm_runtime.exceptions import RuntimeJobNotFound
 
-        # By tag, since the id may never have arrived, and the client re-sends after a 5xx.
-        connection = self.connect(entry.account, entry.instance)
-        crn = crn_of(connection, entry.instance)
-        jobs = connection.jobs(job_tags=[entry.tag], instance=crn, limit=None, descending=False)
+        jobs = self.jobs(entry)
         if entry.job_id and entry.job_id not in [job.job_id() for job in jobs]:
             with suppress(RuntimeJobNotFound):
                 jobs.append(self.job(entry))
         if not jobs and entry.job_id:
-            entry.status, entry.usage = "ERROR", entry.usage or entry.price
+            entry.status, entry.usage = "ERROR", entry.usage or entry.limit
             entry.message = "the service no longer has it"
             return
         if not jobs:
@@ -100,21 +128,68 @@ class Service:
         entry.job_id, entry.status, entry.usage = kept.job_id(), status[kept], None
         if entry.status in FINAL:
             entry.message = (kept.error_message() or "").strip()
-            usages = [job.metrics().get("usage", {}) for job in jobs]
-            if all(usage.get("status", "pending") != "pending" for usage in usages):
-                entry.usage = float(sum(u.get("qpu_charge_time_seconds") or 0 for u in usages))
+            usages = [_usage(job) for job in jobs]
+            entry.usage = None if None in usages else float(sum(filter(None, usages)))
 
     def _refresh_session(self, journal: Journal, entry: JournalEntry) -> None:
         if entry.job_id is None:  # no job can have joined it, so it never started
             entry.status, entry.usage = "NOT_SENT", 0.0
             return
         session = self.session(entry)
-        with suppress(Timeout), journal.lock(entry.tag).acquire(timeout=0):
-            if session.details()["accepting_jobs"]:  # its owner has died
-                session.close()
+        if not is_held(journal.lock(entry.tag)) and session.details()["accepting_jobs"]:
+            session.close()  # its owner has died
         details = session.details()
         if details["state"] == "closed":
-            entry.status, entry.usage = "DONE", float(details["usage_time"] or 0)
+            unreported = None if details["started_at"] else 0.0
+            seconds = details["usage_time"]
+            entry.status, entry.usage = "DONE", unreported if seconds is None else float(seconds)
+
+
+@dataclass(eq=False)
+class Backend:
+    """One of IBM's backends, as one instance reaches it. It is loaded when first needed."""
+
+    name: str
+    instance: str
+    account: str | None
+    fractional: bool
+    service: Service = field(default_factory=Service)
+
+    def __reduce__(self) -> tuple:
+        return Backend, (self.name, self.instance, self.account, self.fractional)
+
+    @cached_property
+    def instance_details(self) -> dict[str, Any]:
+        """The instance's "crn" and "plan"."""
+        found = instances_named(self.service.connect(self.account, self.instance), self.instance)
+        if len(found) != 1:
+            raise ValueError(
+                f"{len(found)} instances are named {self.instance!r}, so it is not clear who pays. "
+                f"Pass one of their CRNs as instance=: {', '.join(each['crn'] for each in found)}."
+            )
+        return found[0]
+
+    @cached_property
+    def live(self) -> Any:
+        """The client's `IBMBackend`."""
+        crn = self.instance_details["crn"]
+        with reaching(f"load {self.name}"):
+            return self.service.connect(self.account, crn).backend(self.name, crn, self.fractional)
+
+    def refreshed(self) -> Any:
+        """Return `live` with the present calibration; the client keeps the first that it saw."""
+        with reaching(f"load the calibration of {self.name}"):
+            if "live" in vars(self):
+                self.live.refresh()
+            _ = self.live.target
+        return self.live
+
+
+def _usage(job: Any) -> float | None:
+    """Return a job's QPU seconds, or None for as long as IBM has not reported them."""
+    usage = job.metrics().get("usage") or {}
+    pending = usage.get("status", "pending") == "pending"
+    return None if pending else usage.get("qpu_charge_time_seconds")
 
 
 def _cancel(job: Any) -> None:

@@ -1,0 +1,165 @@
+"""Send the jobs of a request that the journal lacks.
+
+Each job is written down, with its claim on the budget, before it is sent. The ledger is unlocked
+while the client prepares and sends it, which can take minutes.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qtabq.hardware.chip import Chip
+from qtabq.hardware.compiling.profiles import Profile
+from qtabq.hardware.errors import JobError
+from qtabq.hardware.form import Form
+from qtabq.hardware.ibm.budget import Budget, share_out, wanted_limit
+from qtabq.hardware.ibm.journal import UNCONFIRMED, JournalEntry, Ledger
+from qtabq.hardware.ibm.modes import GroupEndedError, Grouping
+from qtabq.hardware.ibm.options import check_options, padded
+from qtabq.hardware.ibm.service import Backend, is_rate_limit, reaching
+from qtabq.hardware.ibm.waiting import attempts, deadline_in
+from qtabq.hardware.pricing import Piece
+
+_RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
+_RATE_PATIENCE = 1800  # seconds; enough for many workers to take their turns
+
+
+@dataclass
+class Sending:
+    """One request on its way. The caller holds the journal's `sending_lock` for it."""
+
+    backend: Backend
+    budget: Budget
+    grouping: Grouping
+    profile: Profile
+    options: dict[str, Any]
+    request: str
+    form: Form
+    values: np.ndarray
+    pieces: list[Piece]
+
+    def __post_init__(self) -> None:
+        self._journal, self._service = self.budget.journal, self.backend.service
+
+    def send(self) -> None:
+        with self._journal.edit() as ledger:
+            missing = self._missing(ledger)
+        if not missing:
+            return
+        self._check()
+        with self.grouping.held_open(for_many_calls=False):
+            price = sum(self.pieces[index].seconds for index in missing)
+            self.grouping.leave_unless_it_takes(price, ledger)
+            with self._journal.edit() as ledger:
+                entries, group = self._claim(ledger, missing), self.grouping.group
+            for entry in entries:
+                self._submit(entry, group)
+
+    def _missing(self, ledger: Ledger) -> list[int]:
+        known = ledger.pieces(self.request)
+        for entry in known.values():
+            if entry.status in UNCONFIRMED:
+                self._service.refresh(self._journal, entry, as_sender=True)
+        # A failure is shown once before it is paid for again.
+        live = {i for i, e in known.items() if e.status != "NOT_SENT" and not e.reported}
+        if self.form.key in self.budget.planned:
+            self.budget.planned[self.form.key] -= sum(self.pieces[i].seconds for i in live)
+        missing = [index for index in range(len(self.pieces)) if index not in live]
+        # A Session whose owner was killed runs up its bill until it is closed.
+        sessions = [e for e in ledger.entries if e.kind == "session" and e.usage is None]
+        for entry in self.grouping.unfinished(ledger) if self.grouping.group else sessions:
+            self._service.refresh(self._journal, entry)
+        return missing
+
+    def _check(self) -> None:
+        """Refuse what the instance, or the chip as it is now, could not run."""
+        from qiskit_ibm_runtime.utils.default_session import get_cm_session
+
+        if self.grouping.mode == "job" and get_cm_session():  # the job would join it unasked
+            raise ValueError(
+                "qtabq cannot meter a Session or Batch that it did not open. Leave that `with` "
+                "block, and use Device(..., mode=...) with `with device.session():`."
+            )
+        check_options(self.options, self.profile)
+        if self.grouping.mode == "session" and self.backend.instance_details["plan"] == "open":
+            raise ValueError("IBM's Open Plan has no Sessions. Use mode='batch' or mode='job'.")
+        live = self.backend.refreshed()
+        self.form.check(live.target, self.values)
+        for name, qubits in self.form.dead_sites(Chip.from_backend(live)):
+            raise ValueError(
+                f"{name} on qubits {qubits} of {live.name} has died since run "
+                f"{self._journal.run!r} began, so nothing was sent. Start a new run."
+            )
+
+    def _claim(self, ledger: Ledger, missing: list[int]) -> list[JournalEntry]:
+        """Write the jobs down. IBM stops each at its limit, and the limits fit what is left."""
+        known = ledger.pieces(self.request)
+        entries = [self._entry(index, known.get(index)) for index in missing]
+        price = max(sum(e.price for e in entries), self.budget.planned.pop(self.form.key, 0))
+        wanted = max(price, sum(entry.limit for entry in entries))
+        opening = self.grouping.mode == "session" and self.grouping.group is None
+        left = self.budget.left(ledger, self._service, np.inf if opening else wanted)
+        self.budget.afford(price, left + self.grouping.unused_seconds())
+        ledger.budget = self.budget.seconds
+        room = self.grouping.join(self.backend.live, entries, left, self.budget, ledger)
+        share_out(entries, room)
+        tags = {entry.tag for entry in entries}
+        ledger.entries = [entry for entry in ledger.entries if entry.tag not in tags] + entries
+        return entries
+
+    def _entry(self, index: int, earlier: JournalEntry | None) -> JournalEntry:
+        start, stop, shots, price = self.pieces[index]
+        entry = JournalEntry(
+            self.backend.name,
+            self.backend.instance_details["crn"],
+            self.backend.account,
+            request=self.request,
+            piece=index,
+            template=self.form.key,
+            rows=stop - start,
+            shots=shots,
+            price=price,
+            limit=wanted_limit(price, earlier),
+            in_session=self.grouping.mode == "session",
+        )
+        if earlier and earlier.status == "NOT_SENT":
+            entry.tag = earlier.tag  # so that a late arrival is seen as a twin
+        return entry
+
+    def _submit(self, entry: JournalEntry, group: Any) -> None:
+        from qiskit_ibm_runtime import Sampler
+
+        live, (start, stop, shots, _) = self.backend.live, self.pieces[entry.piece]
+        pubs = self.form.pubs(self.values[start:stop], shots)
+        pubs = [(padded(circuit, live.target, self.profile), *rest) for circuit, *rest in pubs]
+        sampler = Sampler(mode=group or live, options=copy.deepcopy(self.options))
+        sampler.options.environment.job_tags = [*sampler.options.environment.job_tags, entry.tag]
+        sampler.options.max_execution_time = entry.limit
+        for attempt, _ in enumerate(attempts(deadline_in(_RATE_PATIENCE), _RATE_PAUSE)):
+            # The client repeats a request after a 5xx, so a job may have arrived before a 429.
+            if attempt and self._service.jobs(entry):
+                return self._confirm(entry, None)
+            try:
+                with reaching(f"send job {entry.tag} to {live.name}"):
+                    job_id = sampler.run(pubs).job_id()
+            except JobError as error:
+                if is_rate_limit(error):
+                    continue
+                if group and self.grouping.has_ended(group):
+                    raise GroupEndedError(str(error)) from error
+                raise
+            return self._confirm(entry, job_id)
+        raise JobError(
+            f"IBM takes five jobs a minute from each user, and has refused job {entry.tag} for "
+            f"{_RATE_PATIENCE // 60} minutes. Stop other work that sends jobs, then make the "
+            "same call again with the same run name. Nothing is paid for twice."
+        )
+
+    def _confirm(self, sent: JournalEntry, job_id: str | None) -> None:
+        with self._journal.edit() as ledger:
+            entry = ledger.find(sent.tag)
+            if job_id:
+                entry.job_id, entry.status = job_id, "QUEUED"
+            self._service.refresh(self._journal, entry, as_sender=True)  # cancels a twin in time
