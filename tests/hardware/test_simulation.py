@@ -89,7 +89,8 @@ def test_trajectories_agree_with_aers_model_of_a_chip(program, monkeypatch):
 
 @pytest.mark.parametrize("program", [walk(8, 4), grown(8)])
 @pytest.mark.parametrize("t1", [None, 3e-4, 1e-5, 3e-6])
-def test_what_trajectories_neglect_is_a_small_part_of_the_noise(program, t1):
+def test_what_trajectories_neglect_is_a_small_part_of_the_noise(program, t1, monkeypatch):
+    monkeypatch.setattr(component, "_QUICK_WIDTH", 0)  # as for a wide circuit
     device = Device("fake_fez")
     device = device.replace(noise=Noise.uniform(t1=t1) if t1 else device.noise.without("readout"))
     instruments, read = planned(device, program)
@@ -147,6 +148,7 @@ def test_few_qubits_are_held_however_finished_bits_are_moved():
     device = Device("line", num_qubits=60)
     assert entangled_at_once(device, walk(40, 6)) == 1
     assert entangled_at_once(device, grown(25)) <= 6  # with the transpiler's SWAPs
+    assert entangled_at_once(device.replace(noise=Noise.uniform(t1=3e-6)), walk(40, 12)) == 1
     turned = device.replace(noise=Noise.uniform(over_rotation=0.01))
     assert 6 <= entangled_at_once(turned, walk(40, 6)) <= 8
 

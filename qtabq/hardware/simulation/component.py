@@ -25,6 +25,9 @@ MAX_BOND = 128
 _FEW_QUBITS = 2  # up to here Aer's start-up outweighs the work
 _BATCH_ENTRIES = 1 << 20  # 8 MiB of density matrices or probabilities at a time
 _REUSES = 4  # a distribution serves every later call, so it is worth a few times its cost
+# Terms of this size bias a bit by about 0.002, less than the shot noise of 20,000 shots. Very
+# strong noise has larger ones, which are kept as long as the trajectories stay quick.
+_SMALL_TERM, _QUICK_WIDTH = 0.02, 8
 
 # Seconds of one core, as measured. They choose the method, and quote the time of long calls.
 _SETUP_SECONDS = 3e-5  # to turn one step into trajectories
@@ -117,7 +120,12 @@ class Component:
         angles = np.frombuffer(row)[None]
         ideal = list(self._without_errors.fuse(self.steps, angles))
         noisy = list(self.channels.fuse(self.steps, angles)) if self.channels else ideal
-        return Trajectories(instruments(noisy, ideal, self.qubits, self.measured))
+        circuit = noisy, ideal, self.qubits, self.measured
+        careful = Trajectories(instruments(*circuit, _SMALL_TERM))
+        if careful.width <= _QUICK_WIDTH or not self.channels:
+            return careful
+        loose = Trajectories(instruments(*circuit, math.inf))
+        return loose if loose.width < careful.width else careful
 
     def _matrix_product_cost(self, row: np.ndarray, shots: int, to_beat: float) -> dict[str, float]:
         """Quote a matrix product state, if its bond dimension is small enough to beat the rest."""

@@ -13,8 +13,8 @@ from qtabq.hardware.simulation.noise import side_by_side
 
 # Decay in the middle of a SWAP makes a moved bit very slightly quantum. Such terms are neglected
 # up to a few times a block's mean chance of an error, which leaves coherent errors in, as their
-# terms are the square root of a chance. Stronger noise than the cap is simulated exactly.
-_SLACK_PER_ERROR, _MAX_SLACK = 4, 0.02
+# terms are the square root of a chance.
+_SLACK_PER_ERROR = 4
 
 _Z = np.array([0.0, 0.0, 1.0])
 
@@ -48,11 +48,16 @@ class Instrument(NamedTuple):
 
 
 def instruments(
-    noisy: Sequence[Block], ideal: Sequence[Block], qubits: list[int], measured: list[int]
+    noisy: Sequence[Block],
+    ideal: Sequence[Block],
+    qubits: list[int],
+    measured: list[int],
+    most: float,
 ) -> list[Instrument]:
     """Return a circuit's blocks, given with and without errors, in an order that is cheap to run.
 
-    Wire i is `qubits[i]`. A block on one qubit gets a spare wire, numbered after those.
+    Wire i is `qubits[i]`. A block on one qubit gets a spare wire, numbered after those. No term
+    above `most` is neglected to make a qubit classical.
     """
     wire = {qubit: index for index, qubit in enumerate(qubits)}
     spares = iter(range(len(qubits), 2 * len(qubits)))
@@ -61,7 +66,7 @@ def instruments(
     channels, basis = _on_pairs(noisy), pauli_basis(2)
     kraus, chances = kraus_operators(channels)
     errors = (1 - chances[:, 0]).clip(min=0)
-    slack = min(_MAX_SLACK, _SLACK_PER_ERROR * float(errors.mean()))
+    slack = min(most, _SLACK_PER_ERROR * float(errors.mean()))
     transfers = ((basis.conj() @ own @ basis.T).real / 4 for own in (channels, _on_pairs(ideal)))
     quantum, axes = find_classical(np.array(wires), read, next(transfers), next(transfers), slack)
 
