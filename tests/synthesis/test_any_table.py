@@ -51,9 +51,8 @@ def test_samples_keep_types_ranges_and_orderings(seed):
             assert not ((made[a] < table[a].min()) | (made[a] > table[a].max())).any()
         for b in measured:
             comparable = (table[a].dtype.kind == "M") == (table[b].dtype.kind == "M")
-            if (
-                comparable
-                and (table[a] <= table[b]).sum() >= 10
-                and not (table[a] > table[b]).any()
-            ):
+            if not comparable or (table[a] > table[b]).any():
+                continue
+            lower, upper = table.loc[table[a] <= table[b], [a, b]].to_numpy().T
+            if (lower[:, None] > upper).sum() > 20 * len(lower):  # too many for a coincidence
                 assert not (made[a] > made[b]).any()

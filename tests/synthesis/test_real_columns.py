@@ -333,5 +333,5 @@ def test_an_ordering_pushes_no_value_past_its_range():
     low = rng.lognormal(size=90)
     known = (low < 3) & (rng.random(90) < 0.3)
     table = pd.DataFrame({"low": low, "high": np.where(known, rng.uniform(3, 4, 90), np.nan)})
-    rows = synthesize(table, 20_000)
+    rows = synthesize(table, 20_000, rules=[Ordering("low", "high")])
     assert rows.high.max() < 4.05 and not (rows.low > rows.high).any()

@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from qtabq.table.encoding.marginals import Marginal
 from qtabq.table.encoding.scales import Grid
+from qtabq.table.inference.marginal_fitting import fit_marginal
+from qtabq.table.privacy import Population
 
 SHARES = (np.arange(20_000) + 0.5) / 20_000
 
@@ -14,7 +15,7 @@ SHARES = (np.arange(20_000) + 0.5) / 20_000
 @given(st.lists(st.integers(-50, 50) | st.integers(-(10**6), 10**6), min_size=3, max_size=80))
 def test_a_rare_extreme_never_comes_out(numbers):
     values = np.array(numbers, float)
-    drawn = Grid(1.0).nearest(Marginal.fit(values, Grid(1.0)).quantile(SHARES))
+    drawn = Grid(1.0).nearest(fit_marginal(values, Grid(1.0), Population()).quantile(SHARES))
     assert values.min() <= drawn.min() <= drawn.max() <= values.max()
     if np.ptp(values) > 1:
         for extreme in (values.min(), values.max()):
@@ -24,7 +25,7 @@ def test_a_rare_extreme_never_comes_out(numbers):
 @pytest.mark.parametrize("rows", [100, 3000, 100_000])
 def test_the_distribution_and_its_mean_survive(rows):
     values = np.random.default_rng(rows).lognormal(size=rows)
-    marginal = Marginal.fit(values, Grid())
+    marginal = fit_marginal(values, Grid(), Population())
     drawn = marginal.quantile(SHARES)
     assert ks_2samp(values, drawn).statistic < 6 / rows + 1e-3
     assert drawn.mean() == pytest.approx(values.mean(), rel=0.03)

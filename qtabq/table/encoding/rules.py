@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qtabq.storage import storable
+from qtabq.storage import added, storable
 from qtabq.table.encoding.calendar import Calendar
 from qtabq.table.encoding.columns import Column, NumericColumn
 from qtabq.table.encoding.scales import Grid
 
 Raw = dict[Hashable, np.ndarray]
 
-_FAR = 0.05  # of a column's range
+_FAR = 0.05  # of a column's range: more than its private bounds lie inside its true ones
 
 
 def _numeric(columns: dict[Hashable, Column], name: Hashable) -> NumericColumn:
@@ -21,10 +21,21 @@ def _numeric(columns: dict[Hashable, Column], name: Hashable) -> NumericColumn:
     return column
 
 
+def grid_and_bounds(term: Column) -> tuple[Grid, tuple[float, float]]:
+    """A term that is no number is a 0/1 flag, whose raw form is its value."""
+    return (
+        (term.scale.grid, term.bounds) if isinstance(term, NumericColumn) else (Grid(1.0), (0, 1))
+    )
+
+
+def _least_above(values: np.ndarray, grid: Grid, strict: bool) -> np.ndarray:
+    return grid.up(np.nextafter(values, np.inf) if strict else values)
+
+
 @storable
 @dataclass(frozen=True, eq=False)
 class Gap:
-    """The circuit models how far `target` lies above (`sign` 1) or below (-1) its one source.
+    """The circuit models `target`'s offset: how far above (`sign` 1) or below (-1) its source.
 
     This keeps a stay of days realistic among dates that span decades.
     """
@@ -34,7 +45,7 @@ class Gap:
     sign: int
 
     def __str__(self) -> str:
-        return f"{self.sources[0]} {'+' if self.sign > 0 else '-'} gap"
+        return f"{self.sources[0]} {'+' if self.sign > 0 else '-'} offset"
 
     def gaps(self, raw: Raw, grid: Grid) -> np.ndarray:
         """NaN where either column is missing."""
@@ -73,9 +84,8 @@ class Above:
         grid = column.scale.grid
         for name in self.sources:
             short = values <= raw[name] if name in self.strict else values < raw[name]
-            source = raw[name][short]
-            floor = grid.up(np.nextafter(source, np.inf) if name in self.strict else source)
-            # Mirroring the shortfall leaves a small gap, where lifting would leave none.
+            floor = _least_above(raw[name][short], grid, name in self.strict)
+            # Mirroring the shortfall leaves a small distance, where lifting would leave none.
             mirrored = grid.nearest(2 * floor - values[short])
             moved = np.maximum(floor, np.minimum(mirrored, column.bounds[1]))
             if column.has_missing and column.kind == "numeric":
@@ -87,20 +97,101 @@ class Above:
 @storable
 @dataclass(frozen=True, eq=False)
 class Total:
-    """`target` is the sum of `sources`. Missing terms count as zero if `skips_missing`."""
+    """`target` is `constant` plus the sum of `sources`, each with its sign if there are `signs`.
+
+    Missing terms count as zero if `skips_missing`. Otherwise they make the total missing, unless
+    the rule is `partial`: then the total keeps the value that was drawn for it.
+    """
 
     target: Hashable
     sources: tuple[Hashable, ...]
     skips_missing: bool
+    signs: tuple[int, ...] = added(())
+    constant: float = added(0.0)
+    partial: bool = added(False)
 
     def __str__(self) -> str:
-        return "= " + " + ".join(map(str, self.sources))
+        terms = " ".join(f"{'+' if sign > 0 else '-'} {name}" for name, sign in self.terms)
+        return (
+            f"= {self.constant:.15g} {terms}" if self.constant else f"= {terms.removeprefix('+ ')}"
+        )
+
+    @property
+    def terms(self) -> list[tuple[Hashable, int]]:
+        return list(zip(self.sources, self.signs or [1] * len(self.sources), strict=True))
+
+    def value(self, raw: Raw) -> np.ndarray:
+        add = np.nansum if self.skips_missing else np.sum
+        return self.constant + add([sign * raw[name] for name, sign in self.terms], axis=0)
 
     def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        column = _numeric(columns, self.target)
-        add = np.nansum if self.skips_missing else np.sum
-        total = column.scale.grid.nearest(add([raw[name] for name in self.sources], axis=0))
-        raw[self.target] = np.where(np.isnan(raw[self.target]), np.nan, total)
+        own = raw[self.target]
+        total = _numeric(columns, self.target).scale.grid.nearest(self.value(raw))
+        raw[self.target] = np.where(np.isnan(own) | (self.partial & np.isnan(total)), own, total)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Within:
+    """Moves the terms of `total` where they would carry it out of its column's range.
+
+    `orderings` are triples (lower, upper, strict) that the total and its terms keep as they move.
+    """
+
+    total: Total
+    orderings: tuple[tuple[Hashable, Hashable, bool], ...]
+
+    @property
+    def target(self) -> Hashable:
+        return self.total.target
+
+    @property
+    def sources(self) -> tuple[Hashable, ...]:
+        return self.total.sources
+
+    def __str__(self) -> str:
+        return "in range" + "".join(
+            f", {'>' if high == self.target else '<'}{'' if strict else '='} "
+            f"{low if high == self.target else high}"
+            for low, high, strict in self.orderings
+            if self.target in (low, high)
+        )
+
+    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
+        grid = _numeric(columns, self.target).scale.grid
+        total = grid.nearest(self.total.value(raw))
+        low, high = self._limits(self.target, raw, slice(None), columns)
+        rows = np.flatnonzero(((total < low) | (total > high)) & ~np.isnan(raw[self.target]))
+        low, high, total = low[rows], high[rows], total[rows]
+        # Mirroring the excess piles no rows up at the limit.
+        change = grid.nearest((2 * total.clip(low, high) - total).clip(low, high)) - total
+        left = np.abs(change)
+
+        def room(name: Hashable, sign: int) -> np.ndarray:
+            (least, most), now = self._limits(name, raw, rows, columns), raw[name][rows]
+            return np.fmax(np.where(sign * change > 0, most - now, now - least), 0)
+
+        rooms = np.cumsum([room(*term) for term in reversed(self.total.terms)], axis=0)[::-1]
+        # Each term moves in proportion to its part of the room that is left, rounded at random.
+        for (name, sign), all_room in zip(self.total.terms, rooms, strict=True):
+            grid, own_room = grid_and_bounds(columns[name])[0], room(name, sign)
+            part = left * own_room / np.where(all_room > 0, all_room, 1)
+            move = np.minimum(own_room, grid.down(part + rng.random(len(rows)) * grid.step))
+            raw[name] = raw[name].copy()
+            raw[name][rows] = grid.nearest(raw[name][rows] + sign * np.sign(change) * move)
+            left = np.maximum(left - move, 0)
+
+    def _limits(
+        self, name: Hashable, raw: Raw, rows: slice | np.ndarray, columns: dict[Hashable, Column]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        grid, bounds = grid_and_bounds(columns[name])
+        least, most = (np.full(raw[name][rows].shape, bound) for bound in bounds)
+        for low, high, strict in self.orderings:
+            if name == high and low != self.target:
+                least = np.fmax(least, _least_above(raw[low][rows], grid, strict))
+            elif name == low and high != self.target:
+                most = np.fmin(most, -_least_above(-raw[high][rows], grid, strict))
+        return least, most
 
 
 @storable
@@ -137,4 +228,4 @@ class Lookup:
         raw[self.target] = self.table[keys]
 
 
-Relation = Calendar | Gap | Above | Total | Lookup
+Relation = Calendar | Gap | Above | Within | Total | Lookup

@@ -1,16 +1,14 @@
 """Find the time columns that need a `Calendar`, and the parts that other columns follow."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from qtabq.table.encoding.calendar import CYCLES, Calendar, Part, from_months, to_months, wall_clock
-from qtabq.table.encoding.columns import CategoricalColumn, Column, NumericColumn
+from qtabq.table.encoding.columns import Column, NumericColumn
 from qtabq.table.encoding.rhythm import DAY
 from qtabq.table.encoding.scales import TimeStyle
-from qtabq.table.inference.column_fitting import fit_categorical
 
 _LEAST_CYCLES = {"month": 4, "weekday": 8, "hour": 8}
 _LAST_DAY = 31
@@ -20,12 +18,6 @@ _YEAR_1700, _YEAR_2250 = -8.5e9, 8.8e9  # in seconds; pandas converts no zones f
 _TESTED_ROWS = 20_000
 _SIGMAS = 5.0
 _LEAST_INFORMATION = 0.01  # nats a row; a weaker link is not worth its qubits
-
-
-def fit_part(part: Part, values: pd.Series, private: bool) -> CategoricalColumn:
-    """Return a part's labels. One that is rare or unseen counts as the commonest."""
-    column = fit_categorical(values.rename(part), private)
-    return replace(column, ordered=True, fallback=int(column.shares.argmax()))
 
 
 def find_calendars(

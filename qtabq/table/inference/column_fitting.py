@@ -1,84 +1,140 @@
-"""Learn one column's codec from its values, leaving out what only a few rows have."""
+"""Learn one column's codec from its values, leaving out what only a few subjects have."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from qtabq.table.encoding.columns import UNKNOWN, CategoricalColumn, IdentifierColumn, NumericColumn
-from qtabq.table.encoding.marginals import Marginal
+from qtabq.table.encoding.columns import (
+    UNKNOWN,
+    CategoricalColumn,
+    Column,
+    IdentifierColumn,
+    NumericColumn,
+)
 from qtabq.table.encoding.rhythm import digit_rhythm, weekly_rhythm
 from qtabq.table.encoding.scales import Scale, dtype_name
-from qtabq.table.inference.kinds import count_labels
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.inference.identifiers import MANY_VALUES, subjects_for_a_label
+from qtabq.table.inference.kinds import ColumnType, count_labels
+from qtabq.table.inference.marginal_fitting import fit_marginal
+from qtabq.table.privacy import MIN_SUBJECTS, Population
+from qtabq.table.specs import Categorical, ColumnSpec
 
 POOLED_LABEL = "(other)"
-_LONGEST_SCALE = 20
 
 
-def fit_numeric(name: Hashable, scale: Scale, raw: np.ndarray, private: bool) -> NumericColumn:
+def fit_column(
+    values: pd.Series, spec: ColumnSpec | None, found: ColumnType, population: Population
+) -> Column:
+    """Fit a column of the type that was `found`, which already follows its `spec`."""
+    if isinstance(spec, Categorical):
+        return fit_categorical(values, population, None if spec.order is None else list(spec.order))
+    if found.kind == "identifier" and (population.private or spec):
+        return fit_identifier(values)
+    scale = found.scale
+    if scale is None or (spec is None and values.nunique() < 2):
+        return fit_categorical(values, population, guessed=True)
+    raw = scale.grid.nearest(scale.read(values))
+    beyond_floats = (np.abs(raw) > 2**53).any() and values.nunique() <= MANY_VALUES
+    if beyond_floats or population.count(~np.isnan(raw)) < population.needed():
+        return fit_categorical(values, population)
+    return fit_numeric(values.name, scale, raw, population)
+
+
+def fit_numeric(
+    name: Hashable, scale: Scale, raw: np.ndarray, population: Population
+) -> NumericColumn:
     """Return the column with a single level for its numbers; the layout cuts it later."""
     missing = np.isnan(raw)
-    marginal = Marginal.fit(raw[~missing], scale.grid, private=private)
+    present, population = raw[~missing], population[~missing]
+    marginal = fit_marginal(present, scale.grid, population)
     if scale.style.family not in ("span", "time"):
         find = digit_rhythm if scale.style.family == "number" else weekly_rhythm
-        marginal = marginal.with_rhythm(find(raw[~missing], scale.grid.step), raw[~missing])
+        rhythm = find(present[population.first_rows(present)], scale.grid.step)
+        marginal = marginal.with_rhythm(rhythm, present)
     low, high = scale.grid.nearest(marginal.points[[0, -1]]).tolist()
     return NumericColumn(name, scale, marginal, np.array([low]), (low, high), bool(missing.any()))
 
 
 def fit_categorical(
-    values: pd.Series, private: bool, order: list[Hashable] | None = None
+    values: pd.Series,
+    population: Population,
+    order: list[Hashable] | None = None,
+    *,
+    guessed: bool = False,
 ) -> CategoricalColumn:
-    """Return the column with a level per label: in `order`, the dtype's order, or sorted."""
-    counts = dict(count_labels(values).items())
+    """Return the column with a level per label: in `order`, the dtype's order, or sorted.
+
+    `guessed` says that nobody has declared these to be labels, so that they may be names.
+    """
+    holders = count_labels(values, population.subjects)
+    codes = pd.factorize(values)[0]
+    missing_share, *shares = population.shares(codes + 1, len(holders) + 1)
+    share_of = dict(zip(holders.index, shares, strict=True))
     category = values.dtype if isinstance(values.dtype, pd.CategoricalDtype) else None
     ordered = bool(category and category.ordered)
-    if order is None:
-        order = list(counts if category is None else category.categories)
-        if category is None:
-            with suppress(TypeError):  # labels of mixed types stay in order of appearance
-                order = sorted(order)  # type: ignore[type-var]
-    elif unlisted := set(counts) - set(order):
-        raise ValueError(
-            f"Column {values.name!r} holds {unlisted.pop()!r}, which its Categorical(order=...) "
-            "does not list. Add it there."
-        )
-    rare = {label for label, count in counts.items() if private and count < MIN_ROWS}
-    kept = {label: counts[label] for label in order if label in counts and label not in rare}
-    pooled = sum(counts[label] for label in rare)
+    is_text = not ordered and all(isinstance(label, str) for label in share_of)
+    least = subjects_for_a_label(holders.to_numpy()) if guessed and is_text else MIN_SUBJECTS
+    is_rare = holders.to_numpy() < population.needed(least)
+    rare = set(holders.index[is_rare])
+    order = _label_order(values, share_of) if order is None else _checked(order, values, share_of)
+    kept = {label: share_of[label] for label in order if label in share_of and label not in rare}
+    pooled = sum(share_of[label] for label in rare)
     fallback: Hashable = None
-    # A pool needs a label of the column's type, and enough rows to be no giveaway itself.
-    if pooled >= MIN_ROWS and not ordered and all(isinstance(label, str) for label in counts):
+    # A pool needs a label of the column's type, and enough subjects to be no giveaway itself.
+    if rare and is_text and population.count(np.append(is_rare, False)[codes]) >= MIN_SUBJECTS:
         fallback = POOLED_LABEL
     elif rare and kept:
         fallback = max(kept, key=kept.__getitem__)
     elif rare and not values.hasnans:
         raise ValueError(
-            f"No value of column {values.name!r} is shared by {MIN_ROWS} rows, so none can be "
-            "kept. Give more rows, declare it Numeric() or Identifier(), or pass private=False."
+            f"No value of column {values.name!r} is shared by {MIN_SUBJECTS} subjects, so none can "
+            "be kept. Give more rows, declare it Numeric() or Identifier(), or pass private=False."
         )
     if fallback is not None:
         kept[fallback] = kept.get(fallback, 0) + pooled
     if values.hasnans:
-        kept[None] = len(values) - sum(kept.values())
-    categories = None
-    if category is not None:
-        # Unused categories are part of a short, declared scale; otherwise they are filtered rows.
-        scale = not private or ordered or (not rare and len(category.categories) <= _LONGEST_SCALE)
-        named = [x for x in category.categories if x in kept or (scale and x not in rare)]
-        categories = tuple(dict.fromkeys([*named, *(x for x in kept if x is not None)]))
+        kept[None] = missing_share + (pooled if fallback is None else 0)
     return CategoricalColumn(
         values.name,
         dtype_name(values.dtype if category is None else category.categories.dtype),
         tuple(kept),
-        np.array(list(kept.values())) / len(values),
+        np.array(list(kept.values())),
         np.arange(len(kept)),
         list(kept).index(fallback) if rare else UNKNOWN,
-        categories,
+        None if category is None else _categories(category, kept, rare, population.private),
         ordered,
     )
+
+
+def _label_order(values: pd.Series, labels: Collection[Hashable]) -> list[Hashable]:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return list(values.dtype.categories)
+    with suppress(TypeError):  # labels of mixed types stay in order of appearance
+        return sorted(labels)  # type: ignore[type-var]
+    return list(labels)
+
+
+def _checked(
+    order: list[Hashable], values: pd.Series, labels: Collection[Hashable]
+) -> list[Hashable]:
+    if unlisted := set(labels) - set(order):
+        raise ValueError(
+            f"Column {values.name!r} holds {unlisted.pop()!r}, which its Categorical(order=...) "
+            "does not list. Add it there."
+        )
+    return order
+
+
+def _categories(
+    dtype: pd.CategoricalDtype, kept: Collection[Hashable], rare: set[Hashable], private: bool
+) -> tuple[Hashable, ...]:
+    """An unused category is a step of a scale, or else the trace of a row that was filtered out."""
+    intervals = isinstance(dtype.categories, pd.IntervalIndex)
+    scale = not private or intervals or (dtype.ordered and len(dtype.categories) <= MANY_VALUES)
+    named = [x for x in dtype.categories if x in kept or (scale and x not in rare)]
+    return tuple(dict.fromkeys([*named, *(x for x in kept if x is not None)]))
 
 
 def fit_identifier(values: pd.Series) -> IdentifierColumn:

@@ -4,23 +4,19 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from qtabq.table.checks import split_columns
+from qtabq.table.checks import TableLike, as_frame, split_columns
 from qtabq.table.encoding.calendar import Calendar
-from qtabq.table.encoding.columns import Column, NumericColumn
+from qtabq.table.encoding.columns import Column
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Relation, Total
-from qtabq.table.inference.calendars import find_calendars, fit_part
-from qtabq.table.inference.column_fitting import fit_categorical, fit_identifier, fit_numeric
-from qtabq.table.inference.kinds import Reading, count_labels, find_scale
+from qtabq.table.inference.calendars import find_calendars
+from qtabq.table.inference.column_fitting import fit_categorical, fit_column
 from qtabq.table.inference.lookups import find_lookups
-from qtabq.table.inference.orderings import fit_rules
-from qtabq.table.inference.subjects import find_subjects, interpret_table
-from qtabq.table.privacy import MIN_ROWS
-from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Rule, SubjectSpec
-
-_FEW_VALUES = 20
+from qtabq.table.inference.rule_fitting import fit_rules
+from qtabq.table.inference.subjects import interpret_table
+from qtabq.table.privacy import MIN_SUBJECTS, Population
+from qtabq.table.specs import ColumnSpec, Numeric, Rule, SubjectSpec
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,8 @@ class Draft:
     """Fitted columns and rules, with the training rows in raw form.
 
     `subjects` numbers each row's subject from 0, and is None if every row is a subject of its own.
-    `weights` has a mean of 1, and is None if all rows weigh the same.
+    `weights` has a mean of 1, and is None if all rows weigh the same. Rows of no weight are left
+    out of all of these.
     """
 
     columns: dict[Hashable, Column]
@@ -38,6 +35,7 @@ class Draft:
     rows: int
     subjects: np.ndarray | None = None
     weights: np.ndarray | None = None
+    level_names: tuple[Hashable, ...] = (None,)
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)
@@ -50,7 +48,7 @@ class Draft:
 
 
 def infer(
-    table: pd.DataFrame,
+    table: TableLike,
     specs: Mapping[Hashable, ColumnSpec] | None = None,
     rules: Sequence[Rule] | None = None,
     *,
@@ -69,17 +67,24 @@ def infer(
         raise TypeError(f"columns maps names to types, as in {{'age': Numeric()}}; got {specs!r}.")
     if not all(isinstance(rule, Rule) for rule in rules or ()):
         raise TypeError(f"rules is a list of Ordering and Sum objects; got {rules!r}.")
+    table = as_frame(table)
     cells = split_columns(table, specs)
-    if private and len(table) < MIN_ROWS:
+    weights = None if sample_weight is None else _checked_weights(sample_weight, len(table))
+    if weights is not None:
+        cells = {name: values[weights > 0] for name, values in cells.items()}
+        weights = weights[weights > 0] / weights[weights > 0].mean()
+    rows = len(table) if weights is None else len(weights)
+    declared = {name: Numeric() for rule in rules or () for name in rule.names} | dict(specs)
+    types, subjects = interpret_table(cells, declared, private=private, subject=subject)
+    everyone = Population(private, subjects.of_rows, weights)
+    if (count := everyone.count(np.ones(rows, bool))) < everyone.needed():
         raise ValueError(
-            f"The table has {len(table)} rows; a model of fewer than {MIN_ROWS} would only repeat "
-            "them. Give more rows, or pass private=False."
+            f"The table has {count} {'rows' if count == rows else 'subjects'}; a model of fewer "
+            f"than {MIN_SUBJECTS} would only repeat them. Give more, or pass private=False."
         )
-    in_rules = {name: Numeric() for rule in rules or () for name in rule.names}
-    declared = {**in_rules, **specs}
-    readings, per_subject = interpret_table(cells, declared, private=private)
+    populations = {name: replace(everyone, subjects=subjects.of_column(name)) for name in cells}
     columns = {
-        name: _fit(per_subject.get(name, values), declared.get(name), readings[name], private)
+        name: fit_column(values, declared.get(name), types[name], populations[name])
         for name, values in cells.items()
     }
     if not specs and all(column.kind == "identifier" for column in columns.values()):
@@ -89,69 +94,66 @@ def infer(
         )
     raw = {name: column.read(cells[name]) for name, column in columns.items()}
     calendars = list(find_calendars(columns, raw, with_parts=time_parts))
-    if any(calendar.sources for calendar in calendars):
-        # A time that is computed from another cannot be moved as well.
-        trial = fit_rules(dict(columns), raw, rules or (), detect=detect_rules, private=private)
-        computed = {rule.target for rule in trial if isinstance(rule, Gap | Total)}
-        calendars = [replace(c, sources=()) if c.target in computed else c for c in calendars]
-        calendars = [calendar for calendar in calendars if calendar.sources or calendar.day]
     parts = [part for calendar in calendars for part in calendar.sources]
     for part in parts:
-        cells[part] = part.of(raw[part.column], columns[part.column])
-        columns[part] = fit_part(part, cells[part], private)
+        cells[part] = part.of(raw[part.column], columns[part.column]).rename(part)
+        populations[part] = populations[part.column]
+        labels = fit_categorical(cells[part], populations[part])
+        # A part that is rare or unseen counts as the commonest.
+        columns[part] = replace(labels, ordered=True, fallback=int(labels.shares.argmax()))
         raw[part] = columns[part].read(cells[part])
     lookups: list[Lookup] = []
+    fixed = {*declared, *parts, *(part.column for part in parts)}
     if detect_rules:
-        # A lookup keeps exact numbers, or the cuts between them, which here would be one person's.
-        open_ = {
-            n: c for n, c in columns.items() if n not in per_subject or c.kind == "categorical"
-        }
-        lookups = find_lookups(
-            cells, open_, raw, {*declared, *(p.column for p in parts), *parts}, private
+        lookups = find_lookups(cells, columns, raw, fixed, populations)
+    derived = {*parts, *(lookup.target for lookup in lookups)}
+    searched = set(cells) - derived if detect_rules else ()
+    relations = fit_rules(columns, raw, rules or (), populations, searched, fixed)
+    for part in _place_calendars(calendars, relations, columns):
+        del columns[part], raw[part]
+    lookups = [lookup for lookup in lookups if lookup.sources[0] in columns]
+    level_names = tuple(table.columns.names)
+    return Draft(
+        columns, (*relations, *lookups), specs, raw, rows, subjects.of_rows, weights, level_names
+    )
+
+
+def _checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
+    try:
+        weights = np.asarray(sample_weight, float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"sample_weight must be numbers, one for each row; got {sample_weight!r:.60}. For a "
+            "column of weights, pass table.pop(name)."
+        ) from None
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"sample_weight has the shape {weights.shape}, but the table has {rows} rows. Give one "
+            "weight for each row."
         )
-        columns |= open_
-    relations = fit_rules(columns, raw, rules or (), detect=detect_rules, private=private)
+    if (wrong := ~np.isfinite(weights) | (weights < 0)).any():
+        raise ValueError(
+            f"sample_weight is {weights[wrong.argmax()]} at position {wrong.argmax()}. Weights "
+            "must be finite and not negative; a weight of 0 leaves its row out."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is 0 in every row. Give some rows a positive weight.")
+    return weights / weights.max()
+
+
+def _place_calendars(
+    calendars: list[Calendar], relations: list[Relation], columns: Mapping[Hashable, Column]
+) -> list[Hashable]:
+    """Insert the calendars into `relations`, and return the parts that turn out to be of no use."""
+    unused: list[Hashable] = []
     for calendar in calendars:
-        if isinstance(columns[calendar.target], NumericColumn):
-            relations.insert(_place_of(calendar, relations), calendar)
-    weights = None if sample_weight is None else np.asarray(sample_weight) / np.mean(sample_weight)
-    subjects = find_subjects(table, subject) if private or subject is not None else None
-    return Draft(columns, (*relations, *lookups), specs, raw, len(table), subjects, weights)
-
-
-def _place_of(calendar: Calendar, relations: list[Relation]) -> int:
-    """A time moves once its gap has been added, and before any other rule reads it."""
-    gaps = (i for i, rule in enumerate(relations, 1) if isinstance(rule, Gap))
-    return next((i for i in gaps if relations[i - 1].target == calendar.target), 0)
-
-
-def _fit(values: pd.Series, spec: ColumnSpec | None, reading: Reading, private: bool) -> Column:
-    match spec:
-        case Identifier():
-            return fit_identifier(values)
-        case Categorical(order):
-            return fit_categorical(values, private, None if order is None else list(order))
-        case Numeric():
-            plain = values.astype(object) if values.dtype == "category" else values
-            scale = find_scale(plain)
-            if scale is None:
-                raise ValueError(
-                    f"Column {values.name!r} is declared Numeric, but holds values such as "
-                    f"{list(count_labels(values).index[:3])}. Convert it, or use Categorical()."
-                )
-        case None:
-            if reading.kind == "identifier" and private:
-                return fit_identifier(values)
-            scale = reading.scale
-        case _:
-            raise TypeError(
-                f"Column {values.name!r} must be Numeric(), Categorical() or Identifier(); "
-                f"got {spec!r}."
-            )
-    if scale is None or (spec is None and values.nunique() < 2):
-        return fit_categorical(values, private)
-    raw = scale.grid.nearest(scale.read(values))
-    beyond_floats = (np.abs(raw) > 2**53).any() and values.nunique() <= _FEW_VALUES
-    if beyond_floats or np.count_nonzero(~np.isnan(raw)) < (MIN_ROWS if private else 1):
-        return fit_categorical(values, private)
-    return fit_numeric(values.name, scale, raw, private)
+        own = [rule for rule in relations if rule.target == calendar.target]
+        if any(isinstance(rule, Gap | Total) for rule in own):
+            # A time that is computed from another cannot be moved to its parts as well.
+            unused += calendar.sources
+            calendar = replace(calendar, sources=())
+        if (calendar.sources or calendar.day) and columns[calendar.target].kind == "datetime":
+            # A time moves once its offset has been added, and before any other rule reads it.
+            offset = own and isinstance(own[0], Gap)
+            relations.insert(relations.index(own[0]) + 1 if offset else 0, calendar)
+    return unused

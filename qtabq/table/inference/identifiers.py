@@ -1,11 +1,14 @@
-"""Recognise columns that point at a person or a record, from their values."""
+"""Recognise columns that point at a person or a record, from their values.
+
+Values decide. A measurement can look just like a key, and only then does the column's name count.
+"""
 
 import re
 
 import numpy as np
 import pandas as pd
 
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import CROWD, MIN_SUBJECTS
 
 _PERSONAL = re.compile(
     r"""[^@\s]+@[^@\s]+\.\w+                           # e-mail address
@@ -19,67 +22,101 @@ _PERSONAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SERIAL = re.compile(r"[A-Za-z]{0,12}[-_ #/]?\d{4,}|(?=.*\d[A-Za-z])[A-Za-z0-9]{8,}")
+_PERSON = (
+    "(person|subj(ect)?|patient|participant|respondent|individual|customer|client|employee"
+    "|student|contact|member|user)"
+)
+_PERSON_NAME = re.compile(rf"{_PERSON}(_?(id|key|name|number|n[or]))?")
 _KEY_NAME = re.compile(
-    r"(^|[\W_])(id|key|uuid|guid|ssn|mrn|phone|account|acct|(sur|first_?|last_?|full_?|user_?)name)$"
-    r"|^unnamed: \d+$|^index$"
-    r"|(person|patient|customer|client|employee|student|contact|user).?(name|number|no)$",
-    re.IGNORECASE,
+    r"(.*_)?(id|key|uuid|guid|ssn|mrn|phone|account|acct|(sur|first_?|last_?|full_?|user_?)name)"
+    rf"|unnamed_\d+|index|.*{_PERSON}_?(id|name|number|n[or])"
 )
-_GIVEN_NAMES = frozenset(
-    """aaron adam ahmed aisha alan alex ali alice amanda amy ana andrea andrew angela ann anna
-    anne anthony ashley barbara ben betty bob brian carl carlos carol charles chen chris christopher
-    daniel dave david deborah diana donald edward elena elizabeth emily emma eric eva eve fatima
-    frank gary george grace hannah hans helen henry ivan jack jacob james jan jane jason jean
-    jeffrey jennifer jessica john jonathan jose joseph joshua juan julia karen kate kenneth kevin
-    kimberly laura li linda lisa liam lucas luis margaret maria marie mark mary matthew melissa
-    michael michelle mohammed muhammad nancy nicholas noah olga olivia omar patricia patrick paul
-    peter priya rachel raj rebecca richard robert ryan sam samuel sandra sara sarah scott sofia
-    sophie stephanie stephen steven susan thomas timothy tom wei william yuki""".split()  # noqa: SIM905
+_TIME_NAME = re.compile(
+    r"(.*_)?(t|(time|date|second|minute|hour|day|week|month|quarter|year|age|period|step)s?)(_.*)?"
 )
-_EXAMPLES = 500
-_MANY = 20
-_ROWS_PER_KEY = 12  # codes that more rows share name products or places
-_WORDS_IN_A_SENTENCE = 8
+MANY_VALUES = 20
+"""Fewer distinct values are labels or ratings, whatever they look like."""
+_EXAMPLES = 500  # enough to know a pattern's share to a few percent
+_LONGEST_CODE = 200  # characters; longer text would make the patterns slow
+_YEARS = (1000, 2200)
 
 
 def is_identifying_text(name: object, counts: pd.Series) -> bool:
-    """Judge text by `counts`, the number of rows that hold each value in its index."""
-    if counts[counts < MIN_ROWS].sum() > counts.sum() / 2:
+    """Judge text by `counts`, the number of subjects that have each value in its index."""
+    if counts.max() < subjects_for_a_label(counts.to_numpy()):
         return True
     texts = [str(text).strip() for text in counts.index[:: max(1, len(counts) // _EXAMPLES)]]
-    if np.mean([len(text) < 200 and bool(_PERSONAL.fullmatch(text)) for text in texts]) > 0.3:
+    # Contact details are often mixed with notes such as "none", so a third of them is enough.
+    if _share_matching(_PERSONAL, texts) > 1 / 3:
         return True
-    words = [re.split(r"[\s,.]+", text.lower()) for text in texts]
-    if len(texts) >= 5 and np.mean([not _GIVEN_NAMES.isdisjoint(w[:2]) for w in words]) >= 0.3:
-        return True
-    serial = np.mean([len(text) < 200 and bool(_SERIAL.fullmatch(text)) for text in texts]) > 0.9
-    return len(counts) >= _MANY and bool(
-        _has_key_name(name)
-        or (serial and counts.mean() <= _ROWS_PER_KEY)
-        or np.median([len(w) for w in words]) >= _WORDS_IN_A_SENTENCE
-    )
+    # Codes that a crowd shares name products or places.
+    serial = counts.mean() <= CROWD and _share_matching(_SERIAL, texts) > 0.9
+    return len(counts) >= MANY_VALUES and bool(serial or has_key_name(name))
+
+
+def subjects_for_a_label(counts: np.ndarray) -> int:
+    """How many subjects a text needs to be kept, given how many have each text of its column.
+
+    Where most texts are rare, as names are, three rows that agree may well be one person's.
+    """
+    mostly_rare = counts[counts < MIN_SUBJECTS].sum() > counts.sum() / 2
+    return CROWD if mostly_rare else MIN_SUBJECTS
 
 
 def is_identifying_number(name: object, present: np.ndarray) -> bool:
-    """Judge whole numbers. A measurement can look like a key, so the name settles doubt."""
+    """Judge whole numbers, which `present` holds once for each subject that has them."""
     distinct = np.unique(present)
-    if len(distinct) < _MANY // 2 or distinct[0] < 0:
+    if len(distinct) < CROWD:
         return False
     unique = len(distinct) == len(present)
-    if _has_key_name(name):
-        return unique or len(distinct) >= _MANY
-    low, high = distinct[0], distinct[-1]
-    if len(distinct) < _MANY or (low >= 1000 and high <= 2200):  # years
+    if has_key_name(name):
+        return unique or len(distinct) >= MANY_VALUES
+    if len(distinct) < MANY_VALUES:
         return False
-    if unique and high - low < 1.5 * len(distinct):
+    if abs(float(distinct[len(distinct) // 2])) > 2**53:  # nothing is measured to 16 digits
         return True
-    # Keys drawn at random have one length, no round values, and no bell or tail in their spread.
+    if distinct[0] < 0 or counts_time(name, distinct):
+        return False
+    low, high = float(distinct[0]), float(distinct[-1])
+    if unique and high - low < 1.5 * len(distinct):  # a serial number, with a third filtered out
+        return True
+    # Keys drawn at random have one length of 8 digits or more, no liking for round values, and
+    # no bell or tail in their spread. Card numbers share their first digits; others use them all.
     drawn = low >= 1e7 and high < 10 * low and np.mean(distinct % 10 == 0) < 0.3
-    unevenness = np.abs((distinct - low) / (high - low) - np.linspace(0, 1, len(distinct))).max()
     fills_its_digits = high - low > 0.7 * 10 ** np.ceil(np.log10(high))
-    even = unevenness < 2.2 / np.sqrt(len(distinct))
-    return bool(drawn and even and (fills_its_digits or low >= 1e14))
+    return bool(drawn and is_evenly_spread(distinct) and (fills_its_digits or low >= 1e14))
 
 
-def _has_key_name(name: object) -> bool:
-    return bool(_KEY_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name))))
+def is_evenly_spread(distinct: np.ndarray) -> bool:
+    """Whether ascending numbers pass the Kolmogorov-Smirnov test for a uniform law, at 0.0001."""
+    places = (distinct - distinct[0]) / (distinct[-1] - distinct[0])
+    return bool(np.abs(places - np.linspace(0, 1, len(places))).max() < 2.2 / len(places) ** 0.5)
+
+
+def counts_time(name: object, distinct: np.ndarray) -> bool:
+    """Whether ascending numbers are years, or are named as a count of days or the like."""
+    years = _YEARS[0] <= distinct[0] and distinct[-1] <= _YEARS[1]
+    return not has_person_name(name) and bool(years or has_time_name(name))
+
+
+def has_key_name(name: object) -> bool:
+    """Whether a column is named like `order_id`."""
+    return bool(_KEY_NAME.fullmatch(_words(name)))
+
+
+def has_time_name(name: object) -> bool:
+    """Whether a column is named like `day` or `elapsed_time`."""
+    return bool(_TIME_NAME.fullmatch(_words(name)))
+
+
+def has_person_name(name: object) -> bool:
+    """Whether a column is named like `patient` or `customer_id`."""
+    return bool(_PERSON_NAME.fullmatch(_words(name)))
+
+
+def _words(name: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", str(name)).lower()
+
+
+def _share_matching(pattern: re.Pattern[str], texts: list[str]) -> float:
+    return float(np.mean([len(t) < _LONGEST_CODE and bool(pattern.fullmatch(t)) for t in texts]))

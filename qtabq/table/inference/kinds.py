@@ -55,7 +55,7 @@ def infer_type(
                 raise
             scale = None  # a few repeated dates are served as well by labels
     if scale is None:
-        counts = count_labels(values)
+        counts = count_labels(values, subjects)
         ordered = getattr(values.dtype, "ordered", False)
         textual = len(counts) and not ordered and counts.index.inferred_type != "boolean"
         identifying = textual and is_identifying_text(values.name, counts)

@@ -1,6 +1,6 @@
 """Find columns that another column fixes, such as a label's number. They need no qubits."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,26 +9,25 @@ from qtabq.table.encoding.calendar import Part
 from qtabq.table.encoding.columns import CategoricalColumn, Column, NumericColumn
 from qtabq.table.encoding.rules import Lookup, Raw
 from qtabq.table.inference.column_fitting import fit_categorical
-from qtabq.table.inference.kinds import count_labels
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS, Population
 
-_MOST_LABELS = 1000
-_MOST_POOLED = 0.05
-_SCREENED_ROWS = 400
+_MOST_LABELS = 1000  # a target with more values is a measurement, and stays a number
+_MOST_POOLED = 0.05  # of rows, whose rare values a lookup may get wrong
+_SCREENED_ROWS = 400  # nearly every pair of columns fails within so many
 _EVIDENCE = 20.0  # rows that would be expected to break the rule by chance
 
 
 def find_lookups(
-    table: dict[Hashable, pd.Series],
+    cells: Mapping[Hashable, pd.Series],
     columns: dict[Hashable, Column],
     raw: Raw,
     fixed: Collection[Hashable],
-    private: bool,
+    populations: Mapping[Hashable, Population],
 ) -> list[Lookup]:
     """Return lookups for columns outside `fixed`, restating these as labels in `columns`."""
     codes = {
         name: pd.factorize(
-            table[name] if c.kind == "categorical" else raw[name], use_na_sentinel=False
+            cells[name] if c.kind == "categorical" else raw[name], use_na_sentinel=False
         )[0]
         for name, c in columns.items()
         if c.kind != "identifier"
@@ -37,47 +36,59 @@ def find_lookups(
     ranked = sorted(
         codes, key=lambda n: (-sizes[n], not isinstance(n, Part), columns[n].kind != "categorical")
     )
+    screened = np.array([codes[name][:_SCREENED_ROWS] for name in ranked])
+    open_ = np.array([1 < sizes[name] <= _MOST_LABELS and name not in fixed for name in ranked])
     lookups: dict[Hashable, Lookup] = {}
     for position, source in enumerate(ranked):
-        targets = [
-            name
-            for name in ranked[position + 1 :]
-            if 1 < sizes[name] <= _MOST_LABELS and name not in fixed and name not in lookups
-        ]
-        if source in lookups or not targets:
+        open_[position] = False
+        if source in lookups or not open_.any():
             continue
-        order = raw[source].argsort(kind="stable")
-        first_row = np.unique(codes[source], return_index=True)[1][codes[source]]
-        for name in targets:
-            code = codes[name]
-            if (code[first_row[:_SCREENED_ROWS]] != code[:_SCREENED_ROWS]).any():
+        # Codes count up in order of appearance, so a new one raises their running maximum.
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes[source]), prepend=-1))
+        first_row = firsts[codes[source]]
+        agree = (screened[:, first_row[:_SCREENED_ROWS]] == screened).all(axis=1)
+        for index in np.flatnonzero(open_ & agree):
+            name = ranked[index]
+            if (codes[name][first_row] != codes[name]).any():
                 continue
-            runs = _runs(columns[source], raw[source][order], code[order], sizes[source])
-            if runs is None or (code[first_row] != code).any():
-                continue
-            chance_to_differ = 1 - np.square(np.bincount(code) / len(code)).sum()
-            if (len(code) - 2 * runs) * chance_to_differ < _EVIDENCE:
+            order, population = raw[source].argsort(kind="stable"), populations[name]
+            keys = raw[source][order]
+            if not _is_sound(columns[source], keys, codes[name][order], population[order]):
                 continue
             target = columns[name]
             if not isinstance(target, CategoricalColumn):
-                counts = count_labels(table[name])
-                if private and counts[counts < MIN_ROWS].sum() > _MOST_POOLED * counts.sum():
+                rare = (population.holders(codes[name]) < population.needed())[codes[name]]
+                if rare[~np.isnan(raw[name])].mean() > _MOST_POOLED:
                     continue  # as labels, its rare numbers would all become the commonest
-                target = fit_categorical(table[name], private)
-            labels = target.read(table[name])
-            lookups[name] = _lookup(columns[source], raw[source][order], name, labels[order])
-            columns[name], raw[name] = target, labels
+                target = fit_categorical(cells[name], population)
+            labels = target.read(cells[name])
+            lookups[name] = _lookup(columns[source], keys, name, labels[order])
+            columns[name], raw[name], open_[index] = target, labels, False
     return list(lookups.values())
 
 
-def _runs(source: Column, keys: np.ndarray, code: np.ndarray, distinct: int) -> int | None:
-    """How many entries the lookup needs, or None if rare values would have to be kept for it."""
+def _is_sound(source: Column, keys: np.ndarray, codes: np.ndarray, population: Population) -> bool:
+    """Whether a lookup on the ascending `keys` is beyond chance, and tells of no single subject."""
+    cases = np.count_nonzero(population.first_rows(keys))
+    if population.subjects is not None:
+        subjects, keys_in_use = len(np.unique(population.subjects)), len(np.unique(keys))
+        if population.private and cases < min(2 * subjects, population.needed() * keys_in_use):
+            return False  # the source is a trait that few subjects share, and so points at them
+        if np.count_nonzero(population.first_rows(codes)) == subjects:
+            cases = subjects  # a subject's further rows only repeat the target
     if isinstance(source, CategoricalColumn):
-        pooled = keys == source.fallback
-        mixed = pooled.sum() - np.bincount(code[pooled], minlength=1).max()
-        return distinct if mixed <= _MOST_POOLED * len(keys) else None
-    lengths = np.diff(np.flatnonzero(np.diff(code, prepend=-1, append=-1)))
-    return len(lengths) if lengths.min() >= MIN_ROWS else None
+        pooled = codes[keys == source.fallback]
+        if len(pooled) - np.bincount(pooled, minlength=1).max() > _MOST_POOLED * len(keys):
+            return False
+        entries = len(source.labels)
+    else:
+        holders = population.holders(np.cumsum(np.diff(codes, prepend=codes[0]) != 0))
+        if holders.min() < MIN_SUBJECTS:
+            return False
+        entries = len(holders)
+    chance_to_differ = 1 - np.square(np.bincount(codes) / len(codes)).sum()
+    # An entry is fitted to one row, and a second may agree with it by luck.
+    return bool((cases - 2 * entries) * chance_to_differ >= _EVIDENCE)
 
 
 def _lookup(source: Column, keys: np.ndarray, name: Hashable, labels: np.ndarray) -> Lookup:

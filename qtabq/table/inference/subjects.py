@@ -1,32 +1,44 @@
-"""In a table with several rows a person, a value in many rows can still be one person's."""
+"""Find each row's subject: with several rows a person, a value in many rows can be one person's."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from qtabq.table.checks import split_columns
-from qtabq.table.inference.kinds import Reading, interpret
-from qtabq.table.specs import Categorical, ColumnSpec, Identifier, SubjectSpec
+from qtabq.table.checks import TableLike, split_columns
+from qtabq.table.inference.groupings import (
+    ENOUGH_GROUPS,
+    MOST_PLAIN_ROWS,
+    by_columns,
+    keyed_groupings,
+    keyless_groupings,
+)
+from qtabq.table.inference.identifiers import has_person_name
+from qtabq.table.inference.keys import is_coordinate, is_time_axis, names_subjects
+from qtabq.table.inference.kinds import ColumnType, count_labels, find_scale, infer_type
+from qtabq.table.inference.likeness import Grouping, RankedTable
+from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, SubjectSpec
 
-_LEAST_SUBJECTS = 50
-_MOST_ROWS_EACH = 50
-_SLACK = 1.3  # some people move or change their name
-_SCREENED_ROWS = 3000
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """`of_rows` numbers each row's subject from 0, and is None if every row is one.
+
+    `owners` has the columns that are counted otherwise, such as a doctor's salary in a table of
+    patients' visits, which counts once for each doctor.
+    """
+
+    of_rows: np.ndarray | None = None
+    owners: dict[Hashable, np.ndarray | None] = field(default_factory=dict)
+
+    def of_column(self, name: Hashable) -> np.ndarray | None:
+        return self.owners.get(name, self.of_rows)
 
 
-def find_subjects(table: pd.DataFrame, subject: SubjectSpec = None) -> np.ndarray | None:
+def find_subjects(table: TableLike, subject: SubjectSpec = None) -> np.ndarray | None:
     """Number each row's subject from 0, or return None if every row is a subject of its own."""
-    keys = [] if subject is None or subject is False else subject
-    keys = keys if isinstance(keys, list) else [keys]
-    cells = split_columns(table, keys)
-    if subject is None:
-        readings, described = interpret_table(cells)
-        keys = [name for name in described if readings[name].kind == "identifier"][:1]
-    if not keys:
-        return None
-    subjects = table.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy()
-    return subjects if subjects.max() + 1 < len(subjects) else None
+    return interpret_table(split_columns(table), subject=subject)[1].of_rows
 
 
 def interpret_table(
@@ -34,74 +46,110 @@ def interpret_table(
     declared: Mapping[Hashable, ColumnSpec] | None = None,
     *,
     private: bool = True,
-) -> tuple[dict[Hashable, Reading], dict[Hashable, pd.Series]]:
-    """Read each column; return too the values, once a subject, of those that describe subjects."""
-    declared = declared or {}
-    readings = {
-        name: interpret(values)
-        if name not in declared
-        else Reading("identifier" if isinstance(declared[name], Identifier) else "declared")
-        for name, values in cells.items()
-    }
-    # Labels are declared to have them kept.
-    open_ = {n: v for n, v in cells.items() if not isinstance(declared.get(n), Categorical)}
-    per_subject = _once_per_subject(open_, readings) if private else {}
-    for name, values in per_subject.items():
-        known = name in declared or readings[name].kind == "identifier"
-        if not known and (again := interpret(values)).kind == "identifier":
-            readings[name] = again
-    return readings, per_subject
+    subject: SubjectSpec = None,
+) -> tuple[dict[Hashable, ColumnType], Subjects]:
+    """Find the subjects, and each column's type as judged by how many of them share its values."""
+    specs, keys = declared or {}, _declared_keys(subject, cells)
+    types = {name: _type(values, specs.get(name), None, private) for name, values in cells.items()}
+    if not private and not keys:
+        return types, Subjects()
+    table = RankedTable(cells, types)
+    inferred = [column for column, name in enumerate(cells) if name not in specs]
+    kinds = {column: "numeric" for column in inferred if is_time_axis(table, column)}
+    labels = {i for i, name in enumerate(cells) if isinstance(specs.get(name), Categorical)}
+    grouping, owners = _group(table, keys, labels) if keys != [] else (None, {})
+    if grouping is not None:
+        named = (column for column in inferred if names_subjects(grouping, column, keys or []))
+        kinds |= dict.fromkeys(named, "identifier")
+    repeated = grouping is not None and len(grouping) < table.num_rows
+    subjects = Subjects(grouping.groups if grouping and repeated else None, owners)
+    for column, (name, values) in enumerate(cells.items()):
+        if subjects.of_column(name) is not None and types[name].kind != "identifier":
+            types[name] = _type(values, specs.get(name), subjects.of_column(name), private)
+        types[name] = replace(types[name], kind=kinds.get(column, types[name].kind))
+    return types, subjects
 
 
-def _once_per_subject(
-    cells: Mapping[Hashable, pd.Series], readings: Mapping[Hashable, Reading]
-) -> dict[Hashable, pd.Series]:
-    """Return the columns that describe a subject, with each subject's value once.
-
-    Subjects are named by an identifier that repeats. Failing that, they are named by text with
-    many values that fixes two other columns with about as many, as a name fixes an address and a
-    date of birth; or by a long number that fixes a many-valued column without following it.
-    """
-    codes = {name: pd.factorize(values, use_na_sentinel=False)[0] for name, values in cells.items()}
-    sizes = {name: int(code.max()) + 1 for name, code in codes.items()}
-
-    def firsts(key: Hashable, name: Hashable, stop: int | None = None) -> np.ndarray | None:
-        pairs = codes[key][:stop] * sizes[name] + codes[name][:stop]
-        rows = np.flatnonzero(~pd.Series(pairs).duplicated())
-        return rows if len(rows) <= _SLACK * (codes[key][:stop].max() + 1) else None
-
-    described: dict[Hashable, pd.Series] = {}
-    for key in sorted(cells, key=lambda name: (readings[name].kind != "identifier", -sizes[name])):
-        kind, rows = readings[key].kind, len(codes[key])
-        if described and kind != "identifier":
-            break
-        many = max(_LEAST_SUBJECTS, rows / _MOST_ROWS_EACH)
-        named = kind == "categorical" or (kind == "numeric" and _is_code(cells[key]))
-        if not (kind == "identifier" or (named and sizes[key] >= many)):
-            continue
-        if not 1 < sizes[key] <= 0.7 * rows or cells[key].isna().mean() > 0.5:
-            continue
-        screened = (name for name in cells if firsts(key, name, _SCREENED_ROWS) is not None)
-        fixed = {name: kept for name in screened if (kept := firsts(key, name)) is not None}
-        telling = sum(sizes[name] > sizes[key] / 2 for name in fixed if name != key)
-        if kind == "identifier":
-            found = telling or (sizes[key] >= _LEAST_SUBJECTS and len(fixed) > 1)
-        elif kind == "numeric":
-            own = [name for name in fixed if sizes[name] >= _LEAST_SUBJECTS]
-            found = len(fixed) > 2 and any(_unrelated(cells[key], cells[name]) for name in own)
-        else:
-            found = telling >= 2
-        # Coarser keys come later, and win: a customer's income is not one per order.
-        if found and (not described or sizes[key] >= _LEAST_SUBJECTS):
-            described |= {name: cells[name].iloc[kept] for name, kept in fixed.items()}
-    return described
+def _declared_keys(subject: SubjectSpec, cells: Mapping[Hashable, pd.Series]) -> list[int] | None:
+    """The places of the columns that `subject` names, or None if subjects are to be found."""
+    if subject is None:
+        return None
+    names = [] if subject is False else subject if isinstance(subject, list) else [subject]
+    for name in names:
+        if name is True or not isinstance(name, Hashable) or name not in cells:
+            raise ValueError(
+                f"subject names {name!r}, which is not among the columns {list(cells)}. Give a "
+                "column's name, a list of names, None to find subjects, or False if there are none."
+            )
+    return [list(cells).index(name) for name in names]
 
 
-def _is_code(values: pd.Series) -> bool:
-    """Whole numbers of five digits or more, all of about one length."""
-    return values.dtype.kind in "iu" and values.min() >= max(10_000, values.max() / 10)
+def _type(
+    values: pd.Series, spec: ColumnSpec | None, subjects: np.ndarray | None, private: bool
+) -> ColumnType:
+    match spec:
+        case None:
+            return infer_type(values, subjects, private=private)
+        case Identifier():
+            return ColumnType("identifier")
+        case Categorical():
+            count_labels(values)  # refuses lists and the like
+            return ColumnType("categorical")
+        case Numeric():
+            plain = values.astype(object) if values.dtype == "category" else values
+            if (scale := find_scale(plain, subjects, private=private)) is None:
+                raise ValueError(
+                    f"Column {values.name!r} is declared Numeric, but holds values such as "
+                    f"{list(count_labels(values).index[:3])}. Convert it, or use Categorical()."
+                )
+            return ColumnType("numeric" if scale.style.family == "number" else "datetime", scale)
+    raise TypeError(
+        f"Column {values.name!r} must be Numeric(), Categorical() or Identifier(); got {spec!r}."
+    )
 
 
-def _unrelated(key: pd.Series, values: pd.Series) -> bool:
-    """An amount fixes its tax too, but in ascending order."""
-    return values.dtype.kind not in "iuf" or abs(key.rank().corr(values.astype(float).rank())) < 0.9
+def _group(
+    table: RankedTable, keys: list[int] | None, labels: set[int]
+) -> tuple[Grouping | None, dict[Hashable, np.ndarray | None]]:
+    """Return the subjects, and `Subjects.owners`. The declared `labels` name no subjects."""
+    barred = labels | {column for column in range(len(table.names)) if is_coordinate(table, column)}
+    keyed = list(keyed_groupings(table, barred))
+    subjects = by_columns(table, keys) if keys else _most_surely_people(table, keyed, barred)
+    owners: dict[Hashable, np.ndarray | None] = {}
+    for other in sorted(keyed, key=len, reverse=True):
+        if other.has_identifier and len(other) >= ENOUGH_GROUPS:
+            owned = other.fixed
+            if subjects is not None and len(subjects) <= len(other):
+                owned = owned & ~subjects.fixed
+            owners |= {table.names[column]: other.groups for column in np.flatnonzero(owned)}
+    if keys and len(keys) == 1 and keys[0] in labels:
+        owners[table.names[keys[0]]] = None  # a key is declared as labels to have it kept
+    return subjects, owners
+
+
+def _most_surely_people(
+    table: RankedTable, keyed: list[Grouping], barred: set[int]
+) -> Grouping | None:
+    people = {column for column, name in enumerate(table.names) if has_person_name(name)}
+
+    def rank(grouping: Grouping) -> tuple[int, ...]:
+        many, values = len(grouping) >= ENOUGH_GROUPS, table.sizes[grouping.key]
+        signs = (
+            grouping.is_regular + grouping.has_waves + names_subjects(grouping, grouping.key, [])
+        )
+        if grouping.has_identifier:  # the coarser wins: a customer has several orders
+            return grouping.key in people, many, True, 0, -values if many else values
+        return grouping.key in people, many, False, signs, values, -len(grouping)
+
+    best = max(keyed, key=rank, default=None)
+    if best is None or best.key not in people:
+        for column in people:
+            if table.kinds[column] == "identifier" and table.sizes[column] == table.num_rows:
+                return by_columns(table, [column])  # each row is a person, whatever groups them
+    if best is not None:
+        # A few large groups may be sites, within which the subjects have no key.
+        sites = len(best) < ENOUGH_GROUPS and best.typical_size > MOST_PLAIN_ROWS
+        if best.key in people or best.has_waves or not sites:
+            return best
+    keyless = (g for g in keyless_groupings(table) if not any(map(g.is_one_to_one, barred)))
+    return next(keyless, best)

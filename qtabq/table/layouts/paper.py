@@ -14,8 +14,8 @@ from qtabq.table.layouts.bins import quantile_starts, uniform_starts
 from qtabq.table.specs import Numeric
 
 ENCODINGS = ("boolean", "one-hot", "row-index")
-_PAPER_BITS = 5
-_COMFORTABLE_STATES = 1 << 14
+_PAPER_BITS = 5  # the most that the paper gives a numeric column
+_COMFORTABLE_STATES = 1 << 14  # a layered circuit with no more trains in seconds
 
 
 def paper_layout(
@@ -58,7 +58,7 @@ def paper_layout(
         for name, c in draft.columns.items()
     ]
     registers, fields = _place([c for c in columns if c.num_levels > 1], encoding)
-    return Schema(tuple(columns), draft.rules, tuple(registers), tuple(fields))
+    return Schema(tuple(columns), draft.rules, tuple(registers), tuple(fields), draft.level_names)
 
 
 def cut_evenly(column: NumericColumn, draft: Draft, count: int) -> NumericColumn:
