@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks.datasets import ADULT_TRAINING_ROWS, load
 from benchmarks.timing import best_time, timed, verdict
 from qtabq.evaluation import Scorer, evaluate, overall_score
-from qtabq.table import interpret
+from qtabq.table import infer_type
 
 
 def sdmetrics_score(real: pd.DataFrame, synthetic: pd.DataFrame, types: dict) -> float:
@@ -30,7 +30,7 @@ def against_sdmetrics(name: str) -> None:
     real = load(name).head(ADULT_TRAINING_ROWS)
     sample, scorer = resampled(real, len(real)), Scorer(real)
     types = {
-        name: {"sdtype": "numerical" if interpret(column).kind == "numeric" else "categorical"}
+        name: {"sdtype": "numerical" if infer_type(column).kind == "numeric" else "categorical"}
         for name, column in real.items()
     }
     theirs = best_time(lambda: sdmetrics_score(real, sample, types), seconds=0.3, at_least=2)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from qtabq import QuantumSynthesizer
 from qtabq.evaluation import shuffle_columns
-from qtabq.table import interpret
+from qtabq.table import infer_type
 
 Sampler = Callable[[int], pd.DataFrame]
 
@@ -17,7 +17,7 @@ _MOST_CODES = 10  # SDV's own detection takes whole numbers with so few values f
 
 def comparable(table: pd.DataFrame) -> pd.DataFrame:
     """Drop identifiers, which no score counts, and parse dates, which SDV needs."""
-    kinds = {name: interpret(column).kind for name, column in table.items()}
+    kinds = {name: infer_type(column).kind for name, column in table.items()}
     table = table.drop(columns=[name for name, kind in kinds.items() if kind == "identifier"])
     dates = [name for name, kind in kinds.items() if kind == "datetime"]
     return table.assign(**{name: pd.to_datetime(table[name]) for name in dates})
@@ -54,7 +54,7 @@ def from_sdv(name: str, **options: object) -> Callable[[pd.DataFrame, int], Samp
 
 
 def _sdtype(column: pd.Series) -> str:
-    kind = interpret(column).kind
+    kind = infer_type(column).kind
     if kind == "numeric" and (column.dtype.kind == "f" or column.nunique() > _MOST_CODES):
         return "numerical"
     return "datetime" if kind == "datetime" else "categorical"

@@ -3,32 +3,35 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import qtabq
-from qtabq.cli import clustering, jobs, synthesis
+from qtabq.cli import clustering, evaluation, jobs, synthesis
 from qtabq.cli.options import with_flags
 
-_COMMANDS = {
+_COMMANDS: dict[Callable[..., int | None], Callable[..., None]] = {
     synthesis.synthesize: synthesis.synthesize_options,
     synthesis.sample: synthesis.sample_options,
+    evaluation.split: evaluation.split_options,
+    evaluation.evaluate: evaluation.evaluate_options,
+    evaluation.audit: evaluation.audit_options,
     clustering.cluster: clustering.cluster_options,
     jobs.jobs: jobs.jobs_options,
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
     args = _parser().parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
         try:
-            args.command(args)
+            return args.command(args) or 0
         except (OSError, RuntimeError, ValueError) as error:
             print(f"qtabq: {with_flags(str(error))}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -10,6 +10,7 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from qtabq.display.figures import image_tag
+from qtabq.storage import StrPath, atomic_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +83,12 @@ class BaseReport(ABC):
     @abstractmethod
     def _blocks(self) -> Iterable[Block]:
         """Return what follows the headline, in order."""
+
+    def to_html(self, path: StrPath) -> None:
+        """Write the report, with its plots, as one self-contained HTML file."""
+        page = f'<!DOCTYPE html><meta charset="utf-8"><title>qtabq</title>{self._repr_html_()}'
+        with atomic_path(path) as scratch:
+            scratch.write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
         blocks = self._headline(), *self._blocks()

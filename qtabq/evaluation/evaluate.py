@@ -189,6 +189,7 @@ def _notes(
 ) -> Iterator[str]:
     """Say what a reader would otherwise get wrong."""
     coder, (sample, shuffled) = tables.coder, parts
+    yield from _origin(tables.synthetic.frame.attrs)
     if coder.identifiers:
         yield f"Left out as identifiers or free text: {quoted(coder.identifiers)}."
     if sample.score <= shuffled.score and len(coder.names) > 1:
@@ -231,3 +232,14 @@ def _notes(
         )
     if not tables.holdout:
         yield "Without holdout=, a generator that copies its training rows scores perfectly."
+
+
+def _origin(attrs: dict[Hashable, Any]) -> Iterator[str]:
+    """Say how much of the rows a device's shots are to be credited with."""
+    if "circuit_bits" in attrs:
+        yield (
+            "These rows come from shots, of which {valid_share:.0%} were valid; repaired: "
+            "{repaired_share:.0%}, restored: {restored_share:.0%}. The circuit supplies "
+            "{circuit_bits:.1f} bits of each row, and decoding draws {decoded_bits:.1f} more."
+        ).format_map(attrs)
+        yield from filter(None, [attrs.get("note")])

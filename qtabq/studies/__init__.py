@@ -1,1 +1,1 @@
-"""Studies of noise, scaling and gradients."""
+"""Studies of noise, scaling, gradients and settings, and the runner that stores their results."""

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from qtabq.display.figures import panels
-from qtabq.studies.report import StudyReport, add_legend, title
+from qtabq.display.figures import Panels, add_legend, panels
+from qtabq.studies.report import StudyReport, title
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,7 +18,7 @@ _TITLES = {"variance": "variance of the gradient", "shots": "shots per circuit t
 
 @dataclass(eq=False, repr=False)
 class GradientReport(StudyReport):
-    """`table` has a row per start, width, depth and seed."""
+    """The result of `gradient_study`. Its `table` has a row per start, width, depth and seed."""
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -43,25 +43,36 @@ class GradientReport(StudyReport):
         names = ["start", "depth", "variance_per_qubit", "low", "high", "shots_per_qubit"]
         return pd.DataFrame(found, columns=names)
 
-    def plot(self, metric: str | None = None) -> "Figure":
-        """Draw a column against qubits: a panel per start, a line per depth, bars over seeds."""
+    def plot(self, metric: str | None = None, *, ax: Panels = None) -> "Figure":
+        """Draw a column against qubits: a panel per start, a line per depth, bars over seeds.
+
+        Parameters
+        ----------
+        metric : str, default "variance"
+            A numeric column of `table`.
+        ax : Axes or list of Axes, optional
+            Where to draw, one for each start. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         metric, rows = self._metric(metric), self._succeeded()
-        figure, axes = panels(rows["start"].nunique(), size=(3.4, 2.8))
+        figure, axes = panels(rows["start"].nunique(), size=(3.4, 2.8), ax=ax)
         entries = {}
-        for ax, (start, own) in zip(axes, rows.groupby("start", sort=False), strict=True):
-            ax.sharey(axes[0])
+        for panel, (start, own) in zip(axes, rows.groupby("start", sort=False), strict=True):
+            panel.sharey(axes[0])
             for depth in rows["depth"].unique():
                 by_width = own[own["depth"] == depth].groupby("qubits")[metric]
                 mean = by_width.mean()
                 reach = np.abs([mean - by_width.min(), by_width.max() - mean])
-                entries[f"depth {depth}"] = ax.errorbar(
+                entries[f"depth {depth} (range of seeds)"] = panel.errorbar(
                     mean.index, mean, reach, fmt="o-", ms=4, capsize=2
                 )
-            ax.set(title=f"{start} angles", xlabel="qubits", xticks=rows["qubits"].unique())
-            ax.set_yscale("log")
+            panel.set(title=f"{start} angles", xlabel="qubits", xticks=rows["qubits"].unique())
+            panel.set_yscale("log")
         axes[0].set_ylabel(_TITLES.get(metric, title(metric)))
-        figure.suptitle("Bars span the seeds", fontsize=8, x=0.99, ha="right")
-        add_legend(figure, entries)
+        add_legend(axes, entries, inside=ax is not None)
         return figure
 
     def _headline(self) -> str:

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 
 from qtabq.ansatz import Ansatz
@@ -23,14 +22,15 @@ from qtabq.studies.workers import Result
 from qtabq.synthesis import QuantumSynthesizer, Synthesizer
 from qtabq.synthesis.preparation import read_columns
 from qtabq.table import Draft, Schema, paper_layout
+from qtabq.table.checks import TableLike, as_frame
 from qtabq.training.likelihood import random_angles, tally
 
 STARTS = ("random", "initial", "fitted")
-_PROBED_ANGLES = 8  # at each point, for the shot noise
+_PROBED_ANGLES = 8  # at each point, for the shot noise; all would cost a whole shift rule
 
 
 def gradient_study(
-    table: pd.DataFrame,
+    table: TableLike,
     *,
     qubits: int | Iterable[int] | None = None,
     depths: int | Iterable[int] = (1, 2, 4, 8),
@@ -48,17 +48,41 @@ def gradient_study(
     The loss is the mean over shots x of p(x) / (p(x) + q(x)), held fixed while differentiating:
     the chance that the best discriminator between the circuit p and the table q calls x fake.
 
-    Args:
-        qubits: Circuit widths, reached by giving numeric columns more bits. By default five.
-        depths: Numbers of layers.
-        starts: Where to measure: at uniformly "random" angles, at training's own "initial"
-            ones, or around "fitted" ones.
-        model: Gives the columns, wiring and encoding, and trains the fitted start, exactly.
-            By default a short fit by likelihood.
-        points: Angle vectors per cell.
-        spread: The standard deviation of the angles around an initial or fitted start.
-        seeds, store, n_jobs, progress: As for `sweep`.
+    Parameters
+    ----------
+    table : DataFrame
+        The rows whose distribution the circuits are to learn.
+    qubits : int or list of int, optional
+        Circuit widths, reached by giving numeric columns more bits. By default, five widths.
+    depths : int or list of int, default (1, 2, 4, 8)
+        Numbers of layers.
+    starts : str or list of str, default ("random", "fitted")
+        Where to measure: at uniformly "random" angles, at training's own "initial" ones, or
+        around "fitted" ones.
+    model : QuantumSynthesizer or TabularQGAN, optional
+        Gives the columns, wiring and encoding, and trains the fitted start, exactly. By default,
+        a short fit by likelihood.
+    points : int, default 32
+        Angle vectors for each cell.
+    spread : float, default 0.1
+        The standard deviation of the angles around an initial or fitted start.
+    seeds, store, n_jobs, progress
+        As for `sweep`, with 3 seeds by default.
+
+    Returns
+    -------
+    GradientReport
+        The gradient's variance and the shots that resolve it, by start, width, depth and seed.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"x": np.linspace(0, 1, 200), "g": list("ab") * 100})
+    >>> quietly = {"seeds": 1, "store": False, "progress": False}
+    >>> gradient_study(table, qubits=[3, 4], depths=1, starts="random", **quietly).summary.shape[0]
+    2
     """
+    table = as_frame(table)
     if model is None:
         model = QuantumSynthesizer(ansatz="layered", restarts=1, steps=200)
     if not isinstance(model, Synthesizer):

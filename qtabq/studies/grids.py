@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qtabq.hardware import Device
-from qtabq.studies.devices import as_device
+from qtabq.hardware import Device, check_device
 from qtabq.studies.identity import OWN_SETTINGS, digest
 from qtabq.studies.runner import check_cell_count, listed
 
@@ -86,9 +85,9 @@ def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[di
 def _axis(name: str, values: Any) -> list[Choice]:
     if name in ("device", "optimize_for"):
         if isinstance(values, Mapping):
-            values = {label: v and as_device(v) for label, v in values.items()}
+            values = {label: v and check_device(v, name) for label, v in values.items()}
         else:
-            values = [v and as_device(v) for v in listed(name, values)]
+            values = [v and check_device(v, name) for v in listed(name, values)]
     return choices(name, values)
 
 

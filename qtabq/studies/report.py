@@ -1,27 +1,36 @@
 """What the reports of all studies share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from qtabq.display.figures import plain_label
+from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.studies.judges import LOWER_IS_BETTER, TITLES
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_SHOWN_ROWS = 30
+_SHOWN_ROWS = 30  # about a screen
 
 
 @dataclass(eq=False, repr=False)
 class StudyReport(BaseReport):
-    """`table` has a row per setting and seed. This call computed `computed` of the cells."""
+    """The results of a study.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each setting and seed.
+    computed : int
+        The number of cells that this call computed; the others came from the store.
+    metrics : tuple of str
+        The main scores among the table's columns.
+    """
 
     table: pd.DataFrame
     computed: int
@@ -34,7 +43,7 @@ class StudyReport(BaseReport):
         return failed.dropna(axis=1, how="all") if len(failed) else failed
 
     @abstractmethod
-    def plot(self, metric: str | None = None) -> "Figure":
+    def plot(self, metric: str | None = None, *, ax: Panels = None) -> "Figure":
         """Draw one column of the table; by default the first of `metrics`."""
 
     @abstractmethod
@@ -79,26 +88,3 @@ def title(metric: str) -> str:
 def direction(metric: str) -> int:
     """Return 1 if more is better, else -1."""
     return -1 if metric in LOWER_IS_BETTER else 1
-
-
-def name_ticks(ax: "Axes", names: Iterable[Any]) -> None:
-    """Label the places 0, 1, ... on the x axis."""
-    labels = [plain_label(name, width=20) for name in names]
-    long = sum(map(len, labels)) > 32
-    ax.set_xticks(range(len(labels)), labels, rotation=30 * long, ha="right" if long else "center")
-    ax.set_xlim(-0.5, len(labels) - 0.5)
-
-
-def add_legend(figure: "Figure", entries: dict[str, Any]) -> None:
-    """Put one legend under all panels, in as many columns as fit."""
-    widest = max(map(len, entries), default=0)
-    columns = max(1, int(figure.get_figwidth() / (0.6 + 0.065 * widest)))
-    figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
-    figure.legend(
-        entries.values(),
-        entries,
-        loc="outside lower center",
-        ncols=min(columns, len(entries)),
-        fontsize=8,
-        frameon=False,
-    )

@@ -17,9 +17,9 @@ from qtabq.arguments import whole_number
 from qtabq.hardware import BudgetError
 from qtabq.storage import fingerprint
 from qtabq.studies.store import Store, rows_of
-from qtabq.studies.workers import Result, Task, outcomes, worker_count
+from qtabq.studies.workers import Result, Task, attempts, worker_count
 
-MAX_CELLS = 100_000
+MAX_CELLS = 100_000  # a file each; at a second a cell, more than a day
 
 
 class StudyError(RuntimeError):
@@ -73,7 +73,7 @@ def run_cells(
     failed = 0
     with (
         tqdm(total=len(distinct), initial=len(records), unit="cell", disable=not progress) as bar,
-        closing(outcomes(here, list(tasks.values()), n_jobs)) as arriving,
+        closing(attempts(here, list(tasks.values()), n_jobs)) as arriving,
     ):
         for key, result, error, interrupted in arriving:
             if interrupted:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from qtabq.hardware.ibm.journal import runs_folder
-from qtabq.storage import StorageError, StrPath, read_document, write_document
+from qtabq.storage import StorageError, StrPath, check_writable, read_document, write_document
 
 Record = dict[str, Any]
 """A cell's `labels`, its `rows` of results, and its `error`, which is None if it succeeded."""
@@ -25,6 +25,7 @@ class Store:
         """Make the folder, so that a bad one shows before any work is done."""
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
+            check_writable(self.folder / "first.cell")
 
     def finished(self, key: str) -> Record | None:
         """Return a cell's record, unless it is missing, failed or damaged."""
@@ -54,7 +55,29 @@ def rows_of(key: str, record: Record) -> list[dict[str, Any]]:
 
 
 def stored_results(study: str, *, store: StrPath | bool = True) -> pd.DataFrame:
-    """Return every stored cell of "noise", "gradient" or "sweep", from any run or release."""
+    """Return every stored cell of one kind of study, from any run or release.
+
+    Parameters
+    ----------
+    study : {"noise", "gradient", "sweep"}
+        The kind of study.
+    store : path or True, default True
+        The folder that the study was given. True is the usual one.
+
+    Returns
+    -------
+    DataFrame
+        A row for each result, the oldest first.
+
+    Raises
+    ------
+    FileNotFoundError
+        If no such study is stored there.
+
+    Examples
+    --------
+    >>> stored_results("sweep", store="results")  # doctest: +SKIP
+    """
     folder = Store(store, study).folder
     if not folder or not folder.is_dir():
         raise FileNotFoundError(f"No {study!r} study is stored: there is no folder {folder}.")

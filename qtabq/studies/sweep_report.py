@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import qtabq
-from qtabq.display.figures import COLOURS, GREY, panels, plain_label
-from qtabq.studies.report import StudyReport, add_legend, direction, name_ticks, title
+from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, name_ticks, panels, plain_label
+from qtabq.studies.report import StudyReport, direction, title
 from qtabq.studies.runner import listed
 from qtabq.studies.store import Store
 from qtabq.studies.workers import one_thread
@@ -29,7 +29,15 @@ class Recipe(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class SweepReport(StudyReport):
-    """`settings` names the columns of `table` that tell settings apart."""
+    """The result of `sweep`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each setting, seed and device scored on.
+    settings : tuple of str
+        The columns of `table` that tell settings apart.
+    """
 
     settings: tuple[str, ...]
     _store: Store
@@ -68,27 +76,43 @@ class SweepReport(StudyReport):
         with one_thread():
             return recipe.fit()
 
-    def plot(self, metric: str | None = None, *, by: str | Sequence[str] | None = None) -> "Figure":
-        """Draw every fit's score against each setting in `by`; by default, all that vary."""
+    def plot(
+        self, metric: str | None = None, *, by: str | Sequence[str] | None = None, ax: Panels = None
+    ) -> "Figure":
+        """Draw every fit's score against its settings, in a panel for each.
+
+        Parameters
+        ----------
+        metric : str, optional
+            A numeric column of `table`. By default, the score that ranks the settings.
+        by : str or list of str, optional
+            The settings to draw. By default, all that vary.
+        ax : Axes or list of Axes, optional
+            Where to draw, one for each setting. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         metric, rows = self._metric(metric), self._succeeded()
         names = (self._varied() or self.settings[:1]) if by is None else listed("by", by)
         if unknown := [name for name in names if name not in self.settings]:
             raise ValueError(f"The sweep has no setting {unknown[0]!r}; it has {self.settings}.")
-        figure, axes = panels(len(names), columns=3, size=(3.4, 2.7))
+        figure, axes = panels(len(names), columns=3, size=(3.4, 2.7), ax=ax)
         chips = rows["scored_on"].unique()
         entries: dict[str, Any] = {}
-        for ax, name in zip(axes, names, strict=True):
-            ax.sharey(axes[0])
+        for panel, name in zip(axes, names, strict=True):
+            panel.sharey(axes[0])
             places, values = pd.factorize(rows[name])
             for index, chip in enumerate(chips):
                 own, colour = (rows["scored_on"] == chip).to_numpy(), COLOURS[index % len(COLOURS)]
                 apart, middle = 0.6 / len(chips), (len(chips) - 1) / 2
                 x = places[own] + (0 if name == "scored_on" else (index - middle) * apart)
                 jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(x)) * apart
-                ax.plot(x + jitter, rows[metric][own], ".", color=colour, alpha=0.35, ms=4)
+                panel.plot(x + jitter, rows[metric][own], ".", color=colour, alpha=0.35, ms=4)
                 spread = rows[metric][own].groupby(x).agg(["mean", "std"])
                 label = "" if list(chips) == ["exact"] else f"{plain_label(chip)}: "
-                entries[f"{label}mean ± sd of fits (dots)"] = ax.errorbar(
+                entries[f"{label}mean ± sd of fits (dots)"] = panel.errorbar(
                     spread.index,
                     spread["mean"],
                     spread["std"],
@@ -100,13 +124,13 @@ class SweepReport(StudyReport):
             if (baseline := f"baseline_{metric}") in rows:
                 level = rows[baseline].groupby(places).mean()
                 label = "scikit-learn's KMeans" if "silhouette" in rows else "shuffled columns"
-                entries[label] = ax.hlines(
+                entries[label] = panel.hlines(
                     level, level.index - 0.5, level.index + 0.5, GREY, lw=3, zorder=0
                 )
-            name_ticks(ax, values)
-            ax.set_xlabel(name.replace("_", " "))
+            name_ticks(panel, values)
+            panel.set_xlabel(name.replace("_", " "))
         axes[0].set_ylabel(title(metric))
-        add_legend(figure, entries)
+        add_legend(axes, entries, inside=ax is not None)
         return figure
 
     @cached_property

@@ -11,9 +11,9 @@ from sklearn.base import clone
 from qtabq.arguments import whole_number
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.evaluation.coding import checked_table
-from qtabq.hardware import Device
+from qtabq.hardware import Device, check_device
 from qtabq.storage import StrPath
-from qtabq.studies.devices import circuit_facts, is_free, simulated
+from qtabq.studies.devices import circuit_facts, is_free
 from qtabq.studies.grids import Choice, Grid, choices, expand
 from qtabq.studies.identity import digest
 from qtabq.studies.judges import ROW_SCORES, ClusterJudge, check_model, score_rows
@@ -41,23 +41,56 @@ def sweep(
 ) -> SweepReport:
     """Fit a copy of `model` to `table` at each setting of `grid` and each seed, and score it.
 
-    Args:
-        grid: Values by setting, as in ``{"depth": [1, 2]}``; a list of such grids; or "paper".
-        seeds: How many, or which.
-        test: Rows to score a synthesizer against, in place of `table`.
-        labels: Each row's true class, to score `QuantumKMeans` by ARI as well as silhouette.
-        score_on: "exact" or devices to sample (or predict) each fit on. They are simulated.
-        samples: Synthetic rows per score; on a device, shots.
-        rank_by: The score that picks the best setting; by default the first.
-        store: The folder for results: True is the usual one, and False keeps nothing.
-        n_jobs: Worker processes, as in joblib. Fits on IBM's hardware stay in this process.
+    Parameters
+    ----------
+    model : QuantumSynthesizer, TabularQGAN or QuantumKMeans
+        Supplies every setting that the grid does not vary. It is not changed.
+    table : DataFrame
+        The rows to fit.
+    grid : dict, list of dict or "paper"
+        The values of each setting, as in ``{"depth": [1, 2]}``. "paper" is `PAPER_GRID`.
+    seeds : int or list of int, default 5
+        How many seeds, or which.
+    test : DataFrame, optional
+        Rows to score a synthesizer against, in place of `table`.
+    labels : array-like, optional
+        Each row's true class, to score `QuantumKMeans` by ARI as well as by silhouette.
+    score_on : "exact", device or list of them, default "exact"
+        Where each fit is sampled, or predicts. Devices are simulated.
+    samples : int, default 20000
+        Synthetic rows for each score; on a device, shots.
+    rank_by : str, optional
+        The score that picks the best setting. By default "score", "ari" or "silhouette".
+    store : path or bool, default True
+        The folder for results. True is the usual one, and False keeps nothing.
+    n_jobs : int, optional
+        Worker processes, as in joblib. Fits on IBM's hardware stay in this process.
+    progress : bool, default True
+        Show a progress bar.
+
+    Returns
+    -------
+    SweepReport
+        Every fit's scores, the best settings and the best model.
+
+    Raises
+    ------
+    StudyError
+        If every fit fails.
+
+    Examples
+    --------
+    >>> from qtabq import QuantumSynthesizer
+    >>> table = pd.DataFrame({"a": list("xxyy") * 25, "b": list("uuvv") * 25})
+    >>> model = QuantumSynthesizer(ansatz="layered", restarts=1, steps=20)
+    >>> report = sweep(model, table, {"depth": [1, 2]}, seeds=1, store=False, progress=False)
+    >>> report.table["depth"].tolist()
+    [1, 2]
     """
     check_model(model, labels)
     seeds, samples = seed_list(seeds), whole_number("samples", samples)
     settings = expand(model, grid, len(seeds))
-    places = choices(
-        "score_on", [p if p == "exact" else simulated(p) for p in listed("score_on", score_on)]
-    )
+    places = choices("score_on", map(_free_place, listed("score_on", score_on)))
     metrics: tuple[str, ...] = ROW_SCORES
     if isinstance(model, Synthesizer):
         table = real = checked_table(table, "training")
@@ -99,6 +132,10 @@ def fit_copy(model: Any, table: Any, seed: int) -> Any:
     own = {"random_state": seed, "progress": False, "checkpoint": None}
     known = model.get_params(deep=False)
     return finish(clone(model).set_params(**{k: own[k] for k in own if k in known}).fit(table))
+
+
+def _free_place(place: Any) -> Any:
+    return place if place == "exact" else check_device(place, "score_on").simulated()
 
 
 def _may_cost_money(model: Any) -> bool:

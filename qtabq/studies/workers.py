@@ -21,7 +21,9 @@ class Result(NamedTuple):
     model: Any = None
 
 
-class Outcome(NamedTuple):
+class Attempt(NamedTuple):
+    """What happened when a cell ran: its result, or else its error, or an interrupt."""
+
     key: str
     result: Result = Result([])
     error: str | None = None
@@ -40,8 +42,8 @@ def worker_count(n_jobs: int | None) -> int:
     return 1 if n_jobs == 1 else (_cluster() or joblib).effective_n_jobs(n_jobs)
 
 
-def outcomes(here: Task, tasks: list[Task], n_jobs: int | None) -> Generator[Outcome, None, None]:
-    """Yield each cell's outcome as it arrives. The cells in `here` stay in this process."""
+def attempts(here: Task, tasks: list[Task], n_jobs: int | None) -> Generator[Attempt, None, None]:
+    """Yield each cell's attempt as it ends. The cells in `here` stay in this process."""
     waiting = dict(enumerate(tasks)) if worker_count(n_jobs) > 1 else {}
     for task in [here] if waiting else [here, *tasks]:
         yield from (attempt(key, call) for key, call in task.items())
@@ -61,11 +63,11 @@ def outcomes(here: Task, tasks: list[Task], n_jobs: int | None) -> Generator[Out
         except BrokenExecutor:
             if alone:
                 reason = "Its worker process died, perhaps for lack of memory."
-                yield from (Outcome(key, error=reason) for key in waiting.pop(next(iter(batch))))
+                yield from (Attempt(key, error=reason) for key in waiting.pop(next(iter(batch))))
             alone = not alone
 
 
-def attempt(key: str, call: Callable[[], Result]) -> Outcome:
+def attempt(key: str, call: Callable[[], Result]) -> Attempt:
     """Run one cell, and return what happened instead of raising it."""
     with one_thread(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
@@ -74,12 +76,12 @@ def attempt(key: str, call: Callable[[], Result]) -> Outcome:
         try:
             rows, model = call()
         except KeyboardInterrupt:
-            return Outcome(key, interrupted=True)
+            return Attempt(key, interrupted=True)
         except Exception as error:
-            return Outcome(key, error=f"{type(error).__name__}: {error}")
+            return Attempt(key, error=f"{type(error).__name__}: {error}")
     notes = " ".join(dict.fromkeys(str(warning.message) for warning in caught))
     extra = {"seconds": time.perf_counter() - start, "warnings": notes}
-    return Outcome(key, Result([row | extra for row in rows], model))
+    return Attempt(key, Result([row | extra for row in rows], model))
 
 
 @contextmanager
@@ -96,8 +98,8 @@ def one_thread() -> Iterator[None]:
             settings["NUMBA_NUM_THREADS"] = before
 
 
-def _attempt_all(index: int, task: Task) -> tuple[int, list[Outcome]]:
-    found: list[Outcome] = []
+def _attempt_all(index: int, task: Task) -> tuple[int, list[Attempt]]:
+    found: list[Attempt] = []
     for key, call in task.items():
         found.append(attempt(key, call))
         if found[-1].interrupted:

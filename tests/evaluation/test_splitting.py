@@ -6,7 +6,7 @@ from qtabq.evaluation import detection_auc, evaluate, nearer_to_training, split_
 from tests.evaluation.tables import related, visits
 
 
-@pytest.mark.parametrize("subject", ["patient", ["salary", "age"]])
+@pytest.mark.parametrize("subject", ["patient", ["salary", "age"], None])
 def test_a_holdout_shares_no_subject(subject):
     table = visits(200, 0)
     train, holdout = split_holdout(table, 0.3, subject=subject)
@@ -31,7 +31,7 @@ def test_a_predictor_cannot_recognise_people_from_their_other_visits():
     assert by_subject.identifiers == ("patient",) and "150 subjects" in str(by_subject)
     by_row = evaluate(real, fresh, target="status", subject=False)
     assert by_row.downstream.real > 0.8 and by_row.detection_auc > 0.8
-    assert detection_auc(real, fresh, subject="patient") < 0.62
+    assert detection_auc(real, fresh) < 0.62
 
 
 def test_fresh_visits_are_no_nearer_to_the_larger_table():

@@ -10,7 +10,7 @@ from qtabq import Ansatz, Device, QuantumKMeans, QuantumSynthesizer, TabularQGAN
 from qtabq.evaluation import overall_score
 from qtabq.studies.grids import expand
 from qtabq.studies.sweeps import sweep
-from qtabq.training.adversarial.trainer import Game
+from qtabq.training.adversarial.trainer import GanTrainer
 from tests.hardware.standin import stand_in
 from tests.studies.cells import blobs, weather
 
@@ -80,14 +80,14 @@ def test_a_bad_setting_fails_alone_and_is_shown():
 
 def test_an_interrupted_fit_stops_the_sweep_and_is_not_stored(tmp_path, monkeypatch):
     model = TabularQGAN(epochs=5, checkpoint=tmp_path / "shared")
-    play, epochs = Game.play, iter(range(100))
+    run_epoch, epochs = GanTrainer.run_epoch, iter(range(100))
 
     def interrupted(self, state):
         if next(epochs) == 7:
             raise KeyboardInterrupt
-        return play(self, state)
+        return run_epoch(self, state)
 
-    monkeypatch.setattr(Game, "play", interrupted)
+    monkeypatch.setattr(GanTrainer, "run_epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         quick(model, store=tmp_path)
     assert sorted(path.suffix for path in tmp_path.rglob("*.*")) == [".cell", ".qtabq"]

@@ -1,0 +1,162 @@
+"""`qtabq split`, `qtabq evaluate` and `qtabq audit`."""
+
+import argparse
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import qtabq
+from qtabq.cli.options import READING, add_reading, count, select
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from qtabq.display.report import BaseReport
+
+LEAK_FOUND = 3  # the exit code: 1 is for errors, and argparse has 2
+
+
+def split_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("input", type=Path, help="a CSV, TSV or Parquet file")
+    option("train", type=Path, help="where to write the training rows")
+    option("holdout", type=Path, help="where to write the held-out rows")
+    option("--share", type=float, default=0.25, help="of the subjects to hold out (default: 0.25)")
+    _add_shared(parser)
+
+
+def split(args: argparse.Namespace) -> None:
+    """Split a table at random into training and held-out rows, by subject."""
+    from qtabq.evaluation import split_holdout
+    from qtabq.table.files import check_destination, read_table_and_cells
+    from qtabq.table.files.formats import is_parquet
+
+    outputs = [args.train, args.holdout]
+    check_distinct([args.input], outputs)
+    for path in outputs:
+        check_destination(path)
+    table, cells = read_table_and_cells(args.input, **_reading(args))
+    parts = split_holdout(table, args.share, subject=args.subject, random_state=args.seed)
+    for path, part in zip(outputs, parts, strict=True):
+        qtabq.write_table(part if is_parquet(path) else cells.loc[part.index], path)
+        print(f"Wrote {len(part):,} rows to {path}")
+
+
+def evaluate_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("real", type=Path, help="the rows that the generator learnt from")
+    option("synthetic", type=Path, help="its rows")
+    option("--holdout", type=Path, metavar="FILE", help="real rows that it never saw")
+    option("--target", metavar="NAME", help="a column to predict, and to regress on the others")
+    option("--model", type=Path, help="the saved model, for its bins and its identifiers")
+    _add_report(parser)
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    """Report how close synthetic rows are to real ones."""
+    check_distinct([args.real, args.synthetic, args.holdout, args.model], [args.output])
+    real = _read(args.real, args)
+    report = qtabq.evaluate(
+        real,
+        _read(args.synthetic, args, like=real, synthetic=True),
+        target=args.target,
+        holdout=args.holdout and _read(args.holdout, args, like=real),
+        subject=args.subject,
+        model=args.model and _synthesizer(args.model),
+        random_state=args.seed,
+    )
+    _show(report, args.output)
+
+
+def audit_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("model", type=Path, help="a saved model, or a file of any generator's rows")
+    option("train", type=Path, help="the rows that the generator learnt from")
+    option("holdout", type=Path, help="the rows of other subjects, as from qtabq split")
+    option("-n", "--rows", type=count, help="how many to sample from a model")
+    option("--alpha", type=float, default=0.01, help="the false-alarm rate (default: 0.01)")
+    _add_report(parser)
+
+
+def audit(args: argparse.Namespace) -> int:
+    """Attack a model or its rows, and exit with code 3 if they leak."""
+    from qtabq.evaluation import audit
+
+    check_distinct([args.model, args.train, args.holdout], [args.output])
+    train = _read(args.train, args)
+    report = audit(
+        _synthesizer(args.model)
+        if zipfile.is_zipfile(args.model)
+        else _read(args.model, args, like=train, synthetic=True),
+        train,
+        _read(args.holdout, args, like=train),
+        subject=args.subject,
+        n=args.rows,
+        alpha=args.alpha,
+        random_state=args.seed,
+    )
+    _show(report, args.output)
+    return 0 if report.passed else LEAK_FOUND
+
+
+def check_distinct(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output."""
+    from qtabq.storage import check_writable
+
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        existing = (other for other in taken if path.exists() and other.exists())
+        if path.resolve() in taken or any(map(path.samefile, existing)):
+            raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
+        taken.append(check_writable(path))
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("-o", "--output", type=Path, metavar="HTML", help="write the report and its plots here")
+    option("--columns", nargs="+", metavar="NAME", help="use only these")
+    _add_shared(parser)
+
+
+def _add_shared(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_mutually_exclusive_group().add_argument
+    option("--subject", nargs="+", metavar="NAME", help="whose row it is (default: detect)")
+    option("--no-subject", dest="subject", action="store_const", const=False, help="each row's own")
+    parser.add_argument("--seed", type=count, default=0, help="default: 0")
+    add_reading(parser)
+
+
+def _reading(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in READING}
+
+
+def _read(
+    path: Path,
+    args: argparse.Namespace,
+    *,
+    like: "pd.DataFrame | None" = None,
+    synthetic: bool = False,
+) -> "pd.DataFrame":
+    """Read a file. The reading options describe the real files, but for the order of dates."""
+    from qtabq.table.files import read_table_and_cells
+
+    options = {"dayfirst": args.dayfirst} if synthetic else _reading(args)
+    table, cells = read_table_and_cells(path, **options)
+    # Labels such as 1, 2 and 3+ must stay text in a file that happens to lack the last.
+    for name in [] if like is None else like.select_dtypes(["object", "string"]):
+        if name in table and table[name].dtype.kind != "O":
+            table[name] = cells[name].where(table[name].notna())
+    return select(table, args.columns)
+
+
+def _synthesizer(path: Path) -> Any:
+    if not hasattr(model := qtabq.load(path), "sample"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which samples no rows.")
+    return model
+
+
+def _show(report: "BaseReport", path: Path | None) -> None:
+    print(report)
+    if path:
+        report.to_html(path)

@@ -1,0 +1,1 @@
+"""Privacy attacks on synthetic rows, each beside the same attack on people who took no part."""

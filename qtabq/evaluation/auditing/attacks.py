@@ -1,0 +1,101 @@
+"""Membership inference, attribute inference and singling out.
+
+Each attack takes the population and its share of the false-alarm rate, and returns a finding for
+each attempt that it made.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from qtabq.evaluation import distance
+from qtabq.evaluation.auditing.findings import Finding, compare_rates, compare_scores
+from qtabq.evaluation.auditing.population import Population
+from qtabq.evaluation.coding import row_keys
+
+_CLOSE_GUESS = 0.025  # in ranks: a blind guess at a number is right one time in twenty
+_NEAR_COPY = 0.75  # a third as far as any other subject: the usual rule for a memorised record
+_MOST_KEYS = 10  # each is tried against every column, and every attempt costs the test some power
+
+
+def membership_from_scores(
+    people: Population, alpha: float, score_samples: Callable[[pd.DataFrame], np.ndarray]
+) -> list[Finding]:
+    """Take for members those whose rows the model finds likely."""
+    scores = np.nan_to_num(np.asarray(score_samples(people.real.frame), float), nan=-np.inf)
+    ranks = pd.Series(scores).rank().to_numpy()  # an impossible row must not swamp a mean
+    return [_membership("log-probability", people, np.arange(len(ranks)), ranks, alpha)]
+
+
+def membership_from_nearest_rows(people: Population, alpha: float) -> list[Finding]:
+    """Take for members those whose rows have a synthetic row unusually near."""
+    return [_membership("all columns", people, people.searched, people.nearness, alpha)]
+
+
+def attribute_inference(people: Population, alpha: float) -> list[Finding]:
+    """Know all of a subject's columns but one, and read it from the nearest synthetic row."""
+    if len(people.coder.names) < 2:
+        return []
+    targets = people.searched[np.isin(people.searched, people.targets)]
+    truth, synthetic = people.points[0].take(targets, axis=1), people.searchable
+    nearest = distance.nearest_without_each_column(truth, synthetic)
+    right = _is_right(np.take_along_axis(synthetic, nearest, axis=1), truth)
+    hits = {f"{name!r}": hit for name, hit in zip(people.coder.names, right, strict=True)}
+    return compare_rates(hits, people.is_member[targets], alpha)
+
+
+def attribute_lookup(people: Population, alpha: float) -> list[Finding]:
+    """Know one value that only the subject has, such as a key, and read a row that holds it.
+
+    Where no synthetic row holds it, the guess is a random row's. So placeholders that happen to
+    equal real keys give no advantage.
+    """
+    targets, matches = people.targets, {}
+    for name, (real, synthetic) in people.codes.items():
+        row_of = np.full(max(real.max(), synthetic.max()) + 2, -1)
+        row_of[synthetic] = np.arange(len(synthetic))
+        matches[name] = np.where(people.is_own(real)[targets], row_of[real[targets]], -1)
+    counts = {name: (rows >= 0).sum() for name, rows in matches.items()}
+    keys = sorted(filter(counts.__getitem__, counts), key=counts.__getitem__)[-_MOST_KEYS:]
+    (real, synthetic), hits = people.points, {}
+    blind = people.rng.integers(synthetic.shape[1], size=len(targets))
+    for key in keys:
+        rows = np.where(matches[key] >= 0, matches[key], blind)
+        for name, made, true in zip(people.coder.names, synthetic, real, strict=True):
+            if name != key:
+                hits[f"{name!r} from {key!r}"] = _is_right(made[rows], true[targets])
+    return compare_rates(hits, people.is_member[targets], alpha)
+
+
+def singling_out(people: Population, alpha: float) -> list[Finding]:
+    """Find in the synthetic rows a value, a row or a near copy that fits one subject alone."""
+    # Placeholders count from 1, as real keys often do, and so fit whoever came first.
+    counters = set(people.unlike_columns) & set(people.coder.identifiers)
+    codes = {f"value of {name!r}": c for name, c in people.codes.items() if name not in counters}
+    keys = np.concatenate([row_keys(side.values) for side in (people.real, people.synthetic)])
+    real, synthetic = np.split(pd.factorize(keys)[0], [len(people.is_member)])
+    codes["whole row"] = real, synthetic
+    targets, hits = people.targets, {}
+    for detail, (real, synthetic) in codes.items():
+        if (own := people.is_own(real)[targets]).any():
+            hits[detail] = own & np.isin(real[targets], synthetic)
+    searched = np.isin(people.searched, targets)
+    near = {"near copy of a row": people.nearness[searched] > _NEAR_COPY}
+    each = alpha / (len(hits) + 1)
+    return [
+        *compare_rates(hits, people.is_member[targets], each * len(hits)),
+        *compare_rates(near, people.is_member[people.searched[searched]], each),
+    ]
+
+
+def _membership(
+    detail: str, people: Population, rows: np.ndarray, scores: np.ndarray, alpha: float
+) -> Finding:
+    evidence = pd.DataFrame({"score": scores, "member": people.is_member[rows]})
+    means = evidence.groupby(people.real.subjects[rows]).mean()
+    return compare_scores(detail, means["score"].to_numpy(), means["member"].to_numpy() > 0, alpha)
+
+
+def _is_right(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return np.abs(guesses - truth) <= _CLOSE_GUESS

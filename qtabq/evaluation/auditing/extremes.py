@@ -1,0 +1,58 @@
+"""Whether the synthetic rows reach out towards one member's lone extreme value.
+
+One person is too few for a comparison with the holdout. The yardstick is the tail of everyone
+else's values, taken to be as heavy as a power law: the logarithms of the distances from the median
+then have exponential spacings, whose scale Hill's estimator gives.
+"""
+
+import numpy as np
+import pandas as pd
+
+from qtabq.evaluation.auditing.findings import LEAK, NO_LEAK, Finding
+from qtabq.evaluation.auditing.population import Population
+
+_MOST_TAIL_VALUES = 50  # more would reach into the bulk of a small table, and overrate its tail
+_LEAST_REACH = (
+    2.0  # a tail that ends at a cap has no spacing at all, yet a step past it is no trace
+)
+
+
+def extreme_values(people: Population, alpha: float) -> list[Finding]:
+    """Measure how many times as far from the median as the runner-up both the most extreme member
+    and the synthetic rows lie, at each end of each column of numbers or times.
+    """
+    numeric = np.flatnonzero(~people.coder.categorical)
+    is_member = np.bincount(people.real.subjects, people.is_member) > 0
+    findings = []
+    for index in numeric:
+        for end, sign in ("largest", 1), ("smallest", -1):
+            real = pd.Series(sign * people.real.values[index]).groupby(people.real.subjects).max()
+            synthetic = np.fmax.reduce(sign * people.synthetic.values[index], initial=-np.inf)
+            if measured := _reach(real.dropna(), is_member, synthetic, alpha / (2 * len(numeric))):
+                reach, chance = measured
+                verdict = LEAK if reach > chance else NO_LEAK
+                detail = f"{end} {people.coder.names[index]!r}"
+                findings.append(Finding(detail, reach, reach / chance, reach, 1.0, verdict))
+    return findings
+
+
+def _reach(
+    real: pd.Series, is_member: np.ndarray, synthetic: float, alpha: float
+) -> tuple[float, float] | None:
+    """Return the reach, and the reach that chance exceeds with probability `alpha`."""
+    members = real[is_member[real.index]]
+    if members.empty or len(members) == len(real):
+        return None
+    others = np.sort(real.drop(members.idxmax()).to_numpy())
+    median = others[(len(others) - 1) // 2]
+    beyond = others[others > median] - median
+    tail = beyond[-min(_MOST_TAIL_VALUES, len(beyond) // 2 + 1) :]
+    if (spacings := len(tail) - 1) < 1:
+        return None
+    # Rounded values tie, but their true spacings may be as wide as the rounding.
+    rounding = np.diff(np.unique(others)).min()
+    scale = max(np.log(tail[1:] / tail[0]).mean(), np.log1p(rounding / tail[-1]))
+    with np.errstate(over="ignore"):
+        chance = np.exp(scale * spacings * (alpha ** (-1 / spacings) - 1))
+    reach = max(min(members.max(), synthetic) - median, 0) / tail[-1]
+    return float(reach), float(max(chance, _LEAST_REACH))

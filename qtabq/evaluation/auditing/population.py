@@ -1,0 +1,156 @@
+"""The subjects under attack: members from the training rows, and others from the holdout.
+
+Nothing here treats the two groups differently. So if the synthetic rows owe nothing to any one
+member, an attack does equally well on both, and a test of the difference is valid.
+"""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from qtabq.evaluation import distance
+from qtabq.evaluation.coding import Ranks, Rows
+from qtabq.evaluation.comparison import Comparison
+from qtabq.evaluation.splitting import random_ranks, some_subjects
+
+FEWEST_SUBJECTS = 20  # a side; with fewer, not even a copy of the table could be shown to leak
+
+_MOST_ROWS_EACH = 8  # to search for; more subjects then tell more than further rows of one
+_MOST_SHARED = 0.1  # of the held-out rows; dropping more would leave only those with few visits
+_UNLIKE = 1e-3  # the chance of calling any column of a random split unlike
+
+
+class Population:
+    """Both real tables as one, the synthetic rows in a random order, and the rows to attack.
+
+    Attributes
+    ----------
+    real, synthetic : Rows
+    is_member : ndarray
+        Marks the training rows of `real`.
+    targets : ndarray
+        The index in `real` of one random row of each subject.
+    searched : ndarray
+        The index of the rows whose neighbours are searched for: a few each of some subjects, or of
+        all in a small table.
+    """
+
+    def __init__(self, tables: Comparison, rng: np.random.Generator) -> None:
+        self.coder, self.rng, train = tables.coder, rng, tables.real
+        assert tables.holdout
+        holdout = tables.holdout.take(~_checked_overlap(tables.trained_on))
+        for role, rows in ("training", train), ("held-out", holdout):
+            if rows.subject_count < FEWEST_SUBJECTS:
+                raise ValueError(
+                    f"An audit needs at least {FEWEST_SUBJECTS} {role} subjects; got "
+                    f"{rows.subject_count}. Pass more rows, or subject=False if each is a subject."
+                )
+        self.real = Rows(
+            pd.concat([train.frame, holdout.frame], join="inner", ignore_index=True),
+            np.hstack([train.values, holdout.values]),
+            pd.factorize(np.r_[train.subjects, holdout.subjects])[0],
+        )
+        self.is_member = np.arange(len(self.real.frame)) < len(train.frame)
+        self.synthetic = tables.synthetic.take(rng.permutation(len(tables.synthetic.frame)))
+        order = rng.permutation(len(self.is_member))
+        visit = pd.Series(order).groupby(self.real.subjects[order]).cumcount().to_numpy()
+        self.targets = order[visit == 0]
+        self.searched = self._affordable(order[visit < _MOST_ROWS_EACH])
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """The number of members, and of others."""
+        members = int(self.is_member[self.targets].sum())
+        return members, len(self.targets) - members
+
+    @cached_property
+    def codes(self) -> dict[Hashable, tuple[np.ndarray, np.ndarray]]:
+        """Number each column's values alike in the real and the synthetic rows; -1 is missing.
+
+        Identifiers are included, if every table has them.
+        """
+        sides = self.real, self.synthetic
+        columns = {
+            name: np.concatenate([side.values[index] for side in sides])
+            for index, name in enumerate(self.coder.names)
+        }
+        for name in self.coder.identifiers:
+            if all(name in side.frame for side in sides):
+                columns[name] = np.concatenate([s.frame[name].to_numpy(object) for s in sides])
+        split = len(self.is_member)
+        numbered = {name: pd.factorize(column)[0] for name, column in columns.items()}
+        return {name: (codes[:split], codes[split:]) for name, codes in numbered.items()}
+
+    @cached_property
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The real and the synthetic rows with numbers as ranks, which no outlier can squeeze."""
+        real, synthetic = self.real.values.copy(), self.synthetic.values.copy()
+        for index in np.flatnonzero(~self.coder.categorical):
+            ranks = Ranks(real[index])
+            real[index], synthetic[index] = ranks.of(real[index]), ranks.of(synthetic[index])
+        return distance.as_points(real), distance.as_points(synthetic)
+
+    @cached_property
+    def searchable(self) -> np.ndarray:
+        """The synthetic points among which neighbours are searched for."""
+        return np.ascontiguousarray(self.points[1][:, : distance.MOST_SEARCHED_ROWS])
+
+    @cached_property
+    def nearness(self) -> np.ndarray:
+        """For each of `searched`, how near a synthetic row comes: 1 for a copy, and 0.5 if as near
+        as the nearest other subject. That yardstick allows for how crowded the neighbourhood is.
+        """
+        real, subjects = self.points[0], self.real.subjects
+        queries = real.take(self.searched, axis=1)
+        others = some_subjects(subjects, distance.MOST_SEARCHED_ROWS, self.rng)
+        to_synthetic = distance.nearest_of_all(queries, self.searchable)
+        to_others = distance.nearest_distances(
+            queries, subjects[self.searched], real.take(others, axis=1), subjects[others]
+        )
+        total = to_synthetic + to_others
+        return np.divide(to_others, total, out=np.full(len(total), 0.5), where=total > 0)
+
+    @cached_property
+    def unlike_columns(self) -> list[Hashable]:
+        """The columns in which members differ from the others by more than a random split does."""
+        from scipy.stats import ks_2samp
+
+        columns = dict(zip(self.coder.names, self.points[0][:, self.targets], strict=True))
+        for name in filter(self.codes.__contains__, self.coder.identifiers):
+            # By length and then by text, which is the order in which counters count.
+            text = self.real.frame[name].iloc[self.targets].astype(str)
+            columns[name] = text.str.zfill(text.str.len().max()).rank().to_numpy()
+        member, level = self.is_member[self.targets], _UNLIKE / len(columns)
+        return [
+            name
+            for name, column in columns.items()
+            if ks_2samp(column[member], column[~member], method="asymp").pvalue < level
+        ]
+
+    def is_own(self, codes: np.ndarray) -> np.ndarray:
+        """Mark the real rows whose code no other subject has."""
+        holders = pd.Series(self.real.subjects).groupby(codes)
+        return (holders.transform("min") == holders.transform("max")).to_numpy() & (codes >= 0)
+
+    def _affordable(self, rows: np.ndarray) -> np.ndarray:
+        """Keep whole subjects in a random order, up to half of the budget for each group."""
+        searched = min(max(len(self.synthetic.frame), len(rows)), distance.MOST_SEARCHED_ROWS)
+        half = distance.affordable_queries(3 * searched * len(self.coder.names)) // 2  # 3 searches
+        chosen = []
+        for group in rows[self.is_member[rows]], rows[~self.is_member[rows]]:
+            ranks = random_ranks(self.real.subjects[group], self.rng)
+            chosen.append(group[np.bincount(ranks).cumsum()[ranks] <= half])
+        return np.concatenate(chosen)
+
+
+def _checked_overlap(trained_on: np.ndarray) -> np.ndarray:
+    if trained_on.mean() > _MOST_SHARED:
+        raise ValueError(
+            f"{trained_on.sum():,} of {len(trained_on):,} held-out rows belong to subjects who are "
+            "in the training rows too, so they are no baseline. Split the table with "
+            "qtabq.evaluation.split_holdout and fit again, or pass subject=False if every row is "
+            "a different subject."
+        )
+    return trained_on
