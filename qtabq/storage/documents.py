@@ -31,7 +31,7 @@ _SIGNS_OF_DAMAGE = (
 
 
 class StorageError(ValueError):
-    """A file is damaged, of another kind, or from a newer qtabq."""
+    """A stored file is damaged, holds another kind of thing, or comes from a newer qtabq."""
 
 
 def write_document(path: StrPath, kind: str, state: dict[str, Any]) -> None:

@@ -11,19 +11,46 @@ import json
 import math
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from qtabq.storage.zones import named_zone, zone_name
+
 T = TypeVar("T", bound=type)
 
 _CLASSES: dict[str, type] = {}
 
 
-def _timestamp(nanoseconds: int, zone: str | None) -> pd.Timestamp:
-    return pd.Timestamp(nanoseconds, tz=zone)
+def _ticks(value: pd.Timestamp | pd.Timedelta) -> tuple[int, str]:
+    """Count in nanoseconds where they reach, and else in the value's own unit."""
+    with suppress(ValueError):
+        value = value.as_unit("ns")
+    return int(value.asm8.astype(np.int64)), value.unit
+
+
+def _pack_timestamp(stamp: pd.Timestamp) -> list[Any]:
+    ticks, unit = _ticks(stamp)
+    return [ticks, stamp.tz and zone_name(stamp.tz)] + [unit] * (unit != "ns")
+
+
+def _unpack_timestamp(ticks: int, zone: str | None, unit: str = "ns") -> pd.Timestamp:
+    stamp = pd.Timestamp(np.array(ticks, f"M8[{unit}]")[()])
+    return stamp.tz_localize("UTC").tz_convert(named_zone(zone)) if zone else stamp
+
+
+def _pack_span(span: dt.timedelta) -> list[Any]:
+    ticks, unit = _ticks(
+        pd.Timedelta(span if isinstance(span, pd.Timedelta) else np.timedelta64(span))
+    )
+    return [ticks] + [unit] * (unit != "ns")
+
+
+def _unpack_span(ticks: int, unit: str = "ns") -> pd.Timedelta:
+    return pd.Timedelta(np.array(ticks, f"m8[{unit}]")[()])
 
 
 # tag: (class, value -> arguments, arguments -> value). Subclasses come before their bases.
@@ -34,11 +61,11 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]]
     "bytes": (bytes, lambda v: [v.hex()], bytes.fromhex),
     "decimal": (Decimal, lambda v: [str(v)], Decimal),
     "uuid": (uuid.UUID, lambda v: [str(v)], uuid.UUID),
-    "timestamp": (pd.Timestamp, lambda v: [v.value, v.tz and str(v.tz)], _timestamp),
+    "timestamp": (pd.Timestamp, _pack_timestamp, _unpack_timestamp),
     "datetime": (dt.datetime, lambda v: [v.isoformat()], dt.datetime.fromisoformat),
     "date": (dt.date, lambda v: [v.isoformat()], dt.date.fromisoformat),
     "time": (dt.time, lambda v: [v.isoformat()], dt.time.fromisoformat),
-    "timedelta": (dt.timedelta, lambda v: [pd.Timedelta(v).value], pd.Timedelta),
+    "timedelta": (dt.timedelta, _pack_span, _unpack_span),
     "period": (pd.Period, lambda v: [str(v), v.freqstr], pd.Period),
     "interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
 }

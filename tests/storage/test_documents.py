@@ -1,14 +1,25 @@
 import datetime as dt
 import json
 import zipfile
+from dataclasses import dataclass
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from qtabq import Ansatz
-from qtabq.storage import StorageError, atomic_path, fingerprint, read_document, write_document
+from qtabq.storage import (
+    StorageError,
+    added,
+    atomic_path,
+    fingerprint,
+    read_document,
+    storable,
+    values,
+    write_document,
+)
 
 VALUES = [
     None,
@@ -23,7 +34,10 @@ VALUES = [
     dt.date(2020, 2, 29),
     dt.time(8, 30),
     pd.Timestamp("2021-03-28 03:30", tz="Europe/Berlin"),
+    pd.Timestamp.max,
+    pd.Timestamp("9999-12-30", tz=ZoneInfo("UTC")),
     pd.Timedelta("3h"),
+    pd.Timedelta(np.timedelta64(10**6, "D")),
     pd.Period("2020Q2"),
     pd.Interval(1.5, 2.5),
     Ansatz.layered("n2,c3", 2),
@@ -45,8 +59,26 @@ def test_values_come_back_equal_and_in_their_type(value, tmp_path):
 
 
 def test_fingerprints_tell_values_apart():
-    values = [*VALUES, np.zeros(2), np.zeros((2, 1)), np.zeros(2, int), 1, 1.0, "1"]
-    assert len({fingerprint(value) for value in values}) == len(values)
+    cases = [*VALUES, np.zeros(2), np.zeros((2, 1)), np.zeros(2, int), 1, 1.0, "1"]
+    assert len({fingerprint(value) for value in cases}) == len(cases)
+
+
+def test_an_added_field_changes_no_fingerprint_until_it_is_used():
+    @storable
+    @dataclass
+    class Box:
+        width: int
+
+    before = fingerprint(Box(1))
+    del values._CLASSES["Box"]
+
+    @storable
+    @dataclass
+    class Box:
+        width: int
+        depth: int = added(0)
+
+    assert fingerprint(Box(1)) == before != fingerprint(Box(1, 2))
 
 
 def test_damage_anywhere_is_an_error_or_harmless(path):

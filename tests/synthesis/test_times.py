@@ -119,3 +119,17 @@ def test_detection_sees_a_lost_hour():
     at = DAYS + pd.to_timedelta(RNG.integers(0, 24, 900), "h")
     real = pd.DataFrame({"at": at, "lit": at.hour > 11})
     assert qtabq.evaluate(real, real.assign(lit=RNG.permutation(real.lit))).detection_auc > 0.7
+
+
+def test_a_sentinel_leaves_months_and_hours_as_they_are():
+    rng, end = np.random.default_rng(3), pd.Timestamp.max
+    months = pd.date_range("2000", periods=200, freq="MS")
+    made = synthesize([*months, *[end] * 50])
+    assert made.isin([*months, end]).all() and (made == end).mean() == pytest.approx(0.2, abs=0.04)
+
+    at = pd.Series(pd.Timestamp("2021") + pd.to_timedelta(rng.integers(0, 9000, 2000), "h"))
+    table = pd.DataFrame({"at": at.mask(rng.random(2000) < 0.2, end), "lit": at.dt.hour > 11})
+    rows = fit_table(table)[1]
+    usual = rows[rows["at"] != end]
+    assert len(usual) == pytest.approx(3200, abs=200) and usual["at"].max() < at.max()
+    assert (usual.lit == (usual["at"].dt.hour > 11)).mean() > 0.95

@@ -1,5 +1,8 @@
 import csv
 import gzip
+import io
+import os
+import threading
 import warnings
 
 import numpy as np
@@ -12,7 +15,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from qtabq.table.files import formats as files
-from qtabq.table.files import read_table, write_table
+from qtabq.table.files import read_table, read_table_and_cells, write_table
+from qtabq.table.files.splitter import split
 
 ROWS = ["Zoë,01234,1234.5,3", "NA,90210,-0.25,", "None,00501,17.125,12000"]
 CLEAN = "\n".join(["name,zip,amount,count", *ROWS, ""])
@@ -269,48 +273,85 @@ def test_bad_destinations(tmp_path):
         write_table(pd.DataFrame({1: [0], "1": [0]}), tmp_path / "t.csv")
 
 
-CELLS = st.sampled_from(
-    [
-        "1",
-        "2.5",
-        "x",
-        " y ",
-        "",
-        "a",
-        "b",
-        '"q,r"',
-        '"s""t"',
-        ' "u"',
-        '"v"w',
-        'i"',
-        '"m\nn"',
-        "Total",
-    ]
-)
+CELLS = ["1", "é", " y ", "", '"q,r"', '"s""t"', ' "u"', '"v"w', 'i"', '"m\nn"', '"\r\n"', '"open']
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
 @given(
-    st.lists(st.lists(CELLS, min_size=3, max_size=3) | st.lists(CELLS, max_size=4), max_size=4),
+    st.lists(st.lists(st.sampled_from(CELLS), max_size=4), max_size=4),
     st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(",§"),
+    st.integers(1, 2),
 )
-def test_arrow_splits_rows_as_the_csv_module_does(rows, end):
-    from unittest.mock import patch
+def test_rows_are_split_as_by_the_csv_module(rows, end, separator, first_line):
+    text = end.join(map(separator.join, rows))
+    lines = io.StringIO(text, newline="").readlines()[first_line - 1 :]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    expected, line, broken_line = [], first_line, 0
+    try:
+        for row in reader:
+            expected.append((line, [cell.strip() for cell in row]))
+            line = first_line + reader.line_num
+    except csv.Error:
+        broken_line = line
+    found = split(text.encode(), separator, first_line)
+    assert [found.record(row) for row in range(len(found.lines))] == expected
+    assert found.broken_line == broken_line
 
-    from qtabq.table.files import rows as files_rows
 
-    def read():
-        text = end.join(["a,b,x", "1,2,z", *map(",".join, rows), ""])
-        try:
-            found = files_rows.split_rows(text, ",", ",", None)
-        except ValueError as error:
-            return str(error)
-        cells = {name: column.to_pylist() for name, column in found.columns.items()}
-        return cells, found.lines.tolist(), found.skipped
+def test_spaces_may_follow_a_closing_quote(read):
+    assert read('a,b\n"x,y" , 1\n').iloc[0].tolist() == ["x,y", 1]
 
-    with patch.object(files_rows, "regular_columns", lambda *_: None):
-        expected = read()
-    assert read() == expected
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["3.1", "3.10"],
+        ["3.8", "3.9", "3.10", "3.11"],
+        ["250.0", "250.00", "486", "401.9"],
+        [f"{major}.{minor}" for major in range(1, 6) for minor in range(13)],
+    ],
+)
+def test_labels_that_differ_by_a_last_zero_stay_text(read, labels):
+    assert read("k,x\n" + "".join(f"a,{x}\n" for x in labels * 5))["x"].tolist() == labels * 5
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["5", "5.0", "7.25"] * 5,
+        ["1.50", "2.00", "7.25"] * 5,
+        ["3.10", "3.1", "4.5", "6.25"],
+        [f"{x / 10:.{digits}f}" for x in range(90) for digits in (1, 2)] * 5,
+        [f"{x / 20:#.3g}" for x in range(100, 300)] * 5,
+    ],
+)
+def test_measurements_with_uneven_decimals_are_numbers(read, cells):
+    found = read("k,x\n" + "".join(f"a,{x}\n" for x in cells))["x"]
+    assert found.tolist() == list(map(float, cells))
+
+
+def test_settled_dates_reach_past_2262(read):
+    found = read("a\n1/2/24 3:04 PM\n31/12/9999\n", dayfirst=True)["a"]
+    assert found.tolist() == [pd.Timestamp("2024-02-01 15:04"), pd.Timestamp("9999-12-31")]
+
+
+def test_cells_can_be_copied_as_typed(tmp_path):
+    text = "n,price,ok,note\n1,1.50,TRUE,'=1+1\nNA,2e+3,false,\n"
+    (tmp_path / "in.csv").write_text(text)
+    table, cells = read_table_and_cells(tmp_path / "in.csv")
+    write_table(cells, tmp_path / "out.csv")
+    assert table["price"].tolist() == [1.5, 2000] and (tmp_path / "out.csv").read_text() == text
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_read_and_never_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    with pytest.raises(OSError, match="it is a pipe"):
+        write_table(EXPECTED, pipe)
+    threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
+    assert_frame_equal(read_table(pipe), EXPECTED)
+    assert pipe.is_fifo()
 
 
 def test_a_row_that_groups_the_columns_is_a_title(tmp_path):

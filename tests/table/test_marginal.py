@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from qtabq.table.encoding.scales import Grid
+from qtabq.table.encoding.grid import Grid
 from qtabq.table.inference.marginal_fitting import fit_marginal
 from qtabq.table.privacy import Population
 

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from qtabq.storage import storable
+from qtabq.storage import added, storable
+from qtabq.storage.zones import named_zone
 from qtabq.table.encoding.columns import Column, NumericColumn
 from qtabq.table.encoding.rhythm import DAY, HOUR
-from qtabq.table.encoding.scales import TimeStyle
+from qtabq.table.encoding.styles import TimeStyle
 
 CYCLES = {"month": 366 * DAY, "weekday": 7 * DAY, "hour": DAY}
 
+# A move goes half a cycle at most, and a whole one where that would leave the column's range.
 _FURTHEST_DAYS = {"month": 380, "weekday": 10, "hour": 2}
 
 
@@ -41,7 +43,8 @@ class Calendar:
     """Moves `target` to the nearest time that has the parts drawn in `sources`.
 
     If it falls on one `day` (31 for the last) of every `months`-th month, counted from month
-    `first` of 1970, it moves to the nearest such date.
+    `first` of 1970, it moves to the nearest such date. Sentinels stay where they are, and other
+    times within `ends`, by default the column's bounds.
     """
 
     target: Hashable
@@ -49,6 +52,7 @@ class Calendar:
     day: int = 0
     months: int = 1
     first: int = 0
+    ends: tuple[float, float] | None = added(None)
 
     def __str__(self) -> str:
         every = "month" if self.months == 1 else f"{self.months} months"
@@ -69,8 +73,8 @@ class Calendar:
     ) -> None:
         column, drawn = columns[self.target], raw[self.target]
         assert isinstance(column, NumericColumn)
-        present = ~np.isnan(drawn)
-        start, bounds = wall_clock(drawn[present], column), np.array(column.bounds)
+        present = ~np.isnan(drawn) & ~np.isin(drawn, column.scale.sentinels)
+        start, bounds = wall_clock(drawn[present], column), np.array(self.ends or column.bounds)
         wanted = {}
         for part in self.sources:
             labels = columns[part].cells.to_numpy(float)  # type: ignore[union-attr]
@@ -129,12 +133,14 @@ def cycle_of(seconds: np.ndarray, unit: str) -> np.ndarray:
 
 
 def wall_clock(seconds: np.ndarray, column: Column) -> np.ndarray:
+    """Return the times as the column's zone shows them, and NaN for its sentinels."""
     assert isinstance(column, NumericColumn)
     style = column.scale.style
+    seconds = np.where(np.isin(seconds, column.scale.sentinels), np.nan, seconds)
     if not isinstance(style, TimeStyle) or not style.zone or style.wall:
         return seconds
     whole = np.floor(np.nan_to_num(seconds)).astype("M8[s]")
-    local = pd.DatetimeIndex(whole, tz="UTC").tz_convert(style.zone).tz_localize(None)
+    local = pd.DatetimeIndex(whole, tz="UTC").tz_convert(named_zone(style.zone)).tz_localize(None)
     return seconds + (local.to_numpy() - whole) / np.timedelta64(1, "s")
 
 

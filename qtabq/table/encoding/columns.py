@@ -13,10 +13,14 @@ import numpy as np
 import pandas as pd
 
 from qtabq.storage import storable
+from qtabq.table.encoding.dtypes import cast
+from qtabq.table.encoding.grid import Grid
 from qtabq.table.encoding.marginals import Marginal
-from qtabq.table.encoding.scales import Grid, NumberStyle, Scale, TimeStyle
+from qtabq.table.encoding.scales import Scale
+from qtabq.table.encoding.styles import NumberStyle, TimeStyle
 
 UNKNOWN = -1
+POOLED_LABEL = "(other)"
 
 
 class Ranges(NamedTuple):
@@ -55,7 +59,7 @@ class NumericColumn:
     """Level i holds the values from `starts[i]` up to the next start; missing comes last.
 
     Inside a level, values follow `marginal`. `bounds` are the least and greatest that may come
-    out. If the column is stored as a gap above another, `starts` and `marginal` are the gap's.
+    out. If the column is stored as an offset, `starts` and `marginal` are the offset's.
     """
 
     name: Hashable
@@ -163,8 +167,9 @@ class CategoricalColumn:
         """The labels in the column's own dtype."""
         cells = pd.Series([np.nan if x is None else x for x in self.labels], dtype=object)
         if self.categories is None:
-            return cells.astype(self.dtype)
-        categories = pd.Index(list(self.categories), dtype=self.dtype, tupleize_cols=False)
+            return cast(cells, self.dtype)
+        listed = cast(pd.Series(list(self.categories), dtype=object), self.dtype)
+        categories = pd.Index(listed, dtype=listed.dtype, tupleize_cols=False)
         codes = categories.astype(object).get_indexer(pd.Index(cells, dtype=object))
         return pd.Series(pd.Categorical.from_codes(codes, categories, self.ordered))
 
@@ -215,7 +220,7 @@ class IdentifierColumn(CategoricalColumn):
             scale = Scale(self.dtype, NumberStyle("int" * (self.dtype == "object")), Grid(1.0))
             return scale.write(np.where(missing, np.nan, numbers), rng)
         texts = pd.Series(map(self.pattern.format, numbers.tolist()), dtype=object)
-        return texts.mask(missing).astype(self.dtype)
+        return cast(texts.mask(missing), self.dtype)
 
 
 Column = NumericColumn | CategoricalColumn

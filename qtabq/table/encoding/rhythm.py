@@ -6,11 +6,15 @@ A rhythm is two rows: places within one period, and the share of values before e
 from typing import Any
 
 import numpy as np
+import scipy  # its submodules load on first use
 
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 
 HOUR, DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
-_NEARLY_NEVER = 1e-6
+_NEARLY_NEVER = 1e-6  # an idle stretch keeps a trace of weight, so that the clock can be inverted
+_SIGNIFICANCE = 1e-4  # a table has many columns, and a false rhythm would only copy noise
+_LEAST_PERIODS = 3  # over fewer hundreds, the last digits are just the distribution's shape
+_MOST_STEPS = 1e12  # beyond, a double cannot place a value within its period
 
 
 def weekly_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
@@ -22,14 +26,14 @@ def weekly_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
 
 def digit_rhythm(numbers: np.ndarray, step: float) -> np.ndarray | None:
     """Return the rhythm of the last two digits, as prices in .99 and times like 1745 have."""
-    distinct = np.unique(np.rint(numbers / step)) if step else np.zeros(1)
-    if np.ptp(distinct) < 300 or np.abs(distinct).max() > 1e12:
+    if np.abs(numbers).max() >= _MOST_STEPS * step or np.ptp(numbers) < _LEAST_PERIODS * 100 * step:
         return None
+    distinct = np.unique(np.rint(numbers / step))
     counts = np.bincount((distinct % 100).astype(int), minlength=100).reshape(10, 10)
     if not _is_uneven(counts):
         return None
     # Rare endings share their values with the unseen ones that are made of seen digits.
-    rare = np.outer(counts.any(axis=1), counts.any(axis=0)) & (counts < MIN_ROWS)
+    rare = np.outer(counts.any(axis=1), counts.any(axis=0)) & (counts < MIN_SUBJECTS)
     weights = np.where(rare, counts[rare].sum() / max(rare.sum(), 1), counts)
     return _rhythm(weights.ravel() + _NEARLY_NEVER * counts.mean(), 100 * step, step)
 
@@ -56,9 +60,8 @@ def _shares(slots: np.ndarray, count: int) -> np.ndarray:
     rows = np.bincount(slots.astype(int), minlength=count)
     if not _is_uneven(rows):
         return np.ones(count)
-    return np.where(rows >= MIN_ROWS, rows, 0) + _NEARLY_NEVER * rows.mean()
+    return np.where(rows >= MIN_SUBJECTS, rows, 0) + _NEARLY_NEVER * rows.mean()
 
 
 def _is_uneven(counts: np.ndarray) -> bool:
-    chi_square = counts.var() * counts.size / counts.mean()
-    return bool(chi_square >= counts.size + 5 * np.sqrt(2 * counts.size))
+    return bool(scipy.stats.chisquare(counts, axis=None).pvalue < _SIGNIFICANCE)

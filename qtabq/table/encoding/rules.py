@@ -8,7 +8,7 @@ import numpy as np
 from qtabq.storage import added, storable
 from qtabq.table.encoding.calendar import Calendar
 from qtabq.table.encoding.columns import Column, NumericColumn
-from qtabq.table.encoding.scales import Grid
+from qtabq.table.encoding.grid import Grid
 
 Raw = dict[Hashable, np.ndarray]
 

@@ -12,6 +12,7 @@ from qtabq.ansatz import Ansatz, Register
 from qtabq.storage import added, storable
 from qtabq.table.checks import TableLike, split_columns
 from qtabq.table.encoding.calendar import Calendar, Part
+from qtabq.table.encoding.choices import Choice
 from qtabq.table.encoding.columns import UNKNOWN, Column, NumericColumn
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Relation, Total
 
@@ -38,7 +39,29 @@ class Field:
 @storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Schema:
-    """What was inferred about each column. Print it, or call `to_frame`."""
+    """What was inferred about each column, and which qubits hold it. Print it, or call `to_frame`.
+
+    Attributes
+    ----------
+    columns : tuple
+        Each column's codec, with its `name`, `kind`, `num_levels` and `has_missing`.
+    rules : tuple
+        The exact relations that decoding applies, in order.
+    registers : tuple of Register
+        The circuit's registers, in the order of their qubits.
+    fields : tuple of Field
+        Where in the registers each column's level is stored.
+    level_names : tuple
+        The names of the levels of the table's column index, as in ``DataFrame.columns.names``.
+
+    Examples
+    --------
+    >>> import qtabq
+    >>> table = pd.DataFrame({"size": list("smml") * 9, "gift": [True, False, False] * 12})
+    >>> schema = qtabq.QuantumSynthesizer(random_state=0).fit(table).schema_
+    >>> schema.to_frame()["levels"].to_dict()
+    {'size': 3, 'gift': 2}
+    """
 
     columns: tuple[Column, ...]
     rules: tuple[Relation, ...]
@@ -52,8 +75,8 @@ class Schema:
 
     @cached_property
     def visible(self) -> dict[Hashable, Column]:
-        """The table's own columns, without the parts of times that are modelled beside them."""
-        return {name: c for name, c in self.by_name.items() if not isinstance(name, Part)}
+        """The table's own columns, without those that are only modelled beside them."""
+        return {name: c for name, c in self.by_name.items() if not isinstance(name, Part | Choice)}
 
     @cached_property
     def rule_for(self) -> dict[Hashable, Relation]:
@@ -70,7 +93,18 @@ class Schema:
         return [column.name for column in self.columns if column.kind == "identifier"]
 
     def qubits(self, name: Hashable) -> range:
-        """The qubits that hold a column; none if it is constant or follows from others."""
+        """Return the qubits that hold a column.
+
+        Parameters
+        ----------
+        name : hashable
+            The column's name.
+
+        Returns
+        -------
+        range
+            Empty if the column is constant or follows from others.
+        """
         for field in self.fields:
             if field.name == name:
                 register, span = self.registers[field.register], self._spans[field.register]
@@ -83,7 +117,13 @@ class Schema:
         return range(0)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per column: its kind, levels, qubits and rule."""
+        """Describe the columns.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column, with its kind, levels, missing, coding, qubits and rule.
+        """
         coding = {
             f.name: "one-hot" if self.registers[f.register].one_hot else "binary"
             for f in self.fields
@@ -101,7 +141,8 @@ class Schema:
             for span in [self.qubits(column.name)]
         ]
         return pd.DataFrame(
-            rows, index=pd.Index([str(n) if isinstance(n, Part) else n for n in self.by_name])
+            rows,
+            index=pd.Index([str(n) if isinstance(n, Part | Choice) else n for n in self.by_name]),
         )
 
     def __repr__(self) -> str:
@@ -130,11 +171,13 @@ class Schema:
         return values
 
     def read(self, cells: Mapping[Hashable, pd.Series]) -> Raw:
-        """Return each column's raw values, and those of the times' parts."""
+        """Return each column's raw values, with those that are only modelled."""
         raw = {name: column.read(cells[name]) for name, column in self.visible.items()}
         for name, column in self.by_name.items():
             if isinstance(name, Part):
                 raw[name] = column.read(name.of(raw[name.column], self.by_name[name.column]))
+            elif isinstance(name, Choice):
+                raw[name] = name.of(raw)
         return raw
 
     def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
@@ -207,8 +250,8 @@ class Schema:
         rule, own = self.rule_for.get(column.name), raw[column.name]
         if isinstance(column, NumericColumn) and isinstance(rule, Gap):
             typical = float(column.marginal.quantile(0.5))  # stands in where the source is missing
-            gaps = np.nan_to_num(rule.gaps(raw, column.scale.grid), nan=typical)
-            return np.where(np.isnan(own), np.nan, gaps)
+            offsets = np.nan_to_num(rule.gaps(raw, column.scale.grid), nan=typical)
+            return np.where(np.isnan(own), np.nan, offsets)
         return own
 
     @cached_property

@@ -10,11 +10,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from qtabq.arguments import boolean, whole_number
 from qtabq.storage import StrPath, atomic_path, check_writable
 from qtabq.table.checks import TableLike, as_frame
 from qtabq.table.files.cells import text_table, typed_table
 from qtabq.table.files.formulas import distinct_texts, guard_formulas
-from qtabq.table.files.rows import SEPARATORS, TextRows, split_rows
+from qtabq.table.files.rows import SEPARATORS, TextTable, find_table
 
 MAX_BYTES = 1 << 30
 MAX_CELLS = 200_000_000
@@ -35,17 +36,46 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table as people save it, or say which line is in doubt and how to settle it.
 
-    The options apply to text files; those left as None are worked out from the file.
+    The options apply to text files. Those left at None are worked out from the file.
 
-    Args:
-        separator: The character between cells.
-        decimal: "." or ",".
-        encoding: The text's encoding, such as "cp1252" or "utf-16".
-        dayfirst: Whether 01/02/2024 is in February. If given, such dates become timestamps.
-        header_line: The line that names the columns, counted from 1; 0 if there is none.
+    Parameters
+    ----------
+    path : str or path-like
+        A CSV or TSV file, plain or with ``.gz``, or a Parquet file.
+    separator : str, optional
+        The character between cells.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    encoding : str, default "utf-8"
+        The text's encoding, such as "cp1252" or "utf-16". It is never guessed.
+    dayfirst : bool, optional
+        Whether 01/02/2024 is in February. If it is given, such dates become timestamps.
+    header_line : int, optional
+        The line that names the columns, counted from 1; 0 if there is none.
 
-    Raises:
-        ValueError: The file is damaged, ambiguous, empty or too large.
+    Returns
+    -------
+    pandas.DataFrame
+        Numbers and Booleans have their dtypes. A column that a dtype would change stays text.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, ambiguous, empty or too large.
+
+    Warns
+    -----
+    UserWarning
+        If titles, units, totals or empty rows were skipped.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "sales.csv")
+    ...     _ = path.write_text("zip;amount\\n01234;1.234,50\\n")
+    ...     read_table(path).to_dict("list")
+    {'zip': ['01234'], 'amount': [1234.5]}
     """
     return _read(path, separator, decimal, encoding, dayfirst, header_line)[0]
 
@@ -63,8 +93,12 @@ def _read(
     encoding: str = "utf-8",
     dayfirst: bool | None = None,
     header_line: int | None = None,
-) -> tuple[pd.DataFrame, TextRows | None]:
+) -> tuple[pd.DataFrame, TextTable | None]:
     _check_marks(separator, decimal)
+    if header_line is not None:
+        whole_number("header_line", header_line, least=0)
+    if dayfirst is not None:
+        boolean("dayfirst", dayfirst)
     file = Path(path).expanduser()
     suffix, zipped = _suffix(file)
     try:
@@ -72,10 +106,11 @@ def _read(
             return _read_parquet(file), None
         if suffix in _UNREADABLE:
             raise ValueError(f"{suffix} files are not read. Save the table as CSV or Parquet.")
-        text = _read_text(file, zipped, encoding)
-        if max(map(text.count, separator or SEPARATORS)) > MAX_CELLS:
+        data = _read_utf8(file, zipped, encoding)
+        counts = (data.count(mark.encode()) for mark in (separator or SEPARATORS) + "\r\n")
+        if len(data) > MAX_CELLS and max(counts) > MAX_CELLS:
             raise _too_large(f"{MAX_CELLS:,} cells")
-        rows = split_rows(text, separator, _SEPARATOR_OF.get(suffix, ","), header_line)
+        rows = find_table(data, separator, _SEPARATOR_OF.get(suffix, ","), header_line)
         table = typed_table(rows, decimal, dayfirst)
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
@@ -106,6 +141,33 @@ def write_table(
 
     Text files are UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe in
     front, which `read_table` takes off again.
+
+    Parameters
+    ----------
+    frame : pandas.DataFrame, polars.DataFrame, pyarrow.Table or ndarray
+        The table.
+    path : str or path-like
+        A name that ends in ``.csv``, ``.tsv``, either of these with ``.gz``, or ``.parquet``.
+    separator : str, optional
+        The character between cells; by default a comma for CSV and a tab for TSV.
+    decimal : {".", ","}, default "."
+        The decimal mark.
+
+    Raises
+    ------
+    ValueError
+        If the suffix is unknown, two columns have one name, or Parquet cannot hold a column.
+    OSError
+        If the folder is missing or read-only, or `path` is no ordinary file.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "sales.csv")
+    ...     write_table(pd.DataFrame({"note": ["=1+1"], "amount": [7.25]}), path)
+    ...     path.read_text().splitlines()
+    ['note,amount', "'=1+1,7.25"]
     """
     _check_marks(separator, decimal)
     check_destination(path)
@@ -167,7 +229,7 @@ def _too_large(limit: str) -> ValueError:
     return ValueError(f"it holds over {limit}, which is the limit. Save a sample of its rows.")
 
 
-def _read_text(file: Path, zipped: bool, encoding: str) -> str:
+def _read_utf8(file: Path, zipped: bool, encoding: str) -> bytes:
     data = bytearray()
     try:
         with gzip.open(file) if zipped else file.open("rb") as stream:
@@ -176,7 +238,7 @@ def _read_text(file: Path, zipped: bool, encoding: str) -> str:
                 data += block
         if max(size, len(data)) > MAX_BYTES:
             raise _too_large(f"{MAX_BYTES:,} bytes")
-        return data.decode(encoding)
+        return data.decode(encoding).encode()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"it is not a whole gzip file ({error}).") from error
     except UnicodeDecodeError as error:

@@ -1,57 +1,54 @@
 """Tell a file's header, titles, units and totals from its rows of data."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
-from qtabq.table.parsing import BLANKS
+from qtabq.table.files.splitter import Record
+from qtabq.table.parsing.numbers import is_number
+from qtabq.table.parsing.texts import is_blank
 
-Record = tuple[int, list[str]]  # the line that a row starts on, and its cells
-
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
+_LONGEST_STEP = 10  # between numbers that name columns, as decades do
 
 
-def filled_positions(row: list[str]) -> list[int]:
-    return [position for position, cell in enumerate(row) if cell.strip()]
-
-
-def find_titles(sample: list[Record]) -> list[Record]:
-    """Return the leading rows that fill only the table's first column, or under half of them."""
-    filled = [filled_positions(row) for _, row in sample]
+def count_titles(sample: list[Record]) -> int:
+    """Count the leading rows that fill only the table's first column, or under half of them."""
+    filled = [_filled(row) for _, row in sample]
     widest = max(filled, key=len)
     if len(widest) == 1:
-        return []
+        return 0
     full = (2 * len(row) >= len(widest) and row != widest[:1] for row in filled)
     first = next(index for index, is_full in enumerate(full) if is_full)
-    return sample[: first + _groups_columns(*sample[first:])]
+    return first + _groups_columns(*sample[first:])
 
 
 def _groups_columns(top: Record, *rows: Record) -> bool:
     """Whether `top` spans groups of columns, over a full row that names the numeric ones."""
-    if len(rows) < 3 or len(names := rows[0][1]) - len(filled_positions(top[1])) < 2:
+    if len(rows) < 3 or len(names := rows[0][1]) - len(_filled(top[1])) < 2:
         return False
-    words = all(
-        name.strip().lower() not in BLANKS and not _NUMBER.fullmatch(name.strip()) for name in names
-    )
-    return words and any(_is_numeric(_column(list(rows[1:]), i)) for i in range(len(names)))
+    words = not (_blanks(names) | _numbers(names)).any()
+    return words and any(_is_numeric(_column(rows[1:], i)) for i in range(len(names)))
 
 
 def check_header(line: int, header: list[str], rows: list[Record], *, titled: bool) -> None:
     """Refuse a first row that looks like data, which would be lost as column names."""
-    numbers, numeric_columns, recurs = [], 0, False
-    for position, name in enumerate(header):
+    is_number, numbers, recurs = _numbers(header), [], False
+    for position, name in enumerate(header) if is_number.any() else ():
         below = _column(rows, position)
-        if name and _is_numeric(below):
-            numeric_columns += 1
-            numbers += [name] if _NUMBER.fullmatch(name) else []
-        else:
+        if not name or not _is_numeric(below):
             recurs |= name in below
-    if not numbers or len(numbers) < numeric_columns:
+        elif is_number[position]:
+            numbers.append(name)
+        else:
+            return  # a word names a column of numbers
+    if not numbers:
         return
     # Years and pandas' default names rise in even steps.
     steps = set(np.diff([float(n) for n in numbers])) if all(map(str.isdecimal, numbers)) else {0}
-    counting = len(steps) <= 1 and all(0 < step <= 10 for step in steps)
+    counting = len(steps) <= 1 and all(0 < step <= _LONGEST_STEP for step in steps)
     if not counting or recurs or (titled and len(numbers) == len(header)):
         raise ValueError(
             f"line {line} looks like data, not column names: it holds {numbers[0]!r}. Pass "
@@ -62,32 +59,46 @@ def check_header(line: int, header: list[str], rows: list[Record], *, titled: bo
 
 def is_units(row: list[str], rows: list[Record]) -> bool:
     """Whether a row has words over columns of numbers, and nothing over any other column."""
-    cells = {position: row[position].strip() for position in filled_positions(row)}
-    for position, cell in cells.items():
-        below = [text for text in _column(rows, position) if text.lower() not in BLANKS]
-        if re.match(r"\W*\d|#|-?inf", cell) or len(below) < 2:
+    cells = [cell for cell in row if cell]
+    if _numbers(cells).any() or any(re.match(r"\W*\d|#", cell) for cell in cells):
+        return False
+    for position in _filled(row):
+        below = _column(rows, position)
+        numbers = _numbers(below)
+        if numbers.sum() < 2 or not (numbers | _blanks(below)).all():
             return False
-        if not all(map(_NUMBER.fullmatch, below)):
-            return False
-    words = [cell for cell in cells.values() if cell.lower() not in BLANKS]
+    words = [cell for cell, blank in zip(cells, _blanks(cells), strict=True) if not blank]
     return bool(words) and (len(cells) > 1 or words[0][0] in "([")
 
 
 def is_totals(last: Record, rows: list[Record]) -> bool:
     """Whether the last row starts with "Total", as no other does, and goes on with numbers."""
     line, row = last
-    first, *others = filled_positions(row) or [0]
-    label, above = row[first].strip(), [record for record in rows if record[0] != line]
+    first, *others = _filled(row) or [0]
+    above = [record for record in rows if record[0] != line]
     return (
-        bool(_TOTAL.fullmatch(label) and others)
-        and label not in _column(above, first)
-        and all(_NUMBER.search(row[position]) for position in others)
+        bool(_TOTAL.fullmatch(row[first]) and others)
+        and row[first] not in _column(above, first)
+        and all(re.search(r"\d", row[position]) for position in others)
     )
 
 
-def _column(rows: list[Record], position: int) -> list[str]:
-    return [cell for _, row in rows if position < len(row) and (cell := row[position].strip())]
+def _filled(row: list[str]) -> list[int]:
+    return [position for position, cell in enumerate(row) if cell]
+
+
+def _column(rows: Sequence[Record], position: int) -> list[str]:
+    return [row[position] for _, row in rows if position < len(row) and row[position]]
+
+
+def _numbers(cells: list[str]) -> np.ndarray:
+    texts = pa.array(cells, pa.string())
+    return is_number(texts, ".") | is_number(texts, ",")
+
+
+def _blanks(cells: list[str]) -> np.ndarray:
+    return is_blank(pa.array(cells, pa.string()))
 
 
 def _is_numeric(cells: list[str]) -> bool:
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+    return bool(2 * _numbers(cells).sum() > len(cells))

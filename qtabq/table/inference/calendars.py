@@ -1,22 +1,24 @@
 """Find the time columns that need a `Calendar`, and the parts that other columns follow."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import scipy  # its submodules load on first use
 
 from qtabq.table.encoding.calendar import CYCLES, Calendar, Part, from_months, to_months, wall_clock
 from qtabq.table.encoding.columns import Column, NumericColumn
 from qtabq.table.encoding.rhythm import DAY
-from qtabq.table.encoding.scales import TimeStyle
 
+# Over fewer cycles, the time's own bins tell the parts apart.
 _LEAST_CYCLES = {"month": 4, "weekday": 8, "hour": 8}
 _LAST_DAY = 31
 _LEAST_DATES = 6  # fewer could share a day of the month by chance
-_SENTINEL = 0.05  # a time that this share of rows has, such as 9999-12-31, must not be moved
+_LARGEST_SPIKE = 0.05  # moving times to their parts would scatter one that this share of rows has
 _YEAR_1700, _YEAR_2250 = -8.5e9, 8.8e9  # in seconds; pandas converts no zones far beyond
-_TESTED_ROWS = 20_000
-_SIGMAS = 5.0
+_TESTED_ROWS = 20_000  # enough to find the weakest link that counts
+_SIGNIFICANCE = 1e-5  # each part is tested against every other column
 _LEAST_INFORMATION = 0.01  # nats a row; a weaker link is not worth its qubits
 
 
@@ -25,26 +27,31 @@ def find_calendars(
 ) -> Iterator[Calendar]:
     """Yield a rule for each time column that is monthly, or whose parts others follow."""
     for name, column in columns.items():
-        if not (isinstance(column, NumericColumn) and _is_dated(column)):
+        if not isinstance(column, NumericColumn) or not _is_dated(column):
             continue
-        spacing = _monthly(wall_clock(np.unique(raw[name][~np.isnan(raw[name])]), column))
+        marginal, scale = column.marginal, column.scale
+        points = scale.grid.nearest(marginal.points)
+        usual = ~np.isin(points, scale.sentinels)
+        low, high = points[usual][[0, -1]].tolist()
+        if not _YEAR_1700 < low < high < _YEAR_2250:
+            continue
+        times = wall_clock(np.unique(raw[name]), column)
+        spacing = _monthly(times[~np.isnan(times)])
         parts: tuple[Part, ...] = ()
-        if with_parts and column.marginal.largest_spike < _SENTINEL:
-            span = np.ptp(column.bounds)
-            units = [unit for unit in CYCLES if span >= _LEAST_CYCLES[unit] * CYCLES[unit]]
+        if with_parts and (marginal.upto - marginal.below)[usual].max() < _LARGEST_SPIKE:
+            units = [unit for unit in CYCLES if high - low >= _LEAST_CYCLES[unit] * CYCLES[unit]]
             candidates = (Part(name, unit) for unit in units if unit == "month" or not spacing)
             parts = tuple(part for part in candidates if _is_followed(part, columns, raw))
         if spacing or parts:
-            yield Calendar(name, parts, *spacing)
+            calendar = Calendar(name, parts, *spacing)
+            yield calendar if usual.all() else replace(calendar, ends=(low, high))
 
 
 def _is_dated(column: NumericColumn) -> bool:
-    style, (low, high) = column.scale.style, column.bounds
-    dated = isinstance(style, TimeStyle) and style.element not in ("span", "time")
-    return dated and _YEAR_1700 < low < high < _YEAR_2250
+    return column.scale.style.family not in ("number", "span", "time")
 
 
-def _monthly(distinct: np.ndarray) -> tuple[int, ...]:
+def _monthly(distinct: np.ndarray) -> tuple[int, int, int] | tuple[()]:
     """Return `Calendar`'s day, months and first, or nothing if the dates are not monthly."""
     if len(distinct) < _LEAST_DATES or (distinct % DAY).any():
         return ()
@@ -59,9 +66,9 @@ def _monthly(distinct: np.ndarray) -> tuple[int, ...]:
 def _is_followed(
     part: Part, columns: dict[Hashable, Column], raw: dict[Hashable, np.ndarray]
 ) -> bool:
-    """Whether another column depends on the part, by chi-square on its quartiles or labels."""
+    """Whether another column's quartiles or labels depend on the part, by a chi-squared test."""
     source, times = columns[part.column], raw[part.column]
-    rows = np.flatnonzero(~np.isnan(times))
+    rows = np.flatnonzero(~np.isnan(wall_clock(times, source)))
     rows = rows[:: -(-len(rows) // _TESTED_ROWS)]
     own = pd.factorize(part.of(times[rows], source))[0]
     for name, column in columns.items():
@@ -74,9 +81,8 @@ def _is_followed(
         other = pd.factorize(values)[0]
         shape = own.max() + 1, other.max() + 1
         counts = np.bincount(own * shape[1] + other, minlength=np.prod(shape)).reshape(shape)
-        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(rows)
-        freedom = (shape[0] - 1) * (shape[1] - 1)
-        excess = ((counts - expected) ** 2 / expected).sum() - freedom
-        if excess > max(_SIGMAS * np.sqrt(2 * freedom) + 8, 2 * len(rows) * _LEAST_INFORMATION):
+        test = scipy.stats.chi2_contingency(counts, correction=False)
+        information = (test.statistic - test.dof) / (2 * len(rows))
+        if test.pvalue < _SIGNIFICANCE and information > _LEAST_INFORMATION:
             return True
     return False

@@ -7,21 +7,21 @@ import numpy as np
 import pandas as pd
 
 from qtabq.table.encoding.columns import (
+    POOLED_LABEL,
     UNKNOWN,
     CategoricalColumn,
     Column,
     IdentifierColumn,
     NumericColumn,
 )
+from qtabq.table.encoding.dtypes import dtype_name
 from qtabq.table.encoding.rhythm import digit_rhythm, weekly_rhythm
-from qtabq.table.encoding.scales import Scale, dtype_name
+from qtabq.table.encoding.scales import Scale
 from qtabq.table.inference.identifiers import MANY_VALUES, subjects_for_a_label
 from qtabq.table.inference.kinds import ColumnType, count_labels
 from qtabq.table.inference.marginal_fitting import fit_marginal
 from qtabq.table.privacy import MIN_SUBJECTS, Population
 from qtabq.table.specs import Categorical, ColumnSpec
-
-POOLED_LABEL = "(other)"
 
 
 def fit_column(

@@ -6,10 +6,18 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from qtabq.table.encoding.scales import Grid, NumberStyle, Scale, TimeStyle, dtype_name
+from qtabq.storage.zones import zone_name
+from qtabq.table.encoding.dtypes import plain
+from qtabq.table.encoding.grid import EXACT_INTEGERS
+from qtabq.table.encoding.scales import Scale
+from qtabq.table.encoding.styles import NumberStyle, TimeStyle
 from qtabq.table.inference.identifiers import is_identifying_number, is_identifying_text
-from qtabq.table.parsing import BLANKS, AmbiguousDatesError, text_style
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.inference.scale_fitting import MOST_SENTINELS, far_from_the_rest, fit_scale
+from qtabq.table.inference.text_styles import nearly_all, text_style
+from qtabq.table.parsing.dates import AmbiguousDatesError
+from qtabq.table.parsing.numbers import FEW_LABELS, spelt_as_labels
+from qtabq.table.parsing.texts import as_texts, is_blank, matches
+from qtabq.table.privacy import MIN_SUBJECTS, Population
 
 _OBJECT_STYLES: dict[str, NumberStyle | TimeStyle] = {
     "integer": NumberStyle("int"),
@@ -21,6 +29,8 @@ _OBJECT_STYLES: dict[str, NumberStyle | TimeStyle] = {
     "timedelta": TimeStyle("span"),
 }
 _DIGITS = TimeStyle("digits", "%Y%m%d")
+_DIGIT_DATES = (18000101, 22001231)  # few amounts lie here, and almost all recorded dates
+_ROWS_TO_TRUST_DIGITS = 10  # an amount is a valid date once in 27 times
 
 
 @dataclass(frozen=True)
@@ -42,19 +52,34 @@ def infer_type(
 ) -> ColumnType:
     """Infer a column's kind from its dtype and its values.
 
+    Parameters
+    ----------
+    values : pandas.Series
+        The column.
+    subjects : ndarray of int, optional
+        The number of each row's subject. By default, each row is a subject of its own.
+    private : bool, default True
+        Whether the scale may store only cells that several subjects share.
+
+    Returns
+    -------
+    ColumnType
+
+    Examples
+    --------
     >>> infer_type(pd.Series(["1.5", "?", "2.25"])).kind
     'numeric'
+    >>> infer_type(pd.Series(["3.9", "3.10", "3.11"] * 3)).kind
+    'categorical'
     """
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        scale = None
-    else:
+    scale = None
+    if not _is_category(values.dtype):
         try:
             scale = find_scale(values, subjects, private=private)
         except AmbiguousDatesError:
-            if is_identifying_text(values.name, count_labels(values)):
+            if not _repeats_like_labels(count_labels(values)):
                 raise
-            scale = None  # a few repeated dates are served as well by labels
-    if scale is None:
+    if scale is None or _serves_better_as_labels(values, scale):
         counts = count_labels(values, subjects)
         ordered = getattr(values.dtype, "ordered", False)
         textual = len(counts) and not ordered and counts.index.inferred_type != "boolean"
@@ -62,11 +87,11 @@ def infer_type(
         return ColumnType("identifier" if identifying else "categorical")
     if isinstance(scale.style, TimeStyle):
         return ColumnType("datetime", scale)
-    if not scale.style.element and (values.dropna().isin([0, 1]).all() and values.nunique() == 2):
-        return ColumnType("categorical")  # a flag
     if scale.grid.step >= 1 and scale.grid.decimals == 0:
         numbers = scale.read(values)
-        if is_identifying_number(values.name, numbers[~np.isnan(numbers)]):
+        if not scale.style.element and set(pd.unique(numbers[~np.isnan(numbers)])[:3]) == {0, 1}:
+            return ColumnType("categorical")  # a flag
+        if is_identifying_number(values.name, _exact(values, numbers, scale)):
             return ColumnType("identifier", scale)
     return ColumnType("numeric", scale)
 
@@ -75,42 +100,63 @@ def count_labels(values: pd.Series, subjects: np.ndarray | None = None) -> pd.Se
     """Count the rows, or else the `subjects`, that hold each value, in order of appearance."""
     try:
         codes, distinct = pd.factorize(values)
-    except TypeError as error:
+    except (NotImplementedError, TypeError) as error:
         raise ValueError(
             f"Column {values.name!r} holds containers such as {values.dropna().iloc[0]!r}. "
             "Spread them over several columns, turn them into text, or drop the column."
         ) from error
     index = pd.Index(np.asarray(distinct, dtype=object), dtype=object, tupleize_cols=False)
-    if subjects is not None:
-        codes = codes[~pd.Series(codes * (subjects.max(initial=0) + 1) + subjects).duplicated()]
-    return pd.Series(np.bincount(codes[codes >= 0], minlength=len(index)), index=index)
+    return pd.Series(Population(subjects=subjects).holders(codes + 1, len(index) + 1)[1:], index)
 
 
 def find_scale(
     values: pd.Series, subjects: np.ndarray | None = None, *, private: bool = True
 ) -> Scale | None:
     """Return the scale of a column of numbers or times, and None for anything else."""
-    style = _find_style(values)
-    if style is None:
-        return None
-    scale = Scale(dtype_name(values.dtype), style, Grid())
-    numbers = scale.read(values)
-    if np.isinf(numbers).any():
-        row = np.isinf(numbers).argmax()
-        raise ValueError(
-            f"Column {values.name!r} holds {values.iloc[row]} in row {values.index[row]}. "
-            "Replace infinities with a number or with NaN."
-        )
-    missing = np.isnan(numbers)
-    if isinstance(style, TimeStyle):
-        grid = Grid.of_seconds(numbers[~missing])
-    else:
-        single = scale.dtype.lower() in ("float32", "float16")
-        grid = Grid.of_numbers(numbers[~missing], scale.dtype.lower() if single else float)
-    blanks: tuple[tuple[str | None, float], ...] = ()
-    if style.element == "text" and missing.any():
-        blanks = _blanks(values[missing], None if subjects is None else subjects[missing], private)
-    return replace(scale, grid=grid, blanks=blanks)
+    try:
+        style = _find_style(plain(values))
+    except AmbiguousDatesError as error:
+        raise AmbiguousDatesError(
+            f"The dates in column {values.name!r} are ambiguous: {error}. "
+            "Convert them first, with pandas.to_datetime(column, dayfirst=True or False)."
+        ) from None
+    return None if style is None else fit_scale(values, style, Population(private, subjects))
+
+
+def _is_category(dtype: object) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary<")
+
+
+def _repeats_like_labels(counts: pd.Series) -> bool:
+    return bool(counts[counts >= MIN_SUBJECTS].sum() > counts.sum() / 2)
+
+
+def _serves_better_as_labels(values: pd.Series, scale: Scale) -> bool:
+    """Whether numbers would put cells that differ into one level, as 3.1 and 3.10, or two words."""
+    if scale.dtype != "object" and scale.style.element != "text":
+        return False
+    odd = [*(cell for _, cell, _ in scale.spellings), *(cell for cell, _ in scale.blanks)]
+    if is_blank(as_texts(odd)).all():
+        return False
+    counts = count_labels(values)
+    if len(counts) <= FEW_LABELS:
+        return _repeats_like_labels(counts)
+    style, texts = scale.style, as_texts(counts.index)
+    bare = matches(texts, r"^[\d.,]+$")
+    return isinstance(style, NumberStyle) and spelt_as_labels(
+        texts.filter(bare), counts.to_numpy()[bare], ".,"[style.comma]
+    )
+
+
+def _exact(cells: pd.Series, numbers: np.ndarray, scale: Scale) -> np.ndarray:
+    """Return the present whole numbers with every digit, and without the sentinels."""
+    usual = ~np.isnan(numbers) & ~np.isin(numbers, scale.sentinels)
+    if np.abs(numbers[usual]).max(initial=0) < EXACT_INTEGERS:
+        return numbers[usual]
+    cells = plain(cells[usual]).infer_objects()
+    if cells.dtype.kind not in "iu":
+        return numbers[usual]
+    return cells.to_numpy(np.uint64 if cells.dtype.kind == "u" else np.int64)
 
 
 def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
@@ -121,51 +167,55 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
         )
     if isinstance(values.dtype, pd.PeriodDtype):
         return TimeStyle("period", values.array.freqstr)
-    if types.is_bool_dtype(values.dtype):
+    if values.dtype.kind in "iuf":
+        return _DIGITS if _are_digit_dates(NumberStyle().read(values)) else NumberStyle()
+    if values.dtype.kind in "mM":
+        return TimeStyle("span") if values.dtype.kind == "m" else _timestamp_style(values.dropna())
+    if values.dtype.kind == "b":
         return None
-    inferred = types.infer_dtype(values)
-    if types.is_numeric_dtype(values) and inferred != "decimal":
-        return _DIGITS if _are_dates(values.dropna()) else NumberStyle()
-    if values.dtype.kind == "m":
-        return TimeStyle("span")
-    if inferred != "date" and (values.dtype.kind == "M" or inferred == "datetime"):
-        return _timestamp_style(values.dropna())
-    if inferred in _OBJECT_STYLES:
-        return _OBJECT_STYLES[inferred] if values.notna().any() else None
-    try:
-        return text_style(count_labels(values))
-    except AmbiguousDatesError as error:
-        raise AmbiguousDatesError(
-            f"The dates in column {values.name!r} are ambiguous: {error}. "
-            "Convert them first, with pandas.to_datetime(column, dayfirst=True or False)."
-        ) from None
+    counts = count_labels(values)
+    cells, rows = pd.Series(counts.index, dtype=object), counts.to_numpy()
+    typed = np.array([not isinstance(cell, str) for cell in cells], bool)
+    # Numbers or times of Python's own may have a few words among them.
+    filled = typed.copy()
+    filled[~typed] = ~is_blank(as_texts(cells[~typed])) if typed.any() else True
+    style = _object_style(cells[typed]) if nearly_all(typed[filled], rows[filled]) else None
+    style = style or text_style(counts)
+    eight_digits = isinstance(style, NumberStyle) and any(
+        len(str(c)) == 8 for c in cells[: MOST_SENTINELS + 1]
+    )
+    if style and eight_digits and _are_digit_dates(np.repeat(style.read(cells), rows)):
+        return replace(_DIGITS, element="text") if style.element == "text" else _DIGITS
+    return style
 
 
-def _are_dates(present: pd.Series) -> bool:
-    """Whether numbers are all dates written like 20240131, and too many to be so by chance."""
-    if len(present) < 10 or not 18000101 <= present.min() < present.max() <= 22001231:
+def _object_style(cells: pd.Series) -> NumberStyle | TimeStyle | None:
+    inferred = types.infer_dtype(cells)
+    if inferred == "period":
+        return TimeStyle("period", cells.iloc[0].freqstr)
+    return _timestamp_style(cells) if inferred == "datetime" else _OBJECT_STYLES.get(inferred)
+
+
+def _are_digit_dates(numbers: np.ndarray) -> bool:
+    """Whether numbers are dates written like 20240131, but for a few such as 0 and 99991231."""
+    usual = (_DIGIT_DATES[0] <= numbers) & (numbers <= _DIGIT_DATES[1])
+    if usual.sum() < _ROWS_TO_TRUST_DIGITS:
         return False
-    return bool((present.astype(float) % 1 == 0).all() and np.isfinite(_DIGITS.read(present)).all())
+    dates, others = np.unique(numbers[usual]), np.unique(numbers[~usual & ~np.isnan(numbers)])
+    if len(dates) < 2 or len(others) > MOST_SENTINELS:
+        return False
+    return bool(np.isfinite(_DIGITS.read(pd.Series(dates))).all())
 
 
 def _timestamp_style(present: pd.Series) -> TimeStyle:
-    zone = present.iloc[0].tzinfo if len(present) else getattr(present.dtype, "tz", None)
+    zone = present.iloc[0].tzinfo if present.dtype == object else getattr(present.dtype, "tz", None)
     if zone is None:
         return TimeStyle()
-    by_wall_clock = TimeStyle(zone=str(zone), wall=True)
-    local = by_wall_clock.read(pd.to_datetime(present, utc=True))
-    return replace(by_wall_clock, wall=not (local % 86_400).any())
-
-
-def _blanks(
-    unread: pd.Series, subjects: np.ndarray | None, private: bool
-) -> tuple[tuple[str | None, float], ...]:
-    counts = count_labels(unread)
-    known = counts.index.astype(str).str.strip().str.lower().isin(BLANKS)
-    kept = counts[known | (count_labels(unread, subjects) >= (MIN_ROWS if private else 1))] / len(
-        unread
-    )
-    return (*((str(text), share) for text, share in kept.items()), (None, max(1 - kept.sum(), 0)))
+    instants = TimeStyle().read(present)
+    distinct = np.unique(instants)
+    usual = present[np.isin(instants, distinct[~far_from_the_rest(distinct)])]
+    by_wall_clock = TimeStyle(zone=zone_name(zone), wall=True)
+    return replace(by_wall_clock, wall=not (by_wall_clock.read(usual) % 86_400).any())
 
 
 Reading, interpret = ColumnType, infer_type

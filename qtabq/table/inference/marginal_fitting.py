@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from qtabq.table.encoding.grid import Grid
 from qtabq.table.encoding.marginals import Marginal
-from qtabq.table.encoding.scales import Grid
 from qtabq.table.inference.extremes import tame_extremes
 from qtabq.table.privacy import CROWD, MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER, Population
 

@@ -1,0 +1,1 @@
+"""The one grammar of numbers, dates and blanks in text, for files and DataFrames alike."""
