@@ -2,12 +2,11 @@
 
 import argparse
 import zipfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qtabq
-from qtabq.cli.options import READING, add_reading, count, select
+from qtabq.cli.options import add_reading, check_distinct, count, reading_options, select
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +35,7 @@ def split(args: argparse.Namespace) -> None:
     check_distinct([args.input], outputs)
     for path in outputs:
         check_destination(path)
-    table, cells = read_table_and_cells(args.input, **_reading(args))
+    table, cells = read_table_and_cells(args.input, **reading_options(args))
     parts = split_holdout(table, args.share, subject=args.subject, random_state=args.seed)
     for path, part in zip(outputs, parts, strict=True):
         qtabq.write_table(part if is_parquet(path) else cells.loc[part.index], path)
@@ -100,18 +99,6 @@ def audit(args: argparse.Namespace) -> int:
     return 0 if report.passed else LEAK_FOUND
 
 
-def check_distinct(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
-    """Refuse an output that cannot be written, or that is an input or another output."""
-    from qtabq.storage import check_writable
-
-    taken = [path.resolve() for path in inputs if path]
-    for path in filter(None, outputs):
-        existing = (other for other in taken if path.exists() and other.exists())
-        if path.resolve() in taken or any(map(path.samefile, existing)):
-            raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
-        taken.append(check_writable(path))
-
-
 def _add_report(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("-o", "--output", type=Path, metavar="HTML", help="write the report and its plots here")
@@ -127,10 +114,6 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add_reading(parser)
 
 
-def _reading(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in READING}
-
-
 def _read(
     path: Path,
     args: argparse.Namespace,
@@ -141,7 +124,7 @@ def _read(
     """Read a file. The reading options describe the real files, but for the order of dates."""
     from qtabq.table.files import read_table_and_cells
 
-    options = {"dayfirst": args.dayfirst} if synthetic else _reading(args)
+    options = {"dayfirst": args.dayfirst} if synthetic else reading_options(args)
     table, cells = read_table_and_cells(path, **options)
     # Labels such as 1, 2 and 3+ must stay text in a file that happens to lack the last.
     for name in [] if like is None else like.select_dtypes(["object", "string"]):

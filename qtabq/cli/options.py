@@ -2,8 +2,9 @@
 
 import argparse
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import qtabq
 
@@ -34,6 +35,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", **options)  # type: ignore[arg-type]
 
 
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in READING}
+
+
 def with_flags(message: str) -> str:
     """Spell the reading options that an error suggests as they are typed here."""
     if not message.startswith("Cannot read"):
@@ -52,7 +57,7 @@ def count(text: str) -> int:
 
 def read_input(args: argparse.Namespace) -> "pd.DataFrame":
     check_outputs(args)
-    return qtabq.read_table(args.input, **{name: getattr(args, name) for name in READING})
+    return qtabq.read_table(args.input, **reading_options(args))
 
 
 def read_input_and_cells(args: argparse.Namespace) -> tuple["pd.DataFrame", "pd.DataFrame"]:
@@ -61,8 +66,7 @@ def read_input_and_cells(args: argparse.Namespace) -> tuple["pd.DataFrame", "pd.
     from qtabq.table.files.formats import is_parquet
 
     check_outputs(args)
-    options = {name: getattr(args, name) for name in READING}
-    table, cells = read_table_and_cells(args.input, **options)
+    table, cells = read_table_and_cells(args.input, **reading_options(args))
     return table, table if args.output and is_parquet(args.output) else cells
 
 
@@ -75,13 +79,20 @@ def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
 
 def check_outputs(args: argparse.Namespace) -> None:
     """Find a bad path before the work, and never write over the input."""
-    from qtabq.storage import check_writable
     from qtabq.table.files import check_destination
 
     if args.output:
         check_destination(args.output)
-    taken = [args.input.resolve()]
-    for path in filter(None, (getattr(args, name, None) for name in ("output", "save", "plot"))):
-        if path.resolve() in taken or (path.exists() and path.samefile(args.input)):
+    check_distinct([args.input], [getattr(args, name, None) for name in ("output", "save", "plot")])
+
+
+def check_distinct(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output."""
+    from qtabq.storage import check_writable
+
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        existing = (other for other in taken if path.exists() and other.exists())
+        if path.resolve() in taken or any(map(path.samefile, existing)):
             raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
         taken.append(check_writable(path))

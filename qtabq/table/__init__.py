@@ -3,7 +3,7 @@
 from qtabq.table.encoding.conditions import Conditions, ImpossibleConditionError
 from qtabq.table.encoding.schema import Schema
 from qtabq.table.inference.draft import Draft, infer
-from qtabq.table.inference.kinds import ColumnType, infer_type, interpret
+from qtabq.table.inference.kinds import ColumnType, infer_type
 from qtabq.table.layouts.grown import grown_layout
 from qtabq.table.layouts.paper import paper_layout
 from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Ordering, Rule, Sum
@@ -24,6 +24,5 @@ __all__ = [
     "grown_layout",
     "infer",
     "infer_type",
-    "interpret",
     "paper_layout",
 ]

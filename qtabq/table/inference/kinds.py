@@ -216,6 +216,3 @@ def _timestamp_style(present: pd.Series) -> TimeStyle:
     usual = present[np.isin(instants, distinct[~far_from_the_rest(distinct)])]
     by_wall_clock = TimeStyle(zone=zone_name(zone), wall=True)
     return replace(by_wall_clock, wall=not (by_wall_clock.read(usual) % 86_400).any())
-
-
-Reading, interpret = ColumnType, infer_type
