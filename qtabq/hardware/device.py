@@ -17,8 +17,10 @@ from qiskit.transpiler import Target
 
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.hardware.chip import Chip
+from qtabq.hardware.compiling.feed_forward import for_feed_forward
 from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.errors import TooLargeError
+from qtabq.hardware.feed_forward_form import FeedForwardCompiler
 from qtabq.hardware.form import Compiler, Form
 from qtabq.hardware.programs import as_program
 from qtabq.hardware.resolve import (
@@ -149,8 +151,8 @@ class Device:
             runner = local_runner(target, source, profile, noise, num_qubits)
         given = {name: value for name, value in (settings | paying).items() if value is not None}
         self.__dict__.update(_settings=given, _given_noise=noise, _runner=runner)
-        if noise is not None:
-            _ = self._compiler  # a bad noise model is refused now
+        if self.is_simulator and (noise is not None or self.feed_forward):
+            _ = self._compiler  # a bad noise model, or an unsuitable chip, is refused now
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Device is immutable. Use device.replace(...) for a changed copy.")
@@ -235,7 +237,9 @@ class Device:
     @property
     def chip(self) -> Chip:
         """The gates and the calibration, as plain data."""
-        return self._runner.chip
+        chip = self._runner.chip
+        # Only IBM's hardware knows `measure_2`, so a user's Sampler gets plain measurements.
+        return for_feed_forward(chip, not self.uses_sampler) if self.feed_forward else chip
 
     @property
     def num_qubits(self) -> int | None:
@@ -399,7 +403,8 @@ class Device:
         chip, noise = self.chip, self.noise
         if noise is not None and not isinstance(noise, Noise):
             noise = AerNoise(noise, chip)
-        return StaticCompiler(chip, self.profile, noise, self._settings.get("layout"))
+        compiler = FeedForwardCompiler if self.feed_forward else StaticCompiler
+        return compiler(chip, self.profile, noise, self._settings.get("layout"))
 
     def _form(self, program: Any) -> Form:
         if _is_model(program):

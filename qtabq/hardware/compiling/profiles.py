@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from qtabq.storage import StrPath
 
@@ -46,11 +46,29 @@ class Twirling(_Section):
 
 class FeedForward(_Section):
     enable: bool = False
+    latency_ns: float = Field(default=600.0, ge=0, allow_inf_nan=False)
+    compensate: bool = True
 
 
 class Profile(_Section):
-    """How to compile and run. `chip` stands in when no backend is given.
+    """How to compile and run. Each section holds the keys of one TOML table.
 
+    Attributes
+    ----------
+    name : str
+        The name that reports show.
+    chip : str
+        The chip that stands in when no backend is given.
+    layout, routing, optimization, scheduling
+        How the transpiler places, routes, optimises and schedules a circuit.
+    dynamical_decoupling, twirling
+        Options of IBM's Sampler. Simulations ignore them.
+    feed_forward
+        Whether controls become classical conditions, how long each takes, and whether the angles
+        make up for the calibrated noise.
+
+    Examples
+    --------
     >>> load_profile("heron_fractional").optimization.fractional_gates
     True
     """
@@ -65,6 +83,19 @@ class Profile(_Section):
     twirling: Twirling = Twirling()
     feed_forward: FeedForward = FeedForward()
 
+    @model_validator(mode="after")
+    def _check_feed_forward(self) -> "Profile":
+        static_only = {
+            "dynamical_decoupling.enable": self.dynamical_decoupling.enable,
+            "twirling": self.twirling.gates or self.twirling.measure,
+            "optimization.fractional_gates": self.optimization.fractional_gates,
+            "scheduling.method": self.scheduling.method != "alap",
+        }
+        if self.feed_forward.enable and any(static_only.values()):
+            names = " or ".join(name for name, chosen in static_only.items() if chosen)
+            raise ValueError(f"feed_forward cannot be combined with {names}; leave that out")
+        return self
+
     @property
     def choices(self) -> dict[str, Any]:
         """The settings that differ from their defaults, so that a new key changes no hash."""
@@ -72,6 +103,8 @@ class Profile(_Section):
 
     def over(self, usual: "Profile") -> "Profile":
         """Return this profile, with the settings of `usual` wherever it gives none."""
+        if self.feed_forward.enable and not usual.feed_forward.enable:
+            usual = load_profile("heron_dynamic")  # a static profile's settings do not apply
         settings = usual.model_dump()
         for name, own in self.model_dump(exclude_unset=True).items():
             settings[name] = settings[name] | own if isinstance(own, dict) else own
@@ -79,12 +112,42 @@ class Profile(_Section):
 
 
 def profile_names() -> tuple[str, ...]:
-    """Return the names of the profiles that ship with qtabq."""
+    """Return the names of the profiles that ship with qtabq.
+
+    Returns
+    -------
+    tuple of str
+
+    Examples
+    --------
+    >>> "heron" in profile_names()
+    True
+    """
     return tuple(sorted(path.stem for path in _folder().glob("*.toml")))
 
 
 def load_profile(source: StrPath | Profile) -> Profile:
-    """Read a shipped profile by name, or a TOML file by path."""
+    """Read a transpile profile.
+
+    Parameters
+    ----------
+    source : str, path or Profile
+        A shipped profile's name, or the path of a TOML file. A Profile is returned as it is.
+
+    Returns
+    -------
+    Profile
+
+    Raises
+    ------
+    ValueError
+        If there is no such profile, or it has an unknown key or a wrong value.
+
+    Examples
+    --------
+    >>> load_profile("heron").chip
+    'fake_fez'
+    """
     if isinstance(source, Profile):
         return source
     path = _folder() / f"{source}.toml" if source in profile_names() else Path(source).expanduser()
@@ -99,6 +162,8 @@ def load_profile(source: StrPath | Profile) -> Profile:
     except ValidationError as error:
         faults = "; ".join(
             f"{'.'.join(map(str, fault['loc']))} = {fault['input']!r}: {fault['msg']}"
+            if fault["loc"]
+            else fault["msg"]
             for fault in error.errors()
         )
         raise ValueError(f"Profile {path} is not valid: {faults}.") from None
