@@ -3,7 +3,6 @@
 import sys
 
 from qtabq import scaling_report
-from qtabq.hardware import profile_names
 
 if __name__ == "__main__":
-    print(scaling_report(profiles=sys.argv[1:] or profile_names()))
+    print(scaling_report(profiles=sys.argv[1:] or None))

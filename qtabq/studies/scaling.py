@@ -138,7 +138,7 @@ def scaling_report(
     >>> scaling_report(layered_families([5, 9, 17, 29, 45]), profiles="all_to_all").verdict
     'linear'
     """
-    devices = _devices(profile_names() if profiles is None else profiles)
+    devices = _devices(_static_profiles() if profiles is None else profiles)
     if families is None:
         sizes = list(sizes)
         families = _ansaetze(layered_families(sizes, depth=depth)) | {"grown": grown_family(sizes)}
@@ -199,3 +199,8 @@ def _devices(profiles: Where | Iterable[Where]) -> dict[str, Device]:
     if not devices:
         raise ValueError(f"Give at least one profile, such as {', '.join(profile_names())}.")
     return devices
+
+
+def _static_profiles() -> list[str]:
+    """Feed-forward has no two-qubit gates to count, and runs no layered circuit."""
+    return [name for name in profile_names() if not load_profile(name).feed_forward.enable]
