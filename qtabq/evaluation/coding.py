@@ -4,7 +4,7 @@ Every measure reads *values*: a float array of shape (columns, rows) that holds 
 are, dates as seconds, labels as their rank by real frequency, and NaN for missing.
 """
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +15,7 @@ import pandas as pd
 from qtabq.table.checks import TableLike, as_frame, split_columns
 from qtabq.table.encoding.schema import Schema
 from qtabq.table.inference.subjects import interpret_table
+from qtabq.table.specs import SubjectSpec
 
 Labels = dict[int, dict[Any, int]]
 
@@ -52,11 +53,12 @@ class Coder:
     """What the real table's columns are, and how to turn any table like it into values."""
 
     def __init__(
-        self, real: TableLike, schema: Schema | None = None, keys: Collection[Hashable] = ()
+        self, real: TableLike, schema: Schema | None = None, subject: SubjectSpec = None
     ) -> None:
-        """A model's `schema` overrules inference on which columns are identifiers; `keys` are."""
+        """A model's `schema` overrules inference on which columns are identifiers."""
         real = checked_table(real, "real")
-        types = interpret_table(dict(real.items()))[0]
+        types, subjects = interpret_table(dict(real.items()), subject=subject)
+        self.subjects = np.arange(len(real)) if subjects.of_rows is None else subjects.of_rows
         for column in schema.columns if schema else ():
             found = types.get(column.name)
             if found and "identifier" in (column.kind, found.kind):
@@ -64,7 +66,6 @@ class Coder:
                 types[column.name] = replace(
                     found, kind=column.kind if has_scale else "categorical"
                 )
-        types |= {key: replace(types[key], kind="identifier") for key in keys}
         self.identifiers = [name for name, t in types.items() if t.kind == "identifier"]
         self.names = [name for name, t in types.items() if t.kind != "identifier"]
         if not self.names:

@@ -1,6 +1,5 @@
 """The real, synthetic and held-out tables of one comparison, read on the same terms."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from qtabq.evaluation.coding import Coder, Labels, Rows, checked_table
 from qtabq.evaluation.splitting import number_subjects
-from qtabq.table.checks import TableLike, split_columns
+from qtabq.table.checks import TableLike
 from qtabq.table.specs import SubjectSpec
 
 
@@ -16,7 +15,7 @@ from qtabq.table.specs import SubjectSpec
 class Comparison:
     """The real and held-out rows number their subjects alike; each synthetic row is its own.
 
-    `labels` holds the labels of all three tables, and `keys` the columns declared to name subjects.
+    `labels` holds the labels of all three tables, and `subject` what the user or model declared.
     """
 
     coder: Coder
@@ -24,7 +23,7 @@ class Comparison:
     real: Rows
     synthetic: Rows
     holdout: Rows | None
-    keys: list[Hashable]
+    subject: SubjectSpec
 
     @classmethod
     def read(
@@ -40,19 +39,16 @@ class Comparison:
         real, synthetic = checked_table(real, "real"), checked_table(synthetic, "synthetic")
         holdout = None if holdout is None else checked_table(holdout, "holdout")
         subject = getattr(model, "subject", None) if subject is None else subject
-        keys = subject if isinstance(subject, list) else [subject]
-        keys = [key for key in keys if key is not None and key is not False]
-        split_columns(real, keys)
-        coder = Coder(real, getattr(model, "schema_", None), keys)
+        coder = Coder(real, getattr(model, "schema_", None), subject)
         labels = coder.new_labels()
         made = Rows.independent(synthetic, coder.values(synthetic, "synthetic", labels))
         if holdout is None:
-            (subjects,), held_out = number_subjects([real], subject), None
+            subjects, held_out = coder.subjects, None
         else:
             values = coder.values(holdout, "holdout", labels)
             subjects, others = number_subjects([real, holdout], subject)
             held_out = Rows(holdout, values, others)
-        return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, keys)
+        return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, subject)
 
     @property
     def trained_on(self) -> np.ndarray:

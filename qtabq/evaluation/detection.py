@@ -67,8 +67,9 @@ def with_own_subjects(tables: Comparison) -> Rows:
     rows = tables.synthetic
     if not tables.real.has_repeats:
         return rows
-    declared = tables.keys and all(key in rows.frame for key in tables.keys)
-    (subjects,) = number_subjects([rows.frame], tables.keys if declared else None)
+    keys = tables.subject if isinstance(tables.subject, list) else [tables.subject]
+    declared = tables.subject if all(key in rows.frame for key in keys) else None
+    (subjects,) = number_subjects([rows.frame], declared)
     return Rows(rows.frame, rows.values, subjects)
 
 

@@ -111,10 +111,9 @@ def _outcome(coder: Coder, index: int) -> _Term:
     """Return a number as it is, the later of two values, or the commonest of more labels."""
     name, column = coder.names[index], coder.real[index]
     if coder.categorical[index]:
-        labels = list(coder.labels[index])
-        code = int(len(labels) == 2 and str(labels[1]) > str(labels[0]))
-        return _Term(f"{name} = {labels[code]}", index, (code, code))
-    if len(points := np.unique(column[~np.isnan(column)])) == 2:
+        if len(labels := list(coder.labels[index])) > 2:
+            return _Term(f"{name} = {labels[0]}", index, (0, 0))
+    elif len(points := np.unique(column[~np.isnan(column)])) == 2:
         return _Term(f"{name} = {points[1]:g}", index, (points.mean(), np.inf))
     return next(_terms(coder, index))
 
@@ -128,7 +127,9 @@ def _terms(coder: Coder, index: int) -> Iterator[_Term]:
         labels = list(coder.labels[index])
         common = max(coder.common_labels(index), 1)
         common += len(labels) == common + 1  # a single rare label can keep its name
-        for code in range(1, common):
+        # Of two labels the later gets the term, so that 1, True and "yes" do.
+        flipped = len(labels) == 2 and str(labels[0]) > str(labels[1])
+        for code in [0] if flipped else range(1, common):
             yield _Term(f"{name} = {labels[code]}", index, (code, code))
         if len(labels) > common:
             yield _Term(f"{name} = (another label)", index, (common, np.inf))

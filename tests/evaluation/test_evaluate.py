@@ -102,7 +102,7 @@ def test_names_need_not_be_strings(names):
     ("arguments", "error", "message"),
     [
         ({"synthetic": [[1, 2]]}, TypeError, "synthetic table.*DataFrame"),
-        ({"subject": "who"}, ValueError, "no column 'who'"),
+        ({"subject": "who"}, ValueError, "subject names 'who'"),
         ({"random_state": -1}, ValueError, "random_state"),
         ({"real": REAL.head(0)}, ValueError, "real table.*empty"),
         ({"holdout": REAL.head(0)}, ValueError, "holdout table.*empty"),
