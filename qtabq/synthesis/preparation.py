@@ -10,11 +10,20 @@ from numpy.typing import ArrayLike
 from qtabq.ansatz import Ansatz, Register
 from qtabq.exact import MAX_STATES
 from qtabq.table import ColumnSpec, Draft, Rule, Schema, infer, paper_layout
-from qtabq.table.specs import SubjectSpec
+from qtabq.table.specs import SubjectSpec, subject_names
 
 
 class ReplacedColumnsWarning(UserWarning):
-    """Some columns were taken for identifiers, and are sampled as placeholders."""
+    """Some columns were taken for identifiers, and are sampled as placeholders.
+
+    Declare a column in `columns=` to keep it, or as `Identifier()` to silence this warning.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", ReplacedColumnsWarning)
+    """
 
 
 def read_columns(
@@ -39,7 +48,8 @@ def read_columns(
         subject=subject,
         sample_weight=sample_weight,
     )
-    kinds = {name: column.kind for name, column in draft.columns.items() if name not in draft.specs}
+    declared = [*draft.specs, *subject_names(subject)]
+    kinds = {name: column.kind for name, column in draft.columns.items() if name not in declared}
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
         warnings.warn(
             f"These columns look like identifiers or free text, and are sampled as placeholders: "

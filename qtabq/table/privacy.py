@@ -15,7 +15,6 @@ CROWD = 10
 """The usual size of the groups whose means are stored, and of a label among mostly rare text."""
 
 MIN_ROWS = MIN_SUBJECTS
-MIN_ROWS_FOR_A_NUMBER = MIN_SUBJECTS_FOR_A_NUMBER
 
 
 @dataclass(frozen=True, eq=False)

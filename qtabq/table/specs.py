@@ -4,18 +4,38 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
+from pandas.api.types import is_list_like
+
 from qtabq.storage import storable
 
-MAX_BITS = 20
+MAX_BITS = 20  # a million bins, which is more than a table has rows to fill
 
 
 @storable
 @dataclass(frozen=True)
 class Numeric:
-    """Treat a column as numbers or times, on `bits` qubits.
+    """Treat a column as numbers or times.
 
-    `binning` is "uniform" (equal widths, as in the paper) or "quantile". `bounds` fixes the range
-    that uniform bins divide. What is left at None is chosen from the data and the ansatz.
+    Parameters
+    ----------
+    bits : int, default=None
+        The column's number of qubits, from 1 to 20. None chooses it from the data and the circuit.
+    binning : {"uniform", "quantile"}, default=None
+        Bins of equal width, as in the paper, or of equal probability. None means quantile bins for
+        a grown circuit, and uniform bins for a layered one.
+    bounds : tuple of two floats, default=None
+        The range (low, high) that uniform bins divide. None takes it from the data.
+
+    Raises
+    ------
+    ValueError
+        If a setting is out of range, or `bounds` come with quantile bins.
+
+    Examples
+    --------
+    >>> columns = {"age": Numeric(bits=5, binning="uniform", bounds=(0, 96))}
+    >>> columns["age"].bits
+    5
     """
 
     bits: int | None = None
@@ -38,7 +58,20 @@ class Numeric:
 @storable
 @dataclass(frozen=True)
 class Categorical:
-    """Treat a column as labels. `order` lists them in the order of their qubits."""
+    """Treat a column as labels, even if it holds numbers or looks like an identifier.
+
+    Parameters
+    ----------
+    order : sequence, default=None
+        Every label of the column, in the order of their qubits. None keeps the order of a category
+        dtype, and sorts other labels.
+
+    Examples
+    --------
+    >>> columns = {"zip": Categorical(), "size": Categorical(order=["S", "M", "L"])}
+    >>> columns["size"]
+    Categorical(order=['S', 'M', 'L'])
+    """
 
     order: Sequence[Hashable] | None = None
 
@@ -46,13 +79,40 @@ class Categorical:
 @storable
 @dataclass(frozen=True)
 class Identifier:
-    """Keep none of a column's values, and sample fresh placeholders in their place."""
+    """Keep none of a column's values, and sample fresh placeholders in their place.
+
+    Only whether a value is missing is modelled. Rows that share a value count as one subject,
+    unless the table shows otherwise.
+
+    Examples
+    --------
+    >>> {"nickname": Identifier()}
+    {'nickname': Identifier()}
+    """
 
 
 @storable
 @dataclass(frozen=True)
 class Ordering:
-    """A rule: `lower` <= `upper` wherever both are present."""
+    """The rule that one column never exceeds another, wherever both are present.
+
+    If the two are never equal in the table, they are never equal in samples.
+
+    Parameters
+    ----------
+    lower, upper : hashable
+        The names of two columns of numbers, or of two columns of times.
+
+    Attributes
+    ----------
+    names : tuple
+        The columns that the rule names.
+
+    Examples
+    --------
+    >>> Ordering("admitted", "discharged").names
+    ('admitted', 'discharged')
+    """
 
     lower: Hashable
     upper: Hashable
@@ -65,10 +125,39 @@ class Ordering:
 @storable
 @dataclass(frozen=True)
 class Sum:
-    """A rule: `total` is the sum of the columns in `of`."""
+    """The rule that one column is the sum of others. The total is computed, and takes no qubits.
+
+    Parameters
+    ----------
+    total : hashable
+        The name of the column that holds the sum.
+    of : sequence of hashable
+        The names of its terms.
+
+    Attributes
+    ----------
+    names : tuple
+        The columns that the rule names.
+
+    Raises
+    ------
+    ValueError
+        If `of` is empty, or is a single name instead of a list.
+
+    Examples
+    --------
+    >>> Sum("gross", of=["net", "tax"]).names
+    ('gross', 'net', 'tax')
+    """
 
     total: Hashable
     of: Sequence[Hashable]
+
+    def __post_init__(self) -> None:
+        if not is_list_like(self.of) or not len(self.of):
+            raise ValueError(
+                f"of is a list of column names, as in ['net', 'tax']; got {self.of!r}."
+            )
 
     @property
     def names(self) -> tuple[Hashable, ...]:
@@ -79,3 +168,10 @@ ColumnSpec = Numeric | Categorical | Identifier
 Rule = Ordering | Sum
 SubjectSpec = Hashable | list[Hashable] | None
 """The column or columns that name a row's subject; None to find them, False if there are none."""
+
+
+def subject_names(subject: SubjectSpec) -> list[Hashable]:
+    """The columns that `subject` names. A tuple is one name, as in a MultiIndex."""
+    if subject is None or subject is False:
+        return []
+    return subject if isinstance(subject, list) else [subject]

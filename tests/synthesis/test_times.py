@@ -133,3 +133,13 @@ def test_a_sentinel_leaves_months_and_hours_as_they_are():
     usual = rows[rows["at"] != end]
     assert len(usual) == pytest.approx(3200, abs=200) and usual["at"].max() < at.max()
     assert (usual.lit == (usual["at"].dt.hour > 11)).mean() > 0.95
+
+
+def test_an_open_end_stays_open_beside_its_start():
+    rng, end = np.random.default_rng(4), pd.Timestamp("2199-12-31")
+    start = pd.Series(pd.Timestamp("1990") + pd.to_timedelta(rng.integers(0, 9000, 1500), "D"))
+    stop = start + pd.to_timedelta(rng.integers(1, 20, 1500), "D")
+    rows = fit_table(pd.DataFrame({"start": start, "stop": stop.mask(start.index < 150, end)}))[1]
+    closed = rows[rows["stop"] != end]
+    assert len(closed) == pytest.approx(3600, abs=120)
+    assert (closed["stop"] - closed["start"]).dt.days.between(0, 20).mean() > 0.99

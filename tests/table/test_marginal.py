@@ -31,3 +31,53 @@ def test_the_distribution_and_its_mean_survive(rows):
     assert drawn.mean() == pytest.approx(values.mean(), rel=0.03)
     assert not np.isin(marginal.points, values).any()
     np.testing.assert_allclose(marginal.share_below(drawn), SHARES, atol=3 / rows)
+
+
+def stored(values, **population):
+    return fit_marginal(values, Grid(), Population(**population))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("outliers", [1, 2, 4])
+@pytest.mark.parametrize("rows", [15, 600])
+def test_an_outlier_leaves_no_trace(rows, outliers, sign):
+    usual = np.random.default_rng(rows).normal(size=rows)
+    one, other = (
+        stored(np.append(usual, sign * size * np.arange(1, outliers + 1))) for size in (1e3, 1e9)
+    )
+    np.testing.assert_allclose(one.points, other.points)
+    assert np.abs(one.points).max() < (1.5 if rows > 100 else 4) * np.abs(usual).max()
+
+
+def test_one_subjects_extreme_visits_leave_no_trace():
+    rng, subjects = np.random.default_rng(0), np.arange(800) // 8
+    values = rng.normal(size=800)
+    one, other = (stored(values + x * (subjects == 7), subjects=subjects) for x in (1e3, 1e9))
+    np.testing.assert_allclose(one.points, other.points)
+    assert one.points.max() < 1.5 * values.max()
+
+
+@pytest.mark.parametrize("law", ["lognormal", "pareto"])
+def test_a_long_tail_survives(law):
+    rng, ratios = np.random.default_rng(1), []
+    for _ in range(30):
+        values = rng.lognormal(0, 1.5, 2000) if law == "lognormal" else rng.pareto(1.5, 2000)
+        drawn = stored(values).quantile(SHARES)
+        ratios.append([drawn.mean() / values.mean(), drawn.max() / np.sort(values)[-3]])
+    assert (np.median(ratios, axis=0) > 0.95).all()
+
+
+def test_a_value_of_one_subject_in_many_rows_is_not_kept():
+    subjects = np.arange(900) // 9
+    own = np.random.default_rng(2).lognormal(size=100)
+    assert not np.isin(own, stored(own[subjects], subjects=subjects).points).any()
+
+
+def test_weights_shape_the_distribution_but_pass_no_threshold():
+    values = np.random.default_rng(3).normal(size=3000)
+    weights = np.where(values > 0, 3.0, 1.0)
+    weights[0] = 50
+    marginal = stored(values, weights=weights)
+    expected = [np.average(values < x, weights=weights) for x in (-1, 0, 1)]
+    np.testing.assert_allclose(marginal.share_below(np.array([-1, 0, 1])), expected, atol=0.01)
+    np.testing.assert_allclose(marginal.points, stored(values).points)

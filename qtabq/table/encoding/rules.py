@@ -37,31 +37,46 @@ def _least_above(values: np.ndarray, grid: Grid, strict: bool) -> np.ndarray:
 class Gap:
     """The circuit models `target`'s offset: how far above (`sign` 1) or below (-1) its source.
 
-    This keeps a stay of days realistic among dates that span decades.
+    This keeps a stay of days realistic among dates that span decades. The target's `sentinels`
+    have negative offsets of their own, and `bounds` are then those of its other values. A source
+    that holds one of `source_sentinels` counts as missing.
     """
 
     target: Hashable
     sources: tuple[Hashable]
     sign: int
+    sentinels: tuple[float, ...] = added(())
+    source_sentinels: tuple[float, ...] = added(())
+    bounds: tuple[float, float] | None = added(None)
 
     def __str__(self) -> str:
         return f"{self.sources[0]} {'+' if self.sign > 0 else '-'} offset"
 
-    def gaps(self, raw: Raw, grid: Grid) -> np.ndarray:
+    def offsets(self, raw: Raw, grid: Grid) -> np.ndarray:
         """NaN where either column is missing."""
-        return grid.nearest(
-            self.sign * raw[self.target] - grid.up(self.sign * raw[self.sources[0]])
-        )
+        own = raw[self.target]
+        offsets = grid.nearest(self.sign * (own - self._base(raw, grid)))
+        for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
+            offsets[own == sentinel] = offset
+        return offsets
+
+    def sentinel_offsets(self, grid: Grid) -> list[float]:
+        return grid.nearest(-(grid.step or 1.0) * np.arange(1, len(self.sentinels) + 1)).tolist()
 
     def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        column = _numeric(columns, self.target)
-        grid = column.scale.grid
-        base = self.sign * grid.up(self.sign * raw[self.sources[0]])
+        column, offsets = _numeric(columns, self.target), raw[self.target]
+        grid, bounds = column.scale.grid, self.bounds or column.bounds
+        base = self._base(raw, grid)
         unknown = np.isnan(base)
-        base[unknown] = rng.choice(
-            column.bounds if unknown.all() else base[~unknown], unknown.sum()
-        )
-        raw[self.target] = grid.nearest(base + self.sign * raw[self.target]).clip(*column.bounds)
+        base[unknown] = rng.choice(bounds if unknown.all() else base[~unknown], unknown.sum())
+        raw[self.target] = grid.nearest(base + self.sign * offsets).clip(*bounds)
+        for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
+            raw[self.target][offsets == offset] = sentinel
+
+    def _base(self, raw: Raw, grid: Grid) -> np.ndarray:
+        source = raw[self.sources[0]]
+        source = np.where(np.isin(source, self.source_sentinels), np.nan, source)
+        return self.sign * grid.up(self.sign * source)
 
 
 @storable

@@ -250,7 +250,7 @@ class Schema:
         rule, own = self.rule_for.get(column.name), raw[column.name]
         if isinstance(column, NumericColumn) and isinstance(rule, Gap):
             typical = float(column.marginal.quantile(0.5))  # stands in where the source is missing
-            offsets = np.nan_to_num(rule.gaps(raw, column.scale.grid), nan=typical)
+            offsets = np.nan_to_num(rule.offsets(raw, column.scale.grid), nan=typical)
             return np.where(np.isnan(own), np.nan, offsets)
         return own
 

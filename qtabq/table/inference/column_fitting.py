@@ -14,14 +14,17 @@ from qtabq.table.encoding.columns import (
     IdentifierColumn,
     NumericColumn,
 )
-from qtabq.table.encoding.dtypes import dtype_name
+from qtabq.table.encoding.dtypes import dtype_name, numpy_dtype, plain
 from qtabq.table.encoding.rhythm import digit_rhythm, weekly_rhythm
 from qtabq.table.encoding.scales import Scale
-from qtabq.table.inference.identifiers import MANY_VALUES, subjects_for_a_label
+from qtabq.table.inference.identifiers import subjects_for_a_label
 from qtabq.table.inference.kinds import ColumnType, count_labels
 from qtabq.table.inference.marginal_fitting import fit_marginal
+from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import MIN_SUBJECTS, Population
 from qtabq.table.specs import Categorical, ColumnSpec
+
+_SAMPLED_ROWS = 10**7  # a dtype with no room for so many placeholders is widened
 
 
 def fit_column(
@@ -36,8 +39,7 @@ def fit_column(
     if scale is None or (spec is None and values.nunique() < 2):
         return fit_categorical(values, population, guessed=True)
     raw = scale.grid.nearest(scale.read(values))
-    beyond_floats = (np.abs(raw) > 2**53).any() and values.nunique() <= MANY_VALUES
-    if beyond_floats or population.count(~np.isnan(raw)) < population.needed():
+    if population.count(~np.isnan(raw)) < population.needed():
         return fit_categorical(values, population)
     return fit_numeric(values.name, scale, raw, population)
 
@@ -48,11 +50,11 @@ def fit_numeric(
     """Return the column with a single level for its numbers; the layout cuts it later."""
     missing = np.isnan(raw)
     present, population = raw[~missing], population[~missing]
-    marginal = fit_marginal(present, scale.grid, population)
-    if scale.style.family not in ("span", "time"):
+    marginal = fit_marginal(present, scale.grid, population, scale.sentinels)
+    usual = present[population.first_rows(present) & ~np.isin(present, scale.sentinels)]
+    if len(usual) and scale.style.family not in ("span", "time"):
         find = digit_rhythm if scale.style.family == "number" else weekly_rhythm
-        rhythm = find(present[population.first_rows(present)], scale.grid.step)
-        marginal = marginal.with_rhythm(rhythm, present)
+        marginal = marginal.with_rhythm(find(usual, scale.grid.step), present)
     low, high = scale.grid.nearest(marginal.points[[0, -1]]).tolist()
     return NumericColumn(name, scale, marginal, np.array([low]), (low, high), bool(missing.any()))
 
@@ -132,22 +134,23 @@ def _categories(
 ) -> tuple[Hashable, ...]:
     """An unused category is a step of a scale, or else the trace of a row that was filtered out."""
     intervals = isinstance(dtype.categories, pd.IntervalIndex)
-    scale = not private or intervals or (dtype.ordered and len(dtype.categories) <= MANY_VALUES)
+    scale = not private or intervals or (dtype.ordered and len(dtype.categories) <= FEW_LABELS)
     named = [x for x in dtype.categories if x in kept or (scale and x not in rare)]
     return tuple(dict.fromkeys([*named, *(x for x in kept if x is not None)]))
 
 
 def fit_identifier(values: pd.Series) -> IdentifierColumn:
     """Return placeholders that no real value can equal."""
-    present = values.dropna()
+    present = plain(values).dropna()
     dtype, pattern, first = dtype_name(values.dtype), None, 1
-    if pd.api.types.infer_dtype(present) in ("integer", "floating", "mixed-integer-float"):
+    numbers = pd.api.types.infer_dtype(present) in ("integer", "floating", "mixed-integer-float")
+    if numbers and dtype != "category":
         first = 10 ** len(str(int(max(present.abs(), default=0))))
-        kind = getattr(values.dtype, "numpy_dtype", values.dtype)
+        kind = numpy_dtype(dtype)
         room = np.iinfo(kind).max if kind.kind in "iu" else 2**24 if kind == "float32" else 2**53
-        if first + 10**7 > min(room, 2**53):
+        if first + _SAMPLED_ROWS > min(room, 2**53):
             dtype = "Int64" if values.hasnans or dtype[0].isupper() else "int64"
-        if first > 2**52:
+        if first > 2**52:  # placeholders pass through doubles, so they start below the real keys
             first = 1 if present.min() > 10**10 else -1
     else:
         texts = present.astype(str)
@@ -157,7 +160,8 @@ def fit_identifier(values: pd.Series) -> IdentifierColumn:
         pattern = (
             stem + "{}" + "@example.com" * bool(texts.head(100).str.contains("@").mean() > 0.5)
         )
-        dtype = dtype if dtype == "category" or dtype.startswith("str") else "object"
+        is_text = pd.api.types.infer_dtype(present) == "string"
+        dtype = dtype if is_text or dtype == "category" else "object"
     labels = ("present", None) if values.hasnans else ("present",)
     levels = np.arange(len(labels))
     return IdentifierColumn(

@@ -12,6 +12,7 @@ from qtabq.table.encoding.columns import Column
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Relation, Total
 from qtabq.table.inference.calendars import find_calendars
 from qtabq.table.inference.column_fitting import fit_categorical, fit_column
+from qtabq.table.inference.dummies import join_dummies
 from qtabq.table.inference.lookups import find_lookups
 from qtabq.table.inference.rule_fitting import fit_rules
 from qtabq.table.inference.subjects import interpret_table
@@ -60,7 +61,9 @@ def infer(
 ) -> Draft:
     """Fit every column, as its entry in `specs` says or as its values suggest.
 
-    `time_parts` lets a time's hour, weekday and month be columns of their own.
+    `time_parts` lets a time's hour, weekday and month be columns of their own. `subject` names the
+    key of the subjects; they are found if it is None, and there are none if it is False.
+    `sample_weight` changes the shares of values, and no privacy threshold.
     """
     specs = specs or {}
     if not isinstance(specs, Mapping):
@@ -102,19 +105,20 @@ def infer(
         # A part that is rare or unseen counts as the commonest.
         columns[part] = replace(labels, ordered=True, fallback=int(labels.shares.argmax()))
         raw[part] = columns[part].read(cells[part])
-    lookups: list[Lookup] = []
     fixed = {*declared, *parts, *(part.column for part in parts)}
+    lookups: list[Lookup] = []
+    searched: set[Hashable] = set()
     if detect_rules:
         lookups = find_lookups(cells, columns, raw, fixed, populations)
-    derived = {*parts, *(lookup.target for lookup in lookups)}
-    searched = set(cells) - derived if detect_rules else ()
+        lookups = join_dummies(cells, columns, raw, lookups, fixed, everyone)
+        searched = set(cells) - {*parts, *(lookup.target for lookup in lookups)}
     relations = fit_rules(columns, raw, rules or (), populations, searched, fixed)
-    for part in _place_calendars(calendars, relations, columns):
-        del columns[part], raw[part]
-    lookups = [lookup for lookup in lookups if lookup.sources[0] in columns]
+    for unused in _place_calendars(calendars, relations, columns):
+        del columns[unused], raw[unused]
+    relations += [lookup for lookup in lookups if lookup.sources[0] in columns]
     level_names = tuple(table.columns.names)
     return Draft(
-        columns, (*relations, *lookups), specs, raw, rows, subjects.of_rows, weights, level_names
+        columns, tuple(relations), specs, raw, rows, subjects.of_rows, weights, level_names
     )
 
 

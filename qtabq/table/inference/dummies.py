@@ -29,7 +29,7 @@ def join_dummies(
     }
     by_target = {lookup.target: lookup for lookup in lookups}
     for signs in constant_sums(values):
-        if not set(signs) <= set(values) or (sum(values[name] for name in signs) != 1).any():
+        if not set(signs) <= set(values) or np.any(sum(values[name] for name in signs) != 1):
             continue
         # A dummy that too few subjects set is constant, and its rows join the commonest.
         kept = sorted((n for n in signs if is_flag(columns[n])), key=lambda n: -values[n].sum())

@@ -9,9 +9,10 @@ from collections.abc import Collection, Hashable, Iterator
 import numpy as np
 import pandas as pd
 
-from qtabq.table.inference.identifiers import MANY_VALUES, has_key_name, has_person_name
-from qtabq.table.inference.keys import is_evenly_stepped
+from qtabq.table.inference.identifiers import has_key_name, has_person_name
+from qtabq.table.inference.keys import is_coordinate, is_evenly_stepped
 from qtabq.table.inference.likeness import Grouping, RankedTable
+from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD, MIN_SUBJECTS
 
 ENOUGH_GROUPS = 50
@@ -41,14 +42,10 @@ def keyed_groupings(table: RankedTable, skipped: Collection[int]) -> Iterator[Gr
         if column in skipped or len(counts) < CROWD or counts.max() < 2:
             continue
         grouping = by_columns(table, [column])
-        small = grouping.typical_size <= _MOST_ROWS or has_person_name(name)
-        if grouping.has_identifier:
-            found = (small or str(name).lower() == "id") and _repeats_on_purpose(grouping, name)
-        elif has_person_name(name) or has_key_name(name):
-            found = small and (grouping.is_contiguous or grouping.fixed.any() or grouping.has_waves)
-        else:
-            found = small and len(counts) >= MANY_VALUES and _is_unnamed_key(grouping)
-        if found:
+        small = grouping.typical_size <= _MOST_ROWS
+        if (small or has_person_name(name) or str(name).lower() == "id") and _is_key(
+            grouping, column
+        ):
             yield grouping
 
 
@@ -60,7 +57,9 @@ def keyless_groupings(table: RankedTable) -> Iterator[Grouping]:
         panel = _has_subjects_size(grouping) and grouping.has_waves
         if panel and _are_individuals(grouping, least=1) and not _is_combinations(grouping):
             yield grouping
-    if len(shared := _lasting(table, _shared_traits(table))) > 1:
+    shared = _lasting(table, _shared_traits(table))
+    # Rows that agree mainly in months, weekdays and the like share a place in the calendar.
+    if len(shared) > max(1, 2 * sum(is_coordinate(table, column) for column in shared) - 1):
         finest = shared[table.sizes[shared].argmax()]
         # In the order of the finest trait, a column that is computed from it is smooth.
         places = table.codes[finest] * table.num_rows + pd.factorize(table.combine(shared))[0]
@@ -72,6 +71,19 @@ def keyless_groupings(table: RankedTable) -> Iterator[Grouping]:
         sized = (crowded and _has_subjects_size(grouping)) or _has_returning_subjects(grouping)
         if sized and _are_individuals(grouping, least=1) and not _is_full_design(table, shared):
             yield Grouping(table, grouping.groups)
+
+
+def _is_key(grouping: Grouping, column: int) -> bool:
+    name, numbers = grouping.table.names[column], grouping.table.numbers[column]
+    if grouping.has_identifier:
+        return _repeats_on_purpose(grouping, name)
+    if has_person_name(name) or has_key_name(name):
+        return bool(grouping.is_contiguous or grouping.fixed.any() or grouping.has_waves)
+    if str(name).lower().endswith("id") and grouping.has_waves and grouping.is_regular:
+        return True  # such as hhid, but not paid
+    # A few labels or whole numbers are far more often treatments than subjects.
+    measured = numbers is not None and bool((numbers % 1).any())
+    return (measured or grouping.table.sizes[column] >= FEW_LABELS) and _is_unnamed_key(grouping)
 
 
 def _repeats_on_purpose(grouping: Grouping, name: Hashable) -> bool:
@@ -86,12 +98,12 @@ def _is_unnamed_key(grouping: Grouping) -> bool:
         return False
     if not _are_individuals(grouping, least=0):
         return False
-    if grouping.has_waves and grouping.is_regular:
-        return True
-    if len(grouping) < ENOUGH_GROUPS:
-        return False
+    many = len(grouping) >= ENOUGH_GROUPS
     if grouping.has_waves:
-        return bool(grouping.individual.any())
+        differ = grouping.individual.any() or grouping.fixed.any()
+        return grouping.is_contiguous or bool(differ and (many or grouping.is_balanced))
+    if not many:
+        return False
     if not grouping.is_regular and _is_combinations(grouping):
         return False  # the column is computed from others, as humidity is
     if _has_subjects_size(grouping):
@@ -110,7 +122,7 @@ def _has_returning_subjects(grouping: Grouping) -> bool:
 
 def _count_fine(grouping: Grouping) -> int:
     """Count the traits that have many values."""
-    return np.count_nonzero(grouping.table.sizes[grouping.traits] >= MANY_VALUES)
+    return int(np.sum(grouping.table.sizes[grouping.traits] >= FEW_LABELS))
 
 
 def _is_lone_trait(grouping: Grouping) -> bool:
@@ -136,12 +148,16 @@ def _has_subjects_size(grouping: Grouping) -> bool:
 
 
 def _are_individuals(grouping: Grouping, least: int) -> bool:
+    """Whether groups are unlike their neighbours in `least` columns, and in most that tell."""
+    individual, smooth = grouping.individual, grouping.smooth
     # Subjects are often numbered by site or treatment, so traits of few values may be smooth.
-    # In a plain panel their order may follow more than that.
-    panel = grouping.is_regular and grouping.has_waves
-    sorted_by = (grouping.fixed | panel) & (grouping.table.sizes < CROWD)
-    smooth = np.count_nonzero(grouping.smooth & ~sorted_by)
-    return grouping.individual.sum() >= max(least, smooth / 2 if panel else smooth)
+    coarse = grouping.table.sizes < CROWD
+    if grouping.is_regular and grouping.has_waves:
+        # In a plain panel their order may follow more than that, so a third of the rest is enough.
+        enough = 2 * (individual & ~coarse).sum() >= (smooth & ~coarse).sum()
+    else:
+        enough = individual.sum() >= (smooth & ~(coarse & grouping.fixed)).sum()
+    return bool(enough and individual.sum() >= least)
 
 
 def _may_fix_or_cross(grouping: Grouping) -> bool:
@@ -221,6 +237,6 @@ def _is_full_design(table: RankedTable, columns: np.ndarray) -> bool:
         combined += table.combine([column])
         # A coarse column that those before it fix, such as a last dummy, adds no combinations.
         count = len(pd.unique(combined))
-        if count > found or table.sizes[column] >= MANY_VALUES:
+        if count > found or table.sizes[column] >= FEW_LABELS:
             possible, found = possible / (1 - table.chance_to_differ[column]), count
     return possible <= 4 * found

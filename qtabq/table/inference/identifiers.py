@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD, MIN_SUBJECTS
 
 _PERSONAL = re.compile(
@@ -34,11 +35,9 @@ _KEY_NAME = re.compile(
 _TIME_NAME = re.compile(
     r"(.*_)?(t|(time|date|second|minute|hour|day|week|month|quarter|year|age|period|step)s?)(_.*)?"
 )
-MANY_VALUES = 20
-"""Fewer distinct values are labels or ratings, whatever they look like."""
 _EXAMPLES = 500  # enough to know a pattern's share to a few percent
 _LONGEST_CODE = 200  # characters; longer text would make the patterns slow
-_YEARS = (1000, 2200)
+_YEARS = (1600, 2100)  # no wider, as keys often start at 1001
 
 
 def is_identifying_text(name: object, counts: pd.Series) -> bool:
@@ -51,7 +50,7 @@ def is_identifying_text(name: object, counts: pd.Series) -> bool:
         return True
     # Codes that a crowd shares name products or places.
     serial = counts.mean() <= CROWD and _share_matching(_SERIAL, texts) > 0.9
-    return len(counts) >= MANY_VALUES and bool(serial or has_key_name(name))
+    return len(counts) >= FEW_LABELS and bool(serial or has_key_name(name))
 
 
 def subjects_for_a_label(counts: np.ndarray) -> int:
@@ -70,8 +69,8 @@ def is_identifying_number(name: object, present: np.ndarray) -> bool:
         return False
     unique = len(distinct) == len(present)
     if has_key_name(name):
-        return unique or len(distinct) >= MANY_VALUES
-    if len(distinct) < MANY_VALUES:
+        return unique or len(distinct) >= FEW_LABELS
+    if len(distinct) < FEW_LABELS:
         return False
     if abs(float(distinct[len(distinct) // 2])) > 2**53:  # nothing is measured to 16 digits
         return True

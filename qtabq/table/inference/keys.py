@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from qtabq.table.inference.identifiers import (
-    MANY_VALUES,
     counts_time,
     has_key_name,
     has_person_name,
@@ -14,21 +13,24 @@ from qtabq.table.inference.identifiers import (
     is_evenly_spread,
 )
 from qtabq.table.inference.likeness import Grouping, RankedTable
+from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD
 
 
 def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -> bool:
-    """Whether a column is the subjects' key, rather than a trait in which they all differ."""
+    """Whether a column is an identifier or the subjects' key, rather than a trait of theirs."""
     table = subjects.table
     name, numbers = table.names[column], table.numbers[column]
-    if column in declared and len(declared) == 1:
+    if table.kinds[column] == "identifier" or list(declared) == [column]:
         return True
     # Part of a declared key, such as a household's number, is shared by a few subjects.
-    part = column in declared and table.sizes[column] >= max(MANY_VALUES, len(subjects) / CROWD)
+    part = column in declared and table.sizes[column] >= max(FEW_LABELS, len(subjects) / CROWD)
     if not (part or subjects.is_one_to_one(column)):
         return False
     if numbers is None or has_key_name(name) or has_person_name(name):
         return True
+    if len(numbers) < CROWD:
+        return False
     if table.kinds[column] == "datetime" or counts_time(name, numbers) or (numbers % 1).any():
         return False
     if not part and not 0 <= len(subjects) - len(numbers) <= table.counts[column][0]:
@@ -37,7 +39,7 @@ def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -
         return True  # handed out in the order of the rows
     # Two of three signs: a key comes first, has no bell or tail, and is free of the ties that
     # measurements would have if they lay this close together.
-    steps = np.diff(numbers)
+    steps = np.diff(np.unique(numbers))
     expected_ties = len(steps) * steps.min() / (3 * np.median(steps))
     even = is_evenly_spread(numbers) or is_evenly_stepped(numbers)
     untied = expected_ties >= 3 and (subjects.has_waves or subjects.is_exact)

@@ -34,7 +34,7 @@ class RankedTable:
             codes, distinct = pd.factorize(values)
             numbers = None
             if types[name].scale is not None:
-                numbers = types[name].numbers(pd.Series(distinct, name=name))
+                numbers = types[name].numbers(pd.Series(distinct, dtype=distinct.dtype, name=name))
                 order = numbers.argsort(kind="stable")
                 codes = np.append(order.argsort(), -1)[codes]
                 numbers = numbers[order][: np.count_nonzero(~np.isnan(numbers))]

@@ -69,7 +69,7 @@ def find_lookups(
 
 def _is_sound(source: Column, keys: np.ndarray, codes: np.ndarray, population: Population) -> bool:
     """Whether a lookup on the ascending `keys` is beyond chance, and tells of no single subject."""
-    cases = np.count_nonzero(population.first_rows(keys))
+    cases = int(population.first_rows(keys).sum())
     if population.subjects is not None:
         subjects, keys_in_use = len(np.unique(population.subjects)), len(np.unique(keys))
         if population.private and cases < min(2 * subjects, population.needed() * keys_in_use):

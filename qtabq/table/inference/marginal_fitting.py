@@ -1,5 +1,6 @@
 """Fit a `Marginal` that holds common values exactly, and all others only as means of groups."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,9 +10,9 @@ import pandas as pd
 from qtabq.table.encoding.grid import Grid
 from qtabq.table.encoding.marginals import Marginal
 from qtabq.table.inference.extremes import tame_extremes
+from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD, MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER, Population
 
-_FEW_DISTINCT = 20  # so few numbers are codes or ratings, and are kept as labels are
 # These three bound the size of a saved model, and the time to fit it.
 _MOST_GROUPS = 2_000
 _MOST_SPIKES = 20_000
@@ -49,15 +50,25 @@ class _Entries:
         return len(self.values if self.subjects is None else pd.unique(self.subjects))
 
 
-def fit_marginal(present: np.ndarray, grid: Grid, population: Population) -> Marginal:
-    """Fit the values in `present`, which must be enough subjects' to be kept at all."""
+def fit_marginal(
+    present: np.ndarray, grid: Grid, population: Population, sentinels: Sequence[float] = ()
+) -> Marginal:
+    """Fit the values in `present`, which must be enough subjects' to be kept at all.
+
+    `sentinels` are kept as they are, and nothing is interpolated towards them.
+    """
+    special = np.isin(present, sentinels)
+    if special.any() and population.count(~special) >= population.needed():
+        spikes, codes = np.unique(np.where(special, present, np.inf), return_inverse=True)
+        usual = fit_marginal(present[~special], grid, population[~special])
+        return _with_spikes(usual, spikes[:-1], population.shares(codes)[:-1])
     entries = _Entries.of(present, population)
     starts = np.flatnonzero(np.diff(entries.values, prepend=-np.inf))
     holders = np.diff(starts, append=len(entries.values))
-    needed = MIN_SUBJECTS if len(starts) <= _FEW_DISTINCT else MIN_SUBJECTS_FOR_A_NUMBER
+    needed = MIN_SUBJECTS if len(starts) <= FEW_LABELS else MIN_SUBJECTS_FOR_A_NUMBER
     needed = population.needed(max(needed, len(entries.values) // _MOST_SPIKES))
     kept = np.repeat(holders >= needed, holders)
-    group_size = max(CROWD, np.count_nonzero(~kept) // _MOST_GROUPS)
+    group_size = max(CROWD, int((~kept).sum()) // _MOST_GROUPS)
     stretches, before = [], 0
     for start, stop in pairwise(_cuts_at_chasms(entries, starts)):
         points, below, upto = _stretch(entries[start:stop], kept[start:stop], grid, group_size)
@@ -68,10 +79,27 @@ def fit_marginal(present: np.ndarray, grid: Grid, population: Population) -> Mar
     return Marginal(points, below / before, upto / before, chasms=chasms)
 
 
+def _with_spikes(usual: Marginal, spikes: np.ndarray, shares: np.ndarray) -> Marginal:
+    """Add `spikes`, each with a chasm on both sides, and scale the rest down to make room."""
+    rest = 1 - shares.sum()
+    points = np.append(usual.points, spikes)
+    order = points.argsort(kind="stable")
+    added = np.append(np.zeros(len(usual.points)), shares)[order]
+    at_spikes = np.interp(spikes, usual.points, usual.upto, left=0)
+    below = rest * np.append(usual.below, at_spikes)[order] + added.cumsum() - added
+    upto = rest * np.append(usual.upto, at_spikes)[order] + added.cumsum()
+    chasms = tuple(
+        ends
+        for ends in pairwise(points[order].tolist())
+        if ends in usual.chasms or ends[0] in spikes or ends[1] in spikes
+    )
+    return Marginal(points[order], below, upto, chasms=chasms)
+
+
 def _cuts_at_chasms(entries: _Entries, starts: np.ndarray) -> list[int]:
     """Cut the entries where the step to the next value dwarfs the spacing on both its sides."""
     cuts = [0, len(entries.values)]
-    if len(starts) <= _FEW_DISTINCT:
+    if len(starts) <= FEW_LABELS:
         return cuts
     values = entries.values[starts]
     padded, count = np.pad(values, 2 * _NEIGHBOURS, "edge"), len(values) - 1

@@ -64,14 +64,15 @@ def fit_offsets(
     """
     options = []
     for low, high in pairs:
-        for rule in (Gap(high, (low,), 1), Gap(low, (high,), -1)):
-            column, values = free[rule.target], _present(raw[rule.target])
-            offsets = rule.gaps(raw, column.scale.grid)
-            known = ~np.isnan(offsets)
-            if known.sum() < _SHARED_ROWS * len(values):
+        for rule in (_offset(free[high], free[low], 1), _offset(free[low], free[high], -1)):
+            column = free[rule.target]
+            values = raw[rule.target][~np.isin(raw[rule.target], rule.sentinels)]
+            values, offsets = values[~np.isnan(values)], rule.offsets(raw, column.scale.grid)
+            known = offsets >= 0
+            if known.sum() < max(_SHARED_ROWS * len(values), 1):
                 continue
             # An offset costs a number its own spikes and exact shape, so it must halve the spread.
-            spiked = column.marginal.largest_spike >= _COMMON_SPIKE
+            spiked = np.unique(values, return_counts=True)[1].max() >= _COMMON_SPIKE * len(values)
             limit = 1.0 if column.kind == "datetime" else 0.0 if spiked else 0.5
             tight = (spread := _spread(offsets[known])) < limit * _spread(values)
             if tight and populations[rule.target].count(known) >= MIN_SUBJECTS:
@@ -83,17 +84,22 @@ def fit_offsets(
         placed.add(root)
         while ready := [r for _, r in options if r.sources[0] in placed and r.target not in placed]:
             rule, column = ready[0], free[ready[0].target]
-            offsets = rule.gaps(raw, grid := column.scale.grid)
+            offsets = rule.offsets(raw, grid := column.scale.grid)
             known = ~np.isnan(offsets)
-            marginal = fit_marginal(offsets[known], grid, populations[rule.target][known])
+            marginal = fit_marginal(
+                offsets[known], grid, populations[rule.target][known], rule.sentinel_offsets(grid)
+            )
             starts = grid.nearest(marginal.points[:1])
             columns[rule.target] = replace(column, marginal=marginal, starts=starts)
             placed.add(rule.target)
             yield rule
 
 
-def _present(values: np.ndarray) -> np.ndarray:
-    return values[~np.isnan(values)]
+def _offset(target: NumericColumn, source: NumericColumn, sign: int) -> Gap:
+    sentinels, points = target.scale.sentinels, target.marginal.points
+    usual = target.scale.grid.nearest(points[~np.isin(points, sentinels)]).tolist()
+    bounds = (usual[0], usual[-1]) if sentinels and usual else None
+    return Gap(target.name, (source.name,), sign, sentinels, source.scale.sentinels, bounds)
 
 
 def _spread(values: np.ndarray) -> float:

@@ -18,7 +18,14 @@ from qtabq.table.inference.identifiers import has_person_name
 from qtabq.table.inference.keys import is_coordinate, is_time_axis, names_subjects
 from qtabq.table.inference.kinds import ColumnType, count_labels, find_scale, infer_type
 from qtabq.table.inference.likeness import Grouping, RankedTable
-from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, SubjectSpec
+from qtabq.table.specs import (
+    Categorical,
+    ColumnSpec,
+    Identifier,
+    Numeric,
+    SubjectSpec,
+    subject_names,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +81,7 @@ def _declared_keys(subject: SubjectSpec, cells: Mapping[Hashable, pd.Series]) ->
     """The places of the columns that `subject` names, or None if subjects are to be found."""
     if subject is None:
         return None
-    names = [] if subject is False else subject if isinstance(subject, list) else [subject]
+    names = subject_names(subject)
     for name in names:
         if name is True or not isinstance(name, Hashable) or name not in cells:
             raise ValueError(
@@ -118,12 +125,13 @@ def _group(
     owners: dict[Hashable, np.ndarray | None] = {}
     for other in sorted(keyed, key=len, reverse=True):
         if other.has_identifier and len(other) >= ENOUGH_GROUPS:
-            owned = other.fixed
+            owned = other.fixed.copy()
             if subjects is not None and len(subjects) <= len(other):
-                owned = owned & ~subjects.fixed
+                owned &= ~subjects.fixed
+            owned[list(labels)] = False
             owners |= {table.names[column]: other.groups for column in np.flatnonzero(owned)}
-    if keys and len(keys) == 1 and keys[0] in labels:
-        owners[table.names[keys[0]]] = None  # a key is declared as labels to have it kept
+    if subjects is not None:  # a key is declared as labels to have it kept
+        owners |= {table.names[column]: None for column in labels if subjects.is_one_to_one(column)}
     return subjects, owners
 
 
@@ -133,7 +141,8 @@ def _most_surely_people(
     people = {column for column, name in enumerate(table.names) if has_person_name(name)}
 
     def rank(grouping: Grouping) -> tuple[int, ...]:
-        many, values = len(grouping) >= ENOUGH_GROUPS, table.sizes[grouping.key]
+        assert grouping.key is not None
+        many, values = len(grouping) >= ENOUGH_GROUPS, int(table.sizes[grouping.key])
         signs = (
             grouping.is_regular + grouping.has_waves + names_subjects(grouping, grouping.key, [])
         )

@@ -77,7 +77,7 @@ def constant_sums(values: Mapping[Hashable, np.ndarray]) -> Iterator[Signs]:
     if len(order) < 2:
         return
     names, sizes = [list(values)[i] for i in order], (norms * largest)[order]
-    triangle = np.linalg.qr((sample[order] / norms[order, None]).T, mode="r")
+    triangle = qr((sample[order] / norms[order, None]).T, mode="r")[0][: len(order)]
     own_part = np.pad(np.abs(triangle.diagonal()), (0, len(order) - len(triangle)))
     basis, dependent = np.flatnonzero(own_part > _ROUNDING), np.flatnonzero(own_part <= _ROUNDING)
     if not len(dependent):
@@ -141,7 +141,8 @@ def _solved(
     # Errors in the terms add up, and matter least in a wide column. A true total is preferred.
     lone = {name for name in spreads if list(signs.values()).count(signs[name]) == 1}
     target = max(spreads, key=lambda name: spreads[name] * (2 if name in lone else 1))
-    sources = tuple(name for name in columns if name in signs and name != target)
+    terms = (name for name in columns if name in signs and name != target)
+    sources = tuple(sorted(terms, key=lambda name: signs[name] == signs[target]))
     total = Total(target, sources, False, tuple(-signs[name] * signs[target] for name in sources))
     rest = raw[target] - total.value(raw)
     complete, present = ~np.isnan(rest), ~np.isnan(raw[target])
