@@ -26,7 +26,7 @@ class Draft:
 
     `subjects` numbers each row's subject from 0, and is None if every row is a subject of its own.
     `weights` has a mean of 1, and is None if all rows weigh the same. Rows of no weight are left
-    out of all of these.
+    out of all of these. `target` is the column whose relations matter most.
     """
 
     columns: dict[Hashable, Column]
@@ -37,6 +37,7 @@ class Draft:
     subjects: np.ndarray | None = None
     weights: np.ndarray | None = None
     level_names: tuple[Hashable, ...] = (None,)
+    target: Hashable = None
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)

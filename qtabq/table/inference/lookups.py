@@ -11,9 +11,8 @@ from qtabq.table.encoding.rules import Lookup, Raw
 from qtabq.table.inference.column_fitting import fit_categorical
 from qtabq.table.privacy import MIN_SUBJECTS, Population
 
-_MOST_LABELS = 1000  # a target with more values is a measurement, and stays a number
 _MOST_POOLED = 0.05  # of rows, whose rare values a lookup may get wrong
-_SCREENED_ROWS = 400  # nearly every pair of columns fails within so many
+_SCREENED_ROWS = 200  # nearly every pair of columns fails within so many
 _EVIDENCE = 20.0  # rows that would be expected to break the rule by chance
 
 
@@ -36,8 +35,8 @@ def find_lookups(
     ranked = sorted(
         codes, key=lambda n: (-sizes[n], not isinstance(n, Part), columns[n].kind != "categorical")
     )
-    screened = np.array([codes[name][:_SCREENED_ROWS] for name in ranked])
-    open_ = np.array([1 < sizes[name] <= _MOST_LABELS and name not in fixed for name in ranked])
+    matrix = np.array([codes[name] for name in ranked], np.int32).T
+    open_ = np.array([sizes[name] > 1 and name not in fixed for name in ranked])
     lookups: dict[Hashable, Lookup] = {}
     for position, source in enumerate(ranked):
         open_[position] = False
@@ -46,13 +45,19 @@ def find_lookups(
         # Codes count up in order of appearance, so a new one raises their running maximum.
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes[source]), prepend=-1))
         first_row = firsts[codes[source]]
-        agree = (screened[:, first_row[:_SCREENED_ROWS]] == screened).all(axis=1)
-        for index in np.flatnonzero(open_ & agree):
+        likely = open_ & (matrix[first_row[:_SCREENED_ROWS]] == matrix[:_SCREENED_ROWS]).all(axis=0)
+        if not likely.any():
+            continue
+        order = raw[source].argsort(kind="stable")
+        if isinstance(columns[source], NumericColumn):
+            # A number that is new in every row fixes everything, but not in runs of several rows.
+            changes = np.diff(matrix[order[:_SCREENED_ROWS]], axis=0) != 0
+            likely &= ~(changes[1:] & changes[:-1]).any(axis=0)
+        for index in np.flatnonzero(likely):
             name = ranked[index]
             if (codes[name][first_row] != codes[name]).any():
                 continue
-            order, population = raw[source].argsort(kind="stable"), populations[name]
-            keys = raw[source][order]
+            keys, population = raw[source][order], populations[name]
             if not _is_sound(columns[source], keys, codes[name][order], population[order]):
                 continue
             target = columns[name]
