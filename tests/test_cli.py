@@ -55,7 +55,7 @@ def test_jobs_lists_nothing_before_any_run(capsys):
         ("synthesize absent.csv -o out.csv", "absent.csv"),
         ("synthesize in.csv -o out.csv --columns beak", "no column 'beak'"),
         ("sample in.csv -o out.csv -n 1", "not a qtabq file"),
-        ("cluster in.csv -k 3", "species"),
+        ("cluster in.csv -k 3 --columns kind", "species"),
         ("jobs --cancel", "Name the run"),
     ],
 )
@@ -86,12 +86,6 @@ def test_every_public_name_exists(name):
 
 
 def test_errors_name_the_commands_own_options(capsys, folder):
-    assert main("cluster in.csv -k 3".split()) == 1
-    assert "--columns bill_length_mm bill_depth_mm" in capsys.readouterr().err
-    assert main("cluster in.csv -k 3 --columns body_mass_g year -o out.csv".split()) == 0
-    assert "2 rows have gaps in ['body_mass_g']" in capsys.readouterr().err
-    written = qtabq.read_table("out.csv")
-    assert written["cluster"].isna().equals(written["body_mass_g"].isna()) and len(written) == 344
     pd.DataFrame({"day": ["01/02/2024", "03/04/2024"], "n": [1, 2]}).to_csv("d.csv", index=False)
     assert main("synthesize d.csv -o out.csv".split()) == 1
     assert "Pass --dayfirst or --no-dayfirst" in capsys.readouterr().err

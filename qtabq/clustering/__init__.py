@@ -1,10 +1,10 @@
 """k-means with distances from the fidelity of quantum states."""
 
 from qtabq.clustering.estimator import QuantumKMeans
-from qtabq.clustering.fitting import DeviceUsage
 from qtabq.clustering.kernels import EncodingKernel
 from qtabq.clustering.report import ClusterReport, cluster_report
 from qtabq.clustering.resources import encoding_resources, plot_encoding_resources
+from qtabq.clustering.results import DeviceUsage
 
 __all__ = [
     "ClusterReport",

@@ -6,14 +6,18 @@ import math
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from qtabq.clustering.distances import Assignment, Metric
+from qtabq.clustering.assignment import Assigner, Assignment
+from qtabq.clustering.encodings import Encoding
 from qtabq.clustering.meter import Call, FidelityMeter
 
 # Shots for each pair in doubt, in the successive jobs of one iteration.
 ROUNDS = (64, 512, 4096)
 # A job's fixed cost is that of about 6,000 executions, so smaller ones than this save nothing.
 _MIN_EXECUTIONS = 2048
-_STANDARD_ERRORS = 2.0
+_STANDARD_ERRORS = 2.0  # the usual 95% interval
+# Amplitudes differ little and entangled circuits are noisy, so more of their rows are in doubt.
+_ENTANGLED_ALLOWANCE = 8
+_LEAST_PAIRS = 16  # so that the last round can settle a few rows even on a narrow device
 
 
 class ShotAssigner:
@@ -46,9 +50,10 @@ class ShotAssigner:
             return [(everything, self._fixed_shots)]
         # Later rounds get as many executions as the first, and room for a few rows at least.
         allowance = max(everything * ROUNDS[0], _MIN_EXECUTIONS)
-        if not self._meter.encoding.angle:  # amplitudes differ little, so more rows are in doubt
-            allowance *= 8
-        least = self._meter.rows_for(min(self._drift.size, 16))
+        encoding = self._meter.encoding
+        if not (isinstance(encoding, Encoding) and encoding.angle):
+            allowance *= _ENTANGLED_ALLOWANCE
+        least = self._meter.rows_for(min(self._drift.size, _LEAST_PAIRS))
         rows = [min(everything, max(least, allowance // shots)) for shots in ROUNDS]
         return [
             (count, max(shots, math.ceil(_MIN_EXECUTIONS / count)))
@@ -57,44 +62,48 @@ class ShotAssigner:
 
     def __call__(self, centres: np.ndarray) -> Assignment:
         self._move_to(centres)
-        gaps = cdist(centres, self._rows, "sqeuclidean")
+        euclidean = cdist(centres, self._rows, "sqeuclidean")
         if self._fixed_shots:
             self._drift[:] = np.inf
-            self._measure(np.arange(gaps.size), self._fixed_shots, 0)
+            self._measure(np.arange(euclidean.size), self._fixed_shots, 0)
         else:
             for turn, (rows, shots) in enumerate(self.calls()):
-                doubts = self._doubts(gaps)
+                doubts = self._doubts(euclidean)
                 # The first round is too coarse to improve on a measurement that still stands.
                 wanted = np.flatnonzero((doubts > 0) & (self._drift > 0 if turn == 0 else True))
                 wanted = wanted[np.argsort(-doubts.flat[wanted], kind="stable")]
                 if len(wanted):
                     self._measure(wanted[: self._meter.pairs_in(rows)], shots, _MIN_EXECUTIONS)
-        overlaps = np.sqrt(self._fidelity)
-        metric = Metric(self._distance, lambda *_: overlaps)
-        assignment = metric.assign(self._rows, self._weights, centres)
-        return dataclasses.replace(assignment, in_doubt=self._doubts(gaps).max(axis=0) > 0)
+        assign = Assigner(self._rows, self._weights, self._distance, None)
+        assignment = assign.finish(assign(centres, np.sqrt(self._fidelity)))
+        return dataclasses.replace(assignment, in_doubt=self._doubts(euclidean).max(axis=0) > 0)
 
     def _move_to(self, centres: np.ndarray) -> None:
-        encoding = self._meter.encoding
-        # The shifted encoding turns a centre half as far, so the unshifted angle bounds its move.
-        overlaps = dataclasses.replace(encoding, shift=False).overlaps(centres, self._centres)
+        encoding, overlaps = self._meter.encoding, np.zeros(len(centres))
+        if isinstance(encoding, Encoding):
+            # The shift turns a centre half as far, so the unshifted angle bounds its move.
+            encoding = dataclasses.replace(encoding, shift=False)
+        if encoding.can_simulate:
+            overlaps = encoding.overlaps(centres, self._centres).diagonal()
         moved = (centres != self._centres).any(axis=1)
-        self._drift[moved] += np.arccos(np.minimum(overlaps.diagonal()[moved, None], 1)) + 1e-7
+        self._drift[moved] += np.arccos(np.minimum(overlaps[moved, None], 1)) + 1e-7
         self._centres = centres
 
-    def _doubts(self, gaps: np.ndarray) -> np.ndarray:
+    def _doubts(self, euclidean: np.ndarray) -> np.ndarray:
         """Return how far each pair's interval meets its rival's, as a share of both widths."""
         error = _STANDARD_ERRORS * np.sqrt(self._variance)
 
         def cost(side: int) -> np.ndarray:
             angle = np.arcsin(np.sqrt(np.clip(self._fidelity + side * error, 0, 1)))
             overlap = np.sin(np.clip(angle + (side * self._drift if side else 0), 0, np.pi / 2))
-            return (1 - overlap) * gaps if self._distance == "weighted" else -overlap
+            return (1 - overlap) * euclidean if self._distance == "weighted" else -overlap
 
-        least, most, rows = cost(1), cost(-1), np.arange(gaps.shape[1])
+        least, most, rows = cost(1), cost(-1), np.arange(euclidean.shape[1])
         best = cost(0).argmin(axis=0), rows
         widths = most - least + (most - least)[best]
-        doubts = np.divide(most[best] - least, widths, out=np.zeros_like(gaps), where=widths > 0)
+        doubts = np.divide(
+            most[best] - least, widths, out=np.zeros_like(euclidean), where=widths > 0
+        )
         doubts[best] = 0
         doubts[best] = doubts.max(axis=0)
         return np.where(np.isinf(self._drift), 1, doubts)

@@ -2,22 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from qtabq.clustering._loops import amplitude_overlaps, product_overlaps
+from qtabq.arguments import positive_number
+from qtabq.clustering.loops import amplitude_overlaps, product_overlaps
+from qtabq.storage import storable
 
 ENCODINGS = ("angle", "amplitude", "hybrid")
 STATISTICS = ("kurtosis", "skewness", "spread")
+MAX_BANDWIDTH = 100  # 31 qubits a column, and a fidelity that is gone after 1% of its range
 
 
+class OverlapSource(Protocol):
+    """An `Encoding`, a feature map or a user's kernel."""
+
+    def overlaps(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """Return |<centre|row>|, the square root of the fidelity, as (centres, rows)."""
+        ...
+
+
+@storable
 @dataclass(frozen=True)
 class Encoding:
     """A product state: the `amplitude` columns on the first qubits, then a qubit per `angle` one.
 
     The amplitude columns are normalised and padded with zeros to a power of two; if all are zero
-    they get equal amplitudes. An angle column x is RY(pi x). With `shift`, a row is
-    RY(pi (x + 1) / 2) and a centre RY(pi c / 2), which is the paper's Eq. 5.
+    they get equal amplitudes. An angle column x is RY(pi b x) for a `bandwidth` b up to 1, and
+    several qubits above that (see `rates`). With `shift`, a row is RY(pi (x + 1) / 2) and a
+    centre RY(pi c / 2), which is the paper's Eq. 5.
 
     >>> Encoding(angle=(0,)).overlaps(np.array([[0.0], [0.5], [1.0]]), np.array([[0.0]])).round(3)
     array([[1.   , 0.707, 0.   ]])
@@ -26,6 +41,9 @@ class Encoding:
     amplitude: tuple[int, ...] = ()
     angle: tuple[int, ...] = ()
     shift: bool = False
+    bandwidth: float = 1.0
+
+    can_simulate = True
 
     @classmethod
     def named(
@@ -48,7 +66,19 @@ class Encoding:
 
     @property
     def num_qubits(self) -> int:
-        return self.amplitude_qubits + len(self.angle)
+        return self.amplitude_qubits + len(self.angle) * len(self.rates)
+
+    @cached_property
+    def rates(self) -> np.ndarray:
+        """The turn of each of an angle column's qubits, in units of pi, per unit of the column.
+
+        One qubit that turned by more than pi would give far values the same state. Qubits that
+        turn at rates 1, 2, 3 and so on do not, and the squares of their rates add up.
+        """
+        steps = np.ones(1)
+        while steps @ steps < self.bandwidth**2:
+            steps = np.arange(1.0, len(steps) + 2)
+        return steps * self.bandwidth / np.sqrt(steps @ steps) / (2 if self.shift else 1)
 
     def amplitudes(self, rows: np.ndarray) -> np.ndarray:
         """Return the state of the amplitude qubits, as (rows, 2 ** amplitude_qubits)."""
@@ -60,8 +90,8 @@ class Encoding:
 
     def turns(self, rows: np.ndarray, *, centres: bool = False) -> np.ndarray:
         """Return the RY angle of each angle qubit, in units of pi."""
-        values = rows[:, self.angle]
-        return (values + (not centres)) / 2 if self.shift else values
+        turns = (rows[:, self.angle, None] * self.rates).reshape(len(rows), -1)
+        return turns + 0.5 if self.shift and not centres else turns
 
     def overlaps(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """Return |<centre|row>|, the square root of the fidelity, as (centres, rows)."""
@@ -72,8 +102,16 @@ class Encoding:
             turns = np.ascontiguousarray(self.turns(centres, centres=True))
             # Through the sine, because cos(pi / 2) is not exactly zero.
             cosines, sines = np.sin(np.pi / 2 * (1 - turns)), np.sin(np.pi / 2 * turns)
-            product_overlaps(rows, np.array(self.angle), self.shift, cosines, sines, out)
+            columns = np.repeat(self.angle, len(self.rates))
+            rates = np.tile(self.rates, len(self.angle))
+            product_overlaps(rows, columns, rates, self.shift / 2, cosines, sines, out)
         return out
+
+
+def check_bandwidth(bandwidth: object) -> float:
+    if (checked := positive_number("bandwidth", bandwidth)) > MAX_BANDWIDTH:
+        raise ValueError(f"bandwidth must be at most {MAX_BANDWIDTH}; got {bandwidth}.")
+    return checked
 
 
 def leading_pair(

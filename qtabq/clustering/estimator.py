@@ -1,8 +1,7 @@
 """Quantum k-means as a scikit-learn estimator."""
 
 import warnings
-from collections.abc import Hashable, Sequence
-from dataclasses import asdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,73 +13,113 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from qtabq.clustering.adaptive import ShotAssigner
-from qtabq.clustering.distances import Metric
-from qtabq.clustering.encodings import Encoding
-from qtabq.clustering.fitting import DeviceFit, Fit, free_metric
-from qtabq.clustering.inputs import Scale, read_rows, read_weights
-from qtabq.clustering.meter import DEFAULT_SHOTS, FidelityMeter, measure_matrix, replayable_rng
-from qtabq.clustering.settings import check_device
-from qtabq.storage import StrPath, fingerprint, write_document
+from qtabq.arguments import RandomState
+from qtabq.clustering import saving
+from qtabq.clustering.features import read_table_like, read_weights
+from qtabq.clustering.kernel_fit import KernelOnDevice, fit_kernel_exactly
+from qtabq.clustering.landmarks import blur_real_rows
+from qtabq.clustering.lloyd_fit import LloydOnDevice, fit_exactly
+from qtabq.clustering.prediction import Predictor
+from qtabq.clustering.problem import Problem
+from qtabq.clustering.results import Clustering
+from qtabq.clustering.settings import Settings
+from qtabq.storage import StrPath, write_document
+from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.specs import ColumnSpec
 
 if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
     from qiskit_machine_learning.kernels import BaseKernel
 
-    from qtabq.hardware import Device
+    from qtabq.hardware import DeviceLike
 
-_STORED = (
-    "cluster_centers_",
-    "scaled_centers_",
-    "initial_centers_",
-    "labels_",
-    "inertia_",
-    "n_iter_",
-    "stop_reason_",
-    "device_usage_",
-    "rows_hash_",
-    "n_features_in_",
-    "feature_names_in_",
-)
-_MIN_AGREEMENT = 0.9
+_MIN_AGREEMENT = 0.9  # shot noise alone moves only the few rows on a boundary
 
 
 class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
-    """k-means on min-max scaled rows, with a distance made from the fidelity F of their states.
+    """k-means with distances from the fidelity F of quantum states, for a table of any columns.
 
-    Args:
-        n_clusters: How many clusters to find.
-        encoding: "angle" (a qubit per column), "amplitude" (log2 of the columns) or "hybrid"
-            (two columns as the amplitudes of one qubit, and the rest as angles).
-        distance: "bures", sqrt(2 - 2 sqrt(F)); "trace", sqrt(1 - F); or the paper's "weighted",
-            twice the Bures distance times the Euclidean one.
-        shift: Use the paper's Eq. 5 for the angles. Needs ``distance="weighted"``.
-        pair: The hybrid encoding's two columns: their names (positions, for an array), or
-            "kurtosis", "skewness" or "spread" for the first two in `pair_order` of that.
-        pair_order: "descending" or "ascending".
-        kernel: A qiskit-machine-learning kernel to take F from, in place of `encoding`.
-        init: "k-means++", "circuit" (a measurement picks each next centre), "random", or
-            centres in the table's units.
-        n_init: How many starts to make, keeping the one of lowest inertia. By default 10, falling
-            to 1 past 100,000 rows or with a kernel; a device then runs just the best of them.
-        max_iter: Iterations allowed per start: by default 300, or 20 on a device.
-        tol: Centres are still if their squared moves add up to this share of the mean variance.
-        patience: How many iterations in a row must converge.
-        device: Where `fit` measures F. By default it is computed exactly.
-        shots: On a device, shots for every pair in every iteration. By default they go to rows
-            in doubt.
-        random_state: Seeds the starts, and a simulated device.
+    Parameters
+    ----------
+    n_clusters : int, default 8
+        How many clusters to find.
+    algorithm : {"lloyd", "kernel"}, default "lloyd"
+        "lloyd" gives each row to the nearest centre. "kernel" clusters in the kernel's feature
+        space, so it finds curved shapes, and takes two jobs on a device.
+    encoding : {"angle", "amplitude", "hybrid"}, default "angle"
+        A qubit for each feature; all features as amplitudes; or two as the amplitudes of one
+        qubit and the rest as angles.
+    feature_map : QuantumCircuit, optional
+        A circuit with one parameter for each feature, in place of `encoding`.
+    kernel : BaseKernel, optional
+        A qiskit-machine-learning kernel to take F from, in place of `encoding`.
+    bandwidth : float or "auto", default "auto"
+        The factor on the scaled features before they are encoded; amplitudes ignore it. The
+        larger it is, the faster F falls with distance. "auto" chooses it from the data.
+    scaling : {"minmax", "rank"}, default "minmax"
+        How numbers and times are brought into [0, 1]. Ranks suit long tails and outliers.
+    columns : dict, optional
+        ``Numeric()``, ``Categorical()`` or ``Identifier()`` by column name, where inference is
+        not enough. Identifiers are left out.
+    distance : {"bures", "trace", "weighted"}, default "bures"
+        sqrt(2 - 2 sqrt(F)); sqrt(1 - F); or the paper's twice Bures times Euclidean.
+    shift : bool, default False
+        Use the paper's Eq. 5 for the angles. It needs ``distance="weighted"``.
+    pair : {"kurtosis", "skewness", "spread"} or two column names, default "kurtosis"
+        The hybrid encoding's two columns, or the statistic by which they are the first two.
+    pair_order : {"descending", "ascending"}, default "descending"
+        The order of that statistic.
+    n_landmarks : int, default 64
+        The most points that kernel k-means compares each row with.
+    init : {"k-means++", "circuit", "random"} or table, default "k-means++"
+        How the first centres are chosen, or the centres in the table's units.
+    n_init : int, optional
+        How many starts to make, keeping the best. By default 10, falling to 1 past 100,000 rows
+        or with a `kernel`. By default a device runs only the best of the exact starts.
+    max_iter : int, optional
+        The iterations allowed in a start: by default 300, or 20 if they run on a device.
+    tol : float, default 1e-4
+        Centres are still if their squared moves add up to this share of the mean variance.
+    patience : int, default 3
+        How many of Lloyd's iterations in a row must converge.
+    device : Device or str, optional
+        Where `fit` measures F. By default F is computed exactly.
+    shots : int, optional
+        The shots for every pair on a device. By default Lloyd's iteration spends them on the
+        rows in doubt, and kernel k-means takes 512.
+    readout_correction : bool, default True
+        Correct measured fidelities by what the device reads for equal and orthogonal states.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the starts, the landmarks and a simulated device.
 
-    Attributes:
-        cluster_centers_, initial_centers_: The last and first centres, in the table's units.
-        labels_: Each row's cluster.
-        inertia_: The weighted sum of squared distances from rows to their centres.
-        n_iter_, stop_reason_: When and why the kept start ended: "converged", "cycle",
-            "max_iter" or "budget".
-        encoding_: Which columns, by position, are amplitudes and which are angles.
-        device_usage_: Executions, jobs and fidelity error; None without a device.
+    Attributes
+    ----------
+    labels_ : numpy.ndarray
+        Each row's cluster.
+    cluster_centers_ : pandas.DataFrame or numpy.ndarray
+        The centres as rows of the table; an array if it held only numbers and Booleans.
+    initial_centers_ : pandas.DataFrame or numpy.ndarray
+        The first centres of Lloyd's iteration. They are real rows, so they are not saved.
+    inertia_ : float
+        The weighted sum of squared distances from rows to their centres.
+    n_iter_ : int
+        The iterations of the start that was kept.
+    stop_reason_ : {"converged", "cycle", "max_iter", "budget"}
+        Why that start ended.
+    bandwidth_ : float
+        The bandwidth that was used.
+    left_out_ : list
+        The columns that were not clustered: identifiers, and those without values.
+    encoding_ : object
+        The encoding; a built-in one lists its `amplitude` and `angle` features by position.
+    device_usage_ : DeviceUsage or None
+        The executions, jobs and errors of a fit on a device.
 
+    Examples
+    --------
     >>> model = QuantumKMeans(2, random_state=0).fit([[0, 10], [1, 11], [8, 30], [9, 31]])
     >>> sorted(model.cluster_centers_.round(1).tolist())
     [[0.5, 10.5], [8.5, 30.5]]
@@ -90,28 +129,41 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self,
         n_clusters: int = 8,
         *,
+        algorithm: str = "lloyd",
         encoding: str = "angle",
+        feature_map: "QuantumCircuit | None" = None,
+        kernel: "BaseKernel | None" = None,
+        bandwidth: float | str = "auto",
+        scaling: str = "minmax",
+        columns: Mapping[Hashable, ColumnSpec] | None = None,
         distance: str = "bures",
         shift: bool = False,
         pair: str | Sequence[Hashable] = "kurtosis",
         pair_order: str = "descending",
-        kernel: "BaseKernel | None" = None,
+        n_landmarks: int = 64,
         init: str | ArrayLike = "k-means++",
         n_init: int | None = None,
         max_iter: int | None = None,
         tol: float = 1e-4,
         patience: int = 3,
-        device: "Device | None" = None,
+        device: "DeviceLike | None" = None,
         shots: int | None = None,
-        random_state: int | np.random.Generator | None = None,
+        readout_correction: bool = True,
+        random_state: RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
+        self.algorithm = algorithm
         self.encoding = encoding
+        self.feature_map = feature_map
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.scaling = scaling
+        self.columns = columns
         self.distance = distance
         self.shift = shift
         self.pair = pair
         self.pair_order = pair_order
-        self.kernel = kernel
+        self.n_landmarks = n_landmarks
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -119,121 +171,153 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.patience = patience
         self.device = device
         self.shots = shots
+        self.readout_correction = readout_correction
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Cluster the rows of `X`. On a device, the whole fit is priced before any of it runs."""
-        draft = self._draft()
-        fit = (Fit if self.device is None else DeviceFit)(draft, X, sample_weight)
-        outcome = fit.run()
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(
-            {name: value for name, value in vars(draft).items() if name in _STORED}
-        )
-        self.scale_, self.encoding_ = fit.scale, fit.encoding
-        self.scaled_centers_ = outcome.assignment.centres
-        self.cluster_centers_ = fit.scale.restore(self.scaled_centers_)
-        self.initial_centers_ = fit.scale.restore(outcome.start)
-        self.labels_, self.inertia_ = outcome.assignment.labels, outcome.assignment.inertia
-        self.n_iter_, self.stop_reason_ = outcome.n_iter, outcome.stop
-        self.device_usage_ = fit.usage(outcome) if isinstance(fit, DeviceFit) else None
+        """Cluster the rows of a table. On a device, the whole fit is priced before any of it runs.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The table.
+        y : None
+            Ignored.
+        sample_weight : array-like, optional
+            A weight of 0 or more for each row.
+
+        Returns
+        -------
+        QuantumKMeans
+            This model. If the fit fails, it is left as it was.
+
+        Raises
+        ------
+        BudgetError
+            If the device's budget cannot cover the fit.
+        """
+        problem = Problem.of(self._settings(), X, sample_weight)
+        if self.device is not None:
+            found = fit_on_device(problem).run()
+        else:
+            found = (fit_kernel_exactly if self.algorithm == "kernel" else fit_exactly)(problem)
+        self._adopt(problem, found)
         # So that a report on the same rows can judge what the device measured.
-        self.rows_hash_ = self.device and fingerprint(read_rows(draft, X, reset=False))
-        for message in self._doubts(self.n_clusters - outcome.assignment.empty.sum()):
+        self.rows_hash_ = found.usage and self.features_.fingerprint(read_table_like(X))
+        found_clusters = int(np.count_nonzero(np.bincount(found.labels, problem.weights)))
+        for message in self._doubts(found_clusters):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def estimate_seconds(self, X: Any) -> float:
-        """Return the most QPU time that fitting `X` should take. Nothing is run."""
+        """Return the most QPU seconds that fitting the table `X` should take. Nothing is run."""
         if self.device is None:
             return 0.0
-        fit = DeviceFit(self._draft(), X, None)
+        fit = fit_on_device(Problem.of(self._settings(), X))
         return fit.meter.price(fit.calls())
 
-    def predict(self, X: Any, *, device: "Device | None" = None) -> np.ndarray:
-        """Return each row's nearest centre: exactly, unless handed a `device`."""
-        rows = self._scaled(X, device)
-        weights, centres = np.ones(len(rows)), self._centres
-        if device is None:
-            return self._metric().assign(rows, weights, centres).labels
-        rng = replayable_rng(self.random_state, device)
-        meter = FidelityMeter(self.encoding_, device, len(rows) * len(centres), rng)
-        assign = ShotAssigner(meter, rows, weights, self.distance, len(centres), self.shots)
-        meter.check([meter.calibration_call, *assign.calls()])
-        with device.session():
-            return assign(centres).labels
+    def predict(self, X: Any, *, device: "DeviceLike | None" = None) -> np.ndarray:
+        """Return each row's cluster.
 
-    def transform(self, X: Any, *, device: "Device | None" = None) -> np.ndarray:
-        """Return each row's distance to each centre: exactly, unless handed a `device`."""
-        rows, metric = self._scaled(X, device), self._metric()
-        if device is not None:
-            shots = self.shots or DEFAULT_SHOTS
-            fidelities = measure_matrix(
-                self.encoding_, rows, self._centres, device, shots, self.random_state
-            )
-            metric = Metric(self.distance, lambda *_: np.sqrt(fidelities))
-        return np.sqrt(metric.squared(rows, self._centres).T, order="C")
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            Rows of the table. A DataFrame's columns are matched by name.
+        device : Device or str, optional
+            Where to measure the fidelities. By default they are exact, however the fit ran.
+
+        Returns
+        -------
+        numpy.ndarray of shape (rows,)
+        """
+        return self._predictor(X, device).labels()
+
+    def transform(self, X: Any, *, device: "DeviceLike | None" = None) -> np.ndarray:
+        """Return each row's distance to each centre, as (rows, clusters). See `predict`."""
+        return self._predictor(X, device).distances()
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return minus the inertia of `X`."""
-        rows = self._scaled(X, None)
-        weights = read_weights(sample_weight, len(rows))
-        return -self._metric().assign(rows, weights, self._centres).inertia
+        """Return minus the inertia of the table `X`, by exact fidelities."""
+        predictor = self._predictor(X, None)
+        return -predictor.inertia(read_weights(sample_weight, len(predictor.rows)))
 
     def save(self, path: StrPath) -> None:
-        """Write the fitted model, without its device, for `qtabq.load`."""
+        """Write the fitted model for `qtabq.load`, without its device and without any real row.
+
+        Raises
+        ------
+        ValueError
+            If the model has a `kernel`, which is code.
+        """
         check_is_fitted(self)
         if self.kernel is not None:
             raise ValueError(
-                "A model with your own kernel cannot be saved, because the kernel is code. Keep "
-                "cluster_centers_, and pass it as init to a model with the same kernel."
+                "A model with your own kernel cannot be saved, because the kernel is code. Pass "
+                "its circuit as feature_map= instead."
             )
-        settings = self.get_params(deep=False) | {"device": None}
-        if not isinstance(self.random_state, int | np.integer):
-            settings["random_state"] = None
-        if not isinstance(self.pair, str | tuple):
-            settings["pair"] = list(self.pair)
-        if not isinstance(self.init, str):
-            settings["init"] = self.initial_centers_
-        state = {
-            "settings": settings,
-            "scale": asdict(self.scale_),
-            "encoding": asdict(self.encoding_),
-            "fitted": {name: value for name, value in vars(self).items() if name in _STORED},
-        }
-        write_document(path, "QuantumKMeans", state)
+        if moved := np.flatnonzero((self.stored_centers_ != self.scaled_centers_).any(1)).tolist():
+            warnings.warn(
+                f"The centres of clusters {moved} are real rows, so they are saved a quarter of "
+                "the way to the nearest other rows. Labels near them can differ after loading.",
+                stacklevel=2,
+            )
+        write_document(
+            path, "QuantumKMeans", saving.to_state(self.get_params(False), self.__dict__)
+        )
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild the model whose `state` was written by `save`."""
-        model = cls(**state["settings"])
-        model.scale_, model.encoding_ = Scale(**state["scale"]), Encoding(**state["encoding"])
-        model.__dict__.update(
-            {name: value for name, value in state["fitted"].items() if name in _STORED}
-        )
+        settings, fitted = saving.from_state(state)
+        model = cls(**settings)
+        model.__dict__.update(fitted)
         return model
 
     @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
+    def bandwidth_(self) -> float:
+        return self.encoding_.bandwidth
 
     @property
-    def _centres(self) -> np.ndarray:
-        # A copy, because read-only centres (from a memory map) would compile the loops again.
-        return np.array(self.scaled_centers_)
+    def left_out_(self) -> list[Hashable]:
+        return list(self.features_.left_out)
 
-    def _draft(self) -> Self:
-        """Return an unfitted twin to read tables with, so that a failed fit changes nothing."""
-        return type(self)(**self.get_params(deep=False))
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
-    def _metric(self) -> Metric:
-        return free_metric(self.distance, self.encoding_, self.kernel, self.n_features_in_)
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.scaled_centers_)
 
-    def _scaled(self, X: Any, device: "Device | None") -> np.ndarray:
+    def _settings(self, **changes: Any) -> Settings:
+        return Settings(**self.get_params(deep=False) | changes)
+
+    def _predictor(self, X: Any, device: "DeviceLike | None") -> Predictor:
         check_is_fitted(self)
-        if device is not None:
-            check_device(self, device)
-        return self.scale_.shrink(read_rows(self, X, reset=False))
+        rows = self.features_.rows(read_table_like(X))
+        # A copy, because read-only centres (from a memory map) would compile the loops again.
+        centres = np.array(self.scaled_centers_)
+        settings = self._settings(device=device)
+        return Predictor(settings, self.encoding_, centres, self.kernel_space_, rows)
+
+    def _adopt(self, problem: Problem, found: Clustering) -> None:
+        space = self.features_ = problem.space
+        for name in "feature_names_in_", "initial_centers_":
+            self.__dict__.pop(name, None)
+        self.n_features_in_ = len(space.names)
+        if all(isinstance(name, str) for name in space.names):
+            self.feature_names_in_ = np.array(space.names, object)
+        if found.start is not None:
+            self.initial_centers_ = space.as_table(found.start)
+        self.encoding_, self.kernel_space_ = problem.encoding, found.kernel_space
+        self.scaled_centers_, self.cluster_centers_ = found.centres, space.as_table(found.centres)
+        self.labels_, self.inertia_ = found.labels, found.inertia
+        self.n_iter_, self.stop_reason_, self.device_usage_ = found.n_iter, found.stop, found.usage
+        sizes = np.bincount(found.labels[problem.weights > 0], minlength=len(found.centres))
+        self.stored_centers_ = found.centres.copy()
+        if (small := sizes < MIN_ROWS).any():
+            self.stored_centers_[small] = blur_real_rows(found.centres[small], problem.rows)
 
     def _doubts(self, found: int) -> list[str]:
         doubts = []
@@ -249,8 +333,13 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         if found < self.n_clusters:
             doubts.append(
                 f"Found only {found} of {self.n_clusters} clusters: the rows may have too few "
-                f"distinct states under the {self.encoding} encoding."
+                "distinct states under this encoding."
             )
         if self.device_usage_ and self.device_usage_.agreement < _MIN_AGREEMENT:
             doubts.append(f"Noise has changed many labels. {self.device_usage_}.")
         return doubts
+
+
+def fit_on_device(problem: Problem) -> LloydOnDevice | KernelOnDevice:
+    """Return the fit that the settings ask for, before any of it has run."""
+    return (KernelOnDevice if problem.settings.algorithm == "kernel" else LloydOnDevice)(problem)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qtabq.clustering.distances import Assignment
+from qtabq.clustering.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LloydRun:
     """Where one start ended. `stop` is "converged", "cycle", "max_iter" or "budget"."""
 
     start: np.ndarray
@@ -32,7 +32,7 @@ def iterate(
     patience: int,
     exact: bool,
     out_of_budget: tuple[type[Exception], ...] = (),
-) -> Outcome:
+) -> LloydRun:
     """Move the centres until `patience` iterations in a row have converged.
 
     An iteration has converged if the centres' squared moves add up to at most `tolerance`, if they
@@ -53,15 +53,15 @@ def iterate(
                 best = min(cycle, key=lambda visit: visit[:2])[2]
                 step = step if best is step.centres else assign(best)
                 wandering = len(cycle) > 1 and step.in_doubt is None
-                return Outcome(start, step, n_iter, "cycle" if wandering else "converged")
+                return LloydRun(start, step, n_iter, "cycle" if wandering else "converged")
             before, step = step, assign(centres)
         except out_of_budget:
-            return Outcome(start, step, n_iter - 1, "budget")
+            return LloydRun(start, step, n_iter - 1, "budget")
         still = np.square(centres - before.centres).sum() <= tolerance and not step.empty.any()
         streak = streak + 1 if returned or still or _only_doubts_moved(before, step) else 0
         if streak >= patience:
-            return Outcome(start, step, n_iter, "converged")
-    return Outcome(start, step, max_iter, "max_iter")
+            return LloydRun(start, step, n_iter, "converged")
+    return LloydRun(start, step, max_iter, "max_iter")
 
 
 def _next_centres(step: Assignment, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qtabq.arguments import whole_number
+from qtabq.arguments import RandomState, random_generator
 from qtabq.circuits.template import Program
-from qtabq.clustering.circuits import OverlapProgram, overlap_angles, pair_angles
 from qtabq.clustering.encodings import Encoding
+from qtabq.clustering.feature_maps import FeatureMap
+from qtabq.clustering.overlap_circuits import OverlapProgram, pair_angles
 from qtabq.clustering.packing import pack
 
 if TYPE_CHECKING:
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 Call = tuple[int, int]  # rows of angles, shots
 
 DEFAULT_SHOTS = 1024
-MAX_BITS_PER_JOB = 2_000_000_000
-_CALIBRATION_SHOTS = 2048
-_MIN_CONTRAST = 0.1
+MAX_BITS_PER_JOB = 2_000_000_000  # each takes a byte of memory
+_CALIBRATION_SHOTS = 2048  # gives each place's rates to about 1%
+_MIN_CONTRAST = 0.1  # below this, the correction multiplies shot noise more than tenfold
+_PROBES = 8  # states over which an entangled block's calibration is averaged
 
 
 class FidelityMeter:
@@ -27,27 +29,33 @@ class FidelityMeter:
 
     A fidelity is a product of block fidelities (see `OverlapProgram`), each estimated on its own:
     the chance that 30 qubits all read zero is too small to count. Equal blocks run once, and any
-    room left on the chip repeats them. A first job finds what each place on the chip reads for
-    equal and for orthogonal states, and later readings are placed on that scale.
+    room left on the chip repeats them. With `correct`, a first job finds what each place on the
+    chip reads for equal and for orthogonal states, and later readings are placed on that scale.
     """
 
     def __init__(
-        self, encoding: Encoding, device: "Device", pairs: int, rng: np.random.Generator
+        self,
+        encoding: Encoding | FeatureMap,
+        device: "Device",
+        pairs: int,
+        rng: np.random.Generator,
+        *,
+        correct: bool = True,
     ) -> None:
         self.encoding, self.device, self._rng = encoding, device, rng
         one = OverlapProgram.for_one_pair(encoding)
-        self.program, self._placed = pack(device, one.qubits, pairs * one.copies)
+        self.program, self.placed = pack(device, one.block, pairs * one.copies)
         self._blocks_per_pair = one.copies
         # The places that calibrate worst are left idle.
-        self._places_used = self.program.copies - self.program.copies // 10
-        self._probes = 1 if one.qubits == 1 else 8
-        self._scale: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self._places_used = self.program.copies - correct * (self.program.copies // 10)
+        self._probes, self.correct = 1 if one.qubits == 1 else _PROBES, correct
+        self._calibration: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self.jobs, self.executions, self.measured_pairs, self.total_error = 0, 0, 0, 0.0
         self.job_ids: list[str] = []
 
     @property
-    def calibration_call(self) -> Call:
-        return 2 * self._probes, _CALIBRATION_SHOTS // self._probes
+    def calibration_calls(self) -> list[Call]:
+        return [(2 * self._probes, _CALIBRATION_SHOTS // self._probes)] * self.correct
 
     def rows_for(self, pairs: int) -> int:
         """Return the most rows of angles that `pairs` pairs can take."""
@@ -67,15 +75,15 @@ class FidelityMeter:
                 f"One job would return {bits:,} bits; the limit is {MAX_BITS_PER_JOB:,}. Fit a "
                 "sample of the rows on the device and predict the rest, or use fewer shots."
             )
-        self._placed.check_budget(self.program, calls)
+        self.placed.check_budget(self.program, calls)
 
     def price(self, calls: list[Call]) -> float:
         """Return the QPU seconds that `calls` should take."""
-        return self._placed.estimate_seconds(self.program, calls)
+        return self.placed.estimate_seconds(self.program, calls)
 
     def run(self, program: Program, angles: np.ndarray, shots: int) -> np.ndarray:
         """Run a job, add it to the tally, and return its bits."""
-        device = self._placed if program is self.program else self.device
+        device = self.placed if program is self.program else self.device
         result = device.run(program, angles, shots, random_state=int(self._rng.integers(2**31)))
         self.executions += len(angles) * shots
         self.jobs += len(result.job_ids) or 1
@@ -110,7 +118,7 @@ class FidelityMeter:
     def _measure_blocks(
         self, angles: np.ndarray, shots: int, executions: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        places, low, high = self._scale = self._scale or self._calibrate()
+        places, low, high = self._calibration = self._calibration or self._calibrate()
         count = math.ceil(len(angles) / len(places))
         shots = max(shots, executions // count)
         placed = np.resize(np.arange(len(angles)), (count, len(places)))
@@ -118,11 +126,11 @@ class FidelityMeter:
         packed[:, places] = angles[placed]
         zeros = self._zero_rates(packed, shots)[:, places]
         means = (zeros - low) / (high - low)
-        variances = (
-            _variance(zeros, shots)
-            + means**2 * _variance(high, _CALIBRATION_SHOTS)
-            + (1 - means) ** 2 * _variance(low, _CALIBRATION_SHOTS)
-        ) / (high - low) ** 2
+        variances = _variance(zeros, shots)
+        if self.correct:
+            variances += means**2 * _variance(high, _CALIBRATION_SHOTS)
+            variances += (1 - means) ** 2 * _variance(low, _CALIBRATION_SHOTS)
+            variances /= (high - low) ** 2
         repeats = np.bincount(placed.ravel())
         return (
             np.bincount(placed.ravel(), means.ravel()) / repeats,
@@ -140,12 +148,11 @@ class FidelityMeter:
         The probes are typical states in the usual circuit, so they see gate errors as well as
         readout errors.
         """
-        size = 2**self.program.qubits
-        bases = np.linalg.qr(np.random.default_rng(0).random((self._probes, size, 2))).Q
-        states, orthogonal = bases[:, :, 0], bases[:, :, 1]
-        angles = np.vstack([overlap_angles(orthogonal, states), overlap_angles(states, states)])
+        if not self.correct:
+            return np.arange(self._places_used), np.zeros(1), np.ones(1)
+        angles = self.program.block.probes(self._probes)
         packed = np.repeat(angles[:, None], self.program.copies, axis=1)
-        rates = self._zero_rates(packed, self.calibration_call[1])
+        rates = self._zero_rates(packed, self.calibration_calls[0][1])
         low, high = rates.reshape(2, self._probes, -1).mean(axis=1)
         places = np.sort(np.argsort(low - high, kind="stable")[: self._places_used])
         contrast = (high - low)[places].min()
@@ -158,36 +165,38 @@ class FidelityMeter:
         return places, low[places], high[places]
 
     def _score(self, rows: np.ndarray, centres: np.ndarray, fidelities: np.ndarray) -> None:
-        """Tally the error against the closed form. It is reported, and steers nothing."""
+        """Tally the error against exact fidelities. It is reported, and steers nothing."""
+        self.measured_pairs += len(rows)
+        if not self.encoding.can_simulate:
+            self.total_error = np.nan
+            return
         distinct, which = np.unique(centres, axis=0, return_inverse=True)
         for index, centre in enumerate(distinct):
             exact = self.encoding.overlaps(rows[which == index], centre[None])[0] ** 2
             self.total_error += np.abs(np.minimum(fidelities[which == index], 1) - exact).sum()
-        self.measured_pairs += len(rows)
 
 
 def measure_matrix(
-    encoding: Encoding,
+    encoding: Encoding | FeatureMap,
     rows: np.ndarray,
     centres: np.ndarray,
     device: "Device",
     shots: int,
-    random_state: int | np.random.Generator | None,
+    random_state: RandomState,
+    *,
+    correct: bool = True,
 ) -> np.ndarray:
     """Price and then measure the fidelity of every pair, as (centres, rows)."""
-    whole_number("shots", shots)
-    pairs = len(rows) * len(centres)
-    meter = FidelityMeter(encoding, device, pairs, replayable_rng(random_state, device))
-    meter.check([meter.calibration_call, (meter.rows_for(pairs), shots)])
+    pairs, rng = len(rows) * len(centres), replayable_rng(random_state, device)
+    meter = FidelityMeter(encoding, device, pairs, rng, correct=correct)
+    meter.check([*meter.calibration_calls, (meter.rows_for(pairs), shots)])
     with device.session():
         return meter.matrix(rows, centres, shots)
 
 
-def replayable_rng(
-    random_state: int | np.random.Generator | None, device: "Device | None"
-) -> np.random.Generator:
+def replayable_rng(random_state: RandomState, device: "Device | None") -> np.random.Generator:
     """Return a generator that, under a named run, makes the same requests again even unseeded."""
-    return np.random.default_rng(random_state if device is None else device.seed(random_state))
+    return random_generator(random_state if device is None else device.seed(random_state))
 
 
 def _variance(rates: np.ndarray, shots: int) -> np.ndarray:

@@ -1,139 +1,109 @@
-"""How good a clustering is: scores, a table of clusters, and a plot."""
+"""How good a clustering is, and what its clusters are."""
 
-import html
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.metrics import adjusted_rand_score, silhouette_score
-from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
+from qtabq.arguments import RandomState, random_generator
 from qtabq.clustering.estimator import QuantumKMeans
-from qtabq.clustering.inputs import column_names, read_rows
-from qtabq.display.figures import image_tag, panels
-from qtabq.storage import fingerprint
+from qtabq.clustering.features import read_table_like
+from qtabq.clustering.projection import Projection
+from qtabq.clustering.traits import find_traits
+from qtabq.display.figures import panels
+from qtabq.display.report import BaseReport, Block, Picture, Table, short_number
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# The silhouette compares every row with every other.
-SAMPLE_ROWS = 5_000
-_MAX_LEGEND = 20
-
-
-@dataclass(frozen=True, eq=False)
-class Projection:
-    """Sampled rows and the centres on a plane, with each row's cluster and true class."""
-
-    points: np.ndarray
-    centres: np.ndarray
-    axes: tuple[str, str]
-    labels: np.ndarray
-    truth: np.ndarray | None
+SAMPLE_ROWS = 5_000  # the silhouette compares every row with every other
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClusterReport:
+class ClusterReport(BaseReport):
     """The result of `cluster_report`. Print it, show it in a notebook, or call `plot`.
 
-    `sizes` has each cluster's number of rows, and `centres` its centre in the table's units.
-    `ari` is None without true classes, and `silhouette` is NaN if there is only one cluster.
+    Attributes
+    ----------
+    ari : float or None
+        The adjusted Rand index against the true classes, if they were given.
+    silhouette : float
+        Euclidean, on the scaled features. It is NaN if there is only one cluster.
+    sizes : pandas.Series
+        Each cluster's number of rows.
+    centres : pandas.DataFrame
+        Each cluster's centre, as a row of the table.
+    traits : pandas.DataFrame
+        Up to three columns that set each cluster apart. `in_cluster` and `overall` are means, or
+        the shares of `label`; `effect` is their difference in standard deviations.
+    notes : tuple of str
+        The columns that were left out, and what a device measured.
     """
 
     ari: float | None
     silhouette: float
     sizes: pd.Series
     centres: pd.DataFrame
+    traits: pd.DataFrame
     notes: tuple[str, ...]
-    projection: Projection = field(repr=False)
+    projection: Projection
+    shown_labels: np.ndarray
+    shown_classes: np.ndarray | None
 
-    def _lines(self) -> list[str]:
-        rows, shown = self.sizes.sum(), len(self.projection.points)
-        sampled = f" (estimated from {shown:,} rows)" if shown < rows else ""
-        return [
-            f"{len(self.sizes)} clusters of {rows:,} rows",
-            f"Silhouette: {self.silhouette:.3f}{sampled}",
-            *([] if self.ari is None else [f"Adjusted Rand index: {self.ari:.3f}"]),
-            *self.notes,
-        ]
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """Draw the rows coloured by cluster, and beside that by true class if it is known.
 
-    def _table(self) -> pd.DataFrame:
-        return pd.concat([self.sizes, self.centres], axis=1)
+        Parameters
+        ----------
+        ax : matplotlib Axes or list of Axes, optional
+            Where to draw: one for each panel.
 
-    def __repr__(self) -> str:
-        table = self._table().to_string(float_format=_number, line_width=100)
-        return "\n".join([*self._lines(), "", table])
-
-    def _repr_html_(self) -> str:
-        table = self._table().to_html(float_format=_number)
-        return (
-            f"<p>{'<br>'.join(map(html.escape, self._lines()))}</p>"
-            f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
-            + image_tag(self.plot(), "Rows by cluster")
-        )
-
-    def plot(self) -> "Figure":
-        """Draw the rows coloured by cluster, and beside that by true class if it is known."""
-        view = self.projection
-        figure, axes = panels(1 if view.truth is None else 2, size=(5.4, 3.7))
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        figure, axes = panels(1 if self.shown_classes is None else 2, size=(5.4, 3.7), ax=ax)
         names = [f"{cluster} ({size:,} rows)" for cluster, size in self.sizes.items()]
-        _scatter(axes[0], view, view.labels, names, "o")
+        self.projection.draw(axes[0], self.shown_labels, names, classes=False)
         axes[0].set_title(f"Clusters (silhouette {self.silhouette:.2f})")
-        for cluster, (x, y) in enumerate(view.centres):
-            circle = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.9}
-            axes[0].text(x, y, str(cluster), ha="center", va="center", weight="bold", bbox=circle)
-        if view.truth is not None:
-            axes[1].sharex(axes[0])
-            axes[1].sharey(axes[0])
-            codes, classes = pd.factorize(view.truth, sort=True)
-            _scatter(axes[1], view, codes, [str(name)[:30] for name in classes], "^")
+        if self.shown_classes is not None:
+            codes, classes = pd.factorize(self.shown_classes, sort=True)
+            self.projection.draw(axes[1], codes, list(classes), classes=True)
             axes[1].set_title(f"True classes (adjusted Rand index {self.ari:.2f})")
-        axes[0].set_ylabel(view.axes[1], parse_math=False)
         return figure
 
+    def _headline(self) -> str:
+        return f"{len(self.sizes)} clusters of {self.sizes.sum():,} rows"
 
-def _number(value: float) -> str:
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    def _blocks(self) -> Iterator[Block]:
+        shown = len(self.shown_labels)
+        sampled = f" (estimated from {shown:,} rows)" if shown < self.sizes.sum() else ""
+        ari = [] if self.ari is None else [f"Adjusted Rand index: {self.ari:.3f}"]
+        yield "\n".join([f"Silhouette: {self.silhouette:.3f}{sampled}", *ari, *self.notes])
+        yield Table(pd.concat([self.sizes, self.centres], axis=1), "Centres")
+        if len(self.traits):
+            lines = [
+                f"{cluster}: {'; '.join(map(_describe, own.itertuples()))}"
+                for cluster, own in self.traits.groupby("cluster")
+            ]
+            yield "\n".join(["What sets each cluster apart from the whole table:", *lines])
+        yield Picture(self.plot, "Rows by cluster")
 
 
-def _scatter(
-    axes: "Axes", view: Projection, codes: np.ndarray, names: list[str], marker: str
-) -> None:
-    from matplotlib import colormaps
-    from matplotlib.lines import Line2D
-
-    # Classes get other colours than clusters, so that none seem to be paired.
-    shades = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
-    if marker != "o":
-        shades = np.vstack([colormaps["Dark2"](np.r_[0, 3, 5, 2, 6, 4, 7, 1]), shades])
-    size = np.clip(6000 / len(codes), 4, 24)
-    axes.scatter(
-        view.points[:, 0],
-        view.points[:, 1],
-        c=shades[codes % 20],
-        s=size,
-        marker=marker,
-        alpha=0.75,
-        linewidths=0,
-    )
-    axes.set_xlabel(view.axes[0], parse_math=False)
-    if len(names) <= _MAX_LEGEND:
-        keys = [Line2D([], [], color=shade, marker=marker, ls="") for shade in shades[: len(names)]]
-        legend = axes.legend(
-            keys,
-            names,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-            fontsize="small",
-            handletextpad=0.1,
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+def _describe(trait: Any) -> str:
+    both: tuple[Any, ...] = trait.in_cluster, trait.overall
+    if trait.label is not None:
+        return f"{trait.column} is {trait.label} ({both[0]:.0%} against {both[1]:.0%})"
+    if isinstance(trait.overall, float):
+        side, both = "high" if trait.effect > 0 else "low", tuple(map(short_number, both))
+    else:
+        side = "late" if trait.effect > 0 else "early"
+    return f"{trait.column} is {side} ({both[0]} against {both[1]})"
 
 
 def cluster_report(
@@ -142,13 +112,34 @@ def cluster_report(
     truth: ArrayLike | None = None,
     *,
     labels: ArrayLike | None = None,
-    random_state: int | np.random.Generator | None = 0,
+    random_state: RandomState = 0,
 ) -> ClusterReport:
-    """Score a fitted model's clusters of `X`, against the classes in `truth` if they are known.
+    """Score a fitted model's clusters of a table, and say what sets each apart.
 
-    `labels` defaults to what a device measured if the model was fitted on one to these rows, and
-    else to ``model.predict(X)``. As in the paper, the silhouette is Euclidean on the scaled rows.
-    Past `SAMPLE_ROWS` rows it, and the plot, use a random sample.
+    Parameters
+    ----------
+    model : QuantumKMeans
+        A fitted model.
+    X : DataFrame or array-like
+        The table.
+    truth : array-like, optional
+        Each row's true class. Rows where it is missing do not count.
+    labels : array-like, optional
+        The clusters to score. By default they are what a device measured, if the model was fitted
+        on one to these rows, and else ``model.predict(X)``.
+    random_state : int or numpy.random.Generator, default 0
+        Seeds the sample of 5,000 rows that the silhouette and the plot use in a longer table.
+
+    Returns
+    -------
+    ClusterReport
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"km": [1, 2, 3, 40, 41, 42], "by": ["foot"] * 3 + ["car"] * 3})
+    >>> report = cluster_report(QuantumKMeans(2, random_state=0).fit(table), table)
+    >>> sorted(report.centres.round().to_numpy().tolist())
+    [[2.0, 'foot'], [41.0, 'car']]
     """
     if not isinstance(model, QuantumKMeans):
         raise TypeError(
@@ -156,66 +147,47 @@ def cluster_report(
             "pipeline[-1] and pipeline[:-1].transform(X)."
         )
     check_is_fitted(model)
-    rows = read_rows(model, X, reset=False)
+    space, table, count = model.features_, read_table_like(X), len(model.scaled_centers_)
     if labels is None:
-        same_rows = model.device_usage_ and model.rows_hash_ == fingerprint(rows)
-        labels = model.labels_ if same_rows else model.predict(X)
-    found = np.asarray(labels)
-    measured = model.device_usage_ and np.array_equal(found, model.labels_)
-    classes = None if truth is None else np.asarray(truth)
+        same_rows = model.device_usage_ and model.rows_hash_ == space.fingerprint(table)
+        labels = model.labels_ if same_rows else model.predict(table)
+    found, classes = np.asarray(labels), None if truth is None else np.asarray(truth)
     for name, values in ("labels", found), ("truth", classes):
-        if values is not None and values.shape != (len(rows),):
+        if values is not None and values.shape != (len(table),):
             raise ValueError(
-                f"{name} must have one value per row, {len(rows)}; got {values.shape}."
+                f"{name} must have one value per row, {len(table)}; got {values.shape}."
             )
-    ari = None
-    if classes is not None:
-        # Rows of unknown class say nothing about agreement.
-        codes = pd.factorize(classes)[0]
-        if not (codes >= 0).any():
-            raise ValueError("Every value of truth is missing. Leave it out.")
-        ari = float(adjusted_rand_score(codes[codes >= 0], found[codes >= 0]))
+    if found.dtype.kind not in "iu" or not 0 <= found.min() <= found.max() < count:
+        raise ValueError(f"labels must be cluster numbers from 0 to {count - 1}.")
+    notes = [f"Left out, as identifiers or empty: {model.left_out_}"] * bool(model.left_out_)
+    if model.device_usage_ and np.array_equal(found, model.labels_):
+        notes.append(str(model.device_usage_))
 
-    sample = np.random.default_rng(random_state).permutation(len(rows))[:SAMPLE_ROWS]
-    scaled, sampled = model.scale_.shrink(rows[sample]), found[sample]
-    defined = 1 < len(np.unique(sampled)) < len(sampled)
-    centres = pd.DataFrame(model.cluster_centers_, columns=column_names(X, rows)).rename_axis(
-        "cluster"
-    )
-    shown = (
-        None
-        if classes is None
-        else np.where(pd.isna(classes[sample]), "unknown", classes[sample].astype(str))
-    )
+    sample = random_generator(random_state).permutation(len(table))[:SAMPLE_ROWS]
+    rows = space.rows(table.take(sample, axis=0))
+    centres = space.as_frame(model.scaled_centers_).rename_axis("cluster")
+    shown = None if classes is None else classes[sample]
     return ClusterReport(
-        ari,
-        float(silhouette_score(scaled, sampled)) if defined else np.nan,
-        pd.Series(np.bincount(found, minlength=len(centres)), centres.index, name="rows"),
+        None if classes is None else _adjusted_rand_index(classes, found),
+        silhouette(rows, found[sample]),
+        pd.Series(np.bincount(found, minlength=count), centres.index, name="rows"),
         centres,
-        (str(model.device_usage_),) if measured else (),
-        Projection(*_project(model, rows[sample], list(centres.columns)), sampled, shown),
+        find_traits(space, table, found, count),
+        tuple(notes),
+        Projection.of(space, rows, model.scaled_centers_),
+        found[sample],
+        None if shown is None else np.where(pd.isna(shown), "unknown", shown.astype(str)),
     )
 
 
-def _project(
-    model: QuantumKMeans, rows: np.ndarray, names: list[Any]
-) -> tuple[np.ndarray, np.ndarray, tuple[str, str]]:
-    """Return rows, centres and axis names: the columns themselves if few, else two components."""
-    both = np.vstack([rows, model.cluster_centers_])
-    if len(names) == 1:
-        jitter = np.r_[np.linspace(-1, 1, len(rows)), np.zeros(len(both) - len(rows))]
-        plane, axes = np.c_[both, jitter], (str(names[0]), "rows, spread at random")
-    elif len(names) == 2:
-        plane, axes = both, (str(names[0]), str(names[1]))
-    else:
-        centred = model.scale_.shrink(both)
-        centred -= centred[: len(rows)].mean(axis=0)
-        # A row of zeros changes nothing, but gives even a single row two components.
-        spread = np.pad(centred[: len(rows)], [(0, 1), (0, 0)])
-        _, lengths, directions = randomized_svd(spread, 2, random_state=0)
-        shares, plane = lengths**2 / (np.square(spread).sum() or 1), centred @ directions.T
-        first, second = (
-            f"principal component {i + 1} ({shares[i]:.0%} of variance)" for i in (0, 1)
-        )
-        axes = first, second
-    return plane[: len(rows)], plane[len(rows) :], axes
+def silhouette(rows: np.ndarray, labels: np.ndarray) -> float:
+    """Return the Euclidean silhouette, or NaN where it is not defined."""
+    defined = 1 < len(np.unique(labels)) < len(labels)
+    return float(silhouette_score(rows, labels)) if defined else np.nan
+
+
+def _adjusted_rand_index(classes: np.ndarray, found: np.ndarray) -> float:
+    codes = pd.factorize(classes)[0]
+    if not (codes >= 0).any():
+        raise ValueError("Every value of truth is missing. Leave it out.")
+    return float(adjusted_rand_score(codes[codes >= 0], found[codes >= 0]))

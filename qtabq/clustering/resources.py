@@ -1,22 +1,22 @@
 """What one fidelity costs on a chip, for each encoding and each way of measuring it."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from qiskit import QuantumCircuit
 
 from qtabq.arguments import whole_number
 from qtabq.circuits.template import Program
-from qtabq.clustering.circuits import OverlapProgram, SwapTestProgram
+from qtabq.clustering.circuits import SwapTestProgram
 from qtabq.clustering.encodings import ENCODINGS, Encoding
+from qtabq.clustering.overlap_circuits import OverlapProgram
+from qtabq.display.figures import add_legend, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from qtabq.hardware import Device
+    from qtabq.hardware import DeviceLike
 
-_NOT_GATES = ("measure", "barrier", "delay")
 _MEASURES = {
     "qubits": "qubits",
     "gates": "gates",
@@ -26,14 +26,33 @@ _MEASURES = {
 
 
 def encoding_resources(
-    device: "Device", *, features: Iterable[int] = (2, 4, 8, 16, 32)
+    device: "DeviceLike", *, features: Iterable[int] = (2, 4, 8, 16, 32)
 ) -> pd.DataFrame:
     """Return qubits, gates and depth after transpilation, for one row against one centre.
 
-    There is a line for each encoding, method ("compute-uncompute" or "swap test") and number of
-    features. Circuits wider than the device are left out. Nothing is run.
+    Nothing is run, and circuits wider than the device are left out.
+
+    Parameters
+    ----------
+    device : Device or str
+        The chip to transpile for.
+    features : iterable of int, default (2, 4, 8, 16, 32)
+        The lengths of a row.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A line for each encoding, method ("compute-uncompute" or "swap test") and length.
+
+    Examples
+    --------
+    >>> encoding_resources("aer", features=[2])["qubits"].tolist()
+    [2, 1, 1, 5, 3, 3]
     """
-    lines, counts = [], list(features)
+    from qtabq.hardware import check_device
+    from qtabq.hardware.compiling.gate_counts import GateCounts
+
+    device, lines, counts = check_device(device), [], list(features)
     for name in ENCODINGS:
         for count in counts:
             whole_number("features", count)
@@ -42,31 +61,31 @@ def encoding_resources(
                 ("compute-uncompute", OverlapProgram.for_one_pair(encoding), encoding.num_qubits),
                 ("swap test", SwapTestProgram(encoding), 2 * encoding.num_qubits + 1),
             ]
-            lines += [
-                (name, method, count, *_count(device.compile(program)))
-                for method, program, qubits in programs
-                if qubits <= (device.num_qubits or qubits)
-            ]
+            for method, program, qubits in programs:
+                if qubits <= (device.num_qubits or qubits):
+                    sizes = GateCounts.of(device.compile(program))
+                    lines.append((name, method, count, *(getattr(sizes, m) for m in _MEASURES)))
     table = pd.DataFrame(lines, columns=["encoding", "method", "features", *_MEASURES])
     return table.sort_values("method", kind="stable", ignore_index=True)
 
 
-def _count(circuit: QuantumCircuit) -> tuple[int, int, int, int]:
-    gates = [step for step in circuit.data if step.name not in _NOT_GATES]
-    # Decoupling pulses can fall on idle qubits, so only measured and entangled ones count.
-    used = [s.qubits for s in circuit.data if s.name == "measure"]
-    pairs = [gate.qubits for gate in gates if len(gate.qubits) == 2]
-    depth = circuit.depth(lambda step: step.name not in _NOT_GATES)
-    return len(set().union(*used, *pairs)), len(gates), len(pairs), depth
+def plot_encoding_resources(table: pd.DataFrame, *, ax: Any = None) -> "Figure":
+    """Draw circuit sizes against the number of features.
 
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        The result of `encoding_resources`.
+    ax : list of four matplotlib Axes, optional
+        Where to draw.
 
-def plot_encoding_resources(table: pd.DataFrame) -> "Figure":
-    """Draw the result of `encoding_resources` against the number of features."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    figure, all_axes = panels(len(_MEASURES), size=(2.8, 3.2), ax=ax)
     ticks = sorted(set(table["features"]))
-    for axes, (column, title) in zip(figure.subplots(1, 4), _MEASURES.items(), strict=True):
+    for axes, (column, title) in zip(all_axes, _MEASURES.items(), strict=True):
         for (name, method), part in table.groupby(["encoding", "method"], sort=False):
             index = ENCODINGS.index(str(name))
             style = "osx"[index] + ("--" if method == "swap test" else "-")
@@ -80,5 +99,6 @@ def plot_encoding_resources(table: pd.DataFrame) -> "Figure":
         axes.set(title=title, xlabel="features", ylim=(-0.2, 2 * max(table[column].max(), 1)))
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.minorticks_off()
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    lines, labels = axes.get_legend_handles_labels()
+    add_legend(all_axes, dict(zip(labels, lines, strict=True)), inside=ax is not None)
     return figure

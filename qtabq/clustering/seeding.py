@@ -14,7 +14,8 @@ Squared = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Seeder:
     """Draws centres from the rows. Neither their order nor repeats in place of weights matter.
 
-    `squared(rows, centres)` is the squared quantum distance. `measure(masses)` runs a circuit that
+    `squared(rows, centres)` is the squared quantum distance, which "circuit" needs.
+    `measure(masses)` runs a circuit that
     picks one of `options` in proportion to its mass; without it, that distribution is sampled
     exactly.
     """
@@ -24,7 +25,7 @@ class Seeder:
         rows: np.ndarray,
         weights: np.ndarray,
         rng: np.random.Generator,
-        squared: Squared,
+        squared: Squared | None = None,
         measure: Callable[[np.ndarray], int] | None = None,
         options: int = 1,
     ) -> None:
@@ -35,25 +36,26 @@ class Seeder:
         """Return `count` rows chosen by one of `INITS`, distinct where the table allows."""
         rows, weights = self._rows, self._weights
         chosen = [self._draw(weights)[0]]
-        gaps = cdist(rows[chosen], rows, "sqeuclidean")[0]
+        nearest = cdist(rows[chosen], rows, "sqeuclidean")[0]
         costs = np.inf
         while len(chosen) < count:
-            unused = weights * (gaps > 0)
+            unused = weights * (nearest > 0)
             if not unused.any():
                 candidates = self._draw(weights)
             elif init == "k-means++":
-                candidates = self._draw(weights * gaps, 2 + int(np.log(count)))
+                candidates = self._draw(weights * nearest, 2 + int(np.log(count)))
             elif init == "circuit":
+                assert self._squared is not None
                 costs = np.minimum(costs, self._squared(rows, rows[chosen[-1:]])[0])
                 masses = unused * costs
                 candidates = self._collapse(masses if masses.any() else unused)
             else:
                 candidates = self._draw(unused)
-            trials = np.minimum(gaps, cdist(rows[candidates], rows, "sqeuclidean"))
+            trials = np.minimum(nearest, cdist(rows[candidates], rows, "sqeuclidean"))
             totals = trials @ weights
             best = np.argmax(totals <= totals.min() * (1 + 1e-9))
             chosen.append(candidates[best])
-            gaps = trials[best]
+            nearest = trials[best]
         return rows[chosen]
 
     @cached_property

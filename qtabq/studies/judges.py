@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, silhouette_score
-from sklearn.preprocessing import minmax_scale
 
 from qtabq.clustering import QuantumKMeans
-from qtabq.clustering.inputs import read_rows
+from qtabq.clustering.features import scaled_rows
 from qtabq.evaluation import Scorer
 from qtabq.evaluation.similarity import shared_mass
 from qtabq.synthesis import Synthesizer
@@ -53,7 +52,7 @@ class ClusterJudge:
     """Scores labellings of one table, on the min-max scaled rows that the model sees."""
 
     def __init__(self, table: Any, labels: Any) -> None:
-        self.rows = minmax_scale(read_rows(QuantumKMeans(), table, reset=True))
+        self.rows = scaled_rows(table)
         self.truth = None
         if labels is not None:
             if np.shape(labels) != (len(self.rows),):

@@ -11,9 +11,11 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from qtabq.clustering import QuantumKMeans
-from qtabq.clustering.circuits import OverlapProgram
-from qtabq.clustering.fitting import DeviceFit, Fit
-from qtabq.clustering.packing import pack
+from qtabq.clustering.estimator import fit_on_device
+from qtabq.clustering.kernel_fit import KernelOnDevice
+from qtabq.clustering.lloyd_fit import LloydOnDevice
+from qtabq.clustering.problem import Problem
+from qtabq.clustering.settings import Settings
 from qtabq.hardware import Device
 from qtabq.studies.devices import circuit_facts
 from qtabq.studies.identity import digest
@@ -27,16 +29,16 @@ _SECONDS_PER_BIT = 1e-8  # to draw and count
 
 
 class ClusterStudy:
-    """A model's settings and the table that it is fitted to."""
+    """A model's settings and its table, fitted with and without readout correction."""
 
     baseline = "scikit-learn's KMeans"
-    variants = 1
+    variants = 2
 
     def __init__(self, model: QuantumKMeans, table: Any, labels: Any) -> None:
-        self.model, self.table = clone(model).set_params(device=None, shots=None), table
+        self.model = clone(model).set_params(device=None, shots=None, readout_correction=True)
+        self.table = table
         self.usual_shots, self.judge = model.shots, ClusterJudge(table, labels)
-        self.block = OverlapProgram.for_one_pair(Fit(clone(self.model), table, None).encoding)
-        self.entangled = self.block.qubits > 1
+        self.entangled = self._plan(device=Device("aer")).meter.program.qubits > 1
         self.scores = (*self.judge.metrics[:-1], "agreement", "silhouette")
         self.identity = digest(table, self.judge.truth, self.model)
 
@@ -48,20 +50,21 @@ class ClusterStudy:
         self, setting: Setting, shot_counts: Sequence[int | None], seeds: Sequence[int]
     ) -> Iterator[tuple[Cell, Any]]:
         """Yield each cell, with a function that prices its work as seconds by piece."""
-        blocks = len(self.judge.rows) * self.model.n_clusters * self.block.copies
-        program, placed = pack(setting.device, self.block.qubits, blocks)
-        facts, where = circuit_facts(placed, program), digest(setting.device)
+        meter = self._plan(device=setting.device).meter
+        facts, where = circuit_facts(meter.placed, meter.program), digest(setting.device)
         check_touches(setting, facts["circuit_fidelity"])
         prices: dict[int | None, float] = {}
 
         def price(key: str, model: QuantumKMeans) -> dict[str, float]:
             if model.shots not in prices:
-                prices[model.shots] = self._seconds(model, program, placed)
+                prices[model.shots] = self._seconds(setting.device, model.shots)
             return {key: prices[model.shots]}
 
-        for shots, seed in product(shot_counts, seeds):
-            model = clone(self.model).set_params(device=setting.device, shots=shots)
-            own = {"shots": np.nan if shots is None else shots, "seed": seed}
+        for corrected, shots, seed in product((True, False), shot_counts, seeds):
+            model = clone(self.model).set_params(
+                device=setting.device, shots=shots, readout_correction=corrected
+            )
+            own = {"corrected": corrected, "shots": shots or np.nan, "seed": seed}
             call = partial(self._measure, model, facts, seed)
             cell = Cell(setting.labels | own, [self.identity, where, own], call)
             yield cell, partial(price, cell.key, model)
@@ -70,9 +73,14 @@ class ClusterStudy:
         """Return the call that scores the "noiseless" model or the "baseline"."""
         return partial(self._reference, name, seed)
 
-    def _seconds(self, model: QuantumKMeans, program: OverlapProgram, placed: Device) -> float:
+    def _plan(self, **changes: Any) -> LloydOnDevice | KernelOnDevice:
+        settings = Settings(**self.model.get_params(deep=False) | {"random_state": 0} | changes)
+        return fit_on_device(Problem.of(settings, self.table))
+
+    def _seconds(self, device: Device, shots: int | None) -> float:
         """The most that a fit can take: it usually converges well before `max_iter`."""
-        fit = DeviceFit(clone(model), self.table, None)
+        fit = self._plan(device=device, shots=shots)
+        program, placed = fit.meter.program, fit.meter.placed
         fit.meter.check(calls := fit.calls())
         circuit, total = program.template().circuit, 0.0
         for (rows, shots), times in Counter(calls).items():

@@ -21,7 +21,7 @@ def state(encoding, row, centre=False):
         padded = np.zeros(2 ** int(np.ceil(np.log2(len(values)))))
         padded[: len(values)] = values if values.any() else 1
         result = Statevector(padded / np.linalg.norm(padded))
-    for value in row[list(encoding.angle)]:
+    for value in encoding.bandwidth * row[list(encoding.angle)]:
         qubit = QuantumCircuit(1)
         shifted = value / 2 if centre else (value + 1) / 2
         qubit.ry(np.pi * (shifted if encoding.shift else value), 0)

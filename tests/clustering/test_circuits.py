@@ -4,12 +4,11 @@ from qiskit.quantum_info import Statevector
 
 from qtabq.clustering.circuits import (
     ChoiceProgram,
-    OverlapProgram,
     SwapTestProgram,
-    feature_map,
     feature_values,
-    pair_angles,
+    state_circuit,
 )
+from qtabq.clustering.overlap_circuits import OverlapProgram, TreeBlock, pair_angles
 from tests.clustering.oracle import KINDS, encoding_of, fidelities, state
 
 CASES = [*((kind, 3) for kind in KINDS), *(("amplitude", width) for width in (2, 5, 8, 13))]
@@ -41,9 +40,9 @@ def test_both_methods_measure_the_fidelity(kind, width):
 
 
 @pytest.mark.parametrize(("kind", "width"), CASES)
-def test_feature_map_prepares_the_state_with_signs(kind, width):
+def test_the_circuit_prepares_the_state_with_signs(kind, width):
     encoding, rows = encoding_of(kind, width), np.random.default_rng(1).normal(size=(1, width))
-    circuit = feature_map(encoding).assign_parameters(feature_values(encoding, rows)[0])
+    circuit = state_circuit(encoding).assign_parameters(feature_values(encoding, rows)[0])
     assert Statevector(circuit).equiv(state(encoding, rows[0]))
 
 
@@ -53,7 +52,10 @@ def test_packed_blocks_keep_their_own_angles():
         np.random.default_rng(2).random((2, 4, 4)),
     )
     angles = pair_angles(encoding, rows, centres)
-    found = [probabilities(OverlapProgram(2, 4), angles, [2 * i, 2 * i + 1])[0] for i in range(4)]
+    found = [
+        probabilities(OverlapProgram(TreeBlock(2), 4), angles, [2 * i, 2 * i + 1])[0]
+        for i in range(4)
+    ]
     np.testing.assert_allclose(found, fidelities(encoding, rows, centres).diagonal())
 
 

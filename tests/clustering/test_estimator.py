@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -19,7 +20,9 @@ PAPER = {"distance": "weighted", "shift": True, "init": "circuit", "n_init": 1}
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("options", [{}, {"encoding": "amplitude"}, {"encoding": "hybrid"}, PAPER])
+@pytest.mark.parametrize(
+    "options", [{}, {"encoding": "amplitude"}, {"encoding": "hybrid"}, PAPER, {"scaling": "rank"}]
+)
 def test_scikit_learns_checks_pass(options):
     check_estimator(QuantumKMeans(**options))
 
@@ -85,7 +88,7 @@ def test_pipelines_and_pandas_output():
 
 def test_ties_at_zero_fidelity_go_to_the_nearest_centre():
     corners = np.array([[0, 0, 0, 0], [1, 1, 1, 1.0]])
-    model = QuantumKMeans(2, init=corners).fit(corners)
+    model = QuantumKMeans(2, init=corners, bandwidth=1).fit(corners)
     mixed = [[0, 0, 0, 1], [1, 1, 0, 1]]
     np.testing.assert_allclose(model.transform(mixed), np.sqrt(2))
     assert list(model.predict(mixed)) == [0, 1]
@@ -95,8 +98,19 @@ def test_ties_at_zero_fidelity_go_to_the_nearest_centre():
 def test_flags_cluster_although_most_fidelities_are_zero(width):
     rng, groups = np.random.default_rng(0), np.arange(90) % 3
     flags = (groups[:, None] == np.arange(width) % 3) ^ (rng.random((90, width)) < 0.05)
-    labels = QuantumKMeans(3, n_init=3, random_state=0).fit_predict(flags)
+    labels = QuantumKMeans(3, n_init=3, bandwidth=1, random_state=0).fit_predict(flags)
     assert adjusted_rand_score(groups, labels) > 0.8
+
+
+@pytest.mark.parametrize("width", [6, 40])
+def test_the_bandwidth_lets_flags_cluster_as_well_as_classically(width):
+    rng = np.random.default_rng(0)
+    flags = rng.random((600, width)) < rng.uniform(0.1, 0.9, (4, width))[np.arange(600) % 4]
+    two, four = (QuantumKMeans(k, random_state=0).fit(flags) for k in (2, 4))
+    classical = [KMeans(k, n_init=10, random_state=0).fit(flags).inertia_ for k in (2, 4)]
+    assert 1 - four.inertia_ / two.inertia_ > 0.55 * (1 - classical[1] / classical[0])
+    assert np.square(flags - four.cluster_centers_[four.labels_]).sum() < 1.01 * classical[1]
+    assert four.bandwidth_ <= 0.5 and QuantumKMeans(3).fit(IRIS).bandwidth_ == 1
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -132,15 +146,11 @@ def test_nullable_and_boolean_columns_are_numbers():
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (IRIS.assign(kind="setosa"), "'kind' .such as 'setosa'"),
-        (IRIS.assign(size=["1"] * 149 + ["?"]), r"'size' .such as '\?'"),
-        (IRIS.assign(day=pd.Timestamp("2020-01-01")), "'day' .such as '2020"),
-        (IRIS.assign(code=SPECIES.astype("category")), "categories or dates in column 'code'"),
-        (IRIS.assign(gap=SPECIES.astype("Int64").mask(SPECIES == 0)), "'gap' .50 of 150"),
-        (IRIS.assign(gap=[pd.NA] + [1.0] * 149), "'gap' .1 of 150"),
-        (IRIS.assign(big=np.inf), "infinite values in column 'big'"),
+        (np.c_[IRIS, [np.inf] * 150], "infinite values in column 4 .150 of 150"),
+        (IRIS.assign(big=np.inf), "'big' holds inf"),
         (IRIS.assign(vast=[1.7e308, -1.7e308] * 75), "'vast' overflows"),
-        ([[1, "a"], [2, "b"], [3, "c"]], "in column 1 .such as 'a'"),
+        (pd.DataFrame({"mail": [f"u{i}@example.org" for i in range(50)]}), "nothing to cluster"),
+        (IRIS.iloc[:, [0, 0]], "Several columns are named"),
         (IRIS[:2], "n_samples=2 should be >= n_clusters=3"),
     ],
 )
@@ -161,6 +171,13 @@ def test_bad_tables_are_named_and_leave_the_model_whole(table, message):
         ({"init": [[1, 2]]}, r"shape \(3, 4\)"),
         ({"patience": 0}, "patience must be a whole number"),
         ({"tol": -1}, "tol must be"),
+        ({"bandwidth": "wide"}, "bandwidth must be a number above 0"),
+        ({"bandwidth": 1e9}, "at most 100"),
+        ({"scaling": "standard"}, "scaling must be one of"),
+        ({"n_landmarks": -5}, "n_landmarks must be"),
+        ({"algorithm": "kernel", "n_landmarks": 2}, "Raise n_landmarks"),
+        ({"algorithm": "kernel", "distance": "weighted"}, "Leave out distance"),
+        ({"random_state": -1}, "random_state must be"),
     ],
 )
 def test_bad_settings_are_refused_with_the_reason(options, message):
@@ -186,6 +203,5 @@ def test_a_saved_model_gives_the_same_answers(tmp_path, options):
     loaded = QuantumKMeans.from_state(read_document(tmp_path / "model.qtabq", "QuantumKMeans")[1])
     np.testing.assert_array_equal(loaded.transform(IRIS), model.transform(IRIS))
     np.testing.assert_array_equal(loaded.labels_, model.labels_)
-    assert vars(loaded).keys() == vars(model).keys()
-    with pytest.raises(ValueError, match="feature names"):
-        loaded.predict(IRIS.iloc[:, ::-1])
+    assert vars(model).keys() - vars(loaded).keys() == {"initial_centers_"}
+    np.testing.assert_array_equal(loaded.predict(IRIS.iloc[:, ::-1]), model.labels_)

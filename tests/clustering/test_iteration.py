@@ -1,17 +1,23 @@
-"""Seeding, Lloyd's iteration and the single-precision screen."""
+"""Seeding, Lloyd's iteration and the assignment of rows."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from qtabq.clustering import QuantumKMeans, fitting
-from qtabq.clustering.distances import Assignment, Metric
+from qtabq.clustering import QuantumKMeans
+from qtabq.clustering.assignment import Assigner, Assignment
+from qtabq.clustering.distances import squared_distances
 from qtabq.clustering.lloyd import iterate
-from qtabq.clustering.screen import Screen
 from qtabq.clustering.seeding import INITS, Seeder
 from tests.clustering.oracle import encoding_of
 
-LINE = Metric("bures", encoding_of("angle", 1).overlaps)
+
+def on_a_line(rows, centres):
+    return squared_distances(
+        "bures", encoding_of("angle", 1).overlaps(rows, centres), rows, centres
+    )
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -19,7 +25,7 @@ def test_circuit_seeding_follows_weighted_squared_distance(grouped):
     rows, weights = np.array([[0], [0.2], [0.5], [0.7], [1.0]]), np.array([1e9, 3, 1, 2, 1])
     rng = np.random.default_rng(0)
     measure = (lambda masses: rng.choice(2, p=masses / masses.sum())) if grouped else None
-    seeder = Seeder(rows, weights, rng, LINE.squared, measure, 2)
+    seeder = Seeder(rows, weights, rng, on_a_line, measure, 2)
     _, counts = np.unique(
         [seeder.centres("circuit", 2)[1] for _ in range(2000)], return_counts=True
     )
@@ -30,7 +36,7 @@ def test_circuit_seeding_follows_weighted_squared_distance(grouped):
 @pytest.mark.parametrize("init", INITS)
 def test_seeds_are_distinct_among_repeated_rows(init):
     rows = np.array([[0.0]] * 98 + [[0.5], [1.0]])
-    seeder = Seeder(rows, np.ones(100), np.random.default_rng(0), LINE.squared)
+    seeder = Seeder(rows, np.ones(100), np.random.default_rng(0), on_a_line)
     assert sorted(seeder.centres(init, 3).ravel()) == [0, 0.5, 1]
 
 
@@ -67,30 +73,28 @@ def test_empty_clusters_restart_on_the_worst_served_rows():
     np.testing.assert_allclose(sorted(model.cluster_centers_.ravel()), [0.05, 5, 10])
 
 
-@pytest.mark.parametrize("width", [3, 12])
+@pytest.mark.parametrize(("width", "bandwidth"), [(3, 1), (13, 0.4)])
 @pytest.mark.parametrize(
     ("kind", "distance"),
     [("angle", "bures"), ("shifted", "weighted"), ("amplitude", "weighted"), ("hybrid", "trace")],
 )
-def test_the_screen_agrees_with_double_precision_on_near_ties(kind, distance, width):
+def test_labels_are_those_of_double_precision_on_near_ties(kind, distance, width, bandwidth):
     rng = np.random.default_rng(0)
-    rows, weights = rng.random((70_000, width)), rng.random(70_000)
-    rows[::3] = rows[::3].round()
-    encoding = encoding_of(kind, width)
-    metric = Metric(distance, encoding.overlaps, threaded=True)
-    screen, twins = Screen(metric, encoding, rows, weights), rows[[1, 1, 2]] + [[0], [1e-7], [0]]
-    first = screen(twins).sums
-    for centres in rows[[0, 3, 6]], rows[[1, 2, 4]], twins:
-        found, expected = screen(centres), metric.assign(rows, weights, centres)
-        np.testing.assert_array_equal(found.labels, expected.labels)
-        np.testing.assert_allclose(found.sums, expected.sums, atol=1e-7)
+    rows, weights = rng.uniform(0.001, 1, (35_000, width)), rng.random(35_000)
+    encoding = replace(encoding_of(kind, width), bandwidth=1 if kind == "shifted" else bandwidth)
+    assign, twins = Assigner(rows, weights, distance, encoding), rows[[1, 1, 2]]
+    twins[1, 0] += 1e-6
+    first = assign(twins).sums
+    for centres in rows[[0, 3, 6]], twins:
+        squared = squared_distances(distance, encoding.overlaps(rows, centres), rows, centres)
+        found, members = assign.finish(assign(centres)), squared.argmin(0) == np.c_[:3]
+        np.testing.assert_array_equal(found.labels, squared.argmin(axis=0))
+        np.testing.assert_allclose(found.sums, members * weights @ np.c_[rows, np.ones(35_000)])
+        assert found.inertia == pytest.approx(weights @ squared.min(axis=0), rel=1e-12)
     np.testing.assert_array_equal(found.sums, first)
 
 
-def test_a_long_table_fits_as_it_would_without_the_screen(monkeypatch):
-    rows = np.random.default_rng(0).normal(size=(30_000, 4)) + np.arange(30_000)[:, None] % 3 * 2
-    fast = QuantumKMeans(3, n_init=2, random_state=0).fit(rows)
-    monkeypatch.setattr(fitting, "MIN_ROWS", np.inf)
-    plain = QuantumKMeans(3, n_init=2, random_state=0).fit(rows)
-    np.testing.assert_array_equal(fast.labels_, plain.labels_)
-    assert fast.inertia_ == pytest.approx(plain.inertia_, rel=1e-9)
+def test_an_outlier_that_squeezes_the_other_rows_does_not_blur_them():
+    rows = np.r_[np.linspace(0, 1, 20), np.linspace(3, 4, 20), 1e6][:, None]
+    labels = QuantumKMeans(3, init=[[0], [1], [1e6]]).fit_predict(rows)
+    assert list(labels) == [0] * 20 + [1] * 20 + [2]

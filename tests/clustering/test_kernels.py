@@ -34,6 +34,22 @@ def test_kernels_work_in_qsvc(encoding):
     assert model.fit(rows[::2], SPECIES[::2]).score(rows[1::2], SPECIES[1::2]) > 0.75
 
 
+@pytest.mark.parametrize("bandwidth", [0.3, 2, 3.5])
+def test_a_bandwidth_narrows_the_kernel_without_making_far_values_alike(bandwidth):
+    kernel, rows = EncodingKernel(1, bandwidth=bandwidth), np.linspace(0, 1, 101)[:, None]
+    found = kernel.evaluate(rows, [[0]])[:, 0]
+    states = [
+        Statevector(kernel.feature_map.assign_parameters(v))
+        for v in kernel.feature_values(rows[::10])
+    ]
+    np.testing.assert_allclose(
+        found[::10], [abs(states[0].inner(s)) ** 2 for s in states], atol=1e-12
+    )
+    np.testing.assert_allclose(
+        found, np.exp(-((np.pi / 2 * bandwidth * rows[:, 0]) ** 2)), atol=0.1
+    )
+
+
 def test_kernel_refuses_bad_rows():
     with pytest.raises(ValueError, match="rows of 3 features"):
         EncodingKernel(3).evaluate([[0, 1]])
@@ -67,15 +83,20 @@ def test_a_users_kernel_sets_the_distances_and_cannot_be_saved(tmp_path):
         model.fit(IRIS)
 
 
-@pytest.mark.parametrize("wrapped", [False, True])
-def test_a_kernel_with_a_runtime_sampler_is_refused(wrapped):
+@pytest.mark.parametrize("in_fidelity", [False, True])
+def test_a_kernel_with_a_runtime_sampler_is_refused(in_fidelity):
     from qiskit_ibm_runtime import Sampler
     from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-    fidelity = ComputeUncompute(Sampler(FakeManilaV2()))
-    kernel = FidelityQuantumKernel(feature_map=zz_feature_map(4), fidelity=fidelity)
-    if wrapped:
-        inner, kernel = kernel, FidelityStatevectorKernel(feature_map=zz_feature_map(4))
-        kernel.evaluate = lambda x, y: inner.evaluate(x, y)
+    sampler, kernel = (
+        Sampler(FakeManilaV2()),
+        FidelityStatevectorKernel(feature_map=zz_feature_map(4)),
+    )
+    if in_fidelity:
+        kernel = FidelityQuantumKernel(
+            feature_map=zz_feature_map(4), fidelity=ComputeUncompute(sampler)
+        )
+    else:
+        kernel.sampler = sampler
     with pytest.raises(ValueError, match="outside any budget"):
         QuantumKMeans(2, kernel=kernel).fit(IRIS)

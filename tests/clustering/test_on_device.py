@@ -13,8 +13,10 @@ from qtabq.clustering import (
     plot_encoding_resources,
 )
 from qtabq.clustering.adaptive import ShotAssigner
-from qtabq.clustering.fitting import DeviceFit
+from qtabq.clustering.lloyd_fit import LloydOnDevice
 from qtabq.clustering.meter import FidelityMeter
+from qtabq.clustering.problem import Problem
+from qtabq.clustering.settings import Settings
 from qtabq.hardware import BudgetError, Device, Noise
 from qtabq.storage import read_document
 from tests.clustering.oracle import KINDS, encoding_of, fidelities
@@ -26,6 +28,10 @@ BLOBS = make_blobs(24, n_features=3, centers=2, random_state=1)[0]
 
 def meter_for(encoding, device, pairs):
     return FidelityMeter(encoding, device, pairs, np.random.default_rng(0))
+
+
+def plan_of(model, table):
+    return LloydOnDevice(Problem.of(Settings(**model.get_params()), table))
 
 
 @pytest.fixture
@@ -77,7 +83,7 @@ def test_packed_amplitudes_on_noisy_chips(device, width, tolerance):
 def test_fez_agrees_with_the_exact_run_and_within_its_price(table, clusters, requests):
     exact = QuantumKMeans(clusters, random_state=0).fit(table)
     model = QuantumKMeans(clusters, device=Device("fake_fez"), random_state=0)
-    price, plan = model.estimate_seconds(table), DeviceFit(model, table, None)
+    price, plan = model.estimate_seconds(table), plan_of(model, table)
     assert not requests
     usage = model.fit(table).device_usage_
     np.testing.assert_array_equal(model.initial_centers_, exact.initial_centers_)
@@ -110,10 +116,31 @@ def test_other_settings_cluster_as_exactly_and_repeat_with_a_seed(options):
     assert model.inertia_ == again.inertia_ != exact.inertia_
 
 
+def test_without_readout_correction_the_readings_stand_as_they_are(requests):
+    device, zero = Device("aer", noise=Noise.uniform(readout=0.1)), np.zeros((1, 3))
+    options = {"device": device, "shots": 20_000, "random_state": 0}
+    raw = EncodingKernel(3).evaluate(zero, zero, readout_correction=False, **options)
+    assert raw.item() == pytest.approx(0.9**3, abs=0.01) and len(requests) == 1
+    assert EncodingKernel(3).evaluate(zero, zero, **options).item() == pytest.approx(1, abs=0.03)
+    errors = [
+        QuantumKMeans(2, device=device, shots=512, readout_correction=on, random_state=0)
+        .fit(BLOBS)
+        .device_usage_.fidelity_error
+        for on in (True, False)
+    ]
+    assert 3 * errors[0] < errors[1]
+
+
+def test_usage_says_when_exact_runs_chose_the_start():
+    helped, alone = (QuantumKMeans(2, device="aer", n_init=n).fit(BLOBS) for n in (None, 1))
+    assert "exact simulation chose the best start" in str(helped.device_usage_)
+    assert alone.device_usage_.exact_help == ()
+
+
 def test_the_seeding_circuit_picks_by_mass():
-    fit = DeviceFit(QuantumKMeans(2, device=Device("aer"), random_state=0), BLOBS, None)
+    fit = plan_of(QuantumKMeans(2, device="aer", random_state=0), BLOBS)
     masses = np.bincount([1, 12, 12, 12], minlength=16).astype(float)
-    picks = np.array([fit._pick(masses) for _ in range(100)])
+    picks = np.array([fit.pick(masses) for _ in range(100)])
     assert set(picks) == {1, 12} and np.mean(picks == 12) == pytest.approx(0.75, abs=0.13)
 
 
@@ -129,7 +156,7 @@ def test_only_rows_near_a_boundary_are_measured_again():
 
 def test_noise_does_not_break_ties_at_zero_fidelity():
     corners = np.array([[0, 0, 0, 0], [1, 1, 1, 1.0]])
-    model = QuantumKMeans(2, init=corners, random_state=0).fit(corners)
+    model = QuantumKMeans(2, init=corners, bandwidth=1, random_state=0).fit(corners)
     mixed = np.vstack([np.eye(4), 1 - np.eye(4)])
     assert list(model.predict(mixed, device=Device("fake_fez"))) == [0] * 4 + [1] * 4
 
@@ -151,7 +178,7 @@ def test_what_cannot_run_is_refused(requests):
     with pytest.raises(ValueError, match="amplitudes need 2 qubits"):
         QuantumKMeans(3, encoding="amplitude", device=Device("line", layout=[0])).fit(IRIS)
     with pytest.raises(TypeError, match="must be a Device"):
-        QuantumKMeans(3, device="fake_fez").fit(IRIS)
+        QuantumKMeans(3, device=27).fit(IRIS)
     assert not requests
     with pytest.raises(RuntimeError, match="too noisy"):
         QuantumKMeans(3, device=Device("aer", noise=Noise.uniform(readout=0.49))).fit(IRIS)

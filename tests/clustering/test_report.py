@@ -49,7 +49,30 @@ def test_names_stay_text():
     assert "&lt;b&gt;size" in result._repr_html_() and "<b>" not in result._repr_html_()
     figure = result.plot()
     figure.savefig(io.BytesIO())
-    assert [text.get_text() for text in figure.axes[1].get_legend().get_texts()] == sorted(names)
+    shown = [text.get_text() for text in figure.axes[1].get_legend().get_texts()]
+    assert shown == [r"\$\nosuch\$", "<b>size</b>"]
+
+
+def test_the_report_says_what_sets_each_cluster_apart():
+    rng, rich = np.random.default_rng(0), np.arange(200) % 2 == 1
+    table = pd.DataFrame(
+        {
+            "customer_id": np.arange(200),
+            "income": rng.normal(30 + 60 * rich, 3),
+            "noise": rng.normal(size=200),
+            "plan": np.where(rich, "gold", rng.choice(["basic", "basic", "trial"], 200)),
+            "since": pd.Timestamp("2020-01-01") + pd.to_timedelta(np.where(rich, 0, 400), "D"),
+        }
+    )
+    model = QuantumKMeans(2, random_state=0).fit(table)
+    result, cluster = cluster_report(model, table), model.labels_[1]
+    traits = result.traits[result.traits["cluster"] == cluster].set_index("column")
+    assert set(traits.index) == {"income", "plan", "since"}
+    assert traits.at["income", "in_cluster"] == pytest.approx(table["income"][rich].mean())
+    text = " ".join(str(result).split())
+    assert "plan is gold (100% against 50%)" in text and "income is high" in text
+    assert "since is early (2020-01-01" in text and "['customer_id']" in text
+    assert result.centres.at[cluster, "plan"] == "gold" and "<img" in result._repr_html_()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
