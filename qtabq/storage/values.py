@@ -43,13 +43,16 @@ def _unpack_timestamp(ticks: int, zone: str | None, unit: str = "ns") -> pd.Time
 
 
 def _pack_span(span: dt.timedelta) -> list[Any]:
-    ticks, unit = _ticks(
-        pd.Timedelta(span if isinstance(span, pd.Timedelta) else np.timedelta64(span))
-    )
-    return [ticks] + [unit] * (unit != "ns")
+    with suppress(OverflowError, ValueError):
+        return [pd.Timedelta(span).as_unit("ns").value]
+    if isinstance(span, pd.Timedelta):
+        return list(_ticks(span))
+    return [span // dt.timedelta.resolution, "python"]
 
 
-def _unpack_span(ticks: int, unit: str = "ns") -> pd.Timedelta:
+def _unpack_span(ticks: int, unit: str = "ns") -> dt.timedelta:
+    if unit == "python":
+        return dt.timedelta(microseconds=ticks)
     return pd.Timedelta(np.array(ticks, f"m8[{unit}]")[()])
 
 

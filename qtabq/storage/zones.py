@@ -2,8 +2,12 @@
 
 import datetime as dt
 import zoneinfo
+from contextlib import suppress
+from importlib import import_module
 
 import pandas as pd
+
+_MINUTE = dt.timedelta(minutes=1)
 
 
 def zone_name(zone: dt.tzinfo) -> str:
@@ -15,7 +19,8 @@ def zone_name(zone: dt.tzinfo) -> str:
     if isinstance(zone, zoneinfo.ZoneInfo):
         return f"zoneinfo/{zone.key}"
     if (offset := zone.utcoffset(None)) is not None and not getattr(zone, "zone", None):
-        return str(dt.timezone(offset))
+        from_pytz = type(zone).__module__ == "pytz"  # as Arrow's fixed offsets are
+        return f"pytz/{offset // _MINUTE}" if from_pytz else str(dt.timezone(offset))
     if path := getattr(zone, "_filename", None):  # dateutil has no other name for a zone
         return f"dateutil/{path.rpartition('zoneinfo/')[2]}"
     return str(zone)
@@ -24,4 +29,9 @@ def zone_name(zone: dt.tzinfo) -> str:
 def named_zone(name: str) -> dt.tzinfo:
     if name.startswith("zoneinfo/"):
         return zoneinfo.ZoneInfo(name.removeprefix("zoneinfo/"))
+    if name.startswith("pytz/"):
+        offset = int(name.removeprefix("pytz/"))
+        with suppress(ImportError):
+            return import_module("pytz").FixedOffset(offset)
+        return dt.timezone(offset * _MINUTE)
     return pd.DatetimeTZDtype(tz=name).tz

@@ -63,13 +63,16 @@ COLUMNS = {
     "nanoseconds": (day, "M8[ns]", [pd.Timestamp.max, pd.Timestamp.min, dt.datetime(1900, 1, 1)]),
     "seconds": (day, "M8[s]", [LAST_DAY, LAST_SECOND, dt.datetime.min]),
     "python datetime": (day, object, [dt.datetime.max, dt.datetime.min, "unknown"]),
-    "python date": (lambda k: day(k).date(), object, [dt.date.max, dt.date.min, "open"]),
+    "python date": (lambda k: day(k).date(), object, [dt.date.max, dt.date.min, "open", 0]),
+    "python span": (dt.timedelta, object, [dt.timedelta.max]),
+    "old dates": (lambda k: str(dt.date(1400, 1, 1) + dt.timedelta(k)), object, []),
     "arrow date": (lambda k: day(k).date(), arrow(pa.date32()), [dt.date.max]),
     "arrow time": (day, arrow(pa.timestamp("us")), [LAST_SECOND]),
     "arrow zone": (zoned("Asia/Tokyo", "s")[0], arrow(pa.timestamp("s", "Asia/Tokyo")), []),
     "zoneinfo": zoned(ZoneInfo("Europe/London"), "us", LAST_DAY),
     "named zone": zoned("America/New_York", "ns", "2262-01-01"),
     "offset": zoned(dt.timezone(dt.timedelta(hours=5.5)), "ms", LAST_DAY),
+    "arrow's offset": zoned(pa.scalar(0, pa.timestamp("s", "+01:00")).as_py().tzinfo, "ns"),
     "span": (lambda k: dt.timedelta(minutes=k), "m8[ns]", [pd.Timedelta.max]),
     "period": (lambda k: pd.Period(day(k), "D"), "period[D]", [pd.Period("9999-12-31", "D")]),
     "digits": (lambda k: int(f"{day(k):%Y%m%d}"), "int64", [0, 99991231, 99999999, -1]),
@@ -77,6 +80,7 @@ COLUMNS = {
     "text digits": (lambda k: f"{day(k):%Y%m%d}", object, ["0", "99991231", "00000000"]),
     "iso": (lambda k: f"{day(k):%Y-%m-%d}", "string", ["9999-12-31", "0000-00-00", "0001-01-01"]),
     "us dates": (us_date, object, ["12/31/9999", "?"]),
+    "weekdays": (lambda k: f"{day(k):%a, %d %b %Y %H:%M} -0500", object, []),
     "oracle": (lambda k: f"{day(k):%d-%b-%Y}".upper(), object, ["31-DEC-4712"]),
     "local text": (lambda k: f"{day(k):%Y-%m-%dT%H:%M}+01:00", object, ["9999-12-31T23:59+01:00"]),
     "money": (lambda k: f"${k - 99:.2f}", arrow(pa.string()), ["$999999.00", "free"]),
@@ -128,7 +132,7 @@ def test_cells_come_back(name, tmp_path, seed, left_out, missing):
     assert made.isna().mean() == pytest.approx(real.isna().mean(), rel=0.4, abs=0)
     allowed = column([*specials, *map(usual, range(400))], dtype).astype(object).tolist()
     found = made.dropna().astype(object).tolist()
-    assert {(type(x), x) for x in found if not isinstance(x, dt.datetime)} <= {
+    assert {(type(x), x) for x in found if not isinstance(x, dt.datetime | dt.timedelta)} <= {
         (type(x), x) for x in allowed
     }
     assert set(found) <= set(allowed)
@@ -170,6 +174,12 @@ def test_labels_keep_their_dtype(dtype):
     real = column(["x", "y", None] * 20, dtype)
     made = resample(real)
     assert made.dtype == real.dtype and set(made.dropna()) == {"x", "y"} and made.hasnans
+
+
+def test_an_empty_arrow_column_stays_empty():
+    real = column([None] * 20, arrow(pa.null()))
+    made = resample(real)
+    assert made.dtype == real.dtype and made.isna().all()
 
 
 def test_a_rare_word_among_numbers_is_pooled_and_not_made_missing():

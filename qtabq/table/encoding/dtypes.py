@@ -25,6 +25,8 @@ def dtype_name(dtype: Any) -> str:
         return f"{'string' if dtype.na_value is pd.NA else 'str'}[{dtype.storage}]"
     if isinstance(dtype, pd.CategoricalDtype):
         return "category"
+    if str(dtype) == "string_view[pyarrow]":
+        return "large_string[pyarrow]"  # pandas cannot select rows of views
     if isinstance(dtype, pd.DatetimeTZDtype):
         return f"datetime64[{dtype.unit}, {zone_name(dtype.tz)}]"
     if isinstance(dtype, pd.SparseDtype):

@@ -97,7 +97,7 @@ class Scale:
         if held.kind in "mM" and np.datetime_data(held)[0] == "ns":
             low, high = -_NANOSECOND_REACH, _NANOSECOND_REACH
         elif self.style.element == "span":
-            return -np.inf, np.inf
+            low, high = -1000 * _NANOSECOND_REACH, 1000 * _NANOSECOND_REACH  # in microseconds
         else:
             low, high = _YEAR_1, _YEAR_10000 - 1
         margin = 86_400 * bool(

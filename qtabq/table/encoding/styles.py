@@ -170,7 +170,11 @@ class TimeStyle:
 
 
 def _read_spans(values: pd.Series) -> np.ndarray:
-    return pd.to_timedelta(values, errors="coerce").dt.total_seconds().to_numpy(float)
+    seconds = np.array(pd.to_timedelta(values, errors="coerce").dt.total_seconds(), float)
+    for row in np.flatnonzero(np.isnan(seconds) & values.notna()):  # pandas stops at 292 years
+        with suppress(AttributeError):
+            seconds[row] = values.iloc[row].total_seconds()
+    return seconds
 
 
 def _read_digits(numbers: np.ndarray) -> np.ndarray:

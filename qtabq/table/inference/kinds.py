@@ -1,6 +1,7 @@
 """Decide what a column holds: numbers, times, labels or identifiers."""
 
 from dataclasses import dataclass, replace
+from numbers import Number
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,6 @@ _OBJECT_STYLES: dict[str, NumberStyle | TimeStyle] = {
     "integer": NumberStyle("int"),
     "floating": NumberStyle("float"),
     "mixed-integer-float": NumberStyle("float"),
-    "decimal": NumberStyle("decimal", padded=True),
     "date": TimeStyle("date"),
     "time": TimeStyle("time"),
     "timedelta": TimeStyle("span"),
@@ -82,7 +82,7 @@ def infer_type(
     if scale is None or _serves_better_as_labels(values, scale):
         counts = count_labels(values, subjects)
         ordered = getattr(values.dtype, "ordered", False)
-        textual = len(counts) and not ordered and counts.index.inferred_type != "boolean"
+        textual = values.count() and not ordered and counts.index.inferred_type != "boolean"
         identifying = textual and is_identifying_text(values.name, counts)
         return ColumnType("identifier" if identifying else "categorical")
     if isinstance(scale.style, TimeStyle):
@@ -175,12 +175,7 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
         return None
     counts = count_labels(values)
     cells, rows = pd.Series(counts.index, dtype=object), counts.to_numpy()
-    typed = np.array([not isinstance(cell, str) for cell in cells], bool)
-    # Numbers or times of Python's own may have a few words among them.
-    filled = typed.copy()
-    filled[~typed] = ~is_blank(as_texts(cells[~typed])) if typed.any() else True
-    style = _object_style(cells[typed]) if nearly_all(typed[filled], rows[filled]) else None
-    style = style or text_style(counts)
+    style = _object_style(cells, rows) or text_style(counts)
     eight_digits = isinstance(style, NumberStyle) and any(
         len(str(c)) == 8 for c in cells[: MOST_SENTINELS + 1]
     )
@@ -189,11 +184,28 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
     return style
 
 
-def _object_style(cells: pd.Series) -> NumberStyle | TimeStyle | None:
-    inferred = types.infer_dtype(cells)
-    if inferred == "period":
-        return TimeStyle("period", cells.iloc[0].freqstr)
-    return _timestamp_style(cells) if inferred == "datetime" else _OBJECT_STYLES.get(inferred)
+def _object_style(cells: pd.Series, rows: np.ndarray) -> NumberStyle | TimeStyle | None:
+    """Return the style of Python's own numbers or times, which may have a few strays among them."""
+    is_text = np.array([isinstance(cell, str) for cell in cells], bool)
+    if is_text.all():
+        return None
+    is_number = np.array([isinstance(cell, Number) for cell in cells])
+    typed = max(is_number, ~is_number & ~is_text, key=np.count_nonzero)
+    filled = ~is_text
+    filled[is_text] = ~is_blank(as_texts(cells[is_text]))
+    if not nearly_all(typed[filled], rows[filled]):
+        return None
+    cells = cells[typed]
+    match types.infer_dtype(cells):
+        case "period":
+            return TimeStyle("period", cells.iloc[0].freqstr)
+        case "datetime":
+            return _timestamp_style(cells)
+        case "decimal":
+            decimals = min((-cell.as_tuple().exponent for cell in cells if cell.is_finite()), default=0)
+            return NumberStyle("decimal", padded=True, least_decimals=max(decimals, 0))
+        case inferred:
+            return _OBJECT_STYLES.get(inferred)
 
 
 def _are_digit_dates(numbers: np.ndarray) -> bool:

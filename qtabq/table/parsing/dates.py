@@ -25,7 +25,7 @@ _SHORT = re.compile(
     r"(?P<year>\d\d(?:\d\d)?)(?P<space> |$))?"
     r"(?P<clock>\d\d?:\d\d(?P<second>:\d\d(?P<fraction>\.\d+)?)?(?P<half> ?[AaPp][Mm])?)?"
 )
-_FAR_YEAR = r"(?:^|\D)(?:0\d|1[0-6]|2[2-9]|[3-9]\d)\d\d"  # pandas parses 1677 to 2262 only
+_FAR_YEAR = r"(?:0\d|1[0-6]|2[2-9]|[3-9]\d)\d\d"  # pandas parses 1677 to 2262 only
 _GUESSES = 8  # texts whose patterns are tried in a round; enough to get past a few stray words
 _MOST_PATTERNS = 4  # bounds the work on text that is no dates
 
@@ -99,7 +99,7 @@ def read_dates(texts: pa.Array, patterns: Sequence[str]) -> np.ndarray:
             pd.to_datetime(cells[unread], format=pattern, errors="coerce", utc=True)
         )
     unread_rows = np.flatnonzero(np.isnan(seconds))
-    for row in unread_rows[matches(texts.take(unread_rows), _FAR_YEAR)]:
+    for row in unread_rows[matches(texts.take(unread_rows), rf"(?:^|\D){_FAR_YEAR}")]:
         for pattern in reversed(patterns):
             with suppress(ValueError):
                 far = dt.datetime.strptime(cells[row], pattern)
@@ -118,11 +118,9 @@ def _guess(text: str, dayfirst: bool) -> str | None:
     if short := _SHORT.fullmatch(text):
         return _short_pattern(short, dayfirst)
     with warnings.catch_warnings(action="ignore"):  # pandas remarks on each guess it overrules
-        year_first = bool(re.match(r"\d{4}", text))
-        # pandas refuses to guess from a year that it cannot hold.
-        pattern = guess_datetime_format(
-            re.sub(r"\b9999\b", "1999", text), dayfirst and not year_first
-        )
+        # pandas guesses nothing from a year that it cannot hold.
+        near = re.sub(rf"(?<![\d:.+])(?<!:\d\d-){_FAR_YEAR}\b", "2000", text, count=1)
+        pattern = guess_datetime_format(near, dayfirst and not text[:4].isdecimal())
     # A date has a year and more, and its day never follows its year.
     dated = pattern and "%Y" in pattern and not re.match(r"%Y.?%d|%Y$", pattern)
     return pattern if dated else None
