@@ -176,6 +176,13 @@ def test_labels_keep_their_dtype(dtype):
     assert made.dtype == real.dtype and set(made.dropna()) == {"x", "y"} and made.hasnans
 
 
+def test_numbers_among_many_or_common_words_are_labels():
+    numbers = [f"{250 + k / 10:.1f}" for k in range(90)]
+    assert infer_type(pd.Series([*numbers, *(f"V{k}" for k in range(15))] * 9)).scale is None
+    assert infer_type(pd.Series([*numbers, *["none due", "waived", "late"] * 99])).scale is None
+    assert infer_type(pd.Series([*numbers, *["waived"] * 900])).kind == "numeric"
+
+
 def test_an_empty_arrow_column_stays_empty():
     real = column([None] * 20, arrow(pa.null()))
     made = resample(real)

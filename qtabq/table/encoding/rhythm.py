@@ -13,7 +13,6 @@ from qtabq.table.privacy import MIN_SUBJECTS
 HOUR, DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
 _NEARLY_NEVER = 1e-6  # an idle stretch keeps a trace of weight, so that the clock can be inverted
 _SIGNIFICANCE = 1e-4  # a table has many columns, and a false rhythm would only copy noise
-_LEAST_PERIODS = 3  # over fewer hundreds, the last digits are just the distribution's shape
 _MOST_STEPS = 1e12  # beyond, a double cannot place a value within its period
 
 
@@ -26,7 +25,7 @@ def weekly_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
 
 def digit_rhythm(numbers: np.ndarray, step: float) -> np.ndarray | None:
     """Return the rhythm of the last two digits, as prices in .99 and times like 1745 have."""
-    if np.abs(numbers).max() >= _MOST_STEPS * step or np.ptp(numbers) < _LEAST_PERIODS * 100 * step:
+    if np.abs(numbers).max() >= _MOST_STEPS * step:
         return None
     distinct = np.unique(np.rint(numbers / step))
     counts = np.bincount((distinct % 100).astype(int), minlength=100).reshape(10, 10)

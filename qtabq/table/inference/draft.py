@@ -10,7 +10,7 @@ from qtabq.table.checks import TableLike, as_frame, split_columns
 from qtabq.table.encoding.calendar import Calendar
 from qtabq.table.encoding.columns import Column
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Relation, Total
-from qtabq.table.inference.calendars import find_calendars
+from qtabq.table.inference.calendar_fitting import find_calendars
 from qtabq.table.inference.column_fitting import fit_categorical, fit_column
 from qtabq.table.inference.dummies import join_dummies
 from qtabq.table.inference.lookups import find_lookups

@@ -202,7 +202,9 @@ def _object_style(cells: pd.Series, rows: np.ndarray) -> NumberStyle | TimeStyle
         case "datetime":
             return _timestamp_style(cells)
         case "decimal":
-            decimals = min((-cell.as_tuple().exponent for cell in cells if cell.is_finite()), default=0)
+            decimals = min(
+                (-cell.as_tuple().exponent for cell in cells if cell.is_finite()), default=0
+            )
             return NumberStyle("decimal", padded=True, least_decimals=max(decimals, 0))
         case inferred:
             return _OBJECT_STYLES.get(inferred)

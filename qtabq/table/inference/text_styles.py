@@ -22,6 +22,7 @@ T = TypeVar("T")
 _EXAMPLES = 2000  # distinct texts that are examined; it bounds the time
 _SPELT_EXAMPLES = 40  # dates on which each way of writing them is tried
 _STRAY_SHARE = 0.2  # of the distinct texts; with more words than this, numbers are labels too
+_DIGIT = "[0-9\uff10-\uff19]"
 _PARTS = re.compile(r"(\D*?)([.,]?\d(?:.*\d)?)(\D*)")
 _SIGNS = f"()+{MINUS}"
 _FLAGS = {"%d": "%-d", "%m": "%-m", "%H": "%-H", "%I": "%-I", "%f": "%3f", "%b": "%^b"}
@@ -36,10 +37,9 @@ def text_style(counts: pd.Series) -> NumberStyle | TimeStyle | None:
     texts = as_texts(counts.index)
     filled = ~is_blank(texts)
     texts, rows = texts.filter(filled), counts.to_numpy()[filled]
-    bare = without_units(texts)
-    if not nearly_all(matches(bare, r"\d"), rows):
+    if not nearly_all(matches(texts, _DIGIT), rows):
         return None
-    return _number_style(texts, bare, rows) or _time_style(texts, rows)
+    return _number_style(texts, rows) or _time_style(texts, rows)
 
 
 def nearly_all(fits: np.ndarray, rows: np.ndarray) -> bool:
@@ -52,12 +52,13 @@ def nearly_all(fits: np.ndarray, rows: np.ndarray) -> bool:
     return bool(fits.any() and few and stray.sum() - stray.max(initial=0) < rows[fits].sum())
 
 
-def _number_style(texts: pa.Array, bare: pa.Array, rows: np.ndarray) -> NumberStyle | None:
+def _number_style(texts: pa.Array, rows: np.ndarray) -> NumberStyle | None:
+    bare = without_units(texts)
     numeric = {mark: is_number(bare, mark) for mark in ".,"}
     # Digits in groups of three are a telephone number, unless a comma or a unit says otherwise.
     amounts = matches(bare, ",").any() or bare != texts
     mark = "," if amounts and numeric[","].sum() > numeric["."].sum() else "."
-    fits = numeric[mark] & matches(texts, r"\p{Nd}")
+    fits = numeric[mark] & matches(bare, _DIGIT)  # "inf" is a word here
     if not nearly_all(fits, rows) or _are_codes(bare.filter(fits), strays=int((~fits).sum())):
         return None
     found = map(_PARTS.fullmatch, texts.filter(fits).to_pylist())

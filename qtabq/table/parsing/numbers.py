@@ -15,8 +15,10 @@ FEW_LABELS = 20
 """Up to this many distinct values, a column loses nothing by being read as labels."""
 
 _COMMON = 3  # rows; one or two odd spellings are slips of the hand
-_CURRENCY = rf"^([(+{MINUS[::-1]}]?)\p{{Sc}}\pZ?"
-_UNIT = r"(?:\pZ?[%\p{Sc}]|\pZ\pL{1,4})(\)?)$"
+_SPACE = "[ \u00a0\u202f]"
+_LETTER = r"[A-Za-z\x{a1}-\x{10ffff}]"  # Unicode's own class takes milliseconds to compile
+_CURRENCY = rf"^([{MINUS}+(]?)\p{{Sc}}{_SPACE}?"
+_UNIT = rf"(?:{_SPACE}?[%\p{{Sc}}]|{_SPACE}{_LETTER}{{1,4}})(\)?)$"
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
