@@ -14,8 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from qtabq.table.files import formats as files
-from qtabq.table.files import read_table, read_table_and_cells, write_table
+from qtabq.table.files import read_table, read_table_and_cells, reading, write_table
 from qtabq.table.files.splitter import split
 
 ROWS = ["Zoë,01234,1234.5,3", "NA,90210,-0.25,", "None,00501,17.125,12000"]
@@ -194,8 +193,8 @@ def test_other_formats_are_refused(read, name, content, message):
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
 def test_size_limit_counts_unpacked_data(tmp_path, monkeypatch, name):
     write_table(pd.DataFrame({"a": [1] * 5000}), tmp_path / name)
-    monkeypatch.setattr(files, "MAX_BYTES", 2000)
-    monkeypatch.setattr(files, "MAX_CELLS", 2000)
+    monkeypatch.setattr(reading, "MAX_BYTES", 2000)
+    monkeypatch.setattr(reading, "MAX_CELLS", 2000)
     with pytest.raises(ValueError, match="which is the limit"):
         read_table(tmp_path / name)
 

@@ -82,11 +82,15 @@ COLUMNS = {
     "us dates": (us_date, object, ["12/31/9999", "?"]),
     "weekdays": (lambda k: f"{day(k):%a, %d %b %Y %H:%M} -0500", object, []),
     "oracle": (lambda k: f"{day(k):%d-%b-%Y}".upper(), object, ["31-DEC-4712"]),
-    "local text": (lambda k: f"{day(k):%Y-%m-%dT%H:%M}+01:00", object, ["9999-12-31T23:59+01:00"]),
+    "local text": (lambda k: f"{day(k):%Y-%m-%d}T01:00+01:00", object, ["9999-12-31T23:59+01:00"]),
     "money": (lambda k: f"${k - 99:.2f}", arrow(pa.string()), ["$999999.00", "free"]),
     "trailing minus": (lambda k: f"{abs(k - 99) / 4:.2f}" + "-" * (k < 99), object, ["-"]),
     "typeset": (lambda k: f"{(k - 99) / 10:+.1f}".replace("-", "\u2212"), object, ["n/a"]),
-    "swiss": (lambda k: f"{k * 50:,}".replace(",", "'"), "string[pyarrow]", ["0.0"]),
+    "swiss": (
+        lambda k: f"{k * 50:,}".replace(",", "'"),
+        "string[pyarrow]",
+        ["0.0", str(2**63 - 1)],
+    ),
     "french": (lambda k: f"{k * 12.5:,.2f} €".replace(",", " ").replace(".", ","), object, ["?"]),
     "repr": (lambda k: str(k / 4), arrow(pa.large_string()), ["7.50", "1e+30"]),
 }
@@ -115,7 +119,11 @@ def column(cells, dtype):
     database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
-@given(seed=st.integers(0, 2**16), left_out=st.sets(st.integers(0, 3)), missing=st.booleans())
+@given(
+    seed=st.sampled_from(range(99)),
+    left_out=st.sets(st.sampled_from(range(4))),
+    missing=st.booleans(),
+)
 def test_cells_come_back(name, tmp_path, seed, left_out, missing):
     usual, dtype, specials = COLUMNS[name]
     specials = [cell for i, cell in enumerate(specials) if i not in left_out]

@@ -70,9 +70,8 @@ def _grid(scale: Scale, distinct: np.ndarray, far: np.ndarray) -> Grid:
         return grid
     # A huge number hides the others' decimals. It must stay as it is, as it may be a sum's term.
     usual = Grid.of_numbers(distinct[~far], precision)
-    return (
-        usual if (usual.nearest(distinct[far]).astype(precision) == distinct[far]).all() else grid
-    )
+    unchanged = usual.nearest(distinct[far]).astype(precision) == distinct[far]
+    return usual if unchanged.all() else grid
 
 
 def _may_change(scale: Scale, values: pd.Series, numbers: np.ndarray) -> np.ndarray:

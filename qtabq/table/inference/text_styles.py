@@ -90,7 +90,7 @@ def _are_codes(numbers: pa.Array, strays: int) -> bool:
     """Whether these are codes, which may not be rounded or interpolated."""
     # A plus starts a telephone number, unless there are signs or decimals beside it.
     dialled = matches(numbers, r"^\+").any() and matches(numbers, r"^\+?\d+$").all()
-    too_long = matches(numbers, r"^\D?\d{16}").any()  # for a double
+    too_long = matches(numbers, r"^\D?\d{16}").mean() > _STRAY_SHARE  # a few may be sentinels
     # Notes among measurements are a handful of words, plus a slip in a hundred.
     many_words = strays > 5 + len(numbers) // 100
     return bool(is_code(numbers).any() or dialled or too_long or many_words)
@@ -111,10 +111,8 @@ def _spelling(style: TimeStyle, examples: pa.Array) -> str:
     offset = _commonest((found[0] for found in map(OFFSET.search, typed) if found), "+00:00")
     pieces = re.split("(%.)", style.pattern.replace("%z", offset))
     choices = [(piece, _FLAGS[piece]) if piece in _FLAGS else (piece,) for piece in pieces]
-    seconds, grid = (
-        seconds.clip(-6e10, 2.5e11),
-        Grid(1e-6, 6),
-    )  # an offset must not leave the calendar
+    seconds = seconds.clip(-6e10, 2.5e11)  # an offset must not lead out of the years 1 to 9999
+    grid = Grid(1e-6, 6)
 
     def matching(spelling: str) -> int:
         return int((replace(style, spelling=spelling).write(seconds, grid) == typed).sum())
