@@ -1,18 +1,20 @@
 """Exact likelihood and sampling at any width, for circuits that are chains of splits."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import tosses
-from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
+from qtabq.exact.conditioning import draw_given
+from qtabq.exact.draws import FLOOR, ZERO, Draws, Evidence, Proposal, RowEvidence, draw_indices
+from qtabq.exact.schedule import Wiring
 from qtabq.exact.splits import Splits
 from qtabq.threads import map_chunks
 
-_MAX_ENUMERATED_ENTRIES = 1 << 23
+_MAX_ENUMERATED_ENTRIES = 1 << 21  # 16 MB, which take a few hundredths of a second
 _CHUNK = 256  # words of 64 shots that a thread takes at a time
-_NEGLIGIBLE = 1e-24
 _ROUNDING = 1e-32  # what rounding leaves of a probability of zero, as in cos(pi / 2) squared
 
 
@@ -24,10 +26,9 @@ class ChainEngine:
         registers = zip(ansatz.spans, ansatz.registers, strict=True)
         self._layout = np.array([(s.start, r.size, r.one_hot) for s, r in registers], np.int64)
         self._layout = self._layout.reshape(-1, 3)
-        self._owners = np.array(ansatz.register_of, np.int64)[splits.targets]
+        self._wiring = Wiring.of(splits, self._layout, ansatz.register_of)
+        self._owners = self._wiring.homes[splits.targets]
         self._everything = range(len(ansatz.registers))
-        self._reachable = np.zeros(ansatz.num_qubits, bool)
-        self._reachable[[*splits.targets, *self._layout[self._layout[:, 2] == 1, 0]]] = True
 
     def sample(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         start = np.zeros((n, len(self._layout)), np.int64, order="F")
@@ -44,7 +45,11 @@ class ChainEngine:
         words = self._words(values)
         seeds = rng.integers(2**64, size=len(words), dtype=np.uint64)
         circuit = self._splits, self._of(registers), self.ansatz.check_angles(angles)
-        map_chunks(lambda own: tosses.toss(*circuit, words[own], seeds[own]), len(words), _CHUNK)
+
+        def toss(own: slice) -> None:
+            tosses.toss(*circuit, words[own], seeds[own], len(values) - 64 * own.start)
+
+        map_chunks(toss, len(words), _CHUNK)
         result = np.zeros((len(self._layout), 64 * len(words)), np.int64)
         tosses.read_values(words, self._layout, result)
         return result.T[: len(values)]
@@ -56,12 +61,7 @@ class ChainEngine:
         registers = list(self._everything if registers is None else registers)
         logs = self._retrace(angles, values, None, registers)[0]
         for register in registers:
-            first, size, one_hot = self._layout[register]
-            stuck = np.flatnonzero(~self._reachable[first : first + size])
-            own = values[:, register]
-            logs[
-                np.isin(own, stuck) if one_hot else own & (1 << size - 1 - stuck).sum() > 0
-            ] = -np.inf
+            logs[self._wiring.unreachable(register, values[:, register])] = -np.inf
         return logs
 
     def log_likelihood(
@@ -86,9 +86,10 @@ class ChainEngine:
                 break
             known = np.repeat(known, len(options), axis=0)
             known[:, register] = np.tile(options, len(weights))
-            weights = np.outer(weights, accept[options]).ravel()
-            weights *= np.exp(self.log_probabilities(angles, known, stages.pop(0)))
-            known, weights = known[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
+            chances = np.exp(self.log_probabilities(angles, known, stages.pop(0)))
+            weights = np.outer(weights, accept[options]).ravel() * chances
+            possible = (chances >= ZERO) & (weights > 0)
+            known, weights = known[possible], weights[possible]
 
         def draw(n: int, rng: np.random.Generator) -> np.ndarray:
             values, pending = known[draw_indices(weights, n, rng)], []
@@ -101,6 +102,21 @@ class ChainEngine:
             return self.extend(angles, values, pending, rng)
 
         return Proposal(draw, weights.sum())
+
+    def draw_given(
+        self,
+        angles: np.ndarray,
+        evidence: RowEvidence,
+        counts: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        effort: float = 1.0,
+        lenient: bool = False,
+    ) -> Draws:
+        """Rows are exact where `condition` finds them quickly, or the particles hold all cases."""
+        circuit = self._splits, self._wiring, self.ansatz.check_angles(angles)
+        propose = partial(self.condition, angles)
+        return draw_given(*circuit, propose, evidence, counts, rng, effort=effort, lenient=lenient)
 
     def _ancestors(self, registers: Iterable[int]) -> set[int]:
         home, found = self.ansatz.register_of, set(registers)

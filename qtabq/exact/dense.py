@@ -7,11 +7,11 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import passes
-from qtabq.exact.draws import FLOOR, Evidence, Proposal, draw_indices
+from qtabq.exact.draws import FLOOR, ZERO, Draws, Evidence, Proposal, RowEvidence, draw_indices
 from qtabq.exact.plan import make_plan
 
-MAX_STATES = 1 << 24
-_THREADED_STATES = 1 << 19
+MAX_STATES = 1 << 24  # a gradient holds three complex vectors, which is 0.8 GB
+_THREADED_STATES = 1 << 19  # below this, starting threads costs more than they save
 
 Pullback = Callable[[np.ndarray], np.ndarray]
 
@@ -105,3 +105,34 @@ class DenseEngine:
         return Proposal(
             lambda n, rng: self.values(draw_indices(joint.ravel(), n, rng)), joint.sum()
         )
+
+    def draw_given(
+        self,
+        angles: np.ndarray,
+        evidence: RowEvidence,
+        counts: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        effort: float = 1.0,
+        lenient: bool = False,
+    ) -> Draws:
+        """Every row is exact: it is drawn from the part of the distribution that is allowed."""
+        joint = self.probabilities(angles).reshape(self.ansatz.shape)
+        least = ZERO / self.num_states  # of an even share, as a state is no single choice
+        joint[joint < least] = least if lenient else 0.0
+        values = np.zeros((counts.sum(), joint.ndim), np.int64)
+        found = np.zeros(len(values), bool)
+        for group, end in enumerate(counts.cumsum()):
+            allowed, part, rows = evidence.allowed(group), joint, slice(end - counts[group], end)
+            # The narrowest first, so that the least is copied.
+            for axis in sorted(allowed, key=lambda r: len(allowed[r][0]) / joint.shape[r]):
+                options, chances = allowed[axis]
+                part = part.take(options, axis) * chances.reshape(
+                    -1, *[1] * (joint.ndim - 1 - axis)
+                )
+            if part.any():
+                drawn = draw_indices(part.ravel(), counts[group], rng)
+                values[rows], found[rows] = np.transpose(np.unravel_index(drawn, part.shape)), True
+                for axis, (options, _) in allowed.items():
+                    values[rows, axis] = options[values[rows, axis]]
+        return Draws(values, found, np.ones(len(values), bool))

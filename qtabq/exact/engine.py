@@ -8,7 +8,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz
 from qtabq.exact.chain import ChainEngine
 from qtabq.exact.dense import DenseEngine
-from qtabq.exact.draws import Evidence, Proposal
+from qtabq.exact.draws import Draws, Evidence, Proposal, RowEvidence
 from qtabq.exact.splits import find_splits
 
 
@@ -28,6 +28,23 @@ class Engine(Protocol):
         ...
 
     def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal: ...
+
+    def draw_given(
+        self,
+        angles: np.ndarray,
+        evidence: RowEvidence,
+        counts: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        effort: float = 1.0,
+        lenient: bool = False,
+    ) -> Draws:
+        """Draw `counts[g]` rows given the evidence of group g, for one group after another.
+
+        `effort` scales the work for a row that cannot be drawn exactly. With `lenient`, what is
+        impossible counts as barely possible.
+        """
+        ...
 
 
 @lru_cache(maxsize=8)

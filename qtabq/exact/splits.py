@@ -14,21 +14,24 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz, Rotation
 
-NO_SOURCE = LEAF = -1
+NO_SOURCE = -1
 
 
 class Splits(NamedTuple):
     """Split s moves a 1 from qubit `sources[s]` (or from nowhere, for RY) to qubit `targets[s]`.
 
-    It owns `nodes[ends[s]:ends[s + 1]]`: the tree of its rotations' controls, parents first. A node
-    is (depth, control, next). A control is 2 * qubit + value, and where it holds for no shot the
-    walk goes on at `next`. A leaf has `LEAF` for a control, and a rotation's index for `next`.
+    Its rotations' controls form a tree, `nodes[node_ends[s]:node_ends[s + 1]]`, with the root and
+    all parents first. A node is (parent, control), where a control is 2 * qubit + value. Its
+    rotations are `leaves[leaf_ends[s]:leaf_ends[s + 1]]`, each as (node, index of its angle).
+    Both count nodes from their split's root.
     """
 
     sources: np.ndarray
     targets: np.ndarray
-    ends: np.ndarray
+    node_ends: np.ndarray
     nodes: np.ndarray
+    leaf_ends: np.ndarray
+    leaves: np.ndarray
 
 
 def find_splits(ansatz: Ansatz) -> Splits | None:
@@ -36,8 +39,9 @@ def find_splits(ansatz: Ansatz) -> Splits | None:
     registers = zip(ansatz.spans, ansatz.registers, strict=True)
     filled = {span[0] for span, register in registers if register.one_hot}
     frozen: set[int] = set()
-    sources, targets, ends, first = [], [], [0], 0
-    nodes: list[list[int]] = []
+    sources, targets, node_ends, leaf_ends = [], [], [0], [0]
+    nodes: list[tuple[int, int]] = []
+    leaves: list[tuple[int, int]] = []
     for (kind, qubits), run in groupby(ansatz.rotations, lambda r: (r.kind, r.targets)):
         if kind == "yy" or qubits[-1] in filled or not frozen.isdisjoint(qubits):
             return None
@@ -48,28 +52,23 @@ def find_splits(ansatz: Ansatz) -> Splits | None:
         frozen.update(qubit for rotation in rotations for qubit, _ in rotation.controls)
         sources.append(qubits[0] if kind == "givens" else NO_SOURCE)
         targets.append(qubits[-1])
-        _add_tree(nodes, rotations, first)
-        ends.append(len(nodes))
-        first += len(rotations)
-    tree = np.reshape(nodes, (-1, 3))
-    return Splits(*(np.array(a, np.int64) for a in (sources, targets, ends, tree)))
+        _add_tree(nodes, leaves, rotations)
+        node_ends.append(len(nodes))
+        leaf_ends.append(len(leaves))
+    ends = (np.array(a, np.int64) for a in (sources, targets, node_ends, leaf_ends))
+    pairs = (np.array(a, np.uint32).reshape(-1, 2) for a in (nodes, leaves))
+    return Splits(next(ends), next(ends), next(ends), next(pairs), next(ends), next(pairs))
 
 
-def _add_tree(nodes: list[list[int]], rotations: list[Rotation], first: int) -> None:
+def _add_tree(
+    nodes: list[tuple[int, int]], leaves: list[tuple[int, int]], rotations: list[Rotation]
+) -> None:
     """Put the most used qubits nearest the root, so that rotations share long paths."""
     uses = Counter(qubit for rotation in rotations for qubit, _ in rotation.controls)
-    root: dict = {}
-    for index, rotation in enumerate(rotations, first):
-        branch = root
+    numbers: dict[tuple[int, int], int] = {}
+    for rotation in rotations:
+        node = 0
         for qubit, value in sorted(rotation.controls, key=lambda control: -uses[control[0]]):
-            branch = branch.setdefault(2 * qubit + value, {})
-        branch.setdefault(LEAF, []).append(index)
-
-    def add(branch: dict, depth: int) -> None:
-        nodes.extend([depth, LEAF, index] for index in branch.pop(LEAF, ()))
-        for control, rest in branch.items():
-            nodes.append(node := [depth, control, 0])
-            add(rest, depth + 1)
-            node[2] = len(nodes)
-
-    add(root, 0)
+            node = numbers.setdefault((node, 2 * qubit + value), len(numbers) + 1)
+        leaves.append((node, len(leaves)))
+    nodes += [(0, 0), *numbers]

@@ -1,47 +1,101 @@
 """The compiled loops of the chain engine. A state is (words, qubits): 64 shots to a word."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from qtabq.exact.bitsets import ONE, lowest_bit
-from qtabq.exact.splits import LEAF, NO_SOURCE, Splits
+from qtabq.exact.lanes import load, spread, store, total
+from qtabq.exact.splits import NO_SOURCE, Splits
 from qtabq.jit import compiled
 
 # Within rounding of the sine, up to a quarter turn.
 _SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 
 
+class Scratch(NamedTuple):
+    """Working memory for one word. Row m of `bits` is the bits of the byte m, as floats."""
+
+    masks: np.ndarray
+    active: np.ndarray
+    indices: np.ndarray
+    bits: np.ndarray
+    summed: np.ndarray
+
+
 @compiled
-def _walk(
-    splits: Splits,
-    s: int,
-    word: np.ndarray,
-    masks: np.ndarray,
-    by_angle: np.ndarray,
-    by_shot: np.ndarray,
-    gather: bool,
-) -> None:
-    """Add each rotation's angle to the shots in `masks[0]` that it acts on, or `gather` back."""
-    nodes, at, end = splits.nodes, np.uint64(splits.ends[s]), np.uint64(splits.ends[s + 1])
-    while at < end:
-        depth, control, link = np.uint64(nodes[at, 0]), nodes[at, 1], np.uint64(nodes[at, 2])
-        rows, at = masks[depth], at + ONE
-        if control != LEAF:
-            rows &= word[np.uint64(control >> 1)] ^ np.uint64((control & 1) - 1)
-            masks[depth + ONE] = rows
-            at = at if rows else link
-        elif gather:
-            total = 0.0
-            while rows:
-                total += by_shot[lowest_bit(rows)]
-                rows &= rows - ONE
-            by_angle[link] += total
-        else:
-            angle = by_angle[link]
-            while rows:
-                by_shot[lowest_bit(rows)] += angle
-                rows &= rows - ONE
+def new_scratch(splits: Splits) -> Scratch:
+    nodes = leaves = 1
+    for s in range(len(splits.targets)):
+        nodes = max(nodes, splits.node_ends[s + 1] - splits.node_ends[s])
+        leaves = max(leaves, splits.leaf_ends[s + 1] - splits.leaf_ends[s])
+    bits = np.empty(256 * 8)
+    for at in range(len(bits)):
+        bits[at] = at >> 3 >> (at & 7) & 1
+    masks, active, indices = (
+        np.empty(nodes, np.uint64),
+        np.empty(leaves, np.uint64),
+        np.empty(leaves, np.uint64),
+    )
+    return Scratch(masks, active, indices, bits, np.empty(64))
+
+
+@compiled
+def _find_active(
+    splits: Splits, s: int, word: np.ndarray, rows: np.uint64, scratch: Scratch
+) -> int:
+    """List the rotations that act on any of `rows`, each with those shots, and count them.
+
+    Nothing here branches: to skip the subtrees that act on no shot would cost more than it saves.
+    """
+    nodes = splits.nodes[splits.node_ends[s] : splits.node_ends[s + 1]]
+    leaves = splits.leaves[splits.leaf_ends[s] : splits.leaf_ends[s + 1]]
+    masks, active, indices = scratch.masks, scratch.active, scratch.indices
+    masks[0], count = rows, np.uint64(0)
+    for at in range(1, len(nodes)):
+        parent, control = nodes[np.uint64(at), 0], np.uint64(nodes[np.uint64(at), 1])
+        masks[np.uint64(at)] = masks[parent] & (word[control >> ONE] ^ ((control & ONE) - ONE))
+    for at in range(len(leaves)):
+        shots = masks[leaves[at, 0]]
+        active[count], indices[count] = shots, leaves[at, 1]
+        count += np.uint64(shots != 0)
+    return np.int64(count)
+
+
+@compiled
+def _add_angles(angles: np.ndarray, count: int, scratch: Scratch) -> None:
+    """Sum the active rotations' angles for each shot, 32 shots at a time in registers."""
+    bits, summed = scratch.bits, scratch.summed
+    for first in (0, 32):
+        a = b = c = d = e = f = g = h = spread(0.0)
+        for at in range(count):
+            shots = np.int64(scratch.active[at] >> np.uint64(first))
+            angle = spread(angles[scratch.indices[at]])
+            i, j, k, m = (
+                shots << 3 & 2040,
+                shots >> 5 & 2040,
+                shots >> 13 & 2040,
+                shots >> 21 & 2040,
+            )
+            a, b = a + angle * load(bits, i), b + angle * load(bits, i + 4)
+            c, d = c + angle * load(bits, j), d + angle * load(bits, j + 4)
+            e, f = e + angle * load(bits, k), f + angle * load(bits, k + 4)
+            g, h = g + angle * load(bits, m), h + angle * load(bits, m + 4)
+        for at, lanes in enumerate((a, b, c, d, e, f, g, h)):
+            store(summed, first + 4 * at, lanes)
+
+
+@compiled
+def _gather(gradient: np.ndarray, count: int, scratch: Scratch) -> None:
+    """Add to each active rotation's slope what `summed` holds for its shots."""
+    for at in range(count):
+        shots, lanes = scratch.active[at], spread(0.0)
+        for first in range(0, 64, 8):
+            i = np.int64(shots >> np.uint64(first) & np.uint64(255)) << 3
+            low = load(scratch.summed, first) * load(scratch.bits, i)
+            lanes = lanes + (low + load(scratch.summed, first + 4) * load(scratch.bits, i + 4))
+        gradient[scratch.indices[at]] += total(lanes)
 
 
 @compiled(fastmath={"contract"})
@@ -58,7 +112,7 @@ def _sines(angles: np.ndarray, shift: float, out: np.ndarray) -> None:
 
 
 @compiled
-def _uniform(counter: np.uint64) -> float:
+def uniform(counter: np.uint64) -> float:
     """SplitMix64's mixing function: any shot's random number, without a shared stream."""
     z = counter * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -67,26 +121,55 @@ def _uniform(counter: np.uint64) -> float:
 
 
 @compiled
+def first_lanes(count: int) -> np.uint64:
+    """The lanes of a word that are in use, if `count` shots are left."""
+    return ~np.uint64(0) if count >= 64 else (ONE << np.uint64(count)) - ONE
+
+
+@compiled
+def amplitudes(
+    splits: Splits,
+    s: int,
+    angles: np.ndarray,
+    word: np.ndarray,
+    rows: np.uint64,
+    scratch: Scratch,
+    sines: np.ndarray,
+) -> int:
+    """Put in `sines` the amplitude with which split s moves each of `rows`, and 0 for other shots.
+
+    Returns how many rotations act on them.
+    """
+    count = _find_active(splits, s, word, rows, scratch)
+    _add_angles(angles, count, scratch)
+    _sines(scratch.summed, 0.0, sines)
+    return count
+
+
+@compiled
 def toss(
-    splits: Splits, chosen: np.ndarray, angles: np.ndarray, words: np.ndarray, seeds: np.ndarray
+    splits: Splits,
+    chosen: np.ndarray,
+    angles: np.ndarray,
+    words: np.ndarray,
+    seeds: np.ndarray,
+    shots: int,
 ) -> None:
-    """Carry out the `chosen` splits at random, in place."""
-    summed, sines, masks = np.empty(64), np.empty(64), np.empty(words.shape[1] + 1, np.uint64)
+    """Carry out the `chosen` splits at random for the first `shots` shots, in place."""
+    scratch, sines = new_scratch(splits), np.empty(64)
     for w in range(len(words)):
-        word = words[w]
+        word, used = words[w], first_lanes(shots - 64 * w)
         for s in chosen:
             source = splits.sources[s]
-            rows = ~np.uint64(0) if source == NO_SOURCE else word[source]
+            rows = used if source == NO_SOURCE else word[source] & used
             if not rows:
                 continue
-            summed[:], masks[0] = 0.0, rows
-            _walk(splits, s, word, masks, angles, summed, False)
-            _sines(summed, 0.0, sines)
+            amplitudes(splits, s, angles, word, rows, scratch, sines)
             moved = np.uint64(0)
             while rows:
                 lane = lowest_bit(rows)
                 chance = sines[lane] ** 2
-                moved |= np.uint64(_uniform(seeds[w] + np.uint64(64 * s) + lane) < chance) << lane
+                moved |= np.uint64(uniform(seeds[w] + np.uint64(64 * s) + lane) < chance) << lane
                 rows &= rows - ONE
             word[splits.targets[s]] = moved
             if source != NO_SOURCE:
@@ -105,16 +188,19 @@ def retrace(
     gradient: np.ndarray,
 ) -> None:
     """Undo the `chosen` splits, adding up each shot's log-probability and the weighted gradient."""
-    summed, sines, cosines, products = np.empty(64), np.empty(64), np.empty(64), np.empty(64)
-    masks = np.empty(words.shape[1] + 1, np.uint64)
+    scratch, sines, cosines, products = (
+        new_scratch(splits),
+        np.empty(64),
+        np.empty(64),
+        np.empty(64),
+    )
+    summed = scratch.summed
     for w in range(len(words)):
         word, products[:] = words[w], 1.0
         for s in chosen[::-1]:
             source, moved = splits.sources[s], word[splits.targets[s]]
             reached = ~np.uint64(0) if source == NO_SOURCE else word[source] | moved
-            summed[:], masks[0] = 0.0, reached
-            _walk(splits, s, word, masks, angles, summed, False)
-            _sines(summed, 0.0, sines)
+            count = amplitudes(splits, s, angles, word, reached, scratch, sines)
             _sines(summed, math.pi / 2, cosines)
             rows = reached
             while rows:
@@ -129,7 +215,7 @@ def retrace(
                 summed[lane] = weights[w, lane] * amplitude * slope / chance
                 rows &= rows - ONE
             if len(gradient):
-                _walk(splits, s, word, masks, gradient, summed, True)
+                _gather(gradient, count, scratch)
             word[splits.targets[s]] = 0
             if source != NO_SOURCE:
                 word[source] = reached

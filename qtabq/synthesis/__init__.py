@@ -3,10 +3,10 @@
 from qtabq.mitigation.invalid_shots import TooFewRowsError, valid_values
 from qtabq.mitigation.outlook import NoisyCircuitError, NoisyCircuitWarning
 from qtabq.synthesis.base import Synthesizer
+from qtabq.synthesis.conditional import RareConditionError
 from qtabq.synthesis.jobs import SampleJob
 from qtabq.synthesis.qgan import TabularQGAN
 from qtabq.synthesis.resource_report import ResourceReport, resources
-from qtabq.synthesis.sampling import RareConditionError
 from qtabq.synthesis.synthesizer import QuantumSynthesizer
 
 __all__ = [

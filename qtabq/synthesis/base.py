@@ -14,9 +14,9 @@ from qtabq.model import Model
 from qtabq.synthesis.decoding import decode_distribution, decode_shots
 from qtabq.synthesis.fitted import FittedCircuit
 from qtabq.synthesis.jobs import RowRequest, SampleJob
-from qtabq.synthesis.sampling import check_size, sample_rows
+from qtabq.synthesis.sampling import check_size, complete_rows, impute_rows, sample_rows
 from qtabq.synthesis.shot_formats import read_shots
-from qtabq.table.checks import TableLike, split_columns
+from qtabq.table.checks import TableLike, as_frame, split_columns
 
 if TYPE_CHECKING:
     from qtabq.hardware import DeviceLike
@@ -80,6 +80,8 @@ class Synthesizer(FittedCircuit):
         Returns
         -------
         pandas.DataFrame
+            Under conditions, ``attrs["approximate_share"]`` is the share of rows that are no exact
+            draws from the conditional distribution.
 
         Raises
         ------
@@ -93,10 +95,11 @@ class Synthesizer(FittedCircuit):
         >>> from qtabq import QuantumSynthesizer
         >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
         >>> model = QuantumSynthesizer(random_state=0).fit(table)
-        >>> model.sample().shape
-        (40, 2)
+        >>> model.sample(conditions=pd.DataFrame({"wet": [True, False]}))["sky"].tolist()
+        ['grey', 'blue']
         """
-        model, n = self.model_, self._row_count(n)
+        given = _table_of(conditions, n, device)
+        model, n = self.model_, self._row_count(n) if given is None else len(given)
         restore = self._restores(restore, device)
         options = max_tries, invalid, restore, shots, keep_shots, allow_noisy, random_state
         request = RowRequest(n, conditions, *options)
@@ -107,7 +110,36 @@ class Synthesizer(FittedCircuit):
                 "Each of shots=, keep_shots= and restore= needs a device. Without one, rows are "
                 "exact."
             )
+        if given is not None:
+            return complete_rows(model, given, random_generator(random_state))
         return sample_rows(model, n, random_generator(random_state), conditions, max_tries)
+
+    def impute(self, table: TableLike, *, random_state: RandomState = None) -> pd.DataFrame:
+        """Fill each missing value with a draw from the model, given the rest of its row.
+
+        Parameters
+        ----------
+        table : DataFrame or array
+            Rows with some or all of the training table's columns. Other columns, and identifiers,
+            are passed through.
+        random_state : int or numpy.random.Generator, optional
+            Makes the draws repeatable. Use several seeds for multiple imputation.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A copy of `table` in which only missing values have changed. Its
+            ``attrs["approximate_share"]`` is the share of filled rows that are no exact draws.
+
+        Examples
+        --------
+        >>> from qtabq import QuantumSynthesizer
+        >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
+        >>> model = QuantumSynthesizer(random_state=0).fit(table)
+        >>> model.impute(pd.DataFrame({"wet": [False, True], "sky": None}))["sky"].tolist()
+        ['blue', 'grey']
+        """
+        return impute_rows(self.model_, as_frame(table), random_generator(random_state))
 
     def submit(
         self,
@@ -167,6 +199,7 @@ class Synthesizer(FittedCircuit):
         BudgetError
             If the request would pass the device's budget.
         """
+        _table_of(conditions, n, device)
         n, restore = self._row_count(n), self._restores(restore, device)
         options = max_tries, invalid, restore, shots, keep_shots, allow_noisy, random_state
         return self._job(RowRequest(n, conditions, *options), device, wait=False)
@@ -323,6 +356,24 @@ class Synthesizer(FittedCircuit):
     def _job(self, request: RowRequest, device: "DeviceLike", *, wait: bool) -> SampleJob:
         placed = self.placed_on(device)
         return SampleJob(self.model_, self.angles_for(placed), placed, request, wait=wait)
+
+
+def _table_of(conditions: Any, n: int | None, device: object) -> pd.DataFrame | None:
+    """Return conditions that come as a table, with a row for each row to draw."""
+    if not hasattr(conditions, "columns") and not isinstance(conditions, np.ndarray):
+        return None
+    given = as_frame(conditions)
+    if device is not None:
+        raise ValueError(
+            "A device meets conditions by rejecting shots, so it takes a dict and not a table of "
+            "them. Give each column's shares in a dict, or sample without a device."
+        )
+    if n is not None and n != len(given):
+        raise ValueError(
+            f"A table of conditions gives one row for each of its {len(given):,}; got n={n!r}. "
+            "Leave n out, or repeat the table's rows."
+        )
+    return given
 
 
 def model_of(init: Synthesizer) -> Model:

@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, boolean, random_generator, whole_number
+from qtabq.exact.draws import out_of_reach
 from qtabq.mitigation.invalid_shots import TooFewRowsError, check_policy, drops
 from qtabq.mitigation.outlook import Outlook
 from qtabq.model import Model
 from qtabq.storage import fingerprint
+from qtabq.synthesis.conditional import RareConditionError
 from qtabq.synthesis.decoding import DecodedShots
-from qtabq.synthesis.sampling import RareConditionError, check_size, out_of_reach, sample_rows
+from qtabq.synthesis.sampling import check_possible, check_size, quotas
 from qtabq.synthesis.shot_formats import to_strings
 from qtabq.table import Conditions
+from qtabq.table.encoding.given_cells import read_filter
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device, Shots
@@ -66,7 +69,11 @@ class SampleJob:
         check_size(whole_number("n", request.n), model.schema)
         self._model, self._angles, self._device, self._request = model, angles, device, request
         conditions = {} if request.conditions is None else request.conditions
-        self._quotas = [(Conditions(model.schema, conditions), request.n)]
+        self._quotas = []
+        for plain, count in quotas(model, conditions, request.n, np.random.default_rng(0)):
+            if plain:
+                check_possible(model, plain)
+            self._quotas.append((read_filter(model.schema, plain), count))
         shots = self._planned_shots()
         seed, self._seed = None, None
         if request.random_state is not None or device.is_simulator:
@@ -127,7 +134,7 @@ class SampleJob:
             planned_shots(count, request.invalid, valid_share, rate) for count, rate in rates
         )
         if shots > request.most_shots:
-            raise (RareConditionError if request.conditions else ValueError)(
+            raise (RareConditionError if self._quotas[0][0].required else ValueError)(
                 f"{request.n:,} rows need about {shots:,} shots on {device.name}, over max_tries="
                 f"{request.most_shots:,}, so nothing was sent. Ask for fewer rows, widen any "
                 "conditions, or raise max_tries."
@@ -138,13 +145,12 @@ class SampleJob:
         if not wanted.required:
             return 1.0
         model, rng = self._model, np.random.default_rng(0)
-        sample_rows(model, 0, rng, self._request.conditions, None)  # raises if they are impossible
         values = model.engine.sample(model.angles, _TRIAL_ROWS, rng)
         raw = model.schema.draw(values[model.schema.is_row(values)], rng)
         if (hits := (holds := wanted.holds(raw)).sum()) < _LEAST_HITS:
             raise RareConditionError(
                 f"A device meets conditions by rejection, and {hits} of {len(holds):,} exact rows "
-                f"meet {wanted.text}: noise would outnumber them. Nothing was sent. Widen "
+                f"meet {wanted.names[0]}: noise would outnumber them. Nothing was sent. Widen "
                 "the conditions, or sample without a device."
             )
         # Paid shots cannot be topped up, so allow for the largest error of that count.

@@ -58,6 +58,8 @@ class ResourceReport(BaseReport):
         return f"Resources on {self.circuit.backend} (profile {self.circuit.profile})"
 
     def _blocks(self) -> Iterator[Block]:
+        from qtabq.hardware import FeedForwardResources
+
         circuit, costs = self.circuit, self.costs
         yield Table(self.gates)
         yield Table(
@@ -69,6 +71,8 @@ class ResourceReport(BaseReport):
         )
         yield f"{self.outlook} How well the model fits your table is for qtabq.evaluate to say."
         yield str(self.bits)
+        if isinstance(circuit, FeedForwardResources):
+            yield circuit.summary
         yield self.note
 
 

@@ -1,23 +1,31 @@
-"""Exact rows from a fitted circuit, with or without conditions."""
+"""Rows from the exact model: free, under conditions, or to fill a table's missing values."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from qtabq.exact.conditioning import PARTICLES
+from qtabq.exact.draws import next_tries, out_of_reach
 from qtabq.model import Model
-from qtabq.table import Conditions, ImpossibleConditionError, Schema
+from qtabq.synthesis.conditional import CELLS_PER_BATCH, RareConditionError, draw_rows
+from qtabq.synthesis.shares import Plain, split_shares
+from qtabq.table import Conditions, Schema
+from qtabq.table.checks import split_columns
+from qtabq.table.encoding.given_cells import (
+    filled,
+    put_back,
+    read_incomplete,
+    read_mapping,
+    read_rows,
+)
 from qtabq.table.encoding.rules import Raw
 
 MAX_CELLS = 250_000_000  # 2 GB as numbers, and about three times that while they are drawn
-_CELLS_PER_BATCH = 4_000_000
-_USUAL_TRIES = 50_000_000
-_IMPOSSIBLE = 1e-10
-
-
-class RareConditionError(ValueError):
-    """The conditions may be possible, but too few tries meet them."""
+_USUAL_TRIES = 50_000_000  # about a minute
+_FIRST_BATCH = 1000  # is small, so that cells which break a rule are refused at once
+_BREAKS = "they break one of the rules that the model's schema_ lists."
 
 
 def check_size(n: int, schema: Schema) -> None:
@@ -28,46 +36,135 @@ def check_size(n: int, schema: Schema) -> None:
         )
 
 
-def out_of_reach(found: int, tries: int, needed: int, limit: int) -> bool:
-    """Say whether even a generous estimate of the rate finds too few within `limit` tries."""
-    return tries >= limit or (found + 4 * found**0.5 + 8) * limit < needed * tries
-
-
 def sample_rows(
+    model: Model, n: int, rng: np.random.Generator, conditions: Any, max_tries: int | None
+) -> pd.DataFrame:
+    """Return `n` rows that all meet one dict of conditions, if there is one."""
+    check_size(n, schema := model.schema)
+    if conditions is None:
+        return schema.write(_free_rows(model, n, rng), rng)
+    parts = quotas(model, conditions, n, rng)
+    raws, exact = zip(*(_meeting(model, *part, rng, max_tries) for part in parts), strict=True)
+    order = rng.permutation(n) if len(parts) > 1 else slice(None)
+    rows = schema.write({name: x[order] for name, x in _joined(raws).items()}, rng)
+    # Only a cell that all rows share can be one that the model would write differently.
+    common = {k: v for k, v in parts[0][0].items() if all(own[k] is v for own, _ in parts)}
+    put_back(schema, rows, read_mapping(schema, common)[1])
+    return _marked(rows, exact)
+
+
+def quotas(
+    model: Model, conditions: Any, n: int, rng: np.random.Generator
+) -> list[tuple[Plain, int]]:
+    """Return dicts of conditions without shares, and how many of `n` rows must meet each."""
+    return split_shares(model.schema, conditions, n, lambda *part: _meeting(model, *part, rng)[0])
+
+
+def check_possible(model: Model, conditions: Plain) -> None:
+    _meeting(model, conditions, 0, np.random.default_rng(0))
+
+
+def complete_rows(model: Model, given: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Return a whole row for each row of `given`."""
+    check_size(len(given), model.schema)
+    if given.empty:
+        return sample_rows(model, len(given), rng, None, None).set_axis(given.index)
+    cells = split_columns(given)
+    rows = _row_for_each(model, read_rows(model.schema, cells, given.index), rng)
+    put_back(model.schema, rows, cells)
+    return rows.set_axis(given.index)
+
+
+def impute_rows(model: Model, table: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Return `table` with a draw in place of each missing value."""
+    schema, result = model.schema, table.copy()
+    if not len(table):
+        return result
+    usable = schema.visible.keys() - set(schema.identifiers)
+    cells = {name: x for name, x in split_columns(table).items() if name in usable}
+    if not cells:
+        raise ValueError(
+            f"The table has none of the model's columns {list(schema.visible)}; it has "
+            f"{list(table.columns)}. Rename them."
+        )
+    lacking = np.flatnonzero(np.any([x.isna() for x in cells.values()], axis=0))
+    if not len(lacking):
+        return _marked(result, [np.ones(1, bool)])
+    check_size(len(lacking), schema)
+    given = {name: x.iloc[lacking] for name, x in cells.items()}
+    rows = _row_for_each(model, read_incomplete(schema, given, table.index[lacking]), rng)
+    drawn = dict(zip(schema.visible, (x for _, x in rows.items()), strict=True))
+    for position, name in enumerate(table.columns):
+        if name in cells and cells[name].hasnans:
+            result.isetitem(position, filled(cells[name], lacking, drawn[name]))
+    result.attrs.update(rows.attrs)
+    return result
+
+
+def _free_rows(model: Model, n: int, rng: np.random.Generator) -> Raw:
+    proposal = model.engine.condition(model.angles, model.schema.row_evidence())
+    height, batches, found = _batch_rows(model), [], 0
+    while found < n or not batches:
+        values = proposal.draw(min(n - found, height), rng)
+        batches.append(model.schema.draw(values, rng))
+        found += len(values)
+    return _joined(batches)
+
+
+def _meeting(
     model: Model,
+    conditions: Mapping[Hashable, Any],
     n: int,
     rng: np.random.Generator,
-    conditions: Mapping[Hashable, Any] | None,
-    max_tries: int | None,
-) -> pd.DataFrame:
-    schema = model.schema
-    check_size(n, schema)
-    wanted = Conditions(schema, {} if conditions is None else conditions)
-    proposal = model.engine.condition(model.angles, wanted.evidence())
-    if proposal.bound < _IMPOSSIBLE:
-        raise ImpossibleConditionError(
-            f"The conditions {wanted.text} are impossible: the model gives them no probability "
-            "together. Drop or widen one."
-        )
-    limit = max_tries or _USUAL_TRIES + 100 * n
-    largest = max(_CELLS_PER_BATCH // len(schema.columns), 1)
-    batches: list[Raw] = []
-    found = tries = 0
+    max_tries: int | None = None,
+) -> tuple[Raw, np.ndarray]:
+    """Return `n` rows and which are exact. Those that a rule moves out of range are rejected."""
+    wanted, cells = read_mapping(model.schema, conditions)
+    limit, batches, exact = max_tries or _USUAL_TRIES + 100 * n, [], []
+    most = _FIRST_BATCH if cells and model.schema.rules else _batch_rows(model)
+    found = tries = spent = 0
     while found < n or not batches:
-        if tries and out_of_reach(found, tries, n, limit):
+        if out_of_reach(found, spent, n, limit):
             raise RareConditionError(
-                f"The conditions {wanted.text} are rarer than the limit: {found} of {tries:,} "
+                f"The conditions {wanted.names[0]} are rarer than the limit: {found} of {tries:,} "
                 f"tries met them, so {n:,} rows need more than max_tries={limit:,}. Widen them, "
                 "ask for fewer rows, or raise max_tries."
             )
-        size = min(int((n - found) * 1.1 * tries / max(found, 1)) + 64 if tries else n, largest)
-        values = proposal.draw(size, rng)
-        if not (is_row := schema.is_row(values)).all():
-            values = values[is_row]
-        raw = schema.draw(values, rng, wanted.drawn)
-        if wanted.required:
-            holds = wanted.holds(raw)
-            raw = {name: column[holds] for name, column in raw.items()}
-        batches.append(raw)
-        found, tries = found + len(next(iter(raw.values()))), tries + size
-    return schema.write({k: np.concatenate([b[k] for b in batches])[:n] for k in raw}, rng)
+        size, most = min(max(next_tries(found, tries, n), 1), most), _batch_rows(model)
+        drawn = draw_rows(model, wanted, size, rng)
+        if drawn.broken.all():
+            raise wanted.impossible(0, _BREAKS)
+        kept = np.flatnonzero(wanted.holds(drawn.raw) & ~drawn.broken)[: n - found]
+        batches.append({name: values[kept] for name, values in drawn.raw.items()})
+        exact.append(drawn.exact[kept])
+        found, tries = found + len(kept), tries + size
+        # A row from particles costs as much as that many tries, if it is then rejected.
+        spent += size + PARTICLES * (0 if len(kept) else int((~drawn.exact).sum()))
+    return _joined(batches), np.concatenate(exact)
+
+
+def _row_for_each(model: Model, wanted: Conditions, rng: np.random.Generator) -> pd.DataFrame:
+    batches, exact = [], []
+    for start in range(0, len(wanted), height := _batch_rows(model)):
+        drawn = draw_rows(model, wanted.take(slice(start, start + height)), 1, rng)
+        if drawn.broken.any() and not wanted.lenient:
+            cure = f"Drop such rows ({drawn.broken.sum():,} or more)."
+            raise wanted.impossible(start + int(drawn.broken.argmax()), f"{_BREAKS} {cure}")
+        batches.append(drawn.raw)
+        exact.append(drawn.exact)
+    return _marked(model.schema.write(_joined(batches), rng), exact)
+
+
+def _batch_rows(model: Model) -> int:
+    return max(CELLS_PER_BATCH // len(model.schema.columns), 1)
+
+
+def _joined(batches: Sequence[Raw]) -> Raw:
+    """Join the batches, and empty them as that goes, so that the rows are never held twice."""
+    return {name: np.concatenate([own.pop(name) for own in batches]) for name in list(batches[0])}
+
+
+def _marked(rows: pd.DataFrame, exact: Sequence[np.ndarray]) -> pd.DataFrame:
+    flags = np.concatenate(exact)
+    rows.attrs["approximate_share"] = float((~flags).sum() / max(len(flags), 1))
+    return rows

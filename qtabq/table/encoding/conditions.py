@@ -1,212 +1,242 @@
-"""Read what `sample(conditions=...)` asks for, and say what it means for the registers."""
+"""What `sample(conditions=...)` and `impute` ask of each row, and what that means for registers."""
 
-import datetime as dt
-import difflib
-import re
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from qtabq.table.encoding.calendar import Calendar
-from qtabq.table.encoding.columns import (
-    ANY_NUMBER,
-    CategoricalColumn,
-    Column,
-    NumericColumn,
-    Ranges,
+from qtabq.table.encoding.allowed import (
+    Allowed,
+    ImpossibleConditionError,
+    both,
+    meets,
+    merged,
+    present,
+    through_lookup,
 )
+from qtabq.table.encoding.calendar import Calendar, Part
+from qtabq.table.encoding.columns import ANY_NUMBER, UNKNOWN, NumericColumn, Ranges
 from qtabq.table.encoding.rhythm import DAY
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Total
-from qtabq.table.encoding.schema import Schema
+from qtabq.table.encoding.schema import Field, Schema
 
-Allowed = Ranges | np.ndarray
-"""Ranges for a numeric column; a Boolean per label for a categorical one."""
-
-
-class ImpossibleConditionError(ValueError):
-    """The model gives the conditions no probability."""
+Known = dict[Hashable, np.ndarray]
+"""For each column, a Boolean for each row."""
 
 
+class Limit(NamedTuple):
+    """Row i must draw one of `options[which[i]]`, or anything where that is -1."""
+
+    options: list[Allowed]
+    which: np.ndarray
+
+    def both(self, other: "Limit") -> "Limit":
+        pairs, which = np.unique([self.which, other.which], axis=1, return_inverse=True)
+        options = [
+            both(self.options[a], other.options[b])
+            if min(a, b) >= 0
+            else (self.options[a] if a >= 0 else other.options[b])
+            for a, b in pairs.T
+            if max(a, b) >= 0
+        ]
+        return Limit(options, which.ravel() - (len(options) < pairs.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
 class Conditions:
-    """A condition is a value, None for missing, a range, or a list of those.
+    """Rows whose `known` cells have the values in `raw`, and whose others meet `required`.
 
-    A range is ``(low, high)``, with both ends included and None for an open one, or a
-    `pandas.Interval`.
+    `names` says for each row what to call it in an error. If `lenient`, nothing is an error: what
+    the model cannot use is left out.
     """
 
-    def __init__(self, schema: Schema, conditions: Mapping[Hashable, Any]) -> None:
-        if not isinstance(conditions, Mapping):
-            raise TypeError(f"conditions maps columns to values; got {conditions!r}.")
-        self.schema, self.text = schema, repr(dict(conditions))
-        self.required = {name: _read(schema, name, wanted) for name, wanted in conditions.items()}
-        self.drawn = self._limits_on_draws()
+    schema: Schema
+    raw: Raw
+    known: Known
+    required: Mapping[Hashable, Allowed]
+    names: np.ndarray
+    lenient: bool = False
 
-    def evidence(self) -> dict[int, np.ndarray]:
-        """For each register that matters, its values' relative chances to meet the conditions."""
-        chances = {}
-        for name, allowed in self.drawn.items():
-            chance = self.schema.by_name[name].chances(allowed)  # type: ignore[arg-type]
-            if not chance.any():
-                raise ImpossibleConditionError(
-                    f"The conditions {self.text} are impossible: no value of {name!r} that the "
-                    "model has meets them all. Drop or widen one."
-                )
-            chances[name] = chance / chance.max()
-        evidence: dict[int, np.ndarray] = {}
-        for field in self.schema.fields:
-            if field.name in chances:
-                values = np.arange(self.schema.registers[field.register].num_states)
-                chance = chances[field.name][field.level_of(values)]
-                evidence[field.register] = evidence.get(field.register, 1.0) * chance
-        return evidence
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, rows: np.ndarray | slice) -> "Conditions":
+        raw, known = ({name: x[rows] for name, x in own.items()} for own in (self.raw, self.known))
+        return replace(self, raw=raw, known=known, names=self.names[rows])
+
+    def with_cells(self, raw: Raw, known: Known) -> "Conditions":
+        """Return these conditions with other known cells. A known time makes its parts known."""
+        raw, known = dict(raw), dict(known)
+        for name, column in self.schema.by_name.items():
+            if isinstance(name, Part):
+                times = raw[name.column]
+                raw[name] = column.read(name.of(times, self.schema.by_name[name.column]))
+                known[name] = known[name.column] & ~np.isnan(times) & (raw[name] != UNKNOWN)
+        return replace(self, raw=raw, known=known)
+
+    def impossible(self, row: int, reason: str) -> ImpossibleConditionError:
+        return ImpossibleConditionError(
+            f"The conditions {self.names[row]} are impossible: {reason}"
+        )
+
+    def evidence(self) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+        """Number each row's condition on each register, with -1 for none, and yield them in order.
+
+        A condition gives each value of its register a relative chance to meet it.
+        """
+        schema, used = self.schema, self.schema.row_evidence()
+        which, values = (
+            np.full((len(self), len(schema.registers)), -1),
+            schema.encode_raw(self.raw)[0],
+        )
+        distinct, count, _ = [], 0, self._limits
+        for register in range(len(schema.registers)):
+            fields = [field for field in schema.fields if field.register == register]
+            keys = np.array([self._keys(field, values[:, register]) for field in fields]).T
+            rows = (keys >= 0).any(axis=1) | (register in used)
+            keys, own = distinct_rows(keys[rows])
+            which[rows, register], count = count + own, count + len(keys)
+            distinct.append((fields, keys))
+
+        def conditions() -> Iterator[np.ndarray]:
+            for register, (fields, keys) in enumerate(distinct):
+                every = np.arange(schema.registers[register].num_states * bool(len(keys)))
+                levels = [field.level_of(every) for field in fields]
+                for row in keys.tolist():
+                    chances = used.get(register, np.ones(len(every))).astype(float)
+                    for field, key, level in zip(fields, row, levels, strict=True):
+                        if key >= len(field.codes):
+                            chances *= self._limits[field.name][1][key - len(field.codes)][level]
+                        elif key >= 0:
+                            chances *= level == key
+                    yield chances
+
+        return which, conditions()
+
+    def draw(self, values: np.ndarray, rng: np.random.Generator) -> Raw:
+        """Decode outcomes that meet the evidence: equally many for each row, in order."""
+        schema, each = self.schema, len(values) // len(self)
+        levels = {field.name: field.level_of(values[:, field.register]) for field in schema.fields}
+        raw = {}
+        for name, column in schema.by_name.items():
+            if self.known[name].all() or isinstance(schema.rule_for.get(name), Lookup):
+                raw[name] = self.raw[name].repeat(each)
+                continue
+            own = levels.get(name, np.zeros(len(values), np.int64))
+            options, which = self._limits[name][0] if name in self._limits else self._free
+            raw[name] = np.empty(len(values), self.raw[name].dtype)
+            for option in np.unique(which):
+                rows = np.flatnonzero((which == option).repeat(each))
+                allowed = options[option] if option >= 0 else None
+                raw[name][rows] = column.draw(own[rows], rng, allowed)  # type: ignore[arg-type]
+
+        def put_back(*names: Hashable) -> None:
+            for name in names:
+                if (known := self.known[name]).any():
+                    raw[name] = np.where(known.repeat(each), self.raw[name].repeat(each), raw[name])
+
+        put_back(*raw)
+        for rule in schema.rules:
+            rule.apply(raw, schema.by_name, rng)
+            put_back(rule.target, *rule.sources)
+        return raw
 
     def holds(self, raw: Raw) -> np.ndarray:
-        """Which decoded rows meet the conditions; rules may have moved a value since its draw."""
-        return np.all([_meets(raw[name], x) for name, x in self.required.items()], axis=0)
+        """Which decoded rows meet `required`; rules may have moved a value since its draw."""
+        found = np.ones(len(raw[self.schema.columns[0].name]), bool)
+        for name, allowed in self.required.items():
+            found &= meets(raw[name], allowed) | self.known[name].repeat(len(found) // len(self))
+        return found
 
-    def _limits_on_draws(self) -> dict[Hashable, Allowed]:
-        wanted = dict(self.required)
-        for name in self.required:
-            if isinstance(rule := self.schema.rule_for.get(name), Lookup):
-                source, limit = rule.sources[0], _through(rule, np.asarray(wanted.pop(name)))
-                wanted[source] = _both(wanted[source], limit) if source in wanted else limit
-        for name, allowed in wanted.items():
-            rule = self.schema.rule_for.get(name)
-            column = self.schema.by_name[name]
-            # The levels of a total or a gap say nothing about the value, only if it is missing.
-            if isinstance(rule, Total):
-                wanted[name] = ANY_NUMBER
-            elif isinstance(rule, Gap) and isinstance(column, NumericColumn):
-                within, missing = _both(allowed, Ranges([column.bounds], True))
-                wanted[name] = Ranges(ANY_NUMBER.intervals if within else [], missing)
-        for rule in self.schema.rules:
-            limits = wanted.get(rule.target)
-            if isinstance(rule, Calendar) and isinstance(limits, Ranges):
-                # Times from outside are moved in too. Under a day, too few would arrive.
-                reaches = [rule.reach * (high - low > DAY - 1) for low, high in limits.intervals]
-                wide = [(a - r, b + r) for (a, b), r in zip(limits.intervals, reaches, strict=True)]
-                wanted[rule.target] = Ranges(_merged(wide), limits.missing)
-        return wanted
+    def _keys(self, field: Field, values: np.ndarray) -> np.ndarray:
+        """A row's level where it is known, else its option counted on from the levels, else -1."""
+        which = (
+            self._limits[field.name][0].which if field.name in self._limits else self._free.which
+        )
+        keys = np.where(which < 0, -1, len(field.codes) + which)
+        return np.where(self._level_known(field.name), field.level_of(values), keys)
+
+    def _level_known(self, name: Hashable) -> np.ndarray:
+        if isinstance(rule := self.schema.rule_for.get(name), Gap):
+            return self.known[name] & (self.known[rule.sources[0]] | np.isnan(self.raw[name]))
+        return self.known[name]
+
+    @property
+    def _free(self) -> Limit:
+        return Limit([], np.full(len(self), -1))
+
+    @cached_property
+    def _limits(self) -> dict[Hashable, tuple[Limit, list[np.ndarray]]]:
+        """Each column's limit on its draws, and for each option its levels' relative chances."""
+        found = {}
+        for name, (options, which) in self._limits_on_values().items():
+            options = [_as_drawn(self.schema, name, option) for option in options]
+            chances = [self.schema.by_name[name].chances(x) for x in options]  # type: ignore[arg-type]
+            lacking = np.append([not own.any() for own in chances], False).astype(bool)[which]
+            if lacking.any() and not self.lenient:
+                reason = (
+                    f"no value of {str(name)!r} that the model has meets them. Drop or widen one."
+                )
+                raise self.impossible(lacking.argmax(), reason)
+            chances = [own / (own.max() or 1) for own in chances]
+            found[name] = Limit(options, np.where(lacking, -1, which)), chances
+        return found
+
+    def _limits_on_values(self) -> dict[Hashable, Limit]:
+        """Pass what is asked of a looked-up column on to its source."""
+        schema = self.schema
+        limits = {
+            name: Limit([allowed], np.where(self.known[name], -1, 0))
+            for name, allowed in self.required.items()
+        }
+        for rule in reversed(schema.rules):
+            target, known = schema.by_name[rule.target], self.known[rule.target]
+            if (
+                isinstance(rule, Gap)
+                and (unplaced := known & ~self._level_known(rule.target)).any()
+            ):
+                own = Limit([present(target)], np.where(unplaced, 0, -1))
+                limits[rule.target] = own.both(limits.get(rule.target, self._free))
+            if isinstance(rule, Lookup) and (rule.target in limits or known.any()):
+                source, labels = rule.sources[0], self.raw[rule.target]
+                # A label that only pooled sources had says nothing about the source.
+                known = known & np.isin(labels, rule.table)
+                given, which = np.unique(labels[known], return_inverse=True)
+                own = Limit([np.arange(len(target.labels)) == x for x in given], self._free.which)  # type: ignore[union-attr]
+                own.which[known] = which
+                options, which = own.both(limits.pop(rule.target, self._free))
+                options = [through_lookup(rule, np.asarray(option)) for option in options]
+                own = Limit(options, np.where(self.known[source], -1, which))
+                limits[source] = own.both(limits.get(source, self._free))
+        return limits
 
 
-def _read(schema: Schema, name: Hashable, wanted: Any) -> Allowed:
-    if name not in schema.visible:
-        raise ValueError(f"A condition names {name!r}, which is not among {list(schema.visible)}.")
-    column = schema.by_name[name]
-    several = pd.api.types.is_list_like(wanted) and not isinstance(wanted, tuple)
-    parts = list(wanted) if several else [wanted]
-    missing = any(
-        part is None or (pd.api.types.is_scalar(part) and pd.isna(part)) for part in parts
-    )
-    parts = [part for part in parts if not pd.api.types.is_scalar(part) or not pd.isna(part)]
-    if isinstance(column, NumericColumn):
-        return Ranges(_merged([_interval(column, part) for part in parts]), missing)
-    allowed = np.array([missing and label is None for label in column.labels])
-    for part in parts:
-        allowed |= _labels(column, part)
+def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of a table of integers, and the place of each row among them."""
+    if keys.shape[1] == 1:  # far quicker than along an axis
+        distinct, which = np.unique(keys[:, 0], return_inverse=True)
+        return distinct[:, None], which
+    distinct, which = np.unique(keys, axis=0, return_inverse=True)
+    return distinct, which.ravel()
+
+
+def _as_drawn(schema: Schema, name: Hashable, allowed: Allowed) -> Allowed:
+    """Turn a limit on a column's value into one on its draw, which a rule will still change."""
+    rule, column = schema.rule_for.get(name), schema.by_name[name]
+    if not isinstance(allowed, Ranges) or not isinstance(column, NumericColumn):
+        return allowed
+    # The levels of a total or an offset say nothing about the value, only whether it is missing.
+    if isinstance(rule, Total):  # a missing term makes it missing too
+        return ANY_NUMBER._replace(missing=allowed.missing)
+    if isinstance(rule, Gap):
+        within, missing = both(allowed, Ranges([column.bounds], True))
+        return Ranges(ANY_NUMBER.intervals if within else [], missing)
+    for calendar in schema.rules:
+        if isinstance(calendar, Calendar) and calendar.target == name:
+            # Times from outside are moved in too. Under a day, too few would arrive.
+            reaches = [calendar.reach * (high - low > DAY - 1) for low, high in allowed.intervals]
+            wide = [(a - r, b + r) for (a, b), r in zip(allowed.intervals, reaches, strict=True)]
+            return Ranges(merged(wide), allowed.missing)
     return allowed
-
-
-def _merged(intervals: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    merged: list[tuple[float, float]] = []
-    for low, high in sorted(intervals):
-        if merged and low <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
-        else:
-            merged.append((low, high))
-    return merged
-
-
-def _ends(column: Column, part: Any) -> tuple[Any, Any, bool, bool]:
-    """Low and high, and whether each is left out."""
-    if isinstance(part, pd.Interval):
-        return part.left, part.right, part.open_left, part.open_right
-    if not isinstance(part, tuple):
-        return part, part, False, False
-    if len(part) != 2:
-        raise ValueError(f"A range for {column.name!r} is (low, high); got {part!r}.")
-    return *part, False, False
-
-
-def _interval(column: NumericColumn, part: Any) -> tuple[float, float]:
-    low, high, open_low, open_high = _ends(column, part)
-    if column.kind == "datetime" and not isinstance(part, pd.Interval):
-        low, high = _whole(low, "start_time"), _whole(high, "end_time")
-    first, last = _number(column, low, -np.inf), _number(column, high, np.inf)
-    if first > last:
-        raise ValueError(f"The range {part!r} for {column.name!r} is backwards; swap its ends.")
-    return (
-        np.nextafter(first, np.inf) if open_low else first,
-        np.nextafter(last, -np.inf) if open_high else last,
-    )
-
-
-def _whole(value: Any, end: str) -> Any:
-    """As in pandas, a bare year, month or day means all of it."""
-    if isinstance(value, str | dt.date) and re.fullmatch(r"[12]\d{3}(-\d\d){0,2}", str(value)):
-        return getattr(pd.Period(str(value)), end).floor("us")
-    return value
-
-
-def _number(column: NumericColumn, value: Any, open_end: float) -> float:
-    if value is None:
-        return open_end
-    number = column.scale.read(pd.Series([value], dtype=object))[0]
-    if np.isnan(number) and column.kind == "datetime":
-        number = column.scale.read(pd.to_datetime(pd.Series([value]), errors="coerce"))[0]
-    if np.isnan(number):
-        raise ValueError(f"Column {column.name!r} is {column.kind}; cannot read {value!r} as such.")
-    if isinstance(value, np.floating) and type(value)(column.scale.grid.nearest(number)) == value:
-        return float(column.scale.grid.nearest(number))  # float32's 0.1 is not float64's
-    return float(number)
-
-
-def _labels(column: CategoricalColumn, part: Any) -> np.ndarray:
-    if column.kind == "identifier":
-        raise ValueError(f"Column {column.name!r} holds placeholders; it takes no condition.")
-    if part in column.labels:
-        return np.array([label == part for label in column.labels])
-    if isinstance(part, tuple | pd.Interval):
-        low, high, open_low, open_high = _ends(column, part)
-        cells = column.cells
-        try:
-            if cells.dtype == object and all(isinstance(x, str) for x in cells.dropna()):
-                raise TypeError
-            above = cells.notna() if low is None else cells > low if open_low else cells >= low
-            under = cells.notna() if high is None else cells < high if open_high else cells <= high
-            return (above & under).to_numpy(bool, na_value=False)
-        except TypeError:
-            raise ValueError(
-                f"Column {column.name!r} has no order in which {part!r} is a range. "
-                f"To allow several labels, use a list: {list(_ends(column, part)[:2])}."
-            ) from None
-    names = {str(label).lower(): label for label in column.labels if label is not None}
-    near = [names[n] for n in difflib.get_close_matches(str(part).lower(), names, n=8, cutoff=0)]
-    raise ImpossibleConditionError(
-        f"The condition is impossible: the model's column {column.name!r} has no label {part!r}. "
-        f"The nearest are {near}."
-    )
-
-
-def _through(lookup: Lookup, allowed: np.ndarray) -> Allowed:
-    entries = allowed[lookup.table]
-    if lookup.starts is None:
-        return entries
-    ends = np.append(np.nextafter(lookup.starts[1:], -np.inf), np.inf)
-    return Ranges([(lookup.starts[i], ends[i]) for i in np.flatnonzero(entries[:-1])], entries[-1])
-
-
-def _both(first: Any, second: Any) -> Any:
-    if not isinstance(first, Ranges):
-        return first & second
-    overlaps = [(max(a, c), min(b, d)) for a, b in first.intervals for c, d in second.intervals]
-    return Ranges([(a, b) for a, b in overlaps if a <= b], first.missing and second.missing)
-
-
-def _meets(raw: np.ndarray, allowed: Allowed) -> np.ndarray:
-    if not isinstance(allowed, Ranges):
-        return allowed[raw]
-    inside = [(low <= raw) & (raw <= high) for low, high in allowed.intervals]
-    return np.any([np.isnan(raw) & allowed.missing, *inside], axis=0)

@@ -1,0 +1,112 @@
+"""Run rules backwards, from a column that is known to those that it follows from."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from qtabq.table.encoding.columns import NumericColumn
+from qtabq.table.encoding.conditions import Conditions, Known
+from qtabq.table.encoding.rules import Above, Gap, Raw, Total, grid_and_bounds
+from qtabq.table.encoding.schema import Schema
+
+
+def unsolved_targets(wanted: Conditions) -> Known:
+    """For each total and offset, the rows that know its value but not all of its sources."""
+    return {
+        rule.target: wanted.known[rule.target]
+        & ~np.isnan(wanted.raw[rule.target])
+        & ~np.all([wanted.known[name] for name in rule.sources], axis=0)
+        for rule in wanted.schema.rules
+        if isinstance(rule, Gap | Total)
+    }
+
+
+def misfit(wanted: Conditions, drawn: Raw, each: int) -> np.ndarray:
+    """How far each of a row's `each` candidates is from its known cells, in columns' ranges."""
+    schema, distance = wanted.schema, np.zeros(len(wanted) * each)
+    for rule in schema.rules:
+        if isinstance(rule, Gap | Total | Above) and (known := wanted.known[rule.target]).any():
+            given = np.where(known, wanted.raw[rule.target], np.nan).repeat(each)
+            if isinstance(rule, Above):
+                off = sum(np.fmax(drawn[name] - given, 0) for name in rule.sources)
+            else:
+                off = np.abs(drawn[rule.target] - given)
+            off = off / (np.ptp(grid_and_bounds(schema.by_name[rule.target])[1]) or 1)
+            distance += np.where(np.isnan(given), 0, np.nan_to_num(off, nan=1.0))
+    return distance + ~wanted.holds(drawn)
+
+
+def solve(wanted: Conditions, drawn: Raw) -> Conditions:
+    """Move each row's `drawn` sources until its rules hold, and return them as known cells."""
+    schema, known = wanted.schema, dict(wanted.known)
+    raw = {name: np.where(known[name], wanted.raw[name], drawn[name]) for name in drawn}
+    equations = [rule for rule in reversed(schema.rules) if isinstance(rule, Gap | Total)]
+    orderings = [rule for rule in reversed(schema.rules) if isinstance(rule, Above)]
+    # An ordering makes its sources known too, and they may have equations of their own.
+    for rule in [*equations, *orderings, *equations]:
+        rows = known[rule.target] & ~np.isnan(raw[rule.target])
+        free = {name: rows & ~known[name] for name in rule.sources}
+        if isinstance(rule, Total):
+            _share_out(schema, rule, raw, free)
+        elif isinstance(rule, Above):
+            _keep_below(schema, rule, raw, {name: rows & ~wanted.known[name] for name in free})
+        else:
+            _shift(schema, rule, raw, drawn, free[rule.sources[0]], ~wanted.known[rule.target])
+        known |= {name: known[name] | own for name, own in free.items()}
+    return wanted.with_cells(raw, known)
+
+
+def breaks_a_rule(wanted: Conditions, raw: Raw) -> np.ndarray:
+    """Which rows break a rule through their known cells, or keep a sum only by a negative term."""
+    schema, broken = wanted.schema, np.zeros(len(raw[wanted.schema.columns[0].name]), bool)
+    if not any(wanted.known[rule.target].any() for rule in schema.rules):
+        return broken
+    for rule in schema.rules:
+        if isinstance(rule, Gap):
+            broken |= rule.sign * (raw[rule.target] - raw[rule.sources[0]]) < 0
+        for name in rule.sources if isinstance(rule, Total) else ():
+            if grid_and_bounds(schema.by_name[name])[1][0] >= 0:
+                solved = ~wanted.known[name].repeat(len(broken) // len(wanted))
+                broken |= solved & (raw[name] < 0)
+    return broken | schema.breaks_a_rule(raw)
+
+
+def _share_out(schema: Schema, rule: Total, raw: Raw, free: dict[Hashable, np.ndarray]) -> None:
+    """Move the free terms in proportion to their room. The finest comes last and takes the rest."""
+    left = np.nan_to_num(raw[rule.target] - rule.value(raw))
+    shapes = {name: grid_and_bounds(schema.by_name[name]) for name in rule.sources}
+    terms = sorted(rule.terms, key=lambda term: -shapes[term[0]][0].step)
+    rooms = []
+    for name, sign in terms:
+        (low, high), now = shapes[name][1], raw[name]
+        room = np.fmax(np.where(sign * left > 0, high - now, now - low), 1e-9)
+        rooms.append(np.where(free[name] & ~np.isnan(now), room, 0))
+    remaining = np.cumsum(rooms[::-1], axis=0)[::-1]
+    for (name, sign), room, rest in zip(terms, rooms, remaining, strict=True):
+        grid, bounds = shapes[name]
+        moved = grid.nearest(raw[name] + sign * left * room / np.where(rest > 0, rest, 1))
+        if not isinstance(schema.by_name[name], NumericColumn):
+            moved = moved.clip(*bounds).astype(np.int64)
+        moved = np.where(room > 0, moved, raw[name])
+        left, raw[name] = left - sign * np.nan_to_num(moved - raw[name]), moved
+
+
+def _keep_below(schema: Schema, rule: Above, raw: Raw, free: dict[Hashable, np.ndarray]) -> None:
+    for name in rule.sources:
+        top = np.nextafter(raw[rule.target], -np.inf) if name in rule.strict else raw[rule.target]
+        top = grid_and_bounds(schema.by_name[name])[0].down(top)
+        raw[name] = np.where(free[name] & (raw[name] > top), top, raw[name])
+
+
+def _shift(
+    schema: Schema, rule: Gap, raw: Raw, drawn: Raw, free: np.ndarray, movable: np.ndarray
+) -> None:
+    """Move a free source so that the offset stays as drawn."""
+    target, source, sign = rule.target, rule.sources[0], rule.sign
+    grids = [grid_and_bounds(schema.by_name[name])[0] for name in (source, target)]
+    offset = np.maximum(sign * (drawn[target] - drawn[source]), 0)
+    raw[source] = np.where(free, sign * grids[0].down(sign * raw[target] - offset), raw[source])
+    # A later rule may have moved the target past a source that is known.
+    least = schema.by_name[target].starts[0]  # type: ignore[union-attr]
+    passed = movable & (sign * (raw[target] - raw[source]) < least)
+    raw[target] = np.where(passed, sign * grids[1].up(sign * raw[source] + least), raw[target])
