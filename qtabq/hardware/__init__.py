@@ -4,6 +4,7 @@ from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.device import Device, DeviceLike, check_device
 from qtabq.hardware.errors import BudgetError, JobError, TooLargeError
+from qtabq.hardware.feed_forward_resources import FeedForwardResources
 from qtabq.hardware.ibm.listing import cancel_jobs, list_jobs
 from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.shots import Job, Shots
@@ -15,6 +16,7 @@ __all__ = [
     "CircuitResources",
     "Device",
     "DeviceLike",
+    "FeedForwardResources",
     "GateCounts",
     "Job",
     "JobError",

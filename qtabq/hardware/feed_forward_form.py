@@ -1,8 +1,6 @@
 """A program as measurements and conditioned rotations. See `Form` for the methods."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -12,11 +10,11 @@ from qiskit.transpiler import Target
 
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import Program
-from qtabq.circuits.feed_forward import FeedForwardPlan, feed_forward_plan
+from qtabq.circuits.feed_forward import feed_forward_plan
 from qtabq.hardware.chip import DEAD, Chip
-from qtabq.hardware.compiling.compiled import Operation
 from qtabq.hardware.compiling.feed_forward import (
-    broadcast_share,
+    Durations,
+    broadcast_shares,
     choose_qubits,
     dynamic_target,
     for_feed_forward,
@@ -26,35 +24,17 @@ from qtabq.hardware.compiling.feed_forward import (
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.errors import TooLargeError
-from qtabq.hardware.resources import CircuitResources
-from qtabq.hardware.shots import Job, Shots
+from qtabq.hardware.feed_forward_resources import FeedForwardResources, feed_forward_fidelity
+from qtabq.hardware.shots import DecodedJob, Job
 from qtabq.hardware.simulation.aer_noise import AerNoise
-from qtabq.hardware.simulation.channels import Channels
 from qtabq.hardware.simulation.compensation import compensated
-from qtabq.hardware.simulation.feed_forward import FeedForwardSimulation, after_reset
+from qtabq.hardware.simulation.coverage import Site
+from qtabq.hardware.simulation.feed_forward import FeedForwardSimulation
 from qtabq.hardware.simulation.noise import Noise
 from qtabq.storage import fingerprint
 
 _KEPT = 8  # forms for each device, and compensated rows of angles for each form
 _TESTS_PER_JOB = 50_000  # each is under a kilobyte of a job's input, which IBM limits in size
-
-
-@dataclass(frozen=True)
-class FeedForwardResources(CircuitResources):
-    """`CircuitResources` of the feed-forward form. Gates count whether their `if` is met or not.
-
-    Attributes
-    ----------
-    measurements, resets, conditionals : int
-        How many of each one shot has.
-    broadcast_share : float
-        The share that the circuit takes of IBM's limit on broadcasts. It can run up to 1.
-    """
-
-    measurements: int = 0
-    resets: int = 0
-    conditionals: int = 0
-    broadcast_share: float = 0.0
 
 
 class FeedForwardCompiler:
@@ -99,8 +79,9 @@ class FeedForwardForm:
         if max(self.layout) >= self._width:
             raise ValueError(f"The pinned layout {self.layout} has qubits that {chip.name} lacks.")
         self._resets = len(plan.stages) - len(self.layout)
-        self._share = broadcast_share(plan)
-        self._sites = [(name, (q,)) for q in self.layout for name in ("sx", "rz", "measure")]
+        self._share, self._worst_share = broadcast_shares(plan)
+        names = ("sx", "rz", "measure")
+        self._sites: list[Site] = [(name, (q,)) for q in self.layout for name in names]
         self._kept_angles = lru_cache(_KEPT)(self._compensate)
 
     @cached_property
@@ -129,7 +110,7 @@ class FeedForwardForm:
         return [(self.circuit(row), None, shots) for row in values]
 
     def with_program_bits(self, readings: Job) -> Job:
-        return _DecodedJob(readings, self._plan)
+        return DecodedJob(readings, self._plan.model_bits)
 
     def check(self, target: Target, values: np.ndarray) -> None:
         self._check_broadcasts()
@@ -145,7 +126,7 @@ class FeedForwardForm:
     def check_noise(self) -> None:
         self._noise.check_touches(self._sites)
 
-    def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
+    def dead_sites(self, chip: Chip) -> list[Site]:
         now = for_feed_forward(chip, measurement(self._compiler.chip).name == "measure_2")
         return [site for site in self._sites if now.site(*site)[0] >= DEAD]
 
@@ -180,13 +161,14 @@ class FeedForwardForm:
             logical=logical,
             transpiled=transpiled,
             duration=self._seconds(self._noise.duration),
-            fidelity=self._fidelity,
+            fidelity=feed_forward_fidelity(self._plan, self.layout, self._noise, self._latency),
             shots=0,
             qpu_seconds=0.0,
             measurements=len(stages),
             resets=self._resets,
             conditionals=tests,
             broadcast_share=self._share,
+            worst_broadcast_share=self._worst_share,
         )
 
     def sample(self, values: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
@@ -217,19 +199,6 @@ class FeedForwardForm:
     def _ideal(self) -> FeedForwardSimulation:
         return self._under(Noise())
 
-    @cached_property
-    def _fidelity(self) -> float:
-        channels, product = Channels(self._noise), 1.0
-        for index, stage in enumerate(self._plan.stages):
-            on = (self.layout[index % len(self.layout)],)
-            product *= channels.fidelity(Operation("sx", on)) ** (2 * len(stage.rotations))
-            wait = Operation("delay", on, wait=self._latency)
-            product *= channels.fidelity(wait) ** stage.num_tests
-            product *= 1 - sum(self._noise.misread(*on)) / 2
-            if index >= len(self.layout):
-                product *= (1 + after_reset(self._noise, *on)[3]) / 2
-        return float(product)
-
     def _under(self, noise: Noise | AerNoise) -> FeedForwardSimulation:
         return FeedForwardSimulation(self._plan, self.layout, noise, self._latency)
 
@@ -241,7 +210,7 @@ class FeedForwardForm:
         angles = np.frombuffer(row)
         return compensated(angles, self._ideal, self._expected) if self._expected else angles
 
-    def _seconds(self, duration: Callable[[str, tuple[int, ...]], float]) -> float:
+    def _seconds(self, duration: Durations) -> float:
         return float(stage_seconds(self._plan, self.layout, self._latency, duration).sum())
 
     def _check_broadcasts(self) -> None:
@@ -251,25 +220,3 @@ class FeedForwardForm:
                 "that IBM allows a job, so nothing was sent. Fit with "
                 "QuantumSynthesizer(optimize_for=device), or with fewer columns or bits."
             )
-
-
-@dataclass(frozen=True)
-class _DecodedJob:
-    """A job of readings, which hands back the model's bits."""
-
-    readings: Job
-    plan: FeedForwardPlan
-
-    def __repr__(self) -> str:
-        return repr(self.readings)
-
-    @property
-    def job_ids(self) -> tuple[str, ...]:
-        return self.readings.job_ids
-
-    def done(self) -> bool:
-        return self.readings.done()
-
-    def result(self, *, timeout: float | None = None) -> Shots:
-        shots = self.readings.result(timeout=timeout)
-        return replace(shots, bits=self.plan.model_bits(shots.bits))

@@ -1,6 +1,7 @@
 """What a device hands back."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +9,23 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Shots:
-    """Measured bits, as Booleans of shape (rows, shots, clbits) with clbit 0 first."""
+    """The result of `Device.run`.
+
+    Attributes
+    ----------
+    bits : numpy.ndarray
+        Booleans of shape (rows, shots, bits), with bit 0 first.
+    backend : str
+        The device's name.
+    job_ids : tuple of str
+        The jobs that the shots came from; none on qtabq's own simulator.
+
+    Examples
+    --------
+    >>> from qtabq import Ansatz, Device
+    >>> Device("aer").run(Ansatz.layered("n1"), [[0.0], [1.0]], shots=5).bits.shape
+    (2, 5, 1)
+    """
 
     bits: np.ndarray = field(repr=False)
     backend: str
@@ -47,3 +64,25 @@ class FinishedJob:
 
     def result(self, *, timeout: float | None = None) -> Shots:
         return self.shots
+
+
+@dataclass(frozen=True)
+class DecodedJob:
+    """A job whose measured bits are turned into the program's by `decode`."""
+
+    readings: Job
+    decode: Callable[[np.ndarray], np.ndarray]
+
+    def __repr__(self) -> str:
+        return repr(self.readings)
+
+    @property
+    def job_ids(self) -> tuple[str, ...]:
+        return self.readings.job_ids
+
+    def done(self) -> bool:
+        return self.readings.done()
+
+    def result(self, *, timeout: float | None = None) -> Shots:
+        shots = self.readings.result(timeout=timeout)
+        return replace(shots, bits=self.decode(shots.bits))

@@ -199,7 +199,8 @@ def test_the_limit_on_broadcasts_is_ibms():
     ansatz, angles = factorised("c6,n5,c5,n3")
     sizes = np.array(list(broadcasts(device.compile(ansatz, angles))))
     expected = np.sum(1 / 2400 + (sizes - 1) * (1 / 300 - 1 / 2400) / 59)
-    assert device.resources(ansatz).broadcast_share == pytest.approx(expected)
+    found = device.resources(ansatz)
+    assert found.worst_broadcast_share > found.broadcast_share == pytest.approx(expected)
 
 
 def test_what_cannot_feed_forward_is_refused():

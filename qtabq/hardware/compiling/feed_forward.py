@@ -95,15 +95,16 @@ def stage_seconds(
     return np.array(seconds)
 
 
-def broadcast_share(plan: FeedForwardPlan) -> float:
-    """Return the share of a job's memory for broadcasts that one circuit takes.
+def broadcast_shares(plan: FeedForwardPlan) -> tuple[float, float]:
+    """Return the share of a job's memory for broadcasts that one circuit takes, and a worst case.
 
-    A test is a broadcast, of all its bits, unless each of them has been broadcast before.
+    IBM says that unchanged bits are not broadcast again, so a test counts, with all its bits,
+    only if one of them is new. In the worst case that holds only for tests of the very same bits.
     """
     sent: set[int] = set()
-    memory = 0.0
-    for readings in plan.tested_readings():
-        if not readings <= sent:
-            sent |= readings
-            memory += _BROADCAST_OVERHEAD + len(readings)
-    return memory / _BROADCAST_MEMORY
+    usual = worst = 0.0
+    for readings in dict.fromkeys(plan.tested_readings()):
+        share = (_BROADCAST_OVERHEAD + len(readings)) / _BROADCAST_MEMORY
+        usual, worst = usual + share * (not readings <= sent), worst + share
+        sent |= readings
+    return round(usual, 9), round(worst, 9)

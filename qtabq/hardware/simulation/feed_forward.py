@@ -143,7 +143,9 @@ class FeedForwardSimulation:
                 chances = noisy.chances(met, row[list(noisy.stage.rotations)]).clip(0, 1)
                 out *= np.where(ones, chances, 1 - chances)
             record(noisy.stage, packed(ones), bits)
-        outcomes = sum(unpacked(each).astype(np.int64) << bit for bit, each in enumerate(bits))
+        outcomes = np.zeros_like(cases)
+        for bit, words in enumerate(bits):
+            outcomes[unpacked(words)] += 1 << bit
         distinct = slice(1 << count)
         return np.array([np.bincount(outcomes[distinct], p[distinct], 1 << width) for p in joint])
 
