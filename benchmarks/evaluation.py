@@ -1,4 +1,4 @@
-"""Speed of the evaluation, against SDMetrics on the same tables, and at size."""
+"""Speed of the evaluation and the audit, against SDMetrics on the same tables, and at size."""
 
 import warnings
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.datasets import ADULT_TRAINING_ROWS, load
 from benchmarks.timing import best_time, timed, verdict
-from qtabq.evaluation import Scorer, evaluate, overall_score
+from qtabq.evaluation import Scorer, audit, evaluate, overall_score
 from qtabq.table import infer_type
 
 
@@ -58,6 +58,8 @@ def at_size(what: str, real: pd.DataFrame, sample: pd.DataFrame, **options: obje
     print(f"{what}: overall score {timed(lambda: overall_score(real, sample))[1]:.3g} s")
     seconds = timed(lambda: evaluate(real, sample, **options))[1]
     verdict(f"{what}: seconds for a whole report", seconds, at_most=60)
+    seconds = timed(lambda: audit(sample, real, options["holdout"], subject=False))[1]
+    print(f"{what}: audit {seconds:.3g} s")
 
 
 def main() -> None:

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from qtabq.evaluation.coding import Coder, Ranks, Rows
-from qtabq.evaluation.splitting import some_rows, some_subjects
+from qtabq.evaluation.splitting import some_subjects
 
-FALSE_DISCOVERY_RATE = 0.05
-LOST_BELOW = 0.5  # of the real association
-
+_FALSE_DISCOVERY_RATE = 0.05
+# Even a perfect generator loses every false discovery, so their expected number is bounded too.
+_MOST_FALSE_DISCOVERIES = 0.5
+_LOST_BELOW = 0.5  # of the real association
 _STANDARD_ERRORS = 2  # by which it must fall short too, or a small sample would seem to lose many
 _MOST_CELLS = 25_000_000  # of features, which keeps each array near 100 MB
 _REDUNDANT = 1e-9  # of the largest variance: what rounding leaves of a repeated feature
@@ -42,20 +43,19 @@ class Associations:
         freedom = self._by_pair(np.ones_like(noise))
         statistic = self._by_pair(self._covariances**2 / noise)
         self._p_values = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistic), 1.0)
-        adjusted = false_discovery_control(self._p_values)
-        self._clear = np.flatnonzero((adjusted < FALSE_DISCOVERY_RATE) & (self._signal > 0))
+        discovered = false_discovery_control(self._p_values) < _FALSE_DISCOVERY_RATE
+        rare = self._p_values * len(self._p_values) < _MOST_FALSE_DISCOVERIES
+        self._clear = np.flatnonzero(discovered & rare & (self._signal > 0))
 
-    def table(self, synthetic: np.ndarray) -> pd.DataFrame:
+    def table(self, synthetic: Rows) -> pd.DataFrame:
         """Return a row for each clear association, the strongest first, with the share kept."""
-        features = self._features(
-            synthetic[:, some_rows(synthetic.shape[1], self._most_rows, self._rng)]
-        )
+        synthetic = synthetic.take(some_subjects(synthetic.subjects, self._most_rows, self._rng))
+        features = self._features(synthetic.values)
         clear, rows = self._clear, features.shape[1]
         signal = self._signal[clear]
         kept = self._by_pair(self._covariances * (features @ features.T) / rows)[clear] / signal
-        error = (
-            np.sqrt(self._by_pair(self._covariances**2 * self._variances)[clear] / rows) / signal
-        )
+        noise = self._variances * _design_effects(features, synthetic) / rows
+        error = np.sqrt(self._by_pair(self._covariances**2 * noise)[clear]) / signal
         first, second = np.triu_indices(len(self._names), 1)
         table = {
             "column_1": self._names[first[clear]],
@@ -63,7 +63,7 @@ class Associations:
             "strength": np.sqrt(signal),
             "p_value": self._p_values[clear],
             "kept": kept,
-            "lost": kept < np.minimum(LOST_BELOW, 1 - _STANDARD_ERRORS * error),
+            "lost": kept < np.minimum(_LOST_BELOW, 1 - _STANDARD_ERRORS * error),
         }
         return pd.DataFrame(table).sort_values("strength", ascending=False, ignore_index=True)
 
@@ -102,14 +102,14 @@ class _Features:
         return raw - raw.mean(axis=1, keepdims=True)
 
 
-def _design_effects(features: np.ndarray, real: Rows) -> np.ndarray | float:
+def _design_effects(features: np.ndarray, table: Rows) -> np.ndarray | float:
     """Return the factor by which a subject's repeated rows inflate each covariance's variance.
 
     This is Moulton's: 1 + (rows a subject - 1) times the two features' intraclass correlations.
     """
-    if not real.has_repeats:
+    if not table.has_repeats:
         return 1.0
-    subjects, rows = pd.factorize(real.subjects)[0], len(real.subjects)
+    subjects, rows = pd.factorize(table.subjects)[0], len(table.subjects)
     others = (np.bincount(subjects) ** 2).sum() / rows - 1
     inflation = np.array([(np.bincount(subjects, f) ** 2).sum() / rows for f in features])
     correlations = np.clip((inflation - 1) / others, 0, 1)

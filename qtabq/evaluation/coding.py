@@ -4,7 +4,7 @@ Every measure reads *values*: a float array of shape (columns, rows) that holds 
 are, dates as seconds, labels as their rank by real frequency, and NaN for missing.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -135,10 +135,10 @@ class Coder:
             )
 
 
-def checked_table(table: TableLike, role: str) -> pd.DataFrame:
-    """Return a table as a DataFrame, or say which one has no rows or repeats a column's name."""
+def checked_table(table: TableLike, role: str, expected: Collection[Hashable] = ()) -> pd.DataFrame:
+    """Return a table as a DataFrame, or say which one is empty or lacks an `expected` column."""
     try:
-        split_columns(table := as_frame(table))
+        split_columns(table := as_frame(table), expected)
     except (TypeError, ValueError) as error:
         raise type(error)(f"Cannot use the {role} table. {error}") from None
     return table

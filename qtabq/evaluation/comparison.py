@@ -1,6 +1,7 @@
 """The real, synthetic and held-out tables of one comparison, read on the same terms."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +38,6 @@ class Comparison:
     ) -> Self:
         """Check the tables and read them. A fitted `model` lends its identifiers and subject."""
         real, synthetic = checked_table(real, "real"), checked_table(synthetic, "synthetic")
-        holdout = None if holdout is None else checked_table(holdout, "holdout")
         subject = getattr(model, "subject", None) if subject is None else subject
         coder = Coder(real, getattr(model, "schema_", None), subject)
         labels = coder.new_labels()
@@ -45,12 +45,28 @@ class Comparison:
         if holdout is None:
             subjects, held_out = coder.subjects, None
         else:
+            holdout = checked_table(holdout, "holdout", _key_columns(subject))
             values = coder.values(holdout, "holdout", labels)
             subjects, others = number_subjects([real, holdout], subject)
             held_out = Rows(holdout, values, others)
         return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, subject)
 
+    def synthetic_with_subjects(self) -> Rows:
+        """Return the synthetic rows with their own subjects, which a generator may imitate too."""
+        rows = self.synthetic
+        if not self.real.has_repeats:
+            return rows
+        has_keys = all(key in rows.frame for key in _key_columns(self.subject))
+        (subjects,) = number_subjects([rows.frame], self.subject if has_keys else None)
+        return replace(rows, subjects=subjects)
+
     @property
     def trained_on(self) -> np.ndarray:
         """Mark the held-out rows whose subjects have training rows too."""
         return np.isin(self.holdout.subjects if self.holdout else [], self.real.subjects)
+
+
+def _key_columns(subject: SubjectSpec) -> list[Hashable]:
+    if subject is None or subject is False:
+        return []
+    return subject if isinstance(subject, list) else [subject]

@@ -6,7 +6,7 @@ from qtabq.arguments import RandomState, random_generator
 from qtabq.evaluation import boosting
 from qtabq.evaluation.coding import Coder, Rows, row_keys
 from qtabq.evaluation.comparison import Comparison
-from qtabq.evaluation.splitting import number_subjects, random_ranks, some_rows
+from qtabq.evaluation.splitting import random_ranks, some_rows
 from qtabq.table.checks import TableLike
 from qtabq.table.encoding.calendar import CYCLES, cycle_of
 from qtabq.table.specs import SubjectSpec
@@ -52,25 +52,14 @@ def detection_auc(
     True
     """
     tables = Comparison.read(real, synthetic, holdout, subject=subject)
-    genuine = tables.holdout or tables.real
-    auc = detect(genuine, with_own_subjects(tables), tables.coder, random_generator(random_state))
+    genuine, made = tables.holdout or tables.real, tables.synthetic_with_subjects()
+    auc = detect(genuine, made, tables.coder, random_generator(random_state))
     if auc is None:
         raise ValueError(
             f"Detection needs at least {FEWEST_ROWS} rows on each side, and has "
-            f"{len(genuine.frame)} real and {len(tables.synthetic.frame)} synthetic ones."
+            f"{len(genuine.frame)} real and {len(made.frame)} synthetic ones."
         )
     return auc
-
-
-def with_own_subjects(tables: Comparison) -> Rows:
-    """Return the synthetic rows with their subjects, since a generator may imitate those too."""
-    rows = tables.synthetic
-    if not tables.real.has_repeats:
-        return rows
-    keys = tables.subject if isinstance(tables.subject, list) else [tables.subject]
-    declared = tables.subject if all(key in rows.frame for key in keys) else None
-    (subjects,) = number_subjects([rows.frame], declared)
-    return Rows(rows.frame, rows.values, subjects)
 
 
 def detect(real: Rows, synthetic: Rows, coder: Coder, rng: np.random.Generator) -> float | None:

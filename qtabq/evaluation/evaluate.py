@@ -10,7 +10,7 @@ from qtabq.arguments import RandomState, random_generator
 from qtabq.evaluation.associations import Associations
 from qtabq.evaluation.coding import Rows, quoted, row_keys
 from qtabq.evaluation.comparison import Comparison
-from qtabq.evaluation.detection import FEWEST_ROWS, detect, with_own_subjects
+from qtabq.evaluation.detection import FEWEST_ROWS, detect
 from qtabq.evaluation.downstream import Downstream, Task
 from qtabq.evaluation.nearness import nearer_share
 from qtabq.evaluation.regression import compare_coefficients
@@ -76,7 +76,7 @@ def evaluate(
     scorer, task = Scorer(coder), None if target is None else Task(coder, target, estimator)
     # Most measures move with the number of rows, so the baseline has as many as the sample.
     shuffled = shuffle_columns(training.frame, len(tables.synthetic.frame), random_state=rng)
-    sample = with_own_subjects(tables)
+    sample = tables.synthetic_with_subjects()
     rivals = sample, Rows.independent(shuffled, coder.values(shuffled, "real"))
 
     downstream = task.run(training, *rivals, held_out, rng) if task else None
@@ -92,7 +92,7 @@ def evaluate(
     if pd.Index(real_cells).duplicated(keep=False).mean() >= 0.5:
         figures["joint_tv"] = [1 - shared_mass(real_cells, keys) for keys in cells]
     real_associations = Associations(coder, training, rng)
-    associations = [real_associations.table(rows.values) for rows in rivals]
+    associations = [real_associations.table(rows) for rows in rivals]
     if len(associations[0]):
         figures["associations_lost"] = [table["lost"].mean() for table in associations]
     figures |= _downstream_figures(downstream) if downstream else {}

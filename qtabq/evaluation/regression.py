@@ -156,7 +156,7 @@ def _fit(outcome: _Term, terms: list[_Term], rows: Rows) -> pd.DataFrame:
     used = _independent(design @ design.T / len(answers))
     found = pd.DataFrame({"used": used, "sd": sd, "value": np.nan, "error": np.nan})
     design = np.vstack([np.ones(len(answers)), design[used]])
-    freedom = len(answers) - len(design)
+    freedom: float = len(answers) - len(design)
     if freedom > 0 and used.any() and answers.min() != answers.max():
         values, errors = _estimate(design, answers, rows, logistic=bool(outcome.codes))
         found.loc[used, ["value", "error"]] = np.c_[values, errors][1:] / sd[used, None]

@@ -13,7 +13,7 @@ from tests.evaluation.tables import related
 def associations(real, synthetic, subject=False):
     tables = Comparison.read(real, synthetic, None, subject=subject)
     found = Associations(tables.coder, tables.real, np.random.default_rng(0))
-    return found.table(tables.synthetic.values)
+    return found.table(tables.synthetic_with_subjects())
 
 
 def trial(rates, n=310):
@@ -62,3 +62,10 @@ def test_chance_is_no_association_among_rare_labels_or_repeated_visits():
     people = pd.DataFrame(rng.normal(size=(100, 12))).assign(who=range(100))
     panel = people.loc[people.index.repeat(10)]
     assert associations(panel, panel, "who").empty and len(associations(panel, panel)) > 20
+
+
+def test_fresh_rows_of_a_wide_table_lose_next_to_nothing():
+    rng = np.random.default_rng(0)
+    real, fresh = rng.normal(size=(2, 500, 60)) + rng.normal(size=(2, 500, 2)).repeat(30, axis=2)
+    found = associations(real, fresh)
+    assert len(found) >= 2 * 30 * 29 / 2 and found["lost"].sum() <= 2

@@ -131,8 +131,11 @@ class Population:
 
     def is_own(self, codes: np.ndarray) -> np.ndarray:
         """Mark the real rows whose code no other subject has."""
-        holders = pd.Series(self.real.subjects).groupby(codes)
-        return (holders.transform("min") == holders.transform("max")).to_numpy() & (codes >= 0)
+        subjects, holder = self.real.subjects, np.zeros(codes.max() + 2, np.intp)
+        holder[codes] = subjects  # any one of them; the last place is for missing values
+        is_shared = np.zeros(len(holder), bool)
+        is_shared[codes[holder[codes] != subjects]] = is_shared[-1] = True
+        return ~is_shared[codes]
 
     def _affordable(self, rows: np.ndarray) -> np.ndarray:
         """Keep whole subjects in a random order, up to half of the budget for each group."""
@@ -150,7 +153,7 @@ def _checked_overlap(trained_on: np.ndarray) -> np.ndarray:
         raise ValueError(
             f"{trained_on.sum():,} of {len(trained_on):,} held-out rows belong to subjects who are "
             "in the training rows too, so they are no baseline. Split the table with "
-            "qtabq.evaluation.split_holdout and fit again, or pass subject=False if every row is "
-            "a different subject."
+            "qtabq.evaluation.split_holdout and fit again. If they are different subjects, give "
+            "them different keys, or pass subject=False if each has one row."
         )
     return trained_on

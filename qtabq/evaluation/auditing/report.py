@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,8 @@ class AuditReport(BaseReport):
         """
         attacks = self.attacks.drop("extreme_values", errors="ignore")
         figure, (panel,) = panels(size=(6.5, 0.8 + 0.4 * len(attacks)), ax=ax)
-        places, entries = np.arange(len(attacks)), {}
+        places = np.arange(len(attacks))
+        entries: dict[str, Any] = {}
         (entries["baseline"],) = panel.plot(attacks["baseline"], places, "k|", ms=14, zorder=3)
         for verdict, own in attacks.assign(place=places).groupby("verdict"):
             reach = np.abs(own[["low", "high"]].to_numpy().T - own["success"].to_numpy())
