@@ -16,7 +16,7 @@ from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD, MIN_SUBJECTS
 
 ENOUGH_GROUPS = 50
-"""Fewer groups are taken for labels, such as car models, unless a name or waves say otherwise."""
+"""Text with fewer values is taken for labels, such as car models, unless more speaks for a key."""
 _MOST_ROWS = 100  # of a subject: two years of weeks; larger groups are schools, shops or towns
 MOST_PLAIN_ROWS = 25  # the same where no name, waves or equal sizes speak for subjects
 _TWO_ROWS = 0.45  # the share of repeats at which groups have nearly two rows on average
@@ -36,26 +36,35 @@ def by_columns(table: RankedTable, columns: list[int]) -> Grouping:
 
 
 def keyed_groupings(table: RankedTable, skipped: Collection[int]) -> Iterator[Grouping]:
-    """Yield the grouping of each column whose values stand for subjects."""
+    """Yield the grouping of each identifier that repeats, and of each column that acts as one."""
     for column, name in enumerate(table.names):
         counts = table.counts[column][1:]
         if column in skipped or len(counts) < CROWD or counts.max() < 2:
             continue
         grouping = by_columns(table, [column])
-        small = grouping.typical_size <= _MOST_ROWS
-        if (small or has_person_name(name) or str(name).lower() == "id") and _is_key(
-            grouping, column
-        ):
+        if (grouping.has_identifier or has_few_rows(grouping)) and _is_key(grouping, column):
             yield grouping
+
+
+def has_few_rows(grouping: Grouping) -> bool:
+    """Whether groups are small enough for subjects. A name or a long series lifts the limit."""
+    name = None if grouping.key is None else grouping.table.names[grouping.key]
+    if grouping.typical_size <= _MOST_ROWS or has_person_name(name) or str(name).lower() == "id":
+        return True
+    series = grouping.is_balanced or (grouping.is_contiguous and grouping.has_waves)
+    return series and len(grouping) >= ENOUGH_GROUPS
 
 
 def keyless_groupings(table: RankedTable) -> Iterator[Grouping]:
     """Yield the groupings that the order of rows, or a combination of traits, shows."""
-    if table.num_rows < 2 * ENOUGH_GROUPS:
+    if table.num_rows < 2 * FEW_LABELS:
         return
     for grouping in sorted(_by_waves(table), key=len):
         panel = _has_subjects_size(grouping) and grouping.has_waves
         if panel and _are_individuals(grouping, least=1) and not _is_combinations(grouping):
+            yield grouping
+    for grouping in sorted(_by_runs(table), key=len, reverse=True):
+        if _has_subjects_size(grouping) and _are_individuals(grouping, least=1):
             yield grouping
     shared = _lasting(table, _shared_traits(table))
     # Rows that agree mainly in months, weekdays and the like share a place in the calendar.
@@ -102,7 +111,9 @@ def _is_unnamed_key(grouping: Grouping) -> bool:
     if grouping.has_waves:
         differ = grouping.individual.any() or grouping.fixed.any()
         return grouping.is_contiguous or bool(differ and (many or grouping.is_balanced))
-    if not many:
+    described = grouping.is_regular and _count_fine(grouping) > 0
+    numbers = grouping.key is not None and grouping.table.ordered[grouping.key]
+    if len(grouping) < FEW_LABELS or not (many or numbers or described):
         return False
     if not grouping.is_regular and _is_combinations(grouping):
         return False  # the column is computed from others, as humidity is
@@ -137,14 +148,16 @@ def _is_lone_trait(grouping: Grouping) -> bool:
 
 def _has_subjects_size(grouping: Grouping) -> bool:
     """Whether there are many groups, of a few rows each."""
-    if len(grouping) < ENOUGH_GROUPS or grouping.repeats < _TWO_ROWS:
+    if len(grouping) < FEW_LABELS or grouping.repeats < _TWO_ROWS:
         return False
     # If each visit is the last with one chance, the typical size stays under twice the mean.
     # Popular labels and round numbers go far beyond.
     if not grouping.is_contiguous and grouping.typical_size > 2 * grouping.sizes.mean():
         return False
     sure = grouping.is_balanced or grouping.has_waves or _count_fine(grouping) > 1
-    return grouping.typical_size <= (_MOST_ROWS if sure else MOST_PLAIN_ROWS)
+    if sure and len(grouping) >= ENOUGH_GROUPS:
+        return has_few_rows(grouping)
+    return grouping.typical_size <= MOST_PLAIN_ROWS
 
 
 def _are_individuals(grouping: Grouping, least: int) -> bool:
@@ -188,6 +201,16 @@ def _by_waves(table: RankedTable) -> Iterator[Grouping]:
             yield Grouping(table, starts.cumsum() - 1)
         elif np.ptp(counts) == 0 and counts.sum() == table.num_rows and len(counts) <= _MOST_ROWS:
             yield Grouping(table, pd.Series(codes).groupby(codes).cumcount().to_numpy())
+
+
+def _by_runs(table: RankedTable) -> Iterator[Grouping]:
+    """Start a group where a fine number changes, if it then leaps as from person to person."""
+    for column in np.flatnonzero(table.ordered & (table.sizes >= FEW_LABELS)):
+        starts = np.append(True, np.diff(table.codes[column]) != 0)
+        if 1 - starts.mean() >= _TWO_ROWS:
+            grouping = Grouping(table, starts.cumsum() - 1)
+            if grouping.traits[column] and np.mean(grouping.sizes == 1) <= 1 / 3:
+                yield grouping
 
 
 def _shared_traits(table: RankedTable) -> np.ndarray:

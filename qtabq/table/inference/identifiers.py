@@ -33,7 +33,7 @@ _KEY_NAME = re.compile(
     rf"|unnamed_\d+|index|.*{_PERSON}_?(id|name|number|n[or])"
 )
 _TIME_NAME = re.compile(
-    r"(.*_)?(t|(time|date|second|minute|hour|day|week|month|quarter|year|age|period|step)s?)(_.*)?"
+    r"(.*_)?(t|(time|timestamp|epoch|date|second|minute|hour|day|week|month|quarter|year|age|period|step)s?)(_.*)?"
 )
 _EXAMPLES = 500  # enough to know a pattern's share to a few percent
 _LONGEST_CODE = 200  # characters; longer text would make the patterns slow
@@ -72,9 +72,11 @@ def is_identifying_number(name: object, present: np.ndarray) -> bool:
         return unique or len(distinct) >= FEW_LABELS
     if len(distinct) < FEW_LABELS:
         return False
-    if abs(float(distinct[len(distinct) // 2])) > 2**53:  # nothing is measured to 16 digits
+    if counts_time(name, distinct):
+        return False
+    if abs(float(distinct[len(distinct) // 2])) > 2**53:  # only time is measured to 16 digits
         return True
-    if distinct[0] < 0 or counts_time(name, distinct):
+    if distinct[0] < 0:
         return False
     low, high = float(distinct[0]), float(distinct[-1])
     if unique and high - low < 1.5 * len(distinct):  # a serial number, with a third filtered out

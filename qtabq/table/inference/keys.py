@@ -16,6 +16,8 @@ from qtabq.table.inference.likeness import Grouping, RankedTable
 from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD
 
+_ENOUGH_TO_TEST = 200  # fewer values of a bell-shaped law can pass for uniform
+
 
 def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -> bool:
     """Whether a column is an identifier or the subjects' key, rather than a trait of theirs."""
@@ -41,7 +43,7 @@ def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -
     # measurements would have if they lay this close together.
     steps = np.diff(np.unique(numbers))
     expected_ties = len(steps) * steps.min() / (3 * np.median(steps))
-    even = is_evenly_spread(numbers) or is_evenly_stepped(numbers)
+    even = is_evenly_stepped(numbers) or (len(numbers) >= _ENOUGH_TO_TEST and is_evenly_spread(numbers))
     untied = expected_ties >= 3 and (subjects.has_waves or subjects.is_exact)
     return sum([column == 0, even, untied]) >= 2
 

@@ -11,6 +11,7 @@ from qtabq.table.inference.groupings import (
     ENOUGH_GROUPS,
     MOST_PLAIN_ROWS,
     by_columns,
+    has_few_rows,
     keyed_groupings,
     keyless_groupings,
 )
@@ -124,8 +125,9 @@ def _group(
     subjects = by_columns(table, keys) if keys else _most_surely_people(table, keyed, barred)
     owners: dict[Hashable, np.ndarray | None] = {}
     for other in sorted(keyed, key=len, reverse=True):
-        if other.has_identifier and len(other) >= ENOUGH_GROUPS:
-            owned = other.fixed.copy()
+        if other.has_identifier:
+            # With few owners, such as shops, a trait of few values would have too few of them.
+            owned = other.fixed & ((len(other) >= ENOUGH_GROUPS) | (table.sizes > len(other) / 2))
             if subjects is not None and len(subjects) <= len(other):
                 owned &= ~subjects.fixed
             owned[list(labels)] = False
@@ -150,7 +152,7 @@ def _most_surely_people(
             return grouping.key in people, many, True, 0, -values if many else values
         return grouping.key in people, many, False, signs, values, -len(grouping)
 
-    best = max(keyed, key=rank, default=None)
+    best = max(filter(has_few_rows, keyed), key=rank, default=None)
     if best is None or best.key not in people:
         for column in people:
             if table.kinds[column] == "identifier" and table.sizes[column] == table.num_rows:
