@@ -236,3 +236,12 @@ def test_a_frame_reads_the_numbers_that_a_file_does(text, tmp_path):
 @pytest.mark.parametrize("spelling", ["0{}", "+4917{}", "{}E3", "555 123 {}", "9000000000000{}"])
 def test_codes_are_no_numbers(spelling):
     assert infer_type(pd.Series(map(spelling.format, range(100, 400)))).scale is None
+
+
+@pytest.mark.parametrize("name", ["nanoseconds", "float"])
+def test_bins_of_equal_width_do_not_reach_out_to_sentinels(name):
+    usual, dtype, specials = COLUMNS[name]
+    table = pd.DataFrame({"v": column([*map(usual, range(1, 300)), *specials * 30], dtype)})
+    model = qtabq.QuantumSynthesizer(ansatz="layered", depth=1, restarts=1, random_state=0)
+    allowed = column([*map(usual, range(400)), *specials], dtype)
+    assert model.fit(table).sample(3000, random_state=0)["v"].isin(allowed).all()

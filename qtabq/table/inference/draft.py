@@ -73,7 +73,7 @@ def infer(
         raise TypeError(f"rules is a list of Ordering and Sum objects; got {rules!r}.")
     table = as_frame(table)
     cells = split_columns(table, specs)
-    weights = None if sample_weight is None else _checked_weights(sample_weight, len(table))
+    weights = None if sample_weight is None else checked_weights(sample_weight, len(table))
     if weights is not None:
         cells = {name: values[weights > 0] for name, values in cells.items()}
         weights = weights[weights > 0] / weights[weights > 0].mean()
@@ -123,7 +123,8 @@ def infer(
     )
 
 
-def _checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
+def checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
+    """Return one finite weight for each row, with 1 as the largest."""
     try:
         weights = np.asarray(sample_weight, float)
     except (TypeError, ValueError):

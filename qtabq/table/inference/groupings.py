@@ -37,7 +37,7 @@ def by_columns(table: RankedTable, columns: list[int]) -> Grouping:
 
 def keyed_groupings(table: RankedTable, skipped: Collection[int]) -> Iterator[Grouping]:
     """Yield the grouping of each identifier that repeats, and of each column that acts as one."""
-    for column, name in enumerate(table.names):
+    for column in range(len(table.names)):
         counts = table.counts[column][1:]
         if column in skipped or len(counts) < CROWD or counts.max() < 2:
             continue

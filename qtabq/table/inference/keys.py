@@ -43,7 +43,9 @@ def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -
     # measurements would have if they lay this close together.
     steps = np.diff(np.unique(numbers))
     expected_ties = len(steps) * steps.min() / (3 * np.median(steps))
-    even = is_evenly_stepped(numbers) or (len(numbers) >= _ENOUGH_TO_TEST and is_evenly_spread(numbers))
+    even = is_evenly_stepped(numbers) or (
+        len(numbers) >= _ENOUGH_TO_TEST and is_evenly_spread(numbers)
+    )
     untied = expected_ties >= 3 and (subjects.has_waves or subjects.is_exact)
     return sum([column == 0, even, untied]) >= 2
 

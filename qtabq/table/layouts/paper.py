@@ -70,8 +70,15 @@ def cut_evenly(column: NumericColumn, draft: Draft, count: int) -> NumericColumn
     if _few_values(column, draft):
         points = column.marginal.points
         return replace(column, starts=grid.nearest(points[np.arange(count) * len(points) // count]))
-    low, high = spec.bounds or grid.nearest(column.marginal.points[[0, -1]])
-    return replace(column, starts=uniform_starts(low, high, count, grid))
+    if spec.bounds:
+        return replace(column, starts=uniform_starts(*spec.bounds, count, grid))
+    # Bins that reached out to a sentinel would be empty. It gets its own, if one is to spare.
+    points = grid.nearest(column.marginal.points)
+    is_sentinel = np.isin(points, column.scale.sentinels)
+    own = np.unique(points[is_sentinel])[: count // 2]
+    low, high = points[~is_sentinel][[0, -1]]
+    starts = np.sort([*own, *uniform_starts(low, high, count - len(own), grid)])
+    return replace(column, starts=np.append(points[0], starts[1:]))
 
 
 def bit_labels(name: Hashable, bits: int) -> list[str]:
@@ -98,7 +105,9 @@ def _most_bits(column: NumericColumn, draft: Draft) -> int:
         return int(column.has_missing)
     low, high = column.marginal.points[[0, -1]]
     step = column.scale.grid.step
-    values = min(round((high - low) / step) + 1, 1 << _PAPER_BITS) if step else 1 << _PAPER_BITS
+    values = 1 << _PAPER_BITS
+    if high - low < step * (values - 1):
+        values = round((high - low) / step) + 1
     values = len(column.marginal.points) if _few_values(column, draft) else values
     enough = min((values + column.has_missing - 1).bit_length(), _PAPER_BITS)
     return draft.spec(column.name).bits or enough
