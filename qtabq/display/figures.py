@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import math
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -98,11 +96,3 @@ def plain_label(value: object, *, width: int = 28) -> str:
     if len(text) > width:  # long labels often differ only at their ends
         text = f"{text[: width // 2]}…{text[len(text) - (width - 1) // 2 :]}"
     return text.replace("$", r"\$")
-
-
-def image_tag(figure: Figure, description: str) -> str:
-    """Return a figure as a self-contained HTML image."""
-    from qtabq.display.notebook import png_bytes
-
-    source = f"data:image/png;base64,{base64.b64encode(png_bytes(figure)).decode()}"
-    return f'<img alt="{escape(description)}" style="max-width:100%" src="{source}">'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -9,7 +10,6 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from qtabq.display.figures import image_tag
 from qtabq.storage import StrPath, atomic_path
 
 if TYPE_CHECKING:
@@ -63,7 +63,12 @@ class Picture:
         return ""
 
     def html(self) -> str:
-        return f"<p>{image_tag(self.draw(), self.description)}</p>"
+        from qtabq.display.notebook import png_bytes
+
+        source = f"data:image/png;base64,{base64.b64encode(png_bytes(self.draw())).decode()}"
+        return (
+            f'<p><img alt="{escape(self.description)}" style="max-width:100%" src="{source}"></p>'
+        )
 
 
 Block = str | Table | Picture

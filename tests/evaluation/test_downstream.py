@@ -41,7 +41,7 @@ def test_a_pipeline_scores_as_it_does_in_scikit_learn():
         ("y", LinearRegression(), "R²", False),
     ],
 )
-def test_good_rows_beat_shuffled_ones_despite_gaps(target, estimator, metric, has_auc):
+def test_good_rows_beat_shuffled_ones_despite_missing_values(target, estimator, metric, has_auc):
     real = REAL.mask(np.random.default_rng(0).random(REAL.shape) < 0.05)
     report = evaluate(real, SYNTHETIC, target=target, estimator=estimator)
     scores = report.downstream
