@@ -26,6 +26,7 @@ from qtabq.hardware.programs import as_program
 from qtabq.hardware.resolve import (
     backend_behind,
     check_layout,
+    check_spending,
     is_a,
     is_ibm,
     local_runner,
@@ -133,6 +134,7 @@ class Device:
         paying: dict[str, Any] = {"instance": instance, "run": run}
         paying |= {"max_qpu_seconds": max_qpu_seconds, "mode": mode}
         paying |= {"account": account, "home": home}
+        check_spending(run, max_qpu_seconds, mode)
         source = backend_behind(target, backend)
         if not (noise is None or isinstance(noise, Noise) or is_a(noise, "NoiseModel")):
             raise TypeError(f"noise must be a Noise or an Aer NoiseModel; got {noise!r}.")
@@ -140,6 +142,8 @@ class Device:
             raise ValueError("noise= is for simulated devices, such as 'aer' or 'fake_fez'.")
         runner: Runner
         if is_ibm(source):
+            if num_qubits is not None:
+                raise ValueError("num_qubits sizes 'line' and 'all_to_all', not IBM's chips.")
             from qtabq.hardware.ibm.runtime import Runtime
 
             runner = runtime = Runtime.for_target(target, source, profile, **paying)

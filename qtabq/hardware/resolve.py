@@ -1,7 +1,8 @@
 """Check the arguments of `Device`, and work out what its target stands for."""
 
+import math
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from qiskit.primitives import BaseSamplerV2
@@ -9,6 +10,8 @@ from qiskit.providers import BackendV2
 
 from qtabq.hardware.chip import DEFAULT_WIDTH, MAX_WIDTH, Chip, fake_chip
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
+from qtabq.hardware.ibm.journal import check_run
+from qtabq.hardware.ibm.modes import MODES
 from qtabq.hardware.runner import Runner, Simulator
 from qtabq.hardware.samplers import SamplerRunner, backend_of
 from qtabq.hardware.simulation.aer_noise import basis_of
@@ -106,6 +109,18 @@ def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip,
     if num_qubits is not None:
         raise ValueError(f"num_qubits sizes 'line' and 'all_to_all'; {chip.name} has its own size.")
     return chip, profile
+
+
+def check_spending(run: str | None, max_qpu_seconds: float | None, mode: str | None) -> None:
+    """Check these on a simulator too, so that a typo shows before the move to hardware."""
+    if run is not None:
+        check_run(run)
+    if max_qpu_seconds is not None and not (
+        isinstance(max_qpu_seconds, Real) and 0 <= max_qpu_seconds < math.inf
+    ):
+        raise ValueError(f"max_qpu_seconds must be finite, 0 or more; got {max_qpu_seconds!r}.")
+    if mode not in (None, *MODES):
+        raise ValueError(f"mode must be one of {MODES}; got {mode!r}.")
 
 
 def check_layout(layout: Sequence[int]) -> tuple[int, ...]:

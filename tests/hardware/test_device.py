@@ -149,6 +149,8 @@ def test_compile_binds_a_fitted_model():
         (lambda: Device("fake_fez", num_qubits=3), "its own size"),
         (lambda: Device(layout=[1, 1]), "distinct"),
         (lambda: Device(layout=3), "distinct"),
+        (lambda: Device(mode="turbo"), "mode must be"),
+        (lambda: Device("ibm_fez", num_qubits=3), "not IBM's chips"),
         (lambda: Device("line", num_qubits=10**6), "at most 5,000"),
         (lambda: check_device(3, "optimize_for"), "optimize_for must be a Device"),
         (lambda: check_device("ibm_fez"), "max_qpu_seconds"),

@@ -214,6 +214,13 @@ def test_usage_that_is_not_reported_counts_at_the_limit(ibm, usage):
     assert list_jobs().charged.tolist() == [ibm.jobs["job0"]["cost"]]
 
 
+def test_a_session_whose_time_is_not_reported_counts_at_its_limit(ibm):
+    details = ibm.session_details
+    ibm.session_details = lambda key: details(key) | {"elapsed_time": None}
+    toss(ibm.device(mode="session", max_qpu_seconds=20))
+    assert list_jobs(refresh=True).charged.sum() == 20
+
+
 def test_the_ledger_is_read_under_its_lock_and_free_while_a_job_is_prepared(ibm, monkeypatch):
     reads, seen, read, send = [], [], journal.read_document, Sampler.run
 

@@ -83,6 +83,15 @@ def is_held(lock: FileLock) -> bool:
         return True
 
 
+def check_run(run: str) -> str:
+    if not isinstance(run, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,79}", run, re.ASCII):
+        raise ValueError(
+            "A run's name is up to 80 letters, digits, '.', '_' and '-', and starts with a "
+            f"letter or digit, like 'adult-1'; got {run!r}."
+        )
+    return run
+
+
 def runs_folder(home: StrPath | None) -> Path:
     root = home or os.environ.get("QTABQ_HOME") or user_data_path("qtabq", appauthor=False)
     return Path(root).expanduser().resolve() / "runs"
@@ -95,12 +104,7 @@ class Journal:
     """
 
     def __init__(self, run: str, home: StrPath | None) -> None:
-        if not isinstance(run, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,79}", run, re.ASCII):
-            raise ValueError(
-                "A run's name is up to 80 letters, digits, '.', '_' and '-', and starts with a "
-                f"letter or digit, like 'adult-1'; got {run!r}."
-            )
-        self.run = run
+        self.run = check_run(run)
         self.folder = runs_folder(home) / run
         self.path = self.folder / "ledger.qtabq"
 

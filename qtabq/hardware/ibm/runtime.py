@@ -1,12 +1,10 @@
 """A named run on IBM's hardware: priced first, journalled before sending, never paid twice."""
 
 import itertools
-import math
 import uuid
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.form import Form
 from qtabq.hardware.ibm.budget import Budget
 from qtabq.hardware.ibm.journal import Journal
-from qtabq.hardware.ibm.modes import MODES, GroupEndedError, Grouping
+from qtabq.hardware.ibm.modes import GroupEndedError, Grouping
 from qtabq.hardware.ibm.options import is_twirled, metered_options, profile_options
 from qtabq.hardware.ibm.remote_job import RemoteJob
 from qtabq.hardware.ibm.sending import Sending
@@ -67,11 +65,7 @@ class Runtime(Runner):
                 f"{name} spends QPU time, so name who pays, the run and the most it may spend: "
                 f"Device({name!r}, instance='<name or CRN>', run='adult-1', max_qpu_seconds=60)."
             )
-        if not isinstance(max_qpu_seconds, Real) or not 0 <= max_qpu_seconds < math.inf:
-            raise ValueError(f"max_qpu_seconds must be finite, 0 or more; got {max_qpu_seconds!r}.")
         options, implied_mode = (None, "job") if target is source else metered_options(target)
-        if (mode := mode or implied_mode) not in MODES:
-            raise ValueError(f"mode must be one of {MODES}; got {mode!r}.")
         if loaded and profile is None and "rzz" in source.target:
             profile = load_profile("heron_fractional")
         fractional = bool(profile and profile.optimization.fractional_gates)
@@ -82,7 +76,7 @@ class Runtime(Runner):
                 raise ValueError(f"This {name} belongs to {source._instance}, not to {instance}.")
             backend.service.adopt(source.service, account, instance)
         budget = Budget(float(max_qpu_seconds), journal)
-        return cls(backend, journal, budget, Grouping(mode), profile, options)
+        return cls(backend, journal, budget, Grouping(mode or implied_mode), profile, options)
 
     @cached_property
     def chip(self) -> Chip:
