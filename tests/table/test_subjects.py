@@ -147,3 +147,17 @@ def test_a_doctors_salary_counts_once_among_patients_visits():
     draft = infer(rows.assign(patient_id=who, doctor_id=doctor, pay=pay[doctor]))
     assert (draft.subjects == who).all()
     assert not np.isin(pay, draft.columns["pay"].marginal.points).any()
+
+
+@pytest.mark.parametrize(("people", "visits"), [(30, 8), (60, 150)])
+def test_small_studies_and_long_series_have_subjects(people, visits):
+    rng, who = np.random.default_rng(6), np.repeat(np.arange(people), visits)
+    salary = rng.lognormal(10.7, 0.5, people).round()
+    draft = infer(pd.DataFrame({"salary": salary[who], "pulse": rng.normal(70, 9, len(who))}))
+    assert adjusted_rand_score(who, draft.subjects) == 1
+    assert not np.isin(salary, draft.columns["salary"].marginal.points).any()
+
+
+def test_people_with_a_row_each_are_not_grouped_by_their_school():
+    rows = pd.DataFrame({"student_id": range(600), "school_id": np.arange(600) // 10, "x": 0.5})
+    assert find_subjects(rows) is None

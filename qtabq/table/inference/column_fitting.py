@@ -148,7 +148,7 @@ def fit_identifier(values: pd.Series) -> IdentifierColumn:
         first = 10 ** len(str(int(max(present.abs(), default=0))))
         kind = numpy_dtype(dtype)
         room = np.iinfo(kind).max if kind.kind in "iu" else 2**24 if kind == "float32" else 2**53
-        if first + _SAMPLED_ROWS > min(room, 2**53):
+        if dtype != "object" and first + _SAMPLED_ROWS > min(room, 2**53):
             dtype = "Int64" if values.hasnans or dtype[0].isupper() else "int64"
         if first > 2**52:  # placeholders pass through doubles, so they start below the real keys
             first = 1 if present.min() > 10**10 else -1

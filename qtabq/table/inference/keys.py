@@ -12,7 +12,7 @@ from qtabq.table.inference.identifiers import (
     has_time_name,
     is_evenly_spread,
 )
-from qtabq.table.inference.likeness import Grouping, RankedTable
+from qtabq.table.inference.likeness import MOSTLY, Grouping, RankedTable
 from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD
 
@@ -37,7 +37,7 @@ def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -
         return False
     if not part and not 0 <= len(subjects) - len(numbers) <= table.counts[column][0]:
         return False
-    if np.mean(np.diff(pd.unique(table.codes[column])) > 0) >= 0.9:
+    if np.mean(np.diff(pd.unique(table.codes[column])) > 0) >= MOSTLY:
         return True  # handed out in the order of the rows
     # Two of three signs: a key comes first, has no bell or tail, and is free of the ties that
     # measurements would have if they lay this close together.

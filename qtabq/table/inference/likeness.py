@@ -12,7 +12,7 @@ from qtabq.table.inference.kinds import ColumnType
 _PAIRS = 2000  # of rows; they give a share to about two percent
 _SLACK = 0.2  # of the changes that chance would bring: people move, and values are mistyped
 _EXPECTED = 10  # events that chance would bring, before their absence means something
-_MOSTLY = 0.9
+MOSTLY = 0.9  # real tables have a few rows out of place
 
 
 class RankedTable:
@@ -91,7 +91,7 @@ class Grouping:
 
     def is_one_to_one(self, column: int) -> bool:
         """Whether nearly every group has a value of its own in a column."""
-        many = self.table.sizes[column] >= _MOSTLY * len(self)
+        many = self.table.sizes[column] >= MOSTLY * len(self)
         return bool(many and (column == self.key or self.fixed[column]))
 
     @property
@@ -104,11 +104,16 @@ class Grouping:
         """The share of rows that are not the first of their group."""
         return 1 - len(self) / len(self.groups)
 
+    @property
+    def has_few_singles(self) -> bool:
+        """Whether at most a third of the groups have a single row."""
+        return bool(np.mean(self.sizes == 1) <= 1 / 3)
+
     @cached_property
     def is_contiguous(self) -> bool:
         """Whether the rows of a group mostly follow each other."""
         followers = np.count_nonzero(self.groups[1:] == self.groups[:-1])
-        return bool(followers >= _MOSTLY * (len(self.groups) - len(self)))
+        return bool(followers >= MOSTLY * (len(self.groups) - len(self)))
 
     @property
     def is_regular(self) -> bool:
@@ -155,12 +160,12 @@ class Grouping:
     def _never_repeats(self) -> bool:
         expected = (1 - self.table.chance_to_differ) * len(self._pairs[0])
         repeats = np.count_nonzero(self._steps_within == 0, axis=1)
-        return bool(((expected >= _EXPECTED) & (repeats <= (1 - _MOSTLY) * expected)).any())
+        return bool(((expected >= _EXPECTED) & (repeats <= (1 - MOSTLY) * expected)).any())
 
     def _rises_and_restarts(self) -> bool:
         steps = np.diff(self.table.ranks[self.table.ordered, :_PAIRS], axis=1)
         within = np.diff(self.groups[:_PAIRS]) == 0
-        rises = (steps[:, within] > 0).sum(axis=1) >= max(_MOSTLY * within.sum(), _EXPECTED)
+        rises = (steps[:, within] > 0).sum(axis=1) >= max(MOSTLY * within.sum(), _EXPECTED)
         restarts = (steps[:, ~within] < 0).sum(axis=1) > (~within).sum() / 2
         return self.is_contiguous and bool((rises & restarts).any())
 

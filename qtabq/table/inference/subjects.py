@@ -7,18 +7,12 @@ import numpy as np
 import pandas as pd
 
 from qtabq.table.checks import TableLike, split_columns
-from qtabq.table.inference.groupings import (
-    ENOUGH_GROUPS,
-    MOST_PLAIN_ROWS,
-    by_columns,
-    has_few_rows,
-    keyed_groupings,
-    keyless_groupings,
-)
+from qtabq.table.inference.groupings import by_columns, keyed_groupings, keyless_groupings
 from qtabq.table.inference.identifiers import has_person_name
 from qtabq.table.inference.keys import is_coordinate, is_time_axis, names_subjects
 from qtabq.table.inference.kinds import ColumnType, count_labels, find_scale, infer_type
 from qtabq.table.inference.likeness import Grouping, RankedTable
+from qtabq.table.inference.subject_signs import ENOUGH_GROUPS, MOST_PLAIN_ROWS, has_few_rows
 from qtabq.table.specs import (
     Categorical,
     ColumnSpec,
@@ -104,8 +98,8 @@ def _type(
             count_labels(values)  # refuses lists and the like
             return ColumnType("categorical")
         case Numeric():
-            plain = values.astype(object) if values.dtype == "category" else values
-            if (scale := find_scale(plain, subjects, private=private)) is None:
+            unpacked = values.astype(object) if values.dtype == "category" else values
+            if (scale := find_scale(unpacked, subjects, private=private)) is None:
                 raise ValueError(
                     f"Column {values.name!r} is declared Numeric, but holds values such as "
                     f"{list(count_labels(values).index[:3])}. Convert it, or use Categorical()."
