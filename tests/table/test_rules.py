@@ -34,7 +34,7 @@ def sums():
     yield "constant", {"a": a, "b": b, "t": (a + b + 6).round(2)}, "t - a - b - 6"
     nested = {"a": a, "b": b, "c": c, "s": (a + b).round(2), "t": (a + b + c).round(2)}
     yield "nested", nested, "abs(s - a - b) + abs(t - s - c)"
-    shares = rng.dirichlet([1, 2, 0.5], ROWS).T
+    shares = rng.dirichlet([0.2, 0.1, 0.1], ROWS).T
     yield "shares", dict(zip("abc", shares, strict=True)), "a + b + c - 1"
     hours = np.array([rng.multinomial(24, p) for p in shares.T]).T
     yield "hours", dict(zip("abc", hours, strict=True)), "a + b + c - 24"

@@ -12,6 +12,7 @@ from qtabq.table.encoding.grid import Grid
 
 Raw = dict[Hashable, np.ndarray]
 
+ROUNDING = 1e-9  # of the size of a sum's terms; more than floats lose in a few steps
 _FAR = 0.05  # of a column's range: more than its private bounds lie inside its true ones
 
 
@@ -139,10 +140,18 @@ class Total:
         add = np.nansum if self.skips_missing else np.sum
         return self.constant + add([sign * raw[name] for name, sign in self.terms], axis=0)
 
+    def differs(self, raw: Raw) -> np.ndarray:
+        """Mark the rows in which the total and the sum of its terms are both known, and differ."""
+        size = np.nansum(np.abs([raw[name] for name in self.sources]), axis=0) + abs(self.constant)
+        return np.abs(raw[self.target] - self.value(raw)) > ROUNDING * size
+
     def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        own = raw[self.target]
-        total = _numeric(columns, self.target).scale.grid.nearest(self.value(raw))
-        raw[self.target] = np.where(np.isnan(own) | (self.partial & np.isnan(total)), own, total)
+        own, grid = raw[self.target], _numeric(columns, self.target).scale.grid
+        total = grid.nearest(self.value(raw))
+        kept = np.isnan(own) | (self.partial & np.isnan(total))
+        if not grid.step:  # no grid takes away what rounding has added
+            kept |= ~np.isnan(total) & ~self.differs(raw)
+        raw[self.target] = np.where(kept, own, total)
 
 
 @storable

@@ -7,7 +7,6 @@ import numpy as np
 from qtabq.table.encoding.columns import Column, NumericColumn
 from qtabq.table.encoding.rules import Raw, Total
 from qtabq.table.inference.orderings import Pair
-from qtabq.table.inference.sums import differs
 from qtabq.table.specs import Ordering, Rule, Sum
 
 
@@ -51,7 +50,7 @@ def _check_ordering(rule: Ordering, raw: Raw, totals: dict[Hashable, Total]) -> 
 
 def _total(rule: Sum, raw: Raw) -> Total:
     lenient = Total(rule.total, tuple(rule.of), skips_missing=True)
-    _refuse_rows(rule, differs(lenient, raw), raw[rule.total], lenient.value(raw))
+    _refuse_rows(rule, lenient.differs(raw), raw[rule.total], lenient.value(raw))
     present = ~np.isnan(raw[rule.total])
     skips_missing = present.all() or any(np.isnan(raw[name][present]).any() for name in rule.of)
     return Total(rule.total, tuple(rule.of), bool(skips_missing))

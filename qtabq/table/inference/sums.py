@@ -13,15 +13,14 @@ from scipy.linalg import qr, solve_triangular
 from scipy.stats import entropy
 
 from qtabq.table.encoding.columns import CategoricalColumn, Column, NumericColumn
-from qtabq.table.encoding.rules import Raw, Total, grid_and_bounds
+from qtabq.table.encoding.rules import ROUNDING, Raw, Total, grid_and_bounds
 from qtabq.table.privacy import Population
 
 Signs = dict[Hashable, int]
 """Columns whose sum, each with its sign, is the same in every row."""
 
 _SPARE_ROWS = 1000  # beyond one a column, so that few dependencies arise by chance
-_LEAST_SPARE_ROWS = 30
-_ROUNDING = 1e-9  # of the terms' size
+_LEAST_SPARE_ROWS = 30  # the same where complete rows are scarce
 _EVIDENCE = 7.0  # nats, besides those for the choice of terms: one table in a thousand
 _COMPLETE = 0.8  # of a total's rows must have all terms, as the others lose their relations
 
@@ -79,7 +78,7 @@ def constant_sums(values: Mapping[Hashable, np.ndarray]) -> Iterator[Signs]:
     names, sizes = [list(values)[i] for i in order], (norms * largest)[order]
     triangle = qr((sample[order] / norms[order, None]).T, mode="r")[0][: len(order)]
     own_part = np.pad(np.abs(triangle.diagonal()), (0, len(order) - len(triangle)))
-    basis, dependent = np.flatnonzero(own_part > _ROUNDING), np.flatnonzero(own_part <= _ROUNDING)
+    basis, dependent = np.flatnonzero(own_part > ROUNDING), np.flatnonzero(own_part <= ROUNDING)
     if not len(dependent):
         return
     rotation, solvable = qr(triangle[:, basis], mode="economic")
@@ -89,12 +88,6 @@ def constant_sums(values: Mapping[Hashable, np.ndarray]) -> Iterator[Signs]:
         if np.abs(signs).max() == 1 and np.allclose(signs, exact, atol=1e-3):
             terms = {names[i]: int(sign) for i, sign in zip(basis, signs, strict=True) if sign}
             yield terms | {names[column]: -1}
-
-
-def differs(total: Total, raw: Raw) -> np.ndarray:
-    """Mark the rows in which a total and the sum of its terms are both known, and differ."""
-    size = np.nansum(np.abs([raw[name] for name in total.sources]), axis=0) + abs(total.constant)
-    return np.abs(raw[total.target] - total.value(raw)) > _ROUNDING * size
 
 
 def is_beyond_chance(samples: list[np.ndarray], terms: int, columns: int) -> bool:
@@ -125,22 +118,9 @@ def _solved(
     signs: Signs, open_: list[Hashable], columns: Mapping[Hashable, Column], raw: Raw
 ) -> Total | None:
     """Solve a sum for one of the `open_` columns, if it then holds in every row."""
-    grids = [grid_and_bounds(columns[name])[0] for name in signs]
-    spreads = {
-        name: np.nanstd(raw[name])
-        for name in open_
-        if isinstance(column := columns[name], NumericColumn)
-        # Its precision must be able to hold any sum of the others.
-        and all(
-            not column.scale.grid.step or _is_multiple(g.step, column.scale.grid.step)
-            for g in grids
-        )
-    }
-    if not spreads:
+    if (column := _best_target(signs, open_, columns, raw)) is None:
         return None
-    # Errors in the terms add up, and matter least in a wide column. A true total is preferred.
-    lone = {name for name in spreads if list(signs.values()).count(signs[name]) == 1}
-    target = max(spreads, key=lambda name: spreads[name] * (2 if name in lone else 1))
+    target = column.name
     terms = (name for name in columns if name in signs and name != target)
     sources = tuple(sorted(terms, key=lambda name: signs[name] == signs[target]))
     total = Total(target, sources, False, tuple(-signs[name] * signs[target] for name in sources))
@@ -149,13 +129,30 @@ def _solved(
     total = replace(total, skips_missing=True)
     rest = rest[complete] if complete.any() else (raw[target] - total.value(raw))[present]
     size = np.nanmax(np.abs(raw[target]))
-    constant = float(grid_and_bounds(columns[target])[0].nearest(np.median(rest)))
-    total = replace(total, constant=constant if abs(constant) > _ROUNDING * size else 0.0)
-    if not differs(total, raw).any():
+    constant = float(column.scale.grid.nearest(np.median(rest)))
+    total = replace(total, constant=constant if abs(constant) > ROUNDING * size else 0.0)
+    if not total.differs(raw).any():
         return replace(total, skips_missing=bool(present.all() or (present & ~complete).any()))
     total = replace(total, skips_missing=False, partial=True)
     mostly_complete = complete.sum() >= _COMPLETE * present.sum()
-    return total if mostly_complete and not differs(total, raw).any() else None
+    return total if mostly_complete and not total.differs(raw).any() else None
+
+
+def _best_target(
+    signs: Signs, open_: list[Hashable], columns: Mapping[Hashable, Column], raw: Raw
+) -> NumericColumn | None:
+    """The column that loses least by being computed, and whose precision can hold any such sum."""
+    steps = [grid_and_bounds(columns[name])[0].step for name in signs]
+    merits = {}
+    for name in open_:
+        if not isinstance(column := columns[name], NumericColumn):
+            continue
+        if not (own := column.scale.grid.step) or all(_is_multiple(step, own) for step in steps):
+            # The terms' errors add up. They matter least in a wide column without a spike.
+            merits[column] = np.nanstd(raw[name]) * (1 - column.marginal.largest_spike)
+            if list(signs.values()).count(signs[name]) == 1:
+                merits[column] *= 2  # in doubt, the true total, which is what users expect
+    return max(merits, key=merits.__getitem__, default=None)
 
 
 def _is_multiple(step: float, of: float) -> bool:
