@@ -156,7 +156,8 @@ def _apply(
     for i in range(count):
         word, lane, now = words[i >> 6], np.uint64(i & 63), 0
         for k in range(size):
-            now += np.int64(word[first + k] >> lane & ONE) * (k if one_hot else 1 << (size - 1 - k))
+            if word[first + k] >> lane & ONE:
+                now += k if one_hot else 1 << (size - 1 - k)
         stay[i] *= chances[now]
         moved = target - first if one_hot else now | bit
         move[i] *= chances[moved]

@@ -60,7 +60,7 @@ def _find_active(
         shots = masks[leaves[at, 0]]
         active[count], indices[count] = shots, leaves[at, 1]
         count += np.uint64(shots != 0)
-    return np.int64(count)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @compiled

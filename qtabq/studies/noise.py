@@ -31,6 +31,10 @@ from qtabq.synthesis.row_bits import row_bits
 from qtabq.table.checks import as_frame
 
 MAX_SHOTS = 10_000_000  # a cell holds all its shots and rows at once
+_COMPENSATED = (
+    "The feed-forward form makes up for each setting's readout error in its angles. This study "
+    "knows that error exactly, and a real chip's drifts from its calibration."
+)
 _COUNTS = ["rows", "gates", "two_qubit_gates", "circuit_depth", "circuit_qubits", "executions"]
 
 
@@ -155,6 +159,8 @@ def noise_study(
     elif measured["error"].notna().all():
         raise StudyError(f"Every noisy cell failed. The first: {measured['error'][0]}")
     notes += filter(None, dict.fromkeys(setting.device.note for setting in settings))
+    if any(s.device.feed_forward and s.device.profile.feed_forward.compensate for s in settings):
+        notes.append(_COMPENSATED)
     references = references.reset_index(drop=True)
     report = NoiseReport(measured, computed, study.scores[:2], references, study.baseline, notes)
     for factor, same in report.indistinguishable():

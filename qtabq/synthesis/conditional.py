@@ -15,6 +15,7 @@ from qtabq.table.encoding.solving import breaks_a_rule, misfit, solve, unsolved_
 
 CELLS_PER_BATCH = 4_000_000  # 32 MB, which keeps the peak near the size of the result
 _CANDIDATES = 32  # the nearest misses a known total by about 1/32 of that total's spread
+_ATTEMPTS = 3  # at solving a row's rules; one seldom fails unless they cannot be solved
 
 
 class RareConditionError(ValueError):
@@ -33,48 +34,42 @@ def draw_rows(model: Model, wanted: Conditions, each: int, rng: np.random.Genera
     """Draw `each` rows for each row of conditions. A rule may move them out of `required`."""
     origins = np.arange(len(wanted)).repeat(each)
     unsolved = np.any([np.zeros(len(wanted), bool), *unsolved_targets(wanted).values()], axis=0)
-    if unsolved.any():
-        solved = _solved(model, wanted.take(origins), np.flatnonzero(unsolved[origins]), rng)
-        raw, exact = _draw(model, solved, 1, rng)
-    else:
-        raw, exact = _draw(model, wanted, each, rng)
-    exact &= ~unsolved[origins]
-    broken = breaks_a_rule(wanted, raw)
-    if len(rows := np.flatnonzero(broken | wanted.lenient & ~wanted.holds(raw))):
-        again = wanted.take(origins[rows])
-        redrawn = _draw(model, _solved(model, again, np.arange(len(rows)), rng), 1, rng)[0]
-        for name, values in redrawn.items():
+    raw = {name: np.empty(len(origins), values.dtype) for name, values in wanted.raw.items()}
+    exact, broken = np.zeros((2, len(origins)), bool)
+    pending = unsolved[origins]
+
+    def keep(rows: np.ndarray, own: Conditions, drawn: Raw) -> None:
+        for name, values in drawn.items():
             raw[name][rows] = values
-        exact[rows], broken[rows] = False, breaks_a_rule(again, redrawn)
+        broken[rows] = breaks_a_rule(own, drawn)
+        pending[rows] = broken[rows] | (wanted.lenient and ~own.holds(drawn))
+
+    if not unsolved.all():
+        rows, own = ~pending, wanted.take(~unsolved)
+        drawn, exact[rows] = _draw(model, own, each, rng)
+        keep(rows, own, drawn)
+    height = max(CELLS_PER_BATCH // (len(raw) * _CANDIDATES), 1)
+    for _ in range(_ATTEMPTS):
+        waiting, exact[pending] = np.flatnonzero(pending), False
+        for rows in (waiting[at : at + height] for at in range(0, len(waiting), height)):
+            own = wanted.take(origins[rows])
+            # The candidates have shown that the rows are possible, whatever solving moved.
+            keep(
+                rows, own, _draw(model, replace(_solved(model, own, rng), lenient=True), 1, rng)[0]
+            )
     return DrawnRows(raw, exact, broken)
 
 
-def _solved(
-    model: Model, wanted: Conditions, rows: np.ndarray, rng: np.random.Generator
-) -> Conditions:
-    """Make the sources of rules known in `rows`, from the candidate that comes nearest to them."""
-    raw, known = ({name: x.copy() for name, x in own.items()} for own in (wanted.raw, wanted.known))
-    height = max(CELLS_PER_BATCH // (len(raw) * _CANDIDATES), 1)
-    for batch in np.split(rows, range(height, len(rows), height)):
-        own = wanted.take(batch)
-        unsolved = unsolved_targets(own)
-        loose = replace(
-            own,
-            known=own.known | {name: own.known[name] & ~x for name, x in unsolved.items()},
-            required={
-                name: present(model.schema.by_name[name])
-                for name in unsolved
-                if unsolved[name].any()
-            }
-            | dict(own.required),
-        )
-        drawn = _draw(model, loose, _CANDIDATES, rng, effort=1 / _CANDIDATES)[0]
-        distances = misfit(own, drawn, _CANDIDATES).reshape(-1, _CANDIDATES)
-        nearest = distances.argmin(axis=1) + _CANDIDATES * np.arange(len(batch))
-        solved = solve(own, {name: values[nearest] for name, values in drawn.items()})
-        for name in raw:
-            raw[name][batch], known[name][batch] = solved.raw[name], solved.known[name]
-    return replace(wanted, raw=raw, known=known)
+def _solved(model: Model, wanted: Conditions, rng: np.random.Generator) -> Conditions:
+    """Make the sources of rules known, from the candidate that comes nearest to their targets."""
+    unsolved = {name: rows for name, rows in unsolved_targets(wanted).items() if rows.any()}
+    known = wanted.known | {name: wanted.known[name] & ~rows for name, rows in unsolved.items()}
+    required = {name: present(model.schema.by_name[name]) for name in unsolved}
+    loose = replace(wanted, known=known, required=required | dict(wanted.required))
+    drawn = _draw(model, loose, _CANDIDATES, rng, effort=1 / _CANDIDATES)[0]
+    distances = misfit(wanted, drawn, _CANDIDATES).reshape(-1, _CANDIDATES)
+    nearest = distances.argmin(axis=1) + _CANDIDATES * np.arange(len(wanted))
+    return solve(wanted, {name: values[nearest] for name, values in drawn.items()})
 
 
 def _draw(

@@ -214,8 +214,14 @@ class TabularQGAN(Synthesizer):
         if init is not None:
             start = model_of(init)
             return start, start.schema.encode(table)
-        reading = {"private": self.private, "subject": self.subject, "detect_rules": False}
-        draft = read_columns(table, self.columns, self.rules, **reading)
+        draft = read_columns(
+            table,
+            self.columns,
+            self.rules,
+            private=self.private,
+            subject=self.subject,
+            detect_rules=False,
+        )
         shape = self.ansatz or "layered", self.depth, self.wiring, self.encoding
         schema, ansatz = fixed_circuit(draft, *shape)
         return Model(schema, ansatz, random_angles(ansatz, rng)), schema.encode_raw(draft.raw)[0]

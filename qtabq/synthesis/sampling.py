@@ -44,7 +44,9 @@ def sample_rows(
     if conditions is None:
         return schema.write(_free_rows(model, n, rng), rng)
     parts = quotas(model, conditions, n, rng)
-    raws, exact = zip(*(_meeting(model, *part, rng, max_tries) for part in parts), strict=True)
+    raws, exact = zip(
+        *(_meeting(model, own, count, rng, max_tries) for own, count in parts), strict=True
+    )
     order = rng.permutation(n) if len(parts) > 1 else slice(None)
     rows = schema.write({name: x[order] for name, x in _joined(raws).items()}, rng)
     # Only a cell that all rows share can be one that the model would write differently.
@@ -57,7 +59,7 @@ def quotas(
     model: Model, conditions: Any, n: int, rng: np.random.Generator
 ) -> list[tuple[Plain, int]]:
     """Return dicts of conditions without shares, and how many of `n` rows must meet each."""
-    return split_shares(model.schema, conditions, n, lambda *part: _meeting(model, *part, rng)[0])
+    return split_shares(model.schema, conditions, n, lambda own, k: _meeting(model, own, k, rng)[0])
 
 
 def check_possible(model: Model, conditions: Plain) -> None:
@@ -103,7 +105,8 @@ def impute_rows(model: Model, table: pd.DataFrame, rng: np.random.Generator) -> 
 
 def _free_rows(model: Model, n: int, rng: np.random.Generator) -> Raw:
     proposal = model.engine.condition(model.angles, model.schema.row_evidence())
-    height, batches, found = _batch_rows(model), [], 0
+    height, found = _batch_rows(model), 0
+    batches: list[Raw] = []
     while found < n or not batches:
         values = proposal.draw(min(n - found, height), rng)
         batches.append(model.schema.draw(values, rng))
@@ -120,7 +123,8 @@ def _meeting(
 ) -> tuple[Raw, np.ndarray]:
     """Return `n` rows and which are exact. Those that a rule moves out of range are rejected."""
     wanted, cells = read_mapping(model.schema, conditions)
-    limit, batches, exact = max_tries or _USUAL_TRIES + 100 * n, [], []
+    limit, exact = max_tries or _USUAL_TRIES + 100 * n, []
+    batches: list[Raw] = []
     most = _FIRST_BATCH if cells and model.schema.rules else _batch_rows(model)
     found = tries = spent = 0
     while found < n or not batches:

@@ -54,7 +54,10 @@ def split_shares(
 
 def _counts(name: Hashable, shares: list[Any], n: int) -> np.ndarray:
     """Round shares to counts that add up to `n`, by largest remainders."""
-    if not all(isinstance(x, Real) and x >= 0 for x in shares) or abs(sum(shares) - 1) > _ROUNDING:
+    if (
+        not all(isinstance(x, Real) and float(x) >= 0 for x in shares)
+        or abs(sum(shares) - 1) > _ROUNDING
+    ):
         raise ValueError(
             f"The shares of {name!r} must be numbers that add up to 1; got {shares[:10]}. "
             "To allow several values in whatever shares the model gives them, use a list."

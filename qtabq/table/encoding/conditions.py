@@ -13,7 +13,6 @@ from qtabq.table.encoding.allowed import (
     both,
     meets,
     merged,
-    present,
     through_lookup,
 )
 from qtabq.table.encoding.calendar import Calendar, Part
@@ -48,6 +47,7 @@ class Limit(NamedTuple):
 class Conditions:
     """Rows whose `known` cells have the values in `raw`, and whose others meet `required`.
 
+    An offset's column may be known only together with its source: see `solving`.
     `names` says for each row what to call it in an error. If `lenient`, nothing is an error: what
     the model cannot use is left out.
     """
@@ -156,12 +156,7 @@ class Conditions:
             self._limits[field.name][0].which if field.name in self._limits else self._free.which
         )
         keys = np.where(which < 0, -1, len(field.codes) + which)
-        return np.where(self._level_known(field.name), field.level_of(values), keys)
-
-    def _level_known(self, name: Hashable) -> np.ndarray:
-        if isinstance(rule := self.schema.rule_for.get(name), Gap):
-            return self.known[name] & (self.known[rule.sources[0]] | np.isnan(self.raw[name]))
-        return self.known[name]
+        return np.where(self.known[field.name], field.level_of(values), keys)
 
     @property
     def _free(self) -> Limit:
@@ -193,12 +188,6 @@ class Conditions:
         }
         for rule in reversed(schema.rules):
             target, known = schema.by_name[rule.target], self.known[rule.target]
-            if (
-                isinstance(rule, Gap)
-                and (unplaced := known & ~self._level_known(rule.target)).any()
-            ):
-                own = Limit([present(target)], np.where(unplaced, 0, -1))
-                limits[rule.target] = own.both(limits.get(rule.target, self._free))
             if isinstance(rule, Lookup) and (rule.target in limits or known.any()):
                 source, labels = rule.sources[0], self.raw[rule.target]
                 # A label that only pooled sources had says nothing about the source.

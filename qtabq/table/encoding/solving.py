@@ -40,19 +40,39 @@ def solve(wanted: Conditions, drawn: Raw) -> Conditions:
     """Move each row's `drawn` sources until its rules hold, and return them as known cells."""
     schema, known = wanted.schema, dict(wanted.known)
     raw = {name: np.where(known[name], wanted.raw[name], drawn[name]) for name in drawn}
-    equations = [rule for rule in reversed(schema.rules) if isinstance(rule, Gap | Total)]
-    orderings = [rule for rule in reversed(schema.rules) if isinstance(rule, Above)]
-    # An ordering makes its sources known too, and they may have equations of their own.
-    for rule in [*equations, *orderings, *equations]:
+
+    def take_sources(rule: Gap | Total | Above, *, lone: bool = False) -> Known:
+        """Make a known target's sources known, and return where they were free."""
         rows = known[rule.target] & ~np.isnan(raw[rule.target])
+        if lone:
+            rows &= np.sum([~known[name] for name in rule.sources], axis=0) == 1
         free = {name: rows & ~known[name] for name in rule.sources}
-        if isinstance(rule, Total):
-            _share_out(schema, rule, raw, free)
-        elif isinstance(rule, Above):
-            _keep_below(schema, rule, raw, {name: rows & ~wanted.known[name] for name in free})
-        else:
-            _shift(schema, rule, raw, drawn, free[rule.sources[0]], ~wanted.known[rule.target])
-        known |= {name: known[name] | own for name, own in free.items()}
+        known.update({name: known[name] | own for name, own in free.items()})
+        return free
+
+    def solve_equations() -> None:
+        totals = [rule for rule in schema.rules if isinstance(rule, Total)]
+        for total in [*totals, *reversed(totals)]:  # a lone free term has no choice, so it is first
+            _share_out(schema, total, raw, take_sources(total, lone=True))
+        for rule in reversed(schema.rules):
+            if isinstance(rule, Total):
+                _share_out(schema, rule, raw, take_sources(rule))
+            elif isinstance(rule, Gap):
+                free = take_sources(rule)[rule.sources[0]]
+                movable = wanted.known[rule.sources[0]] & ~wanted.known[rule.target]
+                _shift(schema, rule, raw, drawn, free, movable)
+
+    solve_equations()
+    for rule in schema.rules:
+        if isinstance(rule, Gap):  # a free column follows its source, which may have moved
+            moved = np.nan_to_num(raw[rule.sources[0]] - drawn[rule.sources[0]])
+            raw[rule.target] = raw[rule.target] + moved * ~known[rule.target]
+    for rule in reversed(schema.rules):
+        if isinstance(rule, Above):
+            take_sources(rule)
+            movable = {name: known[rule.target] & ~wanted.known[name] for name in rule.sources}
+            _keep_below(schema, rule, raw, movable)
+    solve_equations()  # for the sources that the orderings made known
     return wanted.with_cells(raw, known)
 
 
@@ -104,9 +124,9 @@ def _shift(
     """Move a free source so that the offset stays as drawn."""
     target, source, sign = rule.target, rule.sources[0], rule.sign
     grids = [grid_and_bounds(schema.by_name[name])[0] for name in (source, target)]
-    offset = np.maximum(sign * (drawn[target] - drawn[source]), 0)
+    least = schema.by_name[target].starts[0]  # type: ignore[union-attr]
+    offset = np.maximum(sign * (drawn[target] - drawn[source]), least)
     raw[source] = np.where(free, sign * grids[0].down(sign * raw[target] - offset), raw[source])
     # A later rule may have moved the target past a source that is known.
-    least = schema.by_name[target].starts[0]  # type: ignore[union-attr]
     passed = movable & (sign * (raw[target] - raw[source]) < least)
     raw[target] = np.where(passed, sign * grids[1].up(sign * raw[source] + least), raw[target])
