@@ -4,6 +4,7 @@ import pytest
 
 import qtabq
 from qtabq import QuantumSynthesizer
+from qtabq.table import infer
 
 RNG = np.random.default_rng(0)
 DAYS = pd.Timestamp("2022-01-01") + pd.to_timedelta(RNG.integers(0, 700, 900), "D")
@@ -99,6 +100,15 @@ def test_seasons_survive_decades():
     rows = fit_table(pd.DataFrame({"at": at, "warmth": warmth}))[1]
     assert rows.warmth.corr(-np.cos(rows["at"].dt.dayofyear / 58.1)) > 0.9
     assert (rows["at"].dt.dayofweek < 5).mean() > 0.99 and rows["at"].dt.day.nunique() == 31
+
+
+def test_a_subjects_repeated_date_is_no_evidence_for_a_part():
+    rng = np.random.default_rng(5)
+    born = pd.Timestamp("1950") + pd.to_timedelta(rng.integers(0, 15_000, 200), "D")
+    people = pd.DataFrame({"who": range(200), "born": born, "town": rng.choice(list("abc"), 200)})
+    visits = people.loc[people.index.repeat(8)]
+    assert list(infer(visits, subject="who", time_parts=True).columns) == ["who", "born", "town"]
+    assert len(infer(visits, subject=False, time_parts=True).columns) > 3
 
 
 def test_a_part_that_nothing_follows_takes_no_qubits():

@@ -1,6 +1,6 @@
 """Find the time columns that need a `Calendar`, and the parts that other columns follow."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import scipy  # its submodules load on first use
 from qtabq.table.encoding.calendar import CYCLES, Calendar, Part, from_months, to_months, wall_clock
 from qtabq.table.encoding.columns import Column, NumericColumn
 from qtabq.table.encoding.rhythm import DAY
+from qtabq.table.privacy import Population
 
 # Over fewer cycles, the time's own bins tell the parts apart.
 _LEAST_CYCLES = {"month": 4, "weekday": 8, "hour": 8}
@@ -23,7 +24,11 @@ _LEAST_INFORMATION = 0.01  # nats a row; a weaker link is not worth its qubits
 
 
 def find_calendars(
-    columns: dict[Hashable, Column], raw: dict[Hashable, np.ndarray], *, with_parts: bool
+    columns: dict[Hashable, Column],
+    raw: dict[Hashable, np.ndarray],
+    populations: Mapping[Hashable, Population],
+    *,
+    with_parts: bool,
 ) -> Iterator[Calendar]:
     """Yield a rule for each time column that is monthly, or whose parts others follow."""
     for name, column in columns.items():
@@ -41,7 +46,9 @@ def find_calendars(
         if with_parts and (marginal.upto - marginal.below)[usual].max() < _LARGEST_SPIKE:
             units = [unit for unit in CYCLES if high - low >= _LEAST_CYCLES[unit] * CYCLES[unit]]
             candidates = (Part(name, unit) for unit in units if unit == "month" or not spacing)
-            parts = tuple(part for part in candidates if _is_followed(part, columns, raw))
+            # A subject's repeated date of birth is one observation.
+            once = populations[name].first_rows(raw[name])
+            parts = tuple(part for part in candidates if _is_followed(part, columns, raw, once))
         if spacing or parts:
             calendar = Calendar(name, parts, *spacing)
             yield calendar if usual.all() else replace(calendar, ends=(low, high))
@@ -64,11 +71,14 @@ def _monthly(distinct: np.ndarray) -> tuple[int, int, int] | tuple[()]:
 
 
 def _is_followed(
-    part: Part, columns: dict[Hashable, Column], raw: dict[Hashable, np.ndarray]
+    part: Part,
+    columns: dict[Hashable, Column],
+    raw: dict[Hashable, np.ndarray],
+    counted: np.ndarray,
 ) -> bool:
     """Whether another column's quartiles or labels depend on the part, by a chi-squared test."""
     source, times = columns[part.column], raw[part.column]
-    rows = np.flatnonzero(~np.isnan(wall_clock(times, source)))
+    rows = np.flatnonzero(counted & ~np.isnan(wall_clock(times, source)))
     rows = rows[:: -(-len(rows) // _TESTED_ROWS)]
     own = pd.factorize(part.of(times[rows], source))[0]
     for name, column in columns.items():

@@ -97,7 +97,7 @@ def infer(
             "file was read as one column, give its separator; else declare Categorical() columns."
         )
     raw = {name: column.read(cells[name]) for name, column in columns.items()}
-    calendars = list(find_calendars(columns, raw, with_parts=time_parts))
+    calendars = list(find_calendars(columns, raw, populations, with_parts=time_parts))
     parts = [part for calendar in calendars for part in calendar.sources]
     for part in parts:
         cells[part] = part.of(raw[part.column], columns[part.column]).rename(part)
