@@ -119,7 +119,7 @@ def main() -> None:
     option("--generators", nargs="+", choices=generators, default=generators)
     option("--peer-python", help="the interpreter for benchmarks/external_peers.py")
     option("--results", type=Path, default=Path(__file__).parent / "results" / "generators")
-    option("--seed", type=int, default=0, help="of qtabq, CART and shuffled columns")
+    option("--seed", type=int, default=0, help="of qtabq, and of a first fit of CART or shuffled")
     args = parser.parse_args()
     args.results.mkdir(parents=True, exist_ok=True)
     for table in args.tables:
