@@ -9,6 +9,30 @@ _MODELS = ("QuantumSynthesizer", "TabularQGAN", "QuantumKMeans")
 
 
 def load(path: StrPath) -> Any:
-    """Return the model that `save` wrote. A damaged or newer file raises `StorageError`."""
+    """Open a model that `save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Returns
+    -------
+    QuantumSynthesizer, TabularQGAN or QuantumKMeans
+        The fitted model.
+
+    Raises
+    ------
+    StorageError
+        If the file is damaged, holds something else, or comes from a newer release.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "model.qtabq")
+    >>> qtabq.QuantumKMeans(2, random_state=0).fit([[0], [1], [8], [9]]).save(path)
+    >>> load(path).n_clusters
+    2
+    """
     kind, state = read_document(path, *_MODELS, prepare=lambda kind: getattr(qtabq, kind))
     return getattr(qtabq, kind).from_state(state)

@@ -18,7 +18,7 @@ from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.model import Model
 from qtabq.table import Draft, grown_layout
 from qtabq.training.growth.grow import grow
-from qtabq.training.growth.split_fit import Prices
+from qtabq.training.growth.prices import Prices
 from qtabq.training.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _fitting_circuits(
         if not schema.registers:
             raise ValueError("No column varies, so there is no circuit to optimise.")
         prices = Prices(angle=Prices().angle + extra)
-        model = grow(schema, schema.encode_raw(draft.raw)[0], deepcopy(rng), prices)
+        model = grow(schema, draft, deepcopy(rng), prices)
         found = cast("FeedForwardResources", device.resources(model.program(), ()))
         if (share := found.worst_broadcast_share) <= 1:
             yield model

@@ -1,30 +1,35 @@
 """QuantumSynthesizer: a circuit fitted to a table by likelihood."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from qtabq.ansatz import WIRINGS, Ansatz
-from qtabq.arguments import RandomState, whole_number
+from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
 from qtabq.mitigation.chip_search import ChipSearch, correct_for_chip, grow_for_chip, most_trials
 from qtabq.mitigation.correction import Correction
+from qtabq.mitigation.feed_forward_search import grow_for_feed_forward
 from qtabq.mitigation.layered_search import layer_for_chip
 from qtabq.model import Model
 from qtabq.synthesis.base import Synthesizer, model_of
-from qtabq.synthesis.jobs import check_device
 from qtabq.synthesis.preparation import fixed_circuit, read_columns
 from qtabq.table import ColumnSpec, Draft, Rule, Schema
+from qtabq.table.checks import TableLike, as_frame, split_columns
+from qtabq.table.inference.draft import checked_weights
 from qtabq.table.layouts.paper import ENCODINGS
+from qtabq.table.specs import SubjectSpec
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.likelihood import STEPS, fit_angles, random_starts
 from qtabq.training.progress import progress_bar
 
 if TYPE_CHECKING:
-    from qtabq.hardware import Device
+    from qtabq.hardware import Device, DeviceLike
 
 _SEARCH_RESTARTS = 3  # a search trains a dozen circuits, and only has to rank them
 
@@ -34,19 +39,66 @@ class QuantumSynthesizer(Synthesizer):
 
     Parameters
     ----------
-    ansatz : "grown" builds the circuit from the data, at any width. "layered" is the paper's
-        circuit, and an `Ansatz` is your own; both suit a few columns.
-    columns : `Numeric`, `Categorical` or `Identifier` for columns whose inferred type is wrong.
-    rules : `Ordering` and `Sum` rules that every row obeys.
-    private : replace identifiers, and keep no label or number that only one or two rows have.
-    detect_rules : find the orderings and lookups that hold in every row (grown only).
-    max_qubits, max_two_qubit_gates : bounds on the circuit; gates are counted before routing.
-    optimize_for : a `Device`. Its calibration decides the qubits per column, the gates (layered:
-        the wiring, and up to `depth` layers), the placement and `correction_`. No shot is spent.
-    depth, wiring, encoding : as for `TabularQGAN` (not grown).
-    restarts, steps : L-BFGS runs from random angles, and the most steps of each (not grown).
-    progress : show a bar once training has lasted two seconds.
+    ansatz : {"grown", "layered"} or Ansatz, default "grown"
+        "grown" builds the circuit from the data, and suits a table of any width. "layered" is the
+        circuit of the TabularQGAN paper, and an `Ansatz` is your own. Both suit a few columns.
+    columns : dict, optional
+        `Numeric`, `Categorical` or `Identifier` for each column whose inferred type is wrong.
+    rules : list of Ordering or Sum, optional
+        Relations that every synthetic row obeys.
+    target : column name, optional
+        The column whose relations matter most. It is fitted last, on twice as many other columns,
+        and its weak associations are kept whole. Only a grown circuit uses it.
+    subject : column name, list of names or False, optional
+        The columns that tell whose row it is, where a person has several. By default they are
+        found from the table's structure. False says that every row is a subject of its own.
+    private : bool, default True
+        Replace identifiers, and keep no label or number that only a few subjects have.
+    detect_rules : bool, default True
+        Find the orderings, sums and lookups that hold in every row. Only a grown circuit uses them.
+    max_qubits : int, optional
+        The most qubits. A grown circuit shrinks its widest registers to fit.
+    max_two_qubit_gates : int, optional
+        The most two-qubit gates, counted before routing.
+    optimize_for : Device or str, optional
+        Choose the circuit, its qubits and `correction_` for this chip's calibration. No shot is
+        spent. For the layered ansatz it chooses the wiring, and up to `depth` layers.
+    depth : int, default 4
+        The layers of the layered ansatz.
+    wiring : {"star", "chain"}, default "star"
+        How the layered ansatz joins the qubits of a one-hot register. See `Ansatz.layered`.
+    encoding : {"boolean", "one-hot", "row-index"}, default "boolean"
+        How labels are placed on qubits, unless the circuit is grown. See `TabularQGAN`.
+    restarts : int, default 8
+        How many times L-BFGS starts from random angles, unless the circuit is grown.
+    steps : int, default 1000
+        The most steps of each such start.
+    progress : bool, default True
+        Show a progress bar once training has lasted two seconds.
+    random_state : int or numpy.random.Generator, optional
+        Makes the fit repeatable.
 
+    Attributes
+    ----------
+    schema_ : Schema
+        Each column's type, levels, qubits and rule. Print it to check what was inferred.
+    ansatz_ : Ansatz
+        The circuit's registers and rotations.
+    angles_ : numpy.ndarray
+        The ideal angle of each rotation.
+    history_ : pandas.DataFrame
+        The mean log-likelihood of a training row at each step. For a grown circuit, step 0 is
+        independent columns, and each further step links one more column to those before it.
+    stop_reason_ : str
+        "converged", or "interrupted" if training was stopped from the keyboard.
+    correction_ : Correction or None
+        The layout and angles for the chip in `optimize_for`, or from `fine_tune`.
+    n_rows_ : int
+        The length of the training table.
+
+    Examples
+    --------
+    >>> import pandas as pd
     >>> table = pd.DataFrame({"wet": [True, False] * 20, "sky": ["grey", "blue"] * 20})
     >>> model = QuantumSynthesizer(random_state=0).fit(table)
     >>> model.sample(2, conditions={"wet": True})["sky"].tolist()
@@ -59,11 +111,13 @@ class QuantumSynthesizer(Synthesizer):
         ansatz: str | Ansatz = "grown",
         columns: Mapping[Hashable, ColumnSpec] | None = None,
         rules: Sequence[Rule] | None = None,
+        target: Hashable = None,
+        subject: SubjectSpec = None,
         private: bool = True,
         detect_rules: bool = True,
         max_qubits: int | None = None,
         max_two_qubit_gates: int | None = None,
-        optimize_for: "Device | None" = None,
+        optimize_for: "DeviceLike | None" = None,
         depth: int = 4,
         wiring: str = "star",
         encoding: str = "boolean",
@@ -75,6 +129,8 @@ class QuantumSynthesizer(Synthesizer):
         self.ansatz = ansatz
         self.columns = columns
         self.rules = rules
+        self.target = target
+        self.subject = subject
         self.private = private
         self.detect_rules = detect_rules
         self.max_qubits = max_qubits
@@ -88,22 +144,54 @@ class QuantumSynthesizer(Synthesizer):
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, table: pd.DataFrame, y: None = None, *, init: Synthesizer | None = None) -> Self:
-        """Learn `table`. With `init`, refit that model's angles in its encoding and circuit."""
+    def fit(
+        self,
+        table: TableLike,
+        y: None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        init: Synthesizer | None = None,
+    ) -> Self:
+        """Learn a table.
+
+        Parameters
+        ----------
+        table : DataFrame or array
+            The real rows: a pandas or Polars frame, or a NumPy array.
+        y : None
+            Ignored; scikit-learn's pipelines pass it.
+        sample_weight : array-like of shape (rows,), optional
+            Samples follow the weighted rows, as survey weights ask. Privacy thresholds and the
+            evidence for a rotation still count subjects.
+        init : Synthesizer, optional
+            Keep this fitted model's encoding and circuit, and refit its angles.
+
+        Returns
+        -------
+        self
+        """
         self._check_settings()
-        device, seed = self.optimize_for, self.random_state
-        if device is not None:
-            check_device(device, "optimize_for")
-            seed = device.seed(seed)  # so that the same lines later ask for the same jobs
-        rng, correction = np.random.default_rng(seed), None
+        table, chip, seed = as_frame(table), None, self.random_state
+        if self.target is not None:
+            split_columns(table, [self.target])
+        if self.optimize_for is not None:
+            from qtabq.hardware import check_device
+
+            chip = check_device(self.optimize_for, "optimize_for")
+            seed = chip.seed(seed)  # so that the same lines later ask for the same jobs
+        weights = None if sample_weight is None else checked_weights(sample_weight, len(table))
+        rng, correction = random_generator(seed), None
         # The linear algebra here is many tiny problems, which threads only slow down.
         with threadpool_limits(1, "blas"):
-            source = self._read(table) if init is None else model_of(init)
-            if device is None or device.target is None:
-                model = self._train(table, source, rng)
+            source = self._read(table, weights) if init is None else model_of(init)
+            if chip is None or chip.target is None:
+                model = self._train(table, weights, source, rng)
+            elif chip.feed_forward:
+                model = self._train_for_feed_forward(chip, table, weights, source, rng)
             else:
-                model, correction = self._train_for(device, table, source, rng)
+                model, correction = self._train_for(chip, table, weights, source, rng)
         self._adopt(model)
+        self.n_rows_ = len(table)
         if correction is not None:
             self.correction_ = correction
         return self
@@ -118,41 +206,76 @@ class QuantumSynthesizer(Synthesizer):
             raise ValueError(
                 f"ansatz must be 'grown', 'layered' or an Ansatz; got {self.ansatz!r}."
             )
-        for name, choices in (("wiring", WIRINGS), ("encoding", ENCODINGS)):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {choices}; got {getattr(self, name)!r}.")
+        one_of("wiring", self.wiring, WIRINGS)
+        one_of("encoding", self.encoding, ENCODINGS)
+        for name in ("private", "detect_rules", "progress"):
+            boolean(name, getattr(self, name))
         for name in ("depth", "restarts", "steps"):
             whole_number(name, getattr(self, name))
+        if not isinstance(self.target, Hashable):
+            raise TypeError(f"target names one column; got {self.target!r}.")
         _ = self._bounds
 
-    def _read(self, table: pd.DataFrame) -> Draft:
+    def _read(self, table: pd.DataFrame, weights: np.ndarray | None) -> Draft:
         grown = self.ansatz == "grown"
-        return read_columns(
+        draft = read_columns(
             table,
             self.columns,
             self.rules,
             private=self.private,
             detect_rules=self.detect_rules and grown,
             time_parts=grown and self._bounds == Bounds() and self.optimize_for is None,
+            subject=self.subject,
+            sample_weight=weights,
         )
+        return replace(draft, target=self.target)
 
-    def _train(self, table: pd.DataFrame, source: Draft | Model, rng: np.random.Generator) -> Model:
+    def _train(
+        self,
+        table: pd.DataFrame,
+        weights: np.ndarray | None,
+        source: Draft | Model,
+        rng: np.random.Generator,
+    ) -> Model:
         if isinstance(source, Model):
             values = source.schema.encode(table)
-            return self._fit_angles(source.schema, source.ansatz, values, [source.angles])
+            return self._fit_angles(source.schema, source.ansatz, values, weights, [source.angles])
         if self.ansatz == "grown":
             return grow_within(source, self._bounds, rng, progress=self.progress)
         schema, ansatz = fixed_circuit(source, self.ansatz, self.depth, self.wiring, self.encoding)
         starts = random_starts(ansatz, self.restarts, rng)
-        return self._fit_angles(schema, ansatz, schema.encode_raw(source.raw)[0], starts)
+        return self._fit_angles(
+            schema, ansatz, schema.encode_raw(source.raw)[0], source.weights, starts
+        )
+
+    def _train_for_feed_forward(
+        self,
+        chip: "Device",
+        table: pd.DataFrame,
+        weights: np.ndarray | None,
+        source: Draft | Model,
+        rng: np.random.Generator,
+    ) -> Model:
+        if self.ansatz == "grown" and isinstance(source, Draft):
+            return grow_for_feed_forward(
+                source, table, chip, self.max_qubits, rng, progress=self.progress
+            )
+        model = self._train(table, weights, source, rng)
+        chip.compile(model.program(), model.angles)  # refuses what cannot run there
+        return model
 
     def _train_for(
-        self, chip: "Device", table: pd.DataFrame, source: Draft | Model, rng: np.random.Generator
+        self,
+        chip: "Device",
+        table: pd.DataFrame,
+        weights: np.ndarray | None,
+        source: Draft | Model,
+        rng: np.random.Generator,
     ) -> tuple[Model, Correction]:
         with progress_bar(most_trials(table), "circuit", self.progress) as bar:
             search = ChipSearch(table, chip, rng, bar.update)
             if isinstance(source, Model) or isinstance(self.ansatz, Ansatz):
-                return correct_for_chip(search, self._train(table, source, rng))
+                return correct_for_chip(search, self._train(table, weights, source, rng))
             if self.ansatz == "grown":
                 return grow_for_chip(search, source, self._bounds, rng)
 
@@ -160,15 +283,22 @@ class QuantumSynthesizer(Synthesizer):
                 if self._bounds.excess(ansatz):
                     return None
                 starts = random_starts(ansatz, min(self.restarts, _SEARCH_RESTARTS), rng)
-                return self._fit_angles(schema, ansatz, schema.encode_raw(source.raw)[0], starts)
+                return self._fit_angles(
+                    schema, ansatz, schema.encode_raw(source.raw)[0], source.weights, starts
+                )
 
             widest = fixed_circuit(source, "layered", self.depth, self.wiring, self.encoding)[0]
             return layer_for_chip(search, source, widest, self.encoding, self.depth, train)
 
     def _fit_angles(
-        self, schema: Schema, ansatz: Ansatz, values: np.ndarray, starts: list[np.ndarray]
+        self,
+        schema: Schema,
+        ansatz: Ansatz,
+        values: np.ndarray,
+        weights: np.ndarray | None,
+        starts: list[np.ndarray],
     ) -> Model:
         self._bounds.check(ansatz)
         alone = self.optimize_for is None  # a search has its own bar, and stops as a whole
         options = {"progress": self.progress and alone, "keep_on_interrupt": alone}
-        return fit_angles(schema, ansatz, values, starts, self.steps, **options)
+        return fit_angles(schema, ansatz, values, starts, self.steps, weights=weights, **options)

@@ -25,11 +25,12 @@ def fit_angles(
     starts: Sequence[np.ndarray],
     steps: int,
     *,
+    weights: np.ndarray | None = None,
     progress: bool = False,
     keep_on_interrupt: bool = False,
 ) -> Model:
     """Run L-BFGS on the register `values` from each of `starts`, and keep the best angles."""
-    engine, (values, shares) = engine_for(ansatz), tally(values)
+    engine, (values, shares) = engine_for(ansatz), tally(values, weights)
     log: list[tuple[int, int, float]] = []
     best, reason = (-np.inf, starts[0]), "converged"
 
@@ -58,11 +59,12 @@ def random_starts(ansatz: Ansatz, count: int, rng: np.random.Generator) -> list[
     return [random_angles(ansatz, rng, spread) for spread in spreads]
 
 
-def tally(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def tally(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct rows of register values, and the share of each."""
-    ordered = values[np.lexsort(values.T[::-1])]
+    ordered = values[order := np.lexsort(values.T[::-1])]
     firsts = np.flatnonzero(np.append(True, np.diff(ordered, axis=0).any(axis=1)))
-    return ordered[firsts], np.diff(firsts, append=len(values)) / len(values)
+    masses = np.add.reduceat(np.ones(len(order)) if weights is None else weights[order], firsts)
+    return ordered[firsts], masses / masses.sum()
 
 
 def random_angles(

@@ -43,7 +43,9 @@ def test_samples_keep_types_ranges_and_orderings(seed):
     assert list(map(str, made.dtypes)) == list(map(str, table.dtypes))
     assert not (made.isna().any() & ~table.isna().any()).any()
     np.testing.assert_allclose(made.isna().mean(), table.isna().mean(), atol=0.06 + 2 / rows)
-    assert len(model.score_samples(table)) == rows
+    scores = model.score_samples(table)
+    assert len(scores) == rows and (scores < 1e-9).all() and np.isfinite(scores).mean() > 0.5
+    assert not np.isnan(model.score_samples(made)).any()
     measured = [c.name for c in model.schema_.columns if c.kind in ("numeric", "datetime")]
     for a in measured:
         # Where a range and a rule conflict, the rule wins.

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from qtabq.table.encoding.grid import Grid
 from qtabq.table.encoding.marginals import Marginal
-from qtabq.table.encoding.scales import Grid
 
 T = TypeVar("T")
 Tree = tuple[list[T], list[int]]

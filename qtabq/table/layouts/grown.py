@@ -1,6 +1,6 @@
 """The layout for grown circuits: a register per column, coded as a tree of yes-or-no splits."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,13 +13,16 @@ from qtabq.table.inference.draft import Draft
 from qtabq.table.layouts.bins import number_tree, shortest
 from qtabq.table.layouts.labels import code_labels
 from qtabq.table.layouts.paper import bit_labels, cut_evenly, one_hot_register
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS, Population
+from qtabq.table.specs import Numeric
 
-MAX_ONE_HOT = 16
+MAX_ONE_HOT = 16  # past this, a qubit for each label costs more than it helps
 MAX_LABEL_BITS = 10
-_USUAL_BITS = 5
-_ROWS_PER_BIN = 8
-_BIG_SPIKE = 0.25
+_FEWEST_BITS = 4  # resolves a correlation to about a hundredth
+_MOST_BITS = 8  # finer bins are not told apart from these, and each bit doubles the rotations
+_SUBJECTS_PER_BIN = 16  # as the bits are chosen; fewer leave a split nothing to learn from
+_LEAST_SUBJECTS_PER_BIN = 8
+_BIG_SPIKE = 0.25  # such a value uses up a bit by itself
 
 
 def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None = None) -> Schema:
@@ -47,7 +50,32 @@ def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None
         draft.rules,
         tuple(register for _, register, _ in placed),
         tuple(Field(name, i, codes, r.num_states) for i, (name, r, codes) in enumerate(placed)),
+        draft.level_names,
     )
+
+
+def coarsened(schema: Schema, draft: Draft, needed: Sequence[int]) -> Schema:
+    """Cut each register of numbers towards its `needed` qubits, unless its bins were stated."""
+    columns, registers, fields = dict(schema.by_name), list(schema.registers), []
+    for field in schema.fields:
+        column, size = columns[field.name], registers[field.register].size
+        spare = size - max(needed[field.register], _FEWEST_BITS + column.has_missing)
+        if spare > 0 and isinstance(column, NumericColumn) and draft.spec(field.name) == Numeric():
+            codes, firsts = np.unique(field.codes >> spare, return_index=True)
+            starts = column.starts[firsts[: len(firsts) - column.has_missing]]
+            columns[field.name] = replace(column, starts=starts)
+            registers[field.register] = _binary_register(field.name, size - spare)
+            field = replace(field, codes=codes, radix=1 << size - spare)
+        fields.append(field)
+    return replace(
+        schema, columns=tuple(columns.values()), registers=tuple(registers), fields=tuple(fields)
+    )
+
+
+def _holders(column: NumericColumn, draft: Draft) -> int:
+    """Count the column's numbers, with one that a subject repeats counted once."""
+    raw = draft.raw[column.name]
+    return np.count_nonzero(Population(subjects=draft.subjects).first_rows(raw) & ~np.isnan(raw))
 
 
 def _wanted_qubits(column: Column, draft: Draft) -> int:
@@ -55,7 +83,9 @@ def _wanted_qubits(column: Column, draft: Draft) -> int:
         return 0 if isinstance(rule, Lookup) else int(column.has_missing)
     if isinstance(column, NumericColumn):
         spiked = column.marginal.largest_spike >= _BIG_SPIKE
-        usual = _USUAL_BITS - (draft.rows < 2000)
+        usual = int(
+            np.clip(np.log2(_holders(column, draft) / _SUBJECTS_PER_BIN), _FEWEST_BITS, _MOST_BITS)
+        )
         return draft.spec(column.name).bits or usual + spiked + column.has_missing
     enough = (column.num_levels - 1).bit_length()
     if 2 < column.num_levels <= MAX_ONE_HOT and not column.ordered:
@@ -77,11 +107,15 @@ def _code(column: Column, draft: Draft, qubits: int) -> tuple[Column, Register |
             column, draft, min(qubits, (column.num_levels - 1).bit_length() + 2)
         )
     short = shortest(codes)
-    return column, _binary_register(column.name, int(short[-1]).bit_length()), short
+    return (
+        column,
+        _binary_register(column.name, size) if (size := int(short[-1]).bit_length()) else None,
+        short,
+    )
 
 
-def _binary_register(name: Hashable, size: int) -> Register | None:
-    return Register(size, labels=tuple(bit_labels(name, size))) if size else None
+def _binary_register(name: Hashable, size: int) -> Register:
+    return Register(size, labels=tuple(bit_labels(name, size)))
 
 
 def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Column, list[int]]:
@@ -90,9 +124,9 @@ def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Col
     if spec.binning == "uniform" or spec.bounds:
         column, codes = cut_evenly(column, draft, 1 << bits), list(range(1 << bits))
     else:
-        present = np.count_nonzero(~np.isnan(draft.raw[column.name]))
+        present = _holders(column, draft)
         few_values = len(column.marginal.points) <= 1 << bits
-        least_rows = MIN_ROWS if few_values or spec.bits else _ROWS_PER_BIN
-        tree = number_tree(column.marginal, column.scale.grid, bits, (least_rows - 0.1) / present)
+        least = MIN_SUBJECTS if few_values or spec.bits else _LEAST_SUBJECTS_PER_BIN
+        tree = number_tree(column.marginal, column.scale.grid, bits, (least - 0.1) / present)
         column, codes = replace(column, starts=np.array(tree[0])), tree[1]
     return column, codes + [1 << bits] * column.has_missing

@@ -1,41 +1,81 @@
-"""Order the columns, and find whom each depends on, by mutual information."""
+"""Order the columns, and find the earlier ones that each depends on."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import entr
 
+from qtabq.jit import compiled
 from qtabq.training.growth.controls import Variable
+from qtabq.training.growth.features import feature_rows
 
-_MOST_ROWS = 30_000
-_ROWS_PER_CELL = 8
+_MOST_ROWS = 30_000  # enough to rank links of a thousandth of a nat
+_MOST_CELLS = 20_000_000  # of the table of features, which bounds time and memory when it is wide
+_ROWS_PER_CELL = 8  # with fewer, the correction for chance is off
 
 
 def mutual_information(variables: Sequence[Variable]) -> np.ndarray:
     """In nats, less what chance alone would give."""
-    coarse = [_coarse(variable) for variable in variables]
-    sizes = [int(levels.max()) + 1 for levels in coarse]
-    entropies = [entr(np.bincount(levels) / len(levels)).sum() for levels in coarse]
+    coarse = np.array([_coarse(variable) for variable in variables], np.uint32, ndmin=2)
     information = np.zeros((len(variables), len(variables)))
-    for i, j in combinations(range(len(variables)), 2):
-        joint = np.bincount(coarse[i] * sizes[j] + coarse[j]) / len(coarse[i])
-        chance = (np.count_nonzero(joint) - sizes[i] - sizes[j] + 1) / (2 * len(coarse[i]))
-        shared = entropies[i] + entropies[j] - entr(joint).sum() - max(chance, 0)
-        information[i, j] = information[j, i] = shared
+    _fill_information(coarse, coarse.max(axis=1, initial=0) + 1, information)
     return information
 
 
-def order_by(information: np.ndarray, early: np.ndarray) -> list[int]:
-    """Take the `early` columns first; each time, the one that shares most with those before it."""
+def order_by(information: np.ndarray, stages: np.ndarray) -> list[int]:
+    """Go by `stages`; within one, take the column that shares most with those before it."""
     shared = information.clip(0)
-    order: list[int] = []
-    pull = 1e-6 * shared.sum(axis=1) + 1e6 * early
-    for _ in shared:
-        order.append(int(pull.argmax()))
-        pull += shared[order[-1]]
-        pull[order[-1]] = -np.inf
+    pull, order = np.zeros(len(shared)), []
+    left = np.argsort(-shared.sum(axis=1), stable=True)  # the best linked breaks a tie
+    while len(left):
+        due = left[stages[left] == stages[left].min()]
+        order.append(int(due[pull[due].argmax()]))
+        pull, left = pull + shared[order[-1]], left[left != order[-1]]
     return order
+
+
+def choose_parents(
+    variables: Sequence[Variable],
+    tables: Sequence[np.ndarray],
+    information: np.ndarray,
+    counts: Sequence[int],
+) -> Iterator[list[int]]:
+    """Yield up to `counts[i]` earlier variables for each, taken in turn from two rankings.
+
+    Mutual information finds links of any shape, but its leaders often repeat each other. Stepwise
+    regression on the feature `tables` finds the columns that add something.
+    """
+    owners = np.repeat(np.arange(len(tables)), [table.shape[1] for table in tables])
+    covariance = None
+    for index, count in enumerate(counts):
+        closest = np.argsort(-information[index, :index], stable=True).tolist()
+        if index > count:
+            if covariance is None:
+                rows = slice(min(_MOST_ROWS, _MOST_CELLS // (len(owners) + 1)))
+                features = feature_rows(variables, tables, rows)
+                features -= features.mean(axis=0)
+                covariance = (features.T @ features).astype(float)
+            first, stop = owners.searchsorted([index, index + 1])
+            adding = owners[_stepwise(covariance[:stop, :stop], first, count)].tolist()
+            turns = (parent for pair in zip(closest, adding, strict=False) for parent in pair)
+            closest = list(dict.fromkeys([*turns, *closest]))
+        yield closest[:count]
+
+
+def _stepwise(covariance: np.ndarray, first: int, count: int) -> list[int]:
+    """Pick the features before `first` that explain most of the rest, beyond those picked."""
+    whole = covariance.diagonal()
+    cross, left = covariance[first:, :first].copy(), whole[:first].copy()
+    factor, picked = np.zeros((count, len(covariance))), []
+    for step in range(min(count, first) if len(cross) else 0):
+        usable = left > 1e-3 * whole[:first]  # single precision leaves this much of a copy
+        gains = usable * (1 / (whole[first:] + 1) @ cross**2) / np.where(usable, left, 1)
+        if not gains[best := int(gains.argmax())]:
+            break
+        row = factor[step] = (covariance[best] - factor[:, best] @ factor) / np.sqrt(left[best])
+        cross -= np.outer(row[first:], row[:first])
+        left -= row[:first] ** 2
+        picked.append(best)
+    return picked
 
 
 def _coarse(variable: Variable) -> np.ndarray:
@@ -45,3 +85,22 @@ def _coarse(variable: Variable) -> np.ndarray:
     if not variable.register.one_hot:
         levels = levels * min(most, len(variable.codes)) // len(variable.codes)
     return (np.bincount(levels).astype(bool).cumsum() - 1)[levels]
+
+
+@compiled
+def _fill_information(levels: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+    rows, entropies = levels.shape[1], np.zeros(len(out))
+    for i in range(len(out)):
+        for j in range(i, -1, -1):  # a column with itself comes first, and gives its entropy
+            counts = np.zeros(sizes[i] * sizes[j], np.uint32)
+            for row in range(rows):
+                counts[levels[i, row] * sizes[j] + levels[j, row]] += 1
+            entropy, cells = 0.0, 0
+            for count in counts:
+                if count:
+                    entropy, cells = entropy - count / rows * np.log(count / rows), cells + 1
+            if i == j:
+                entropies[i] = entropy
+            else:
+                chance = max(cells + 1.0 - sizes[i] - sizes[j], 0) / (2 * rows)
+                out[i, j] = out[j, i] = entropies[i] + entropies[j] - entropy - chance

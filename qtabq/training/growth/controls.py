@@ -1,81 +1,151 @@
-"""The conditions on one register that a rotation can be controlled by."""
+"""A register's column of the training rows, and the conditions on it that can control a rotation.
+
+A condition is held as *literals*, a byte per qubit: 0 if the qubit is free, `IS_ZERO` or `IS_ONE`.
+The bitwise or of two conditions is then their conjunction.
+"""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
-from scipy.special import entr
 
-from qtabq.ansatz import Control, Register
+from qtabq.ansatz import Register
+from qtabq.jit import compiled
+from qtabq.table.privacy import Population
 
-_LEAST_ROWS = 3
+IS_ZERO, IS_ONE = 1, 2
+MOST_SEARCHED_BITS = 10  # a finer bin holds under a thousandth of the rows
+RANGE, ONE_BIT, BIT_IN_RANGE = KINDS = range(3)
 
 
-@dataclass(frozen=True)
-class Atom:
-    """Controls (on positions within the register) that hold on its levels `low` to `high`.
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """The conditions on one register, arranged so that sums over all of them take one pass.
 
-    If `outside`, they hold on all the other levels instead.
+    A *slot* holds a sum over rows. Level i adds to `slot_of_level[i]`, whose rows have the ones
+    `ones[slot]`; then each row (slot, left, right) of `merges` adds two slots into a third.
+    Condition k is `literals[k]`, and its sum is in `slots[k]`.
+
+    On a binary register a condition is a branch of the code tree (`RANGE`), one qubit (`ONE_BIT`)
+    or both. The last two add up to a slope over all bins with few rotations. `depths[k]` is how
+    many of the register's bits must be known to test it.
     """
 
-    controls: tuple[Control, ...]
-    low: int
-    high: int
-    outside: bool = False
+    slot_of_level: np.ndarray
+    ones: np.ndarray
+    merges: np.ndarray
+    slots: np.ndarray
+    literals: np.ndarray
+    depths: np.ndarray
+    kinds: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A register's column of the training rows: row i has the value `codes[levels[i]]`."""
+    """Row i has the value `codes[levels[i]]` in a register that starts at qubit `first`.
+
+    `holders` counts the subjects of each level. The first `len(values)` levels are ordered, and
+    `values` has their typical numbers.
+    """
 
     register: Register
     codes: np.ndarray
     levels: np.ndarray
-    atoms: tuple[Atom, ...]
+    holders: np.ndarray
+    values: np.ndarray
+    first: int = 0
 
     @classmethod
-    def of(cls, register: Register, values: np.ndarray) -> "Variable":
-        counts = np.bincount(values)
-        codes = np.flatnonzero(counts)
-        levels = (counts.astype(bool).cumsum() - 1)[values].astype(np.uint32)
-        if register.one_hot:
-            atoms = [
-                Atom(((int(code), value),), level, level + 1, outside=not value)
-                for level, code in enumerate(codes)
-                for value in (1, 0)
-            ]
-        else:
-            atoms = [
-                Atom(prefix_controls(codes, register.size, depth, low, high), low, high)
-                for depth in range(1, register.size + 1)
-                for low, high in branches(codes, register.size, depth)
-            ]
-        usable = {
-            (atom.low, atom.high, atom.outside): atom
-            for atom in reversed(atoms)
-            if atom.controls and counts[codes[atom.low : atom.high]].sum() >= _LEAST_ROWS
-        }
-        return cls(register, codes, levels, tuple(usable.values())[::-1])
+    def of(cls, register: Register, rows: np.ndarray, subjects: np.ndarray | None) -> "Variable":
+        """Take a register's value in each row. No level is ordered yet."""
+        seen = np.bincount(rows).astype(bool)
+        levels = (seen.cumsum() - 1)[rows].astype(np.uint32)
+        holders = Population(subjects=subjects).holders(levels)
+        return cls(register, np.flatnonzero(seen), levels, holders, np.empty(0))
 
-    @property
-    def entropy(self) -> float:
-        return float(entr(np.bincount(self.levels) / len(self.levels)).sum())
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.levels)
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        if self.register.one_hot:
+            return _label_conditions(self.codes, self.register.size)
+        return _bit_conditions(self.codes, self.register.size)
 
 
-def branches(codes: np.ndarray, size: int, depth: int) -> list[tuple[int, int]]:
-    """The ranges of ascending `codes` that agree in their first `depth` bits."""
-    edges = np.flatnonzero(np.diff(codes >> (size - depth), prepend=-1, append=-1)).tolist()
-    return list(pairwise(edges))
+def fewest_literals(
+    codes: np.ndarray, size: int, masks: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Return literals that pick the same `codes` as each `code & mask == value` does."""
+    masks = _without_needless_bits(codes, size, masks.astype(np.int64), values.astype(np.int64))
+    shifts = np.arange(size)[::-1]
+    return ((masks[:, None] >> shifts & 1) * (1 + (values[:, None] >> shifts & 1))).astype(np.uint8)
 
 
-def prefix_controls(
-    codes: np.ndarray, size: int, depth: int, low: int, high: int
-) -> tuple[Control, ...]:
-    """The fewest of the first `depth` bits that tell codes `low` to `high` from the others."""
-    code, mask = int(codes[low]), (1 << size) - (1 << size - depth)
-    for position in range(depth):
-        fewer = mask & ~(1 << size - 1 - position)
-        if np.count_nonzero((codes ^ code) & fewer == 0) == high - low:
-            mask = fewer
-    places = ((position, size - 1 - position) for position in range(depth))
-    return tuple((position, code >> shift & 1) for position, shift in places if mask >> shift & 1)
+@compiled
+def _without_needless_bits(
+    codes: np.ndarray, size: int, masks: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    for k in range(len(masks)):
+        for position in range(size):
+            bit = 1 << (size - 1 - position)
+            if masks[k] & bit:
+                let_in = 0
+                for code in codes:
+                    let_in += (code ^ values[k]) & masks[k] == bit
+                if not let_in:
+                    masks[k] ^= bit
+    return masks
+
+
+def _label_conditions(codes: np.ndarray, size: int) -> Conditions:
+    slots, count = np.arange(len(codes)), len(codes)
+    literals = IS_ONE * np.eye(size, dtype=np.uint8)[codes]
+    kinds = np.full(count, RANGE)
+    return Conditions(
+        slots, 1 << codes, np.empty((0, 3), int), slots, literals, np.ones(count, int), kinds
+    )
+
+
+def _bit_conditions(codes: np.ndarray, register_size: int) -> Conditions:
+    size = min(register_size, MOST_SEARCHED_BITS)
+    codes, slot_of_level = np.unique(codes >> register_size - size, return_inverse=True)
+    merges: list[np.ndarray] = [np.empty((0, 3), int)]
+    found: list[np.ndarray] = []
+    num_slots = len(codes)
+
+    def merged(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Join neighbouring slots, -1 being empty; say where both had rows."""
+        nonlocal num_slots
+        left, right = slots[::2], slots[1::2]
+        joined, both = np.maximum(left, right), np.flatnonzero((left >= 0) & (right >= 0))
+        joined[both] = num_slots + np.arange(len(both))
+        merges.append(np.column_stack([joined[both], left[both], right[both]]))
+        num_slots += len(both)
+        return joined, both
+
+    def note(slots: np.ndarray, prefixes: np.ndarray, length: int, depth: int) -> None:
+        bit = (length < depth) << size - depth
+        mask, values = (1 << size) - (1 << size - length) | bit, prefixes << size - length | bit
+        found.append(np.stack(np.broadcast_arrays(slots[prefixes], mask, values, depth, bit > 0)))
+
+    branches = np.full(1 << size, -1)
+    branches[codes] = np.arange(len(codes))
+    for depth in range(size, 0, -1):
+        above, forks = merged(branches)
+        note(
+            branches, np.append(2 * forks + 1, 2 * forks if depth > 1 else forks[:0]), depth, depth
+        )
+        with_bit = branches[1::2]
+        for length in range(depth - 2, -1, -1):
+            with_bit, new = merged(with_bit)
+            note(with_bit, new, length, depth)
+        branches = above
+    slots, masks, values, depths, pooled = np.hstack(found[::-1])
+    literals = np.zeros((len(slots), register_size), np.uint8)
+    literals[:, :size] = fewest_literals(codes, size, masks, values)
+    kinds = np.where(pooled, np.where(np.count_nonzero(literals, 1) > 1, BIT_IN_RANGE, ONE_BIT), 0)
+    ones = (codes[:, None] >> np.arange(size)[::-1] & 1) @ (1 << np.arange(size))
+    ones = np.append(ones, np.zeros(num_slots - len(codes), int))
+    return Conditions(slot_of_level, ones, np.vstack(merges), slots, literals, depths, kinds)

@@ -24,7 +24,7 @@ def grow_within(
     # A priced circuit is quick to grow, and if it does not fit, the free one will not either.
     if max_gates is None or growths.fits(growths.at(growths.uniform(FULL_WIDTH), USUAL_RUNG)):
         schema = grown_layout(draft, max_qubits)
-        free = grow(schema, schema.encode_raw(draft.raw)[0], rng, progress=progress)
+        free = grow(schema, draft, rng, progress=progress)
         if growths.fits(free):
             return free
     found: list[Model] = []

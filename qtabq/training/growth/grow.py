@@ -4,26 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
-from qtabq.ansatz import Ansatz
-from qtabq.exact import ChainEngine, engine_for
+from qtabq.ansatz import Ansatz, Register
 from qtabq.model import Model
-from qtabq.table import Schema
+from qtabq.table import Draft, Schema
 from qtabq.table.encoding.columns import NumericColumn
 from qtabq.threads import thread_map
-from qtabq.training.growth.column_fit import FittedSplit, Split, fit_splits, splits_of
-from qtabq.training.growth.column_order import mutual_information, order_by
+from qtabq.training.growth.assembly import assemble
+from qtabq.training.growth.column_fit import FittedSplit, fit_column
+from qtabq.training.growth.column_order import choose_parents, mutual_information, order_by
 from qtabq.training.growth.controls import Variable
-from qtabq.training.growth.probit import Probit, fit_probit, normal_scores
-from qtabq.training.growth.split_fit import Parents, Prices
+from qtabq.training.growth.features import feature_table
+from qtabq.training.growth.prices import Prices
+from qtabq.training.growth.rows import training_rows
 from qtabq.training.progress import progress_bar
 
-MOST_PARENTS = 14
-IMAGINED_ROWS = 8_000
-IMAGINED_PRICES = Prices(angle=4.0, parent=0.0)
-_THREADED_ROWS = 10_000
-_OPTIMISM = 3.0  # nats by which a rotation, picked from thousands, flatters a short table
-_LEVELS_OF_A_MEASUREMENT = 4
+# A pass over the rows costs in proportion to the parents, so short tables can afford more.
+_PARENT_CELLS, _FEWEST_PARENTS, _MOST_PARENTS = 150_000, 14, 24
+_THREADED_ROWS = 10_000  # shorter tables spend their time in Python, where threads only wait
+_LEVELS_OF_A_MEASUREMENT = 4  # with fewer, numbers mostly name groups
+_QUANTILES = 8  # give a bin's mean closely enough, even in a long tail
+# A column's covariances are shrunk by the greater of two amounts. The first costs an effect at most
+# a quarter of its standard error. The second is per covariance and subject: it bounds by how much
+# all of them together can favour the training rows, to about a nat a row.
+_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD = 0.25, 2.0
+_PRICES = (0.5, 1.0)
 
 
 def dependence(grown: Model) -> float:
@@ -39,118 +45,74 @@ def growth_history(log_likelihoods: np.ndarray) -> pd.DataFrame:
 
 def grow(
     schema: Schema,
-    values: np.ndarray,
+    draft: Draft,
     rng: np.random.Generator,
     prices: Prices | None = None,
     *,
     progress: bool = False,
 ) -> Model:
-    """Grow on register `values`. Each column's own distribution is fitted whatever the prices."""
-    shuffle = rng.permutation(len(values))
-    variables = [
-        Variable.of(r, v[shuffle]) for r, v in zip(schema.registers, values.T, strict=True)
-    ]
-    ranked = np.array([_ranked_levels(schema, i, variable) for i, variable in enumerate(variables)])
-    information = mutual_information(variables)
-    # Labels go first: they often name the groups within which measurements are simple.
-    order = order_by(information, early=ranked < _LEVELS_OF_A_MEASUREMENT)
-    schema = schema.reordered(order)
-    grower = _Grower(
-        Ansatz(schema.registers, ()),
-        [variables[i] for i in order],
-        ranked[order].tolist(),
-        information[np.ix_(order, order)],
-        prices or Prices(),
-        rng,
-    )
+    """Grow on the draft's rows. Each column's own distribution is fitted whatever the prices.
+
+    The model's schema has its registers in the circuit's order, and may have coarser bins.
+    """
+    values, subjects = training_rows(schema, draft, rng)
+    variables = [_variable(schema, i, rows, subjects) for i, rows in enumerate(values.T)]
+    information, is_target = mutual_information(variables), _target_registers(schema, draft)
+    # Labels go first, as they often name the groups within which measurements are simple. The
+    # target goes last, so that its dependence on all the others is fitted as such.
+    measured = np.array([len(v.values) >= _LEVELS_OF_A_MEASUREMENT for v in variables], int)
+    order = order_by(information, measured + 2 * is_target)
+    schema, is_target = schema.reordered(order), is_target[order]
+    spans = Ansatz(schema.registers, ()).spans
+    variables = [replace(variables[i], first=s.start) for i, s in zip(order, spans, strict=True)]
+    tables = [feature_table(variable) for variable in variables]
+    most = np.clip(_PARENT_CELLS // len(values), _FEWEST_PARENTS, _MOST_PARENTS) * (1 + is_target)
+    parents = list(choose_parents(variables, tables, information[np.ix_(order, order)], most))
+    people = draft.rows if draft.subjects is None else len(np.unique(draft.subjects))
+    shrinkage = max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * len(order) ** 2 / 2 / people)
+
+    def fit(index: int) -> list[FittedSplit]:
+        others = [variables[i] for i in parents[index]], [tables[i] for i in parents[index]]
+        own = 0.0 if is_target[index] else shrinkage
+        return fit_column(variables[index], *others, subjects, prices or Prices(*_PRICES), own)
+
+    fits = []
     with progress_bar(len(order), "column", progress) as bar:
-        # Short tables spend their time in Python, where threads only wait for each other.
-        each = thread_map if len(values) >= _THREADED_ROWS else map
-        for index, found in enumerate(each(grower.fit_to_rows, range(len(order)))):
-            grower.add_register(index, *found)
+        for found in (thread_map if len(values) >= _THREADED_ROWS else map)(fit, range(len(order))):
+            fits.append(found)
             bar.update()
-    gains = [sum(split.gain for split in fit) for fit in grower.fits]
-    independent = -sum(variable.entropy for variable in variables)
-    history = growth_history(np.cumsum([independent, *gains]))
-    return Model(schema, *grower.circuit(range(len(order))), history, "converged")
+    schema, ansatz, angles = assemble(schema, draft, [split for own in fits for split in own])
+    independent = -sum(map(_entropy, variables, schema.registers))
+    gains = [sum(split.gain for split in own) for own in fits]
+    return Model(
+        schema, ansatz, angles, growth_history(np.cumsum([independent, *gains])), "converged"
+    )
 
 
-def _ranked_levels(schema: Schema, register: int, variable: Variable) -> int:
-    """How many of a register's first levels are values in ascending order."""
+def _target_registers(schema: Schema, draft: Draft) -> np.ndarray:
+    """Mark the registers of the target, or of the columns that a rule computes it from."""
+    names = {draft.target, *getattr(draft.derivation(draft.target), "sources", ())} - {None}
+    marked = np.zeros(len(schema.registers), bool)
+    marked[[field.register for field in schema.fields if field.name in names]] = True
+    return marked
+
+
+def _entropy(variable: Variable, register: Register) -> float:
+    """Return the entropy of the variable's value in `register`, which may lack its last bits."""
+    counts = np.bincount(variable.codes >> variable.register.size - register.size, variable.counts)
+    return float(entr(counts / counts.sum()).sum())
+
+
+def _variable(
+    schema: Schema, register: int, rows: np.ndarray, subjects: np.ndarray | None
+) -> Variable:
+    """Return a register's rows, with a typical number for each of its ordered levels."""
+    variable = Variable.of(schema.registers[register], rows, subjects)
     field = next(field for field in schema.fields if field.register == register)
-    column = schema.by_name[field.name]
-    if not isinstance(column, NumericColumn) and not column.ordered:
-        return 0
-    return int((field.level_of(variable.codes) < column.num_levels - column.has_missing).sum())
-
-
-class _Grower:
-    def __init__(
-        self,
-        empty: Ansatz,
-        variables: list[Variable],
-        ranked: list[int],
-        information: np.ndarray,
-        prices: Prices,
-        rng: np.random.Generator,
-    ) -> None:
-        self.empty, self.variables, self.ranked = empty, variables, ranked
-        self.information, self.prices, self.rng = information, prices, rng
-        self.fits: list[list[FittedSplit]] = []
-        self.scales: list[np.ndarray] = []
-        self.imagined: list[Variable] = []
-        self.imagined_values = np.zeros((IMAGINED_ROWS, len(variables)), np.int64, "F")
-
-    def fit_to_rows(self, index: int) -> tuple[list[Split], list[FittedSplit]]:
-        variable = self.variables[index]
-        splits = list(splits_of(variable, self.empty.spans[index].start))
-        closest = np.argsort(-self.information[index, :index], kind="stable")[:MOST_PARENTS]
-        parents = self._parents(self.variables, closest.tolist())
-        return splits, fit_splits(splits, variable.levels, parents, self.prices)
-
-    def add_register(self, index: int, splits: list[Split], fit: list[FittedSplit]) -> None:
-        variable, ranked = self.variables[index], self.ranked[index]
-        counts = np.bincount(variable.levels)[:ranked]
-        scale = normal_scores(counts / counts.sum())
-        if index and ranked >= _LEVELS_OF_A_MEASUREMENT and len(variable.levels) < IMAGINED_ROWS:
-            rows = np.flatnonzero(variable.levels < ranked)
-            probit = fit_probit(variable.levels, rows, self.variables[:index], self.scales)
-            scale = probit.scores if probit else scale
-            first = sum(split.high > ranked for split in splits)  # "is it missing" comes first
-            direct = sum(s.profit - _OPTIMISM * (len(s.angles) - 1) for s in fit[first:])
-            if probit and probit.profit > direct:
-                fit[first:] = self._learn_from(probit, splits[first:], index)
-        self.fits.append(fit)
-        self.scales.append(scale)
-
-    def circuit(self, registers: range) -> tuple[Ansatz, np.ndarray]:
-        splits = [split for index in registers for split in self.fits[index]]
-        rotations = [rotation for split in splits for rotation in split.rotations]
-        angles = np.array([angle for split in splits for angle in split.angles])
-        return Ansatz(self.empty.registers, rotations), angles
-
-    def _learn_from(self, probit: Probit, splits: list[Split], index: int) -> list[FittedSplit]:
-        self._imagine(range(len(self.imagined), index))
-        sources = {parent: self.imagined[parent].levels for parent in probit.effects}
-        gate = self.prices.gate * IMAGINED_ROWS / len(self.variables[index].levels)
-        return fit_splits(
-            splits,
-            probit.label(sources, self.rng),
-            self._parents(self.imagined, list(sources)),
-            replace(IMAGINED_PRICES, gate=gate),
-        )
-
-    def _parents(self, variables: list[Variable], chosen: list[int]) -> Parents:
-        firsts = [self.empty.spans[i].start for i in chosen]
-        return Parents.of([variables[i] for i in chosen], firsts, len(variables[0].levels))
-
-    def _imagine(self, registers: range) -> None:
-        """Sample more registers of the imagined rows from the circuit so far."""
-        ansatz, angles = self.circuit(registers)
-        engine = engine_for(ansatz)
-        assert isinstance(engine, ChainEngine)
-        self.imagined_values = engine.extend(angles, self.imagined_values, registers, self.rng)
-        for index in registers:
-            real = self.variables[index]
-            levels = real.codes.searchsorted(self.imagined_values[:, index], "right") - 1
-            self.imagined.append(replace(real, levels=levels.clip(0).astype(np.uint32)))
+    column, levels = schema.by_name[field.name], field.level_of(variable.codes)
+    levels = levels[levels < column.num_levels - column.has_missing]
+    if isinstance(column, NumericColumn):
+        shares = np.append(0, variable.counts[: len(levels)].cumsum())
+        inside = np.linspace(shares[:-1], shares[1:], 2 * _QUANTILES + 1)[1::2] / max(shares[-1], 1)
+        return replace(variable, values=column.marginal.quantile(inside).mean(axis=0))
+    return replace(variable, values=levels.astype(float)) if column.ordered else variable

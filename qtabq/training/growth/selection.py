@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_LEAST_NEW_ROWS = 0.2  # a term that differs from the others by less is their sum, up to rounding
+
 
 def forward_select(
     gram: np.ndarray, slopes: np.ndarray, prices: np.ndarray, most: int
@@ -14,7 +16,10 @@ def forward_select(
     factor = np.empty((most, len(slopes)))
     picked: list[int] = []
     while len(picked) < most:
-        profit = np.where(left > 1e-3, slopes**2 / (2 * np.maximum(left, 1e-3)), 0) - prices
+        profit = (
+            np.where(left > _LEAST_NEW_ROWS, slopes**2 / (2 * np.maximum(left, _LEAST_NEW_ROWS)), 0)
+            - prices
+        )
         best, done = int(profit.argmax()), factor[: len(picked)]
         if profit[best] <= 0:
             break
@@ -26,17 +31,17 @@ def forward_select(
 
 
 def backward_select(
-    gram: np.ndarray, weights: np.ndarray, prices: np.ndarray
+    inverse: np.ndarray, weights: np.ndarray, prices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Drop terms that no longer pay. Return which stay, and weights that make up for the rest."""
-    inverse, weights = np.linalg.inv(gram), weights.copy()
-    kept = np.ones(len(weights), bool)
+    weights, kept = weights.copy(), np.ones(len(weights), bool)
+    left, dropped = inverse.diagonal().copy(), np.empty((0, len(weights)))
     while True:
-        profit = np.where(kept, weights**2 / (2 * (inverse.diagonal() + ~kept)) - prices, np.inf)
+        profit = np.where(kept, weights**2 / (2 * (left + ~kept)) - prices, np.inf)
         worst = profit.argmin()
         if profit[worst] >= 0:
             return kept, weights[kept]
-        column = inverse[:, worst] / inverse[worst, worst]
-        weights -= column * weights[worst]
-        inverse -= np.outer(column, inverse[worst])
+        row = (inverse[worst] - dropped[:, worst] @ dropped) / np.sqrt(left[worst])
+        weights -= row * weights[worst] / row[worst]
+        left, dropped = left - row**2, np.vstack([dropped, row])
         kept[worst] = False

@@ -18,7 +18,7 @@ from qtabq.table import Draft, Schema, grown_layout
 from qtabq.table.encoding.schema import Field
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.grow import grow, growth_history
-from qtabq.training.growth.split_fit import Prices
+from qtabq.training.growth.prices import Prices
 from qtabq.training.likelihood import maximise, tally
 
 Widths = tuple[int, ...]
@@ -94,7 +94,7 @@ class Growths:
 
     def _grow(self, widths: Widths, rung: float) -> Model:
         schema, prices = self._schema(widths), Prices(gate=2 ** (-rung / 2) * self.draft.rows)
-        return grow(schema, schema.encode_raw(self.draft.raw)[0], deepcopy(self._rng), prices)
+        return grow(schema, self.draft, deepcopy(self._rng), prices)
 
     def _schema(self, widths: Widths) -> Schema:
         """Take each column from the layout of its own width."""
@@ -107,7 +107,13 @@ class Growths:
                 if field.name == name:
                     fields.append(replace(field, register=len(fields)))
                     registers.append(layout.registers[field.register])
-        return Schema(tuple(columns), self.draft.rules, tuple(registers), tuple(fields))
+        return Schema(
+            tuple(columns),
+            self.draft.rules,
+            tuple(registers),
+            tuple(fields),
+            self.draft.level_names,
+        )
 
 
 def _completed(run: list[Rotation], ansatz: Ansatz) -> list[Rotation]:

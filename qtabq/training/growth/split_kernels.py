@@ -1,115 +1,220 @@
-"""The compiled loops of `fit_split`. A term is the set of rows on which its controls hold."""
+"""The compiled loops of a split's fit. A set of rows is the bits of 64-bit words."""
 
 import math
 
 import numpy as np
-from numba import njit
 
 from qtabq.exact.bitsets import ONE, count_bits, lowest_bit
+from qtabq.jit import compiled
+
+# Taylor series within 1e-10 up to a quarter turn. They vectorise, and the library's calls do not.
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(8)))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(9)))
+_LEAST_OWN_SHARE = 0.02  # of a condition's variance; less is within the error of the fit so far
 
 
-@njit(cache=True, nogil=True)
-def newton_terms(
-    terms: np.ndarray,
-    outcome: np.ndarray,
-    angles: np.ndarray,
-    row_terms: np.ndarray,
-    gradient: np.ndarray,
-    curvature: np.ndarray,
+@compiled(fastmath=True, error_model="numpy")
+def likelihood_terms(
+    angles: np.ndarray, yes: np.ndarray, rows: int, slopes: np.ndarray, curvatures: np.ndarray
 ) -> float:
-    """Return the log-likelihood; add its gradient and lower curvature, in sum and per row.
+    """Return the log-likelihood of the first `rows`, and fill in each one's two derivatives.
 
     A row's term, log sin^2(d/2), is continued as a parabola where it would dive to minus infinity.
     That makes the fit convex, and changes only probabilities below 1 / (4 rows).
     """
-    edge = 1 / math.sqrt(len(outcome) + 16)
-    active = np.empty((64, len(terms)), np.uint32)
-    counts = np.zeros(64, np.uint32)
-    total = 0.0
-    for w in range(terms.shape[1]):
-        for term in range(len(terms)):
-            rows = terms[term, w]
-            while rows:
-                lane = lowest_bit(rows)
-                active[lane, counts[lane]] = term
-                counts[lane] += 1
-                rows &= rows - ONE
+    reach, total = math.pi - 1 / math.sqrt(rows + 16), 0.0
+    for start in range(0, rows, 32):
         product = 1.0
-        for at in range(min(64, len(outcome) - 64 * w)):
-            row, count, angle = 64 * w + at, counts[at], 0.0
-            counts[at] = 0
-            for k in range(count):
-                angle += angles[active[at, k]]
-            distance = angle if outcome[row] else math.pi - angle
-            inside = min(max(distance, edge), 2 * math.pi - edge)
-            slope = math.tan((math.pi - inside) / 2)
-            weight = (1 + slope * slope) / 2
-            beyond = distance - inside
-            total += beyond * (slope - weight * beyond / 2)
-            product *= 2 * weight
-            if product > 1e200:
-                total, product = total - math.log(product), 1.0
-            slope = (slope - weight * beyond) * (1 if outcome[row] else -1)
-            row_terms[row, 0], row_terms[row, 1] = slope, weight
-            for k in range(count):
-                term = active[at, k]
-                gradient[term] += slope
-                for j in range(k + 1):
-                    curvature[term, active[at, j]] += weight
-        total -= math.log(product)
+        for row in range(np.uint64(start), np.uint64(min(start + 32, rows))):
+            miss = math.pi * yes[row] - angles[row]
+            inside = min(max(miss, -reach), reach)
+            square, sine, cosine = inside * inside / 4, 0.0, 0.0
+            for coefficient in _SINE:
+                sine = sine * square + coefficient
+            for coefficient in _COSINE:
+                cosine = cosine * square + coefficient
+            slope, beyond = sine * inside / (2 * cosine), miss - inside
+            curvature = (1 + slope * slope) / 2
+            total -= beyond * (slope + curvature * beyond / 2)
+            product *= cosine * cosine
+            slopes[row], curvatures[row] = slope + curvature * beyond, curvature
+        total += math.log(product)
     return total
 
 
-@njit(cache=True, nogil=True)
-def rank_candidates(
-    terms: np.ndarray,
-    row_terms: np.ndarray,
-    levels: np.ndarray,
-    num_levels: int,
-    atoms: np.ndarray,
+@compiled(inline="always")
+def _bit(word: np.uint32, lane: int) -> np.float32:
+    return np.float32(np.uint32(word & np.uint32(1 << lane)) > 0)
+
+
+@compiled(fastmath=True)
+def spread(sets: np.ndarray, amounts: np.ndarray, out: np.ndarray) -> None:
+    """Add each set's amount to its rows. `sets` is viewed as 32-bit words."""
+    lanes = np.empty(
+        32, np.float32
+    )  # LLVM vectorises a product of arrays, and branches on a scalar
+    for k in range(len(sets)):
+        lanes[:] = amounts[k]
+        for w in range(sets.shape[1]):
+            word = sets[k, w]
+            if word:
+                for lane in range(32):
+                    out[w, lane] += lanes[lane] * _bit(word, lane)
+
+
+@compiled(fastmath=True)
+def gather(sets: np.ndarray, by_row: np.ndarray, out: np.ndarray) -> None:
+    """Sum `by_row` over each set. `sets` is viewed as 32-bit words."""
+    lanes = np.empty(32, np.float32)
+    for k in range(len(sets)):
+        lanes[:] = 0
+        for w in range(sets.shape[1]):
+            word = sets[k, w]
+            if word:
+                for lane in range(32):
+                    lanes[lane] += by_row[w, lane] * _bit(word, lane)
+        out[k] = 0.0
+        for lane in range(32):
+            out[k] += lanes[lane]
+
+
+@compiled
+def overlaps(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+    """Count the rows that sets share, which is the Fisher information of their angles."""
+    for i in range(len(first)):
+        low, high = 0, first.shape[1]
+        while low < high and not first[i, low]:
+            low += 1
+        while low < high and not first[i, high - 1]:
+            high -= 1
+        for j in range(len(second)):
+            shared = 0
+            for w in range(np.uint64(low), np.uint64(high)):
+                shared += count_bits(first[i, w] & second[j, w])
+            out[i, j] = shared
+
+
+@compiled
+def fill_planes(slots: np.ndarray, ones: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    """Set `out[q]` to the rows on which qubit q is 1."""
+    for row in range(len(slots)):
+        lane = ONE << np.uint64(row & 63)
+        for parent in range(slots.shape[1]):
+            qubits = ones[slots[row, parent]]
+            while qubits:
+                out[np.uint64(offsets[parent]) + lowest_bit(qubits), row >> 6] |= lane
+                qubits &= qubits - ONE
+
+
+@compiled
+def narrow(literals: np.ndarray, planes: np.ndarray, sets: np.ndarray) -> None:
+    """Keep in each set the rows on which its literals hold."""
+    for k in range(len(literals)):
+        for qubit in range(literals.shape[1]):
+            for value in range(2):
+                if literals[k, qubit] >> value & 1:
+                    flip = np.uint64(value - 1)
+                    for w in range(sets.shape[1]):
+                        sets[k, w] &= planes[qubit, w] ^ flip
+
+
+@compiled
+def slot_sums(
+    rows: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    slots: np.ndarray,
+    merges: np.ndarray,
+    out: np.ndarray,
+) -> tuple[float, float]:
+    """Sum two numbers over the set `rows` in every slot, and return their totals."""
+    for slot in range(len(out)):
+        out[slot, 0] = out[slot, 1] = 0.0
+    all_first = all_second = 0.0
+    for w in range(len(rows)):
+        word = rows[w]
+        while word:
+            row = np.uint64(64 * w) + lowest_bit(word)
+            a, b = np.float64(first[row]), np.float64(second[row])
+            all_first, all_second = all_first + a, all_second + b
+            for parent in range(slots.shape[1]):
+                at = slots[row, parent]
+                out[at, 0] += a
+                out[at, 1] += b
+            word &= word - ONE
+    for k in range(len(merges)):
+        at, left, right = merges[k, 0], merges[k, 1], merges[k, 2]
+        out[at, 0], out[at, 1] = out[left, 0] + out[right, 0], out[left, 1] + out[right, 1]
+    return all_first, all_second
+
+
+@compiled
+def best_refinements(
+    seeds: np.ndarray,
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    slots: np.ndarray,
+    merges: np.ndarray,
+    sums: np.ndarray,
+    conditions: np.ndarray,
+    boosts: np.ndarray,
+    gains: np.ndarray,
+    picks: np.ndarray,
+) -> None:
+    """Score-test each of `conditions` (slot, class) within each seed; keep each class's best.
+
+    The gains within the first seed are multiplied by `boosts`.
+    """
+    for seed in range(len(seeds)):
+        all_slope, whole = slot_sums(seeds[seed], slopes, curvatures, slots, merges, sums)
+        mean = all_slope / max(whole, 1.0)
+        for k in range(len(conditions)):
+            slot, group = conditions[k, 0], conditions[k, 1]
+            part = sums[slot, 1]
+            if 1 < part < whole - 1:
+                twice = (sums[slot, 0] - mean * part) ** 2 * whole * (1.0 if seed else boosts[k])
+                scale = 2 * part * (whole - part)
+                if twice > scale * gains[seed, group]:
+                    gains[seed, group], picks[seed, group] = twice / scale, k
+
+
+@compiled
+def branch_boosts(
+    branches: np.ndarray,
+    ones: np.ndarray,
+    slots: np.ndarray,
+    merges: np.ndarray,
+    sums: np.ndarray,
+    conditions: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Score-test every term with every atom; `out[term, atom]` is (gain, slope, curvature).
-
-    `levels` is (rows, parents), numbered through all parents. An atom is (low, high, outside).
-    """
-    size = num_levels + 1
-    sums = np.empty((size, 2))
-    for term in range(len(terms)):
-        for level in range(size):
-            sums[level, 0] = sums[level, 1] = 0.0
-        all_slope = all_weight = 0.0
-        for w in range(terms.shape[1]):
-            rows = terms[term, w]
-            while rows:
-                at = np.uint64(64 * w) + lowest_bit(rows)
-                slope, weight = row_terms[at, 0], row_terms[at, 1]
-                all_slope, all_weight = all_slope + slope, all_weight + weight
-                for parent in range(levels.shape[1]):
-                    after = np.uint64(levels[at, parent]) + ONE
-                    sums[after, 0] += slope
-                    sums[after, 1] += weight
-                rows &= rows - ONE
-        for level in range(1, size):
-            sums[level, 0] += sums[level - 1, 0]
-            sums[level, 1] += sums[level - 1, 1]
-        for atom in range(len(atoms)):
-            slope = sums[atoms[atom, 1], 0] - sums[atoms[atom, 0], 0]
-            weight = sums[atoms[atom, 1], 1] - sums[atoms[atom, 0], 1]
-            if atoms[atom, 2]:
-                slope, weight = all_slope - slope, all_weight - weight
-            if 1 < weight < all_weight - 1:
-                slope -= all_slope * weight / all_weight
-                out[term, atom, 0] = slope**2 / 2 * (1 / weight + 1 / (all_weight - weight))
-                out[term, atom, 1], out[term, atom, 2] = slope, weight
+    """How much a score test understates each condition, as it ignores the branches' own angles."""
+    within, inside, rows = np.zeros(len(out)), np.zeros(len(out)), 0.0
+    for branch in range(len(branches)):
+        size = slot_sums(branches[branch], ones, ones, slots, merges, sums)[0]
+        rows += size
+        for k in range(len(out)):
+            part = sums[conditions[k, 0], 0]
+            inside[k] += part
+            within[k] += part - part * part * (1 / max(size, 1.0))
+    for k in range(len(out)):
+        overall = inside[k] - inside[k] ** 2 / rows
+        out[k] = overall / max(within[k], _LEAST_OWN_SHARE * overall) if within[k] > 1 else 0.0
 
 
-@njit(cache=True, nogil=True)
-def overlaps(terms: np.ndarray, out: np.ndarray) -> None:
-    """Count the rows that each two terms share, which is their Fisher information."""
-    for i in range(len(terms)):
-        for j in range(i + 1):
-            shared = 0
-            for w in range(terms.shape[1]):
-                shared += count_bits(terms[i, w] & terms[j, w])
-            out[i, j] = out[j, i] = shared
+@compiled
+def count_subjects(sets: np.ndarray, subjects: np.ndarray, most: int, out: np.ndarray) -> None:
+    """Count the distinct subjects in each set, up to `most`."""
+    seen = np.empty(most, np.int64)
+    for k in range(len(sets)):
+        count = 0
+        for w in range(sets.shape[1]):
+            word = sets[k, w]
+            while word and count < most:
+                subject, new = subjects[np.uint64(64 * w) + lowest_bit(word)], 1
+                for earlier in range(count):
+                    new &= seen[earlier] != subject
+                seen[count] = subject
+                count += new
+                word &= word - ONE
+        out[k] = count

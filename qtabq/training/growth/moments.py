@@ -1,0 +1,103 @@
+"""Give a column its real covariance with each parent, which picked terms alone would understate.
+
+The search drops every effect that is too weak to pay for a rotation, and an analyst's regression
+adds those losses up. So the model is tilted until its covariances match the table's, each shrunk by
+how well the rows determine it. The tilt has one number for a parent, for all of a column's splits.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qtabq.training.growth.split_model import SplitModel, gather
+from qtabq.training.growth.term_search import TermSearch
+
+_ROUNDS = 4
+_EXTENDING_ROUNDS = 2
+_LONGEST_STEP = 3.0
+_CLOSE_ENOUGH = 0.1
+_CLEAR_NATS = 2.0
+_MOST_LOSS = 2.0
+
+
+def match_covariances(
+    searches: Sequence[TermSearch],
+    levers: Sequence[np.ndarray],
+    features: Callable[[np.ndarray], np.ndarray],
+    shrinkage: float,
+) -> None:
+    """Tilt the splits of one score, whose yes raises it by `levers` in each branch.
+
+    `features(rows)` is (rows, features).
+    An effect of z standard errors keeps z^2 / (z^2 + shrinkage).
+    """
+    models = [search.model for search in searches]
+    designs = []
+    for model, lever in zip(models, levers, strict=True):
+        rates, design = _rates(model), features(model.rows)
+        weights = np.square(rates) + np.float32(1e-9)
+        means = np.add.reduceat(design * weights[:, None], model.starts[:-1])
+        design -= np.repeat(means / model.by_branch(weights)[:, None], model.sizes, axis=0)
+        design *= np.repeat(lever, model.sizes).astype(np.float32)[:, None]
+        designs.append(design)
+    information = np.eye(designs[0].shape[1])  # a prior of unit effects
+    for model, design in zip(models, designs, strict=True):
+        information += (scaled := design * _rates(model)[:, None]).T @ scaled
+
+    def residual() -> np.ndarray:
+        pairs = zip(models, designs, strict=True)
+        return sum((m.yes[: len(m.rows)] - m.chances) @ design for m, design in pairs)
+
+    inverse, lacking = np.linalg.inv(information), residual()
+    design_effect = searches[0].design_effect
+    if shrinkage and _is_only_noise(lacking, inverse, design_effect):
+        return
+    penalties = shrinkage * design_effect / (np.square(inverse @ lacking) + 1e-12)
+    left_out = lacking - information @ np.linalg.solve(information + np.diag(penalties), lacking)
+    for turn in range(_ROUNDS):
+        tilt = inverse @ (wanted := lacking - left_out)
+        if tilt @ wanted < _CLOSE_ENOUGH * design_effect:
+            return
+        steps, reached = [], np.zeros(len(tilt))
+        for search, model, design in zip(searches, models, designs, strict=True):
+            rates = _rates(model)
+            turns = model.padded(rates * (design @ tilt.astype(np.float32)))
+            if turn < _EXTENDING_ROUNDS:
+                search.extend_towards(turns)
+            steps.append(
+                step := _keeping_shares(model, model.solve(gather(model.sets, turns)), rates)
+            )
+            reached += (rates * model.spread(step)[: len(rates)]) @ design
+        size = np.clip(reached @ tilt / (reached @ inverse @ reached + 1e-12), 0, _LONGEST_STEP)
+        for model, step in zip(models, steps, strict=True):
+            _advance(model, size * step)
+        lacking = residual()
+
+
+def _is_only_noise(lacking: np.ndarray, inverse: np.ndarray, design_effect: float) -> bool:
+    """Whether no effect at all explains the covariances clearly better than weak ones do."""
+    freedom, squares = len(inverse) - inverse.trace(), lacking @ inverse @ lacking / design_effect
+    return bool(freedom * np.log(2) / 2 - squares / 4 > _CLEAR_NATS)
+
+
+def _advance(model: SplitModel, step: np.ndarray) -> None:
+    """Take the step, or the part of it that loses little likelihood.
+
+    A right tilt gains likelihood. One that loses much has left the range where it is linear.
+    """
+    start, least = model.angles, model.log_likelihood - _MOST_LOSS
+    for part in (1, 0.5, 0.2, 0):
+        model.move_to(start + part * step)
+        if model.log_likelihood >= least:
+            return
+
+
+def _rates(model: SplitModel) -> np.ndarray:
+    """How fast each row's probability of yes rises with its angle."""
+    return np.sin(model.turns[: len(model.rows)]) / 2
+
+
+def _keeping_shares(model: SplitModel, step: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    moved = model.by_branch(rates * model.spread(step)[: len(rates)])
+    step[: len(moved)] -= moved / (np.abs(model.by_branch(rates)) + 0.05 * model.sizes)
+    return step

@@ -1,0 +1,153 @@
+"""A split's rotations on its training rows, and their angles by maximum likelihood.
+
+On a row, the split says yes with probability sin^2(t/2), where t adds up the angles of the *terms*
+whose literals hold. The Fisher information of t is 1 on every row, so that of the angles is the
+count of rows that terms share, whatever the angles are.
+"""
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from qtabq.exact.bitsets import pack_rows
+from qtabq.training.growth import split_kernels as kernels
+from qtabq.training.growth.parents import Parents
+from qtabq.training.growth.splits import Split
+
+_MOST_STEPS = 25  # conjugate steps seldom need ten
+_LEAST_STEP = 0.01
+_RIDGE = 0.01
+
+
+class SplitModel:
+    """The first terms are the split's branches; `costs` has the prices that the others paid.
+
+    `rows` are positions in the column's rows, which are sorted by `levels`.
+    """
+
+    def __init__(
+        self, split: Split, parents: Parents, rows: np.ndarray, levels: np.ndarray
+    ) -> None:
+        self.split, self.parents, self.rows = split, parents, rows
+        self.starts = levels.searchsorted(split.edges)
+        self.sizes = np.diff(self.starts)
+        self.yes = self.padded(levels >= np.repeat(split.middles, self.sizes))
+        self.slots = parents.slots_of_rows[rows]
+        self._everything = pack_rows(np.ones((1, len(rows)), bool))
+        self._planes = np.zeros((len(parents.qubits), self._everything.size), np.uint64)
+        kernels.fill_planes(self.slots, parents.ones, parents.offsets, self._planes)
+        self.literals = self.placed(split.branches)
+        self.sets, self.costs = self.sets_of(self.literals), np.full(len(self.sizes), -np.inf)
+        self.gram = np.diag(self.sizes.astype(float))
+        self.factor = np.sqrt(self.gram)
+        self.slopes, self.curvatures = np.zeros((2, len(self.yes)), np.float32)
+        self.move_to(2 * np.arcsin(np.sqrt(self.by_branch(self.yes) / self.sizes)))
+        self.plain_log_likelihood = self.log_likelihood
+
+    @property
+    def chances(self) -> np.ndarray:
+        """Each row's probability of yes."""
+        return np.sin(self.turns[: len(self.rows)] / 2) ** 2
+
+    def padded(self, by_row: np.ndarray) -> np.ndarray:
+        """Return a number for each row, and zeros to fill the last word."""
+        full = np.zeros(-(-len(self.rows) // 64) * 64, np.float32)
+        full[: len(by_row)] = by_row
+        return full
+
+    def placed(self, own: np.ndarray) -> np.ndarray:
+        """Return literals on the register's own qubits as literals on all the parents'."""
+        literals = np.zeros((len(own), len(self.parents.qubits)), np.uint8)
+        literals[:, self.parents.offsets[-2] :] = own
+        return literals
+
+    def sets_of(self, literals: np.ndarray) -> np.ndarray:
+        sets = self._everything.repeat(len(literals), axis=0)
+        kernels.narrow(literals, self._planes, sets)
+        return sets
+
+    def by_branch(self, by_row: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(by_row, self.starts[:-1], dtype=float)
+
+    def spread(self, amounts: np.ndarray) -> np.ndarray:
+        """Return each row's sum of the `amounts` of its terms."""
+        by_row = np.zeros(len(self.yes), np.float32)
+        kernels.spread(self.sets.view(np.uint32), amounts, by_row.reshape(-1, 32))
+        return by_row
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        """Return the inverse of the Fisher information times `vector`."""
+        return dpotrs(self.factor, vector, lower=True)[0]
+
+    def add_terms(self, literals: np.ndarray, sets: np.ndarray, costs: np.ndarray) -> None:
+        """Add terms at angles of zero."""
+        old = len(self.sets)
+        self.literals, self.sets = (
+            np.vstack([self.literals, literals]),
+            np.vstack([self.sets, sets]),
+        )
+        gram, shared = np.empty((len(self.sets),) * 2), overlaps(sets, self.sets)
+        gram[:old, :old], gram[old:], gram[:, old:] = self.gram, shared, shared.T
+        self.costs = np.append(self.costs, costs)
+        self.angles = np.append(self.angles, np.zeros(len(costs)))
+        self._set_gram(gram)
+
+    def keep_terms(self, kept: np.ndarray, angles: np.ndarray) -> None:
+        self.literals, self.sets, self.costs = (
+            self.literals[kept],
+            self.sets[kept],
+            self.costs[kept],
+        )
+        self._set_gram(self.gram[np.ix_(kept, kept)])
+        self.move_to(angles)
+
+    def move_to(self, angles: np.ndarray) -> None:
+        self.angles = angles
+        self._evaluate(self.spread(angles))
+
+    def refit(self, tolerance: float) -> None:
+        """Climb by conjugate gradients, until a step gains under `tolerance` nats."""
+        direction, last_gradient, last_norm = 0 * self.angles, 0 * self.angles, 1.0
+        for _ in range(_MOST_STEPS):
+            step = self.solve(gradient := gather(self.sets, self.slopes))
+            if (norm := step @ gradient) / 2 < tolerance:
+                return
+            direction = step + max(0, step @ (gradient - last_gradient) / last_norm) * direction
+            last_gradient, last_norm = gradient, norm
+            if self._climb(direction) < tolerance:
+                return
+
+    def _climb(self, direction: np.ndarray) -> float:
+        """Take Newton's step along `direction`, or the part of it that gains; return the gain."""
+        start, before, change = self.turns, self.log_likelihood, self.spread(direction)
+        size = float(self.slopes @ change) / max(float(self.curvatures @ change**2), 1e-30)
+        part = 1.0
+        while part > _LEAST_STEP:
+            self._evaluate(start + np.float32(part * size) * change)
+            if self.log_likelihood >= before:
+                self.angles = self.angles + part * size * direction
+                return self.log_likelihood - before
+            part /= 3
+        self._evaluate(start)
+        return 0.0
+
+    def _evaluate(self, turns: np.ndarray) -> None:
+        self.turns = turns
+        self.log_likelihood: float = kernels.likelihood_terms(
+            turns, self.yes, len(self.rows), self.slopes, self.curvatures
+        )
+
+    def _set_gram(self, gram: np.ndarray) -> None:
+        self.gram, self.factor = gram, dpotrf(gram + _RIDGE * np.eye(len(gram)), lower=True)[0]
+
+
+def gather(sets: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+    """Return the sum of padded `by_row` over each set."""
+    sums = np.empty(len(sets))
+    kernels.gather(sets.view(np.uint32), by_row.reshape(-1, 32), sums)
+    return sums
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    counts = np.empty((len(first), len(second)))
+    kernels.overlaps(first, second, counts)
+    return counts
