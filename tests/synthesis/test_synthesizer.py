@@ -38,7 +38,13 @@ def test_a_wide_circuit_gives_the_same_rows_as_a_matrix_product_state():
     rng = np.random.default_rng(0)
     steps = (rng.random((3000, 36)) < 0.25).cumsum(axis=1) % 3
     table = pd.DataFrame(np.array(["a", "b", "c"])[steps[:, 1:]])
-    model = fit(table, max_two_qubit_gates=350)  # weak links between far columns entangle too much
+    model = fit(table)
+    # Weak links between far columns would entangle more than such a state holds.
+    column = {q: name for name in table for q in model.schema_.qubits(name)}
+    rotations = np.array(model.ansatz_.rotations)
+    near = np.array([np.ptp([column[q] for q in r.qubits]) <= 1 for r in rotations])
+    model.ansatz_ = qtabq.Ansatz(model.ansatz_.registers, rotations[near])
+    model.angles_ = model.angles_[near]
     assert model.ansatz_.num_qubits > 100
     circuit = transpile(model.circuit(), basis_gates=["u", "cx"], optimization_level=0)
     simulator = AerSimulator(method="matrix_product_state", mps_swap_direction="mps_swap_right")
