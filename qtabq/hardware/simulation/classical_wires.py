@@ -16,7 +16,7 @@ from qtabq.jit import compiled
 # What matters of a qubit between two blocks: nothing, its value along one axis, or everything.
 IGNORED, CLASSICAL, QUANTUM = 0, 1, 2
 
-_ROUNDING = 1e-7  # above the error with which the transpiler resynthesises a block
+_ROUNDING = 1e-7  # far above rounding error in a block, and far below what shots can show
 
 
 def find_classical(
