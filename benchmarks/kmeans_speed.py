@@ -1,14 +1,17 @@
 """Exact quantum k-means against scikit-learn's Lloyd, and exact kernels against Qiskit's.
 
-Run one part with ``python -m benchmarks.kmeans_speed fit`` (or ``memory``, ``kernels``).
+Run one part with ``python -m benchmarks.kmeans_speed fit`` (or ``grid``, ``memory``,
+``kernels``, ``feature_map``).
 """
 
 import sys
 import tracemalloc
 import warnings
+from itertools import product
 
 import numba
 import numpy as np
+from qiskit.circuit.library import zz_feature_map
 from qiskit_machine_learning.kernels import FidelityStatevectorKernel
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
@@ -21,19 +24,19 @@ ENCODINGS = ("angle", "amplitude", "hybrid")
 FEW, MANY = 1, 51  # far apart, so that noise in the set-up time hardly counts
 
 
-def table(rows: int) -> np.ndarray:
+def table(rows: int, width: int = 10) -> np.ndarray:
     """Rows without clusters, so that no method converges early."""
-    return np.random.default_rng(0).random((rows, 10))
+    return np.random.default_rng(0).random((rows, width))
 
 
-def iteration_and_fit(model, rows: np.ndarray) -> tuple[float, float]:
+def iteration_and_fit(model, rows: np.ndarray, many: int = MANY) -> tuple[float, float]:
     """Return the seconds that one more iteration takes, and those of the whole longer fit."""
     times = []
-    for count in FEW, MANY:
-        model.set_params(init=rows[:8], max_iter=count, tol=0)
+    for count in FEW, many:
+        model.set_params(init=rows[: model.n_clusters], max_iter=count, tol=0)
         times.append(min(timed(lambda: model.fit(rows))[1] for _ in range(3)))
         assert model.n_iter_ == count
-    return (times[1] - times[0]) / (MANY - FEW), times[1]
+    return (times[1] - times[0]) / (many - FEW), times[1]
 
 
 def fit() -> None:
@@ -47,6 +50,19 @@ def fit() -> None:
         ours = iteration_and_fit(QuantumKMeans(8, **options), rows)
         print(f"       {name}: {ours[0] * 1e3:.1f} ms; {ours[1]:.2f} s")
         verdict(f"{name}: an iteration, times faster", theirs[0] / ours[0], at_least=1)
+
+
+def grid() -> None:
+    """An iteration on 200,000 rows, with as many threads for both."""
+    for width, clusters in product((8, 20, 40), (5, 20, 100)):
+        rows, many = table(200_000, width), 21 if clusters == 100 else 41
+        with threadpool_limits(numba.config.NUMBA_NUM_THREADS):
+            theirs = iteration_and_fit(KMeans(clusters, n_init=1, algorithm="lloyd"), rows, many)
+        ours = iteration_and_fit(QuantumKMeans(clusters), rows, many)
+        times = f"{ours[0] * 1e3:.1f} against {theirs[0] * 1e3:.1f} ms"
+        whole = f"{many} take {ours[1]:.2f} against {theirs[1]:.2f} s"
+        what = f"{width} columns, k = {clusters} ({times}; {whole}): times faster"
+        verdict(what, theirs[0] / ours[0], at_least=1.5)
 
 
 def memory() -> None:
@@ -74,6 +90,21 @@ def kernels() -> None:
             )
 
 
+def feature_map() -> None:
+    """The time of ours includes reading the circuit."""
+    rows, circuit = table(10_000, 8), zz_feature_map(8)
+    landmarks, theirs = rows[:64] / 2, FidelityStatevectorKernel(feature_map=circuit)
+
+    def ours() -> np.ndarray:
+        return EncodingKernel(8, feature_map=circuit).evaluate(rows, landmarks)
+
+    expected, slow = timed(lambda: theirs.evaluate(rows, landmarks))
+    np.testing.assert_allclose(ours(), expected, atol=1e-10)
+    fast = best_time(ours)
+    what = f"ZZ on 8 qubits, 10,000 by 64 ({fast:.3f} against {slow:.1f} s): times faster"
+    verdict(what, slow / fast, at_least=100)
+
+
 def kernel_speedup(ours: EncodingKernel, rows: np.ndarray, centres: np.ndarray) -> float:
     theirs = FidelityStatevectorKernel(feature_map=ours.feature_map)
     values = ours.feature_values(rows), ours.feature_values(centres)
@@ -85,6 +116,6 @@ def kernel_speedup(ours: EncodingKernel, rows: np.ndarray, centres: np.ndarray) 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for part in fit, memory, kernels:
+    for part in fit, grid, memory, kernels, feature_map:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -1,20 +1,24 @@
 """The overlaps of a built-in encoding in single precision, laid out for vector registers.
 
-An angle qubit's overlap is taken as cos(a - b) = cos a cos b (1 + tan a tan b), so that a row
-keeps one number per qubit, and a qubit costs two operations.
+An angle qubit's overlap is taken as cos(a - b) = cos a sin b (tan a + cot b), so that a row
+keeps one number per qubit, and a qubit costs one addition and one multiplication.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from qtabq.clustering.encodings import Encoding
 from qtabq.clustering.loops import vectorised
+from qtabq.exact.lanes import SINGLE_WIDTH, load, spread, store, where_greater
 from qtabq.threads import map_chunks
 
-_BLOCK = 128  # rows; 60 columns of them fit a core's first cache
-_GROUP = 4  # lines taken in one pass over a block
-_ROWS_PER_CHUNK = 32 * _BLOCK
+BLOCK = SINGLE_WIDTH
+_GROUP = 4  # qubits whose centre's sines are multiplied in as one factor
+_ONE = np.uint64(1)  # unsigned indices spare numba its test for negative ones
+_LEAST_SINE = 1e-8  # below rounding, yet a group's cotangents multiply without overflow
+_ROWS_PER_CHUNK = 128 * BLOCK
 _MAX_HALVINGS = 50  # of the product of cosines, before single precision underflows
 _ERROR_PER_COLUMN = 5e-7  # four roundings of 2^-24, in each of two overlaps
 
@@ -23,13 +27,13 @@ class PackedRows:
     """Rows in [0, 1], in blocks of lines: a product of cosines, tangents, amplitudes, features."""
 
     def __init__(self, encoding: Encoding, rows: np.ndarray, *, weighted: bool) -> None:
-        self._encoding, self._weighted = encoding, weighted
-        counts = len(encoding.angle), len(encoding.amplitude), rows.shape[1] * weighted
-        self._sizes = tuple(-(-count // _GROUP) * _GROUP for count in counts)
-        self._blocks = np.zeros((-(-len(rows) // _BLOCK), 1 + sum(self._sizes), _BLOCK), np.float32)
+        self._encoding = encoding
+        tangents = -(-len(encoding.angle) // _GROUP) * _GROUP
+        self._sizes = tangents, len(encoding.amplitude), rows.shape[1] * weighted
+        self._blocks = _aligned_zeros((-(-len(rows) // BLOCK), 1 + sum(self._sizes), BLOCK))
 
         def pack(part: slice) -> None:
-            _into_blocks(self._lines(rows[part]), self._blocks[part.start // _BLOCK :])
+            _into_blocks(self._lines(rows[part]), self._blocks[part.start // BLOCK :])
 
         map_chunks(pack, len(rows), _ROWS_PER_CHUNK)
 
@@ -42,94 +46,111 @@ class PackedRows:
         return bool(-len(encoding.angle) * np.log2(least_cosine) <= _MAX_HALVINGS)
 
     def search(self, centres: np.ndarray) -> Callable[[int, np.ndarray, np.ndarray], None]:
-        """Return a function that fills labels and costs from a given row on.
+        """Return a function that fills labels and costs from a multiple of `BLOCK` rows on.
 
         A label is -1 where the two nearest centres are within the rounding error.
         """
-        targets = np.ascontiguousarray(self._lines(centres, centres=True).T)
+        tangents, encoding = self._sizes[0], self._encoding
+        halves = self._half_angles(encoding.turns(centres, centres=True))
+        sines, cosines = np.ones((2, len(centres), tangents))
+        sines[:, : halves.shape[1]] = np.sin(
+            np.where(abs(halves) < _LEAST_SINE, _LEAST_SINE, halves)
+        )
+        cosines[:, : halves.shape[1]] = np.cos(halves)
+        targets = np.hstack([cosines / sines, self._other_lines(centres).T], dtype=np.float32)
+        factors = sines.reshape(len(centres), -1, _GROUP).prod(axis=2).astype(np.float32)
         farthest = np.square(np.maximum(centres, 1 - centres)).sum(axis=1).max()
-        scale = max(1, 2 * farthest) if self._weighted else 1
+        scale = max(1, 2 * farthest) if self._sizes[2] else 1
         margin = np.float32(_ERROR_PER_COLUMN * (centres.shape[1] + 2) * scale)
 
         def fill(start: int, labels: np.ndarray, costs: np.ndarray) -> None:
-            _search(self._blocks[start // _BLOCK :], targets, self._sizes, margin, labels, costs)
+            blocks = self._blocks[start // BLOCK :]
+            _search(blocks, targets, factors, self._sizes, margin, labels, costs)
 
         return fill
 
-    def _lines(self, rows: np.ndarray, *, centres: bool = False) -> np.ndarray:
-        encoding, (tangents, amplitudes, _) = self._encoding, self._sizes
+    def _lines(self, rows: np.ndarray) -> np.ndarray:
+        tangents = self._sizes[0]
         lines = np.zeros((1 + sum(self._sizes), len(rows)), np.float32)
-        turns = encoding.turns(rows, centres=centres) - encoding.bandwidth / 2
-        halves = np.multiply(turns.T, np.pi / 2, order="C").astype(np.float32)
+        halves = self._half_angles(self._encoding.turns(rows)).T.astype(np.float32, order="C")
         cosines = np.cos(halves)
         lines[0], lines[1 : 1 + len(halves)] = cosines.prod(axis=0), np.sin(halves) / cosines
-        if count := len(encoding.amplitude):
-            lines[1 + tangents :][:count] = encoding.amplitudes(rows).T[:count]
-        if self._weighted:
-            lines[1 + tangents + amplitudes :][: rows.shape[1]] = rows.T
+        lines[1 + tangents :] = self._other_lines(rows)
         return lines
+
+    def _half_angles(self, turns: np.ndarray) -> np.ndarray:
+        """Measured from the middle of their range, where tangents are smallest."""
+        return np.pi / 2 * (turns - self._encoding.bandwidth / 2)
+
+    def _other_lines(self, rows: np.ndarray) -> np.ndarray:
+        _, amplitudes, features = self._sizes
+        lines = np.zeros((amplitudes + features, len(rows)), np.float32)
+        if amplitudes:
+            lines[:amplitudes] = self._encoding.amplitudes(rows).T[:amplitudes]
+        if features:
+            lines[amplitudes:] = rows.T
+        return lines
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Return an array that starts on a cache line; loads that straddle two take longer."""
+    size = math.prod(shape)
+    room = np.zeros(size + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
 @vectorised
 def _into_blocks(lines: np.ndarray, blocks: np.ndarray) -> None:
     for line in range(len(lines)):
         for row in range(lines.shape[1]):
-            blocks[row // _BLOCK, line, row % _BLOCK] = lines[line, row]
+            blocks[row // BLOCK, line, row % BLOCK] = lines[line, row]
 
 
 @vectorised
 def _search(
     blocks: np.ndarray,
     targets: np.ndarray,
+    factors: np.ndarray,
     sizes: tuple[int, ...],
     margin: np.float32,
     labels: np.ndarray,
     costs: np.ndarray,
 ) -> None:
+    """Find each row's best and second best merit: overlap, or (overlap - 1) times Euclidean^2."""
     tangents, amplitudes, features = sizes
-    zero, one = np.float32(0), np.float32(1)
-    start_apart, factor = (zero, 8.0) if features else (one, 2.0)
-    overlap, dot = np.empty(_BLOCK, np.float32), np.zeros(_BLOCK, np.float32)
-    apart, label = np.empty(_BLOCK, np.float32), np.zeros(_BLOCK, np.float32)
-    best, second = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
-    for start in range(0, len(labels), _BLOCK):
-        block = blocks[start // _BLOCK]
-        for i in range(_BLOCK):
-            overlap[i], apart[i], best[i], second[i] = block[0, i], start_apart, np.inf, np.inf
-        for centre in range(len(targets)):
-            target, line = targets[centre], 1
-            for _ in range(0, tangents, _GROUP):
-                p, q, r, s = target[line], target[line + 1], target[line + 2], target[line + 3]
-                for i in range(_BLOCK):
-                    front = (one + p * block[line, i]) * (one + q * block[line + 1, i])
-                    back = (one + r * block[line + 2, i]) * (one + s * block[line + 3, i])
-                    overlap[i] *= front * back
-                line += _GROUP
-            for _ in range(0, amplitudes, _GROUP):
-                p, q, r, s = target[line], target[line + 1], target[line + 2], target[line + 3]
-                for i in range(_BLOCK):
-                    front = dot[i] + p * block[line, i] + q * block[line + 1, i]
-                    dot[i] = front + r * block[line + 2, i] + s * block[line + 3, i]
-                line += _GROUP
-            for i in range(_BLOCK if amplitudes else 0):
-                overlap[i], dot[i] = overlap[i] * dot[i], zero
-            for _ in range(0, features, _GROUP):
-                p, q, r, s = target[line], target[line + 1], target[line + 2], target[line + 3]
-                for i in range(_BLOCK):
-                    w, x = block[line, i] - p, block[line + 1, i] - q
-                    y, z = block[line + 2, i] - r, block[line + 3, i] - s
-                    apart[i] = apart[i] + w * w + x * x + y * y + z * z
-                line += _GROUP
-            cosines = target[0]
-            # Adding zero, and the arithmetic on labels, keep out masked stores, which are slow.
-            for i in range(_BLOCK):
-                new, old, runner_up = (one - cosines * overlap[i]) * apart[i], best[i], second[i]
-                overlap[i], apart[i] = block[0, i], start_apart
-                loser = old if new < old else new
-                second[i] = (loser if loser < runner_up else runner_up) + zero
-                best[i] = (new if new < old else old) + zero
-                label[i] += (one if new < old else zero) * (np.float32(centre) - label[i])
-        found, cost = labels[start : start + _BLOCK], costs[start:]
-        for i in range(len(found)):
-            found[i] = np.int32(label[i]) if second[i] - best[i] > margin else np.int32(-1)
-            cost[i] = factor * best[i]
+    zero, one, lowest = spread(np.float32(0)), spread(np.float32(1)), spread(np.float32(-np.inf))
+    found = np.empty(2 * BLOCK, np.float32)
+    for start in range(0, len(labels), BLOCK):
+        first = start * blocks.shape[1]
+        best, second, label = lowest, lowest, zero
+        for centre in range(np.uint64(len(targets))):
+            merit, at, t = load(blocks, first), first + BLOCK, np.uint64(0)
+            for group in range(np.uint64(tangents // _GROUP)):
+                product = spread(factors[centre, group])
+                for _ in range(_GROUP):
+                    product = product * (load(blocks, at) + spread(targets[centre, t]))
+                    at, t = at + BLOCK, t + _ONE
+                merit = merit * product
+            if amplitudes:
+                total = zero
+                for _ in range(amplitudes):
+                    total = total + load(blocks, at) * spread(targets[centre, t])
+                    at, t = at + BLOCK, t + _ONE
+                merit = merit * total
+            if features:
+                total = zero
+                for _ in range(features):
+                    difference = load(blocks, at) - spread(targets[centre, t])
+                    total = total + difference * difference
+                    at, t = at + BLOCK, t + _ONE
+                merit = (merit - one) * total
+            label = where_greater(merit, best, spread(np.float32(centre)), label)
+            loser = where_greater(merit, best, best, merit)
+            second = where_greater(loser, second, loser, second)
+            best = where_greater(merit, best, merit, best)
+        store(found, 0, where_greater(best - second, spread(margin), label, zero - one))
+        store(
+            found, BLOCK, best * spread(np.float32(-8)) if features else (one - best) + (one - best)
+        )
+        for i in range(min(BLOCK, len(labels) - start)):
+            labels[np.uint64(start + i)], costs[np.uint64(start + i)] = found[i], found[BLOCK + i]

@@ -1,4 +1,4 @@
-"""Four-wide vector arithmetic for numba.
+"""Vector arithmetic for numba: four doubles, or 32 singles, at a time.
 
 LLVM leaves short loops over two runs of one array scalar, as it cannot rule out an overlap. These
 few operations say what is meant; the compiler maps them to AVX, NEON or plain scalars.
@@ -12,50 +12,69 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 4
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+SINGLE_WIDTH = 32  # four AVX registers, so that one operation need not wait for the last
+_VECTORS = {
+    types.float64: ir.VectorType(ir.DoubleType(), WIDTH),
+    types.float32: ir.VectorType(ir.FloatType(), SINGLE_WIDTH),
+}
 
 
 class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("qtabq.Lanes")
+    def __init__(self, element: Any) -> None:
+        self.vector = _VECTORS[element]
+        super().__init__(f"qtabq.Lanes({element})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+    vector = _VECTORS[signature.args[0].dtype]
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8, typ=_VECTOR)
+        address = _address(context, builder, signature, args)
+        return builder.load(address, align=array.dtype.bitwidth // 8, typ=_VECTORS[array.dtype])
 
-    return Lanes()(array, types.int64), emit
+    return Lanes(array.dtype)(array, types.int64), emit
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+        builder.store(
+            args[2], _address(context, builder, signature, args), align=array.dtype.bitwidth // 8
+        )
 
     return types.void(array, types.int64, lanes), emit
 
 
 @intrinsic
 def spread(_: Any, value: Any) -> Any:
+    element = types.float32 if value == types.float32 else types.float64
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = _VECTOR(ir.Undefined)
-        for lane in range(WIDTH):
+        lanes = _VECTORS[element](ir.Undefined)
+        for lane in range(_VECTORS[element].count):
             lanes = builder.insert_element(lanes, args[0], ir.IntType(32)(lane))
         return lanes
 
-    return Lanes()(types.float64), emit
+    return Lanes(element)(element), emit
+
+
+@intrinsic
+def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
+
+    return then(left, right, then, otherwise), emit
 
 
 @intrinsic
