@@ -1,6 +1,7 @@
 """Quantum k-means by shots: speed on Aer, and agreement and thrift on a simulated Fez.
 
-Run one part with ``python -m benchmarks.kmeans_shots aer`` (or ``fez``, ``others``, ``circuits``).
+Run one part with ``python -m benchmarks.kmeans_shots aer`` (or ``fez``, ``feature_map``,
+``others``, ``circuits``).
 """
 
 import sys
@@ -9,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from qiskit.circuit.library import zz_feature_map
 from qiskit_aer.primitives import SamplerV2
 from qiskit_machine_learning.kernels import FidelityQuantumKernel
 from qiskit_machine_learning.state_fidelities import ComputeUncompute
@@ -84,6 +86,31 @@ def fez() -> None:
                 verdict(f"{name}: {seeds} saving in executions", fewer, at_least=30)
 
 
+def feature_map(seeds: int = 20) -> None:
+    """Kernel k-means on Iris with an entangling map, at the default settings."""
+    iris, device, lines = load("iris"), Device("fake_fez"), []
+    table = iris.drop(columns="target")
+    for seed in range(seeds):
+        settings = {"algorithm": "kernel", "feature_map": zz_feature_map(4), "random_state": seed}
+        exact = QuantumKMeans(3, **settings).fit(table)
+        noisy = QuantumKMeans(3, device=device, **settings).fit(table)
+        usage = noisy.device_usage_
+        lines.append(
+            {
+                "ARI with exact": adjusted_rand_score(exact.labels_, noisy.labels_),
+                "ARI with species": adjusted_rand_score(iris["target"], noisy.labels_),
+                "fidelity error": usage.fidelity_error,
+                "jobs": usage.jobs,
+                "executions": usage.executions,
+            }
+        )
+    summary = pd.DataFrame(lines).agg(["min", "mean", "max"])
+    print(f"\nIris, ZZ, {seeds} seeds on FakeFez", summary.round(3).to_string(), sep="\n")
+    print(f"Price: {noisy.estimate_seconds(table):g} QPU seconds")
+    verdict("mean ARI with the exact run", summary.at["mean", "ARI with exact"], at_least=0.9)
+    verdict("jobs", summary.at["max", "jobs"], at_most=2)
+
+
 def others() -> None:
     """The encodings that are not the default. They have no target."""
     for name, encoding, seeds in (
@@ -101,6 +128,6 @@ def circuits() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for part in aer, fez, others, circuits:
+    for part in aer, fez, feature_map, others, circuits:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

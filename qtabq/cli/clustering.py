@@ -10,7 +10,7 @@ from qtabq.cli.options import add_input, read_input_and_cells, select
 def cluster_options(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     option = parser.add_argument
-    option("-k", "--clusters", type=int, required=True, help="how many")
+    option("-k", "--clusters", type=int, help="how many (default: chosen with the other settings)")
     option("-o", "--output", type=Path, help="write the input with a cluster column")
     option("--feature-map", choices=["angle", "amplitude", "hybrid"], help="the encoding")
     option("--distance", choices=["bures", "trace", "weighted"])
@@ -24,6 +24,8 @@ def cluster_options(parser: argparse.ArgumentParser) -> None:
 
 def cluster(args: argparse.Namespace) -> None:
     """Cluster a table's rows with quantum k-means."""
+    from qtabq.clustering import choose_clustering
+
     table, cells = read_input_and_cells(args)
     features = select(table, args.columns or [name for name in table if name != args.truth])
     truth = select(table, [args.truth])[args.truth] if args.truth else None
@@ -38,7 +40,12 @@ def cluster(args: argparse.Namespace) -> None:
         "random_state": args.seed,
     }
     settings = {name: value for name, value in given.items() if value is not None}
-    model = qtabq.QuantumKMeans(args.clusters, **settings).fit(features)
+    if args.clusters is None:
+        choice = choose_clustering(features, **settings)
+        print(choice, end="\n\n")
+        model = choice.model
+    else:
+        model = qtabq.QuantumKMeans(args.clusters, **settings).fit(features)
     report = qtabq.cluster_report(model, features, truth, labels=model.labels_)
     print(report)
     if args.output:

@@ -1,5 +1,6 @@
 """k-means with distances from the fidelity of quantum states."""
 
+from qtabq.clustering.choosing import ClusteringChoice, choose_clustering
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.kernels import EncodingKernel
 from qtabq.clustering.report import ClusterReport, cluster_report
@@ -8,9 +9,11 @@ from qtabq.clustering.results import DeviceUsage
 
 __all__ = [
     "ClusterReport",
+    "ClusteringChoice",
     "DeviceUsage",
     "EncodingKernel",
     "QuantumKMeans",
+    "choose_clustering",
     "cluster_report",
     "encoding_resources",
     "plot_encoding_resources",

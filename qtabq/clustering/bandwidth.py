@@ -18,6 +18,8 @@ from qtabq.clustering.landmarks import sample_rows
 _MAX_DECAY = 2.0
 # The same for a feature map, whose fidelities stop falling at 2^-qubits and then oscillate.
 _MAX_MAP_DECAY = 0.4
+# On the bandwidth of kernel k-means where clusters touch, or outliers would form their own.
+BROADENING = 0.5
 _STEP = np.sqrt(2)  # between the bandwidths that are tried; it doubles -log F
 _MAX_STEPS = 20
 _PROBED_ROWS = 64  # enough for a mean fidelity to a few percent
@@ -29,7 +31,6 @@ _NEIGHBOURS, _NEIGHBOUR_DECAY = 3, 5.0
 # near 1, and for parts that do not touch it is near 0.
 _SEPARATED = 0.5
 _MAX_CUT = 0.02  # the share of a separate part's fidelities that may lead out of it
-_BROADENING = 0.5  # so that outliers keep enough degree not to form clusters of their own
 _LEAST_PART = 0.3  # of an even share; smaller parts are outliers, which any narrow kernel isolates
 
 
@@ -68,17 +69,15 @@ def separating_bandwidth(
     weights: np.ndarray,
     landmarks: np.ndarray,
     clusters: int,
-) -> float:
+) -> float | None:
     """Return the bandwidth at which the table falls most clearly into `clusters` separate parts.
 
-    If it does so at none, the kernel is made broad: where clusters touch, a narrow one only cuts
-    off outliers.
+    It is the encoding's own or a larger one, or None if the table has no such parts.
     """
     rows, weights = sample_rows(rows, weights, _SPECTRUM_ROWS, np.random.default_rng(0))
-    shares, best_ratio = weights / weights.sum(), _SEPARATED
-    best = encoding.bandwidth * (_BROADENING if isinstance(encoding, Encoding) else 1)
+    shares, best, best_ratio = weights / weights.sum(), None, _SEPARATED
     ladder = encoding.bandwidth * _STEP ** np.arange(_MAX_STEPS)
-    for bandwidth in ladder[ladder <= MAX_BANDWIDTH]:
+    for bandwidth in ladder[ladder <= MAX_BANDWIDTH] if clusters > 1 else ():
         trial = replace(encoding, bandwidth=float(bandwidth))
         fidelities = exact_fidelities(trial, rows, landmarks)
         neighbour = np.sort(fidelities)[:, -min(_NEIGHBOURS, len(landmarks))]
@@ -92,7 +91,9 @@ def separating_bandwidth(
         cuts = np.maximum(1 - spectrum(points, degrees * shares)[0], 1e-4)
         if len(cuts) <= clusters or (ratio := cuts[clusters - 1] / cuts[clusters]) >= best_ratio:
             continue
-        if _has_separate_parts(points, degrees, shares, clusters):
+        # No partition costs less than the eigenvalues say, so they spare most trials of k-means.
+        cheap = cuts[:clusters].sum() <= clusters * _MAX_CUT
+        if cheap and _has_separate_parts(points, degrees, shares, clusters):
             best, best_ratio = trial.bandwidth, ratio
     return best
 

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.clustering.bandwidth import broad_bandwidth, separating_bandwidth, simulated_bandwidth
+from qtabq.clustering.bandwidth import (
+    BROADENING,
+    broad_bandwidth,
+    separating_bandwidth,
+    simulated_bandwidth,
+)
 from qtabq.clustering.encodings import STATISTICS, Encoding, leading_pair
 from qtabq.clustering.feature_maps import FeatureMap
 from qtabq.clustering.features import FeatureSpace, read_table_like, read_weights
@@ -30,7 +35,8 @@ _ROWS_IN_ALL_STARTS = 200_000  # a long table's starts end alike, and cost the m
 class Problem:
     """A table's features and their encoding. Setting it up runs nothing on a device.
 
-    `start` holds the first centres if the user gave them. Lloyd's iteration ends on moves whose
+    `start` holds the first centres if the user gave them. `separate_parts` says that the bandwidth
+    was chosen to keep apart parts that do not touch. Lloyd's iteration ends on moves whose
     squares add up to `tolerance`.
     """
 
@@ -41,6 +47,7 @@ class Problem:
     encoding: AnyEncoding
     start: np.ndarray | None
     landmarks: np.ndarray | None
+    separate_parts: bool
     tolerance: float
     rng: np.random.Generator
 
@@ -55,14 +62,21 @@ class Problem:
                 "Ask for fewer clusters."
             )
         space, rows = FeatureSpace.fit(table, weights, settings.scaling, settings.columns)
+        return cls.from_features(settings, space, rows, weights)
+
+    @classmethod
+    def from_features(
+        cls, settings: Settings, space: FeatureSpace, rows: np.ndarray, weights: np.ndarray
+    ) -> "Problem":
         extremes = MinMaxScaling.of(rows if weights.all() else rows[weights > 0])
         varying = np.flatnonzero(extremes.high > extremes.low)
         encoding = _encoding(settings, space, rows, weights, varying)
         rng, landmarks = replayable_rng(settings.random_state, settings.device), None
         if settings.algorithm == "kernel":
-            count = min(settings.n_landmarks, max(counted // MIN_ROWS, 2 * settings.n_clusters))
+            most = max(int(np.count_nonzero(weights)) // MIN_ROWS, 2 * settings.n_clusters)
+            count = min(settings.n_landmarks, most)
             landmarks = place_landmarks(rows, weights, count, rng)
-        means, variances = _moments(rows, weights)
+        (means, variances), separate_parts = _moments(rows, weights), False
         if not isinstance(settings.bandwidth, str):
             encoding = replace(encoding, bandwidth=float(settings.bandwidth))
         # The Euclidean factor of the weighted distance needs no help where fidelities vanish.
@@ -72,11 +86,14 @@ class Problem:
             else:
                 bandwidth = broad_bandwidth(means[[*encoding.angle]], variances[[*encoding.angle]])
             encoding = replace(encoding, bandwidth=bandwidth)
-            if landmarks is not None and settings.n_clusters > 1:
-                bandwidth = separating_bandwidth(
-                    encoding, rows, weights, landmarks, settings.n_clusters
+            if landmarks is not None:
+                clusters = settings.n_clusters
+                narrow = separating_bandwidth(encoding, rows, weights, landmarks, clusters)
+                broad = bandwidth * (BROADENING if isinstance(encoding, Encoding) else 1)
+                encoding, separate_parts = (
+                    replace(encoding, bandwidth=narrow or broad),
+                    bool(narrow),
                 )
-                encoding = replace(encoding, bandwidth=bandwidth)
         return cls(
             settings,
             space,
@@ -85,6 +102,7 @@ class Problem:
             encoding,
             None if isinstance(settings.init, str) else _given_centres(settings, space),
             landmarks,
+            separate_parts,
             settings.tol * variances.sum() / max(len(varying), 1),
             rng,
         )

@@ -132,5 +132,7 @@ def _is_plain(values: pd.Series) -> bool:
 
 def _has_fractions(values: pd.Series) -> bool:
     """Such a column can only be a number, and inferring that would take longer than a fit."""
-    first = values.head(100)
-    return values.dtype.kind == "f" and bool((first.dropna() != first.dropna().round()).any())
+    if values.dtype.kind != "f":
+        return False
+    first = values.iloc[:100].to_numpy(float, na_value=0)
+    return bool((first != first.round()).any())

@@ -1,0 +1,157 @@
+"""Try a few settings on a sample of the rows, and fit the best to the whole table."""
+
+from collections.abc import Iterable
+from itertools import product
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+
+from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.clustering.choosing.likelihood import Yardstick
+from qtabq.clustering.choosing.report import ClusteringChoice
+from qtabq.clustering.estimator import QuantumKMeans
+from qtabq.clustering.features import FeatureSpace, Table, read_table_like
+from qtabq.clustering.features.scaling import SCALINGS
+from qtabq.clustering.kernel_fit import fit_kernel_exactly
+from qtabq.clustering.lloyd_fit import fit_exactly
+from qtabq.clustering.problem import Problem
+from qtabq.clustering.settings import Settings
+from qtabq.table.privacy import MIN_ROWS
+
+_USUAL_COUNTS = range(2, 9)
+_SAMPLE_ROWS = 2_000  # enough to rank the candidates, each in a few hundredths of a second
+_METHODS = (
+    {"algorithm": "lloyd", "encoding": "angle", "distance": "bures"},
+    {"algorithm": "lloyd", "encoding": "amplitude", "distance": "bures"},
+    {"algorithm": "lloyd", "encoding": "amplitude", "distance": "weighted"},
+    {"algorithm": "lloyd", "encoding": "hybrid", "distance": "weighted"},
+    {"algorithm": "kernel", "encoding": "angle", "distance": "bures"},
+)
+# Nats per row by which another method must beat the plain one, which is the best on average.
+_HANDICAP = 0.03
+# Separate parts are curved if more than this share of rows is nearer to another part's mean.
+_MISPLACED = 0.05
+
+
+def choose_clustering(
+    X: Any,
+    n_clusters: int | Iterable[int] | None = None,
+    *,
+    random_state: RandomState = None,
+    **settings: Any,
+) -> ClusteringChoice:
+    """Choose the number of clusters, the scaling, the encoding and the algorithm, without labels.
+
+    Candidates are fitted exactly to at most 2,000 rows. If kernel k-means finds parts that do not
+    touch and that centres miss, it wins. Otherwise the candidate that describes the table best
+    does, by its classification likelihood less a price for each cluster.
+
+    Parameters
+    ----------
+    X : DataFrame or array-like
+        The table.
+    n_clusters : int or iterable of int, optional
+        The number of clusters, or the numbers to try. By default 2 to 8.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the sample and the fits.
+    **settings
+        Arguments of `QuantumKMeans` to hold fixed, such as ``scaling="rank"`` or ``columns=``.
+
+    Returns
+    -------
+    ClusteringChoice
+        The `model`, fitted to the whole table, and the `table` and `plot` of the evidence.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> rows, _ = make_blobs(120, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> choose_clustering(rows, range(2, 5), random_state=0).model.n_clusters
+    3
+    """
+    if settings.get("device") is not None:
+        raise ValueError(
+            "choose_clustering makes dozens of fits, so it takes no device. Choose exactly, and "
+            "then call choice.model.set_params(device=...).fit(X)."
+        )
+    table, rng = read_table_like(X), random_generator(random_state)
+    seed = int(random_state) if isinstance(random_state, Integral) else int(rng.integers(2**31))
+    sample = np.sort(rng.permutation(len(table))[:_SAMPLE_ROWS])
+    counts, methods = _counts(n_clusters, len(sample)), _methods(settings)
+    template = QuantumKMeans(**settings, random_state=seed).get_params(deep=False)
+    evidence = pd.DataFrame(_trials(table, sample, template, counts, methods))
+    evidence["chosen"] = evidence.index == _best(evidence)
+    (best,) = evidence.loc[evidence["chosen"], ["n_clusters", *methods[0]]].to_dict("records")
+    model = QuantumKMeans(**template | best).fit(table)
+    return ClusteringChoice(model, evidence, len(sample))
+
+
+def _counts(n_clusters: int | Iterable[int] | None, rows: int) -> list[int]:
+    if n_clusters is None:
+        return [count for count in _USUAL_COUNTS if count == 2 or count * MIN_ROWS <= rows]
+    given = list(n_clusters) if isinstance(n_clusters, Iterable) else [n_clusters]
+    counts = sorted({whole_number("n_clusters", count) for count in given})
+    if not counts or counts[-1] > rows:
+        raise ValueError(f"n_clusters needs numbers from 1 to {rows}; got {n_clusters!r}.")
+    return counts
+
+
+def _methods(fixed: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the distinct methods that agree with what the user has fixed."""
+    chosen = {name: fixed[name] for name in ("scaling", *_METHODS[0]) if name in fixed}
+    methods = [{"scaling": name} | method | chosen for name, method in product(SCALINGS, _METHODS)]
+    return [method for index, method in enumerate(methods) if method not in methods[:index]]
+
+
+def _trials(
+    table: Table,
+    sample: np.ndarray,
+    template: dict[str, Any],
+    counts: list[int],
+    methods: list[dict[str, Any]],
+) -> list[dict[str, Any]]:
+    """Fit and score every candidate that the table and the fixed settings allow."""
+    weights, refusals, lines = np.ones(len(sample)), [], []
+    Settings(**template | {"n_clusters": counts[0]})  # so that a bad setting is not passed over
+    space, rows = FeatureSpace.fit(table, np.ones(len(table)), "minmax", template["columns"])
+    features = {"minmax": (space, rows[sample])}
+    codes = [positions[sample] for positions in space.read(table)[1]]
+    yardstick = Yardstick(rows[sample, : len(space.numbers)], codes)
+    if any(method["scaling"] == "rank" for method in methods):
+        space, rows = FeatureSpace.fit(table, np.ones(len(table)), "rank", template["columns"])
+        features["rank"] = space, rows[sample]
+    algorithms = {method["algorithm"] for method in methods}
+    for count, method in product(counts, methods):
+        try:
+            settings = Settings(**template | method | {"n_clusters": count})
+            problem = Problem.from_features(settings, *features[settings.scaling], weights)
+        except ValueError as refusal:  # such as amplitudes of a single column
+            refusals.append(refusal)
+            continue
+        by_kernel = settings.algorithm == "kernel"
+        if by_kernel and not problem.separate_parts and len(algorithms) > 1:
+            continue  # a broad kernel finds what centres find
+        found = (fit_kernel_exactly if by_kernel else fit_exactly)(problem)
+        gain, plain = yardstick.gain(found.labels), method.items() >= _METHODS[0].items()
+        score = gain - yardstick.price * (count - 1) - _HANDICAP * (not plain)
+        by_centres = cdist(problem.rows, found.centres, "sqeuclidean").argmin(axis=1)
+        curved = problem.separate_parts and np.mean(by_centres != found.labels) > _MISPLACED
+        lines.append(
+            {"n_clusters": count} | method | {"gain": gain, "score": score, "curved": curved}
+        )
+    if not lines:
+        raise refusals[0]
+    return lines
+
+
+def _best(evidence: pd.DataFrame) -> int:
+    """Return the candidate of the highest score, unless the table has curved parts.
+
+    Gaussians describe those badly. Any further parts are their pieces, so the fewest win.
+    """
+    if evidence["curved"].any():
+        return int(evidence["n_clusters"][evidence["curved"]].idxmin())
+    return int(evidence["score"].idxmax())
