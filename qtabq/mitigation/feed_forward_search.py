@@ -50,12 +50,14 @@ def grow_for_feed_forward(
     best, best_score = None, -np.inf
     with progress_bar(len(_SIZES), "circuit", progress) as bar:
         for model in _fitting_circuits(draft, device, max_qubits, rng, bar.update):
+            scorer = scorer or Scorer(table, schema=model.schema)
             shots = device.simulate(model.program(), model.angles, _SHOTS, random_state=seed)
             rows = model.schema.decode(drop_invalid(model, shots.bits[0])[0], default_rng(seed))
-            scorer = scorer or Scorer(table, schema=model.schema)
-            if (score := scorer.overall_score(rows)) <= best_score + _CHANCE_GAIN:
+            if (score := scorer.overall_score(rows)) > best_score + _CHANCE_GAIN or best is None:
+                best, best_score = model, score
+            noiseless = scorer.overall_score(model.rows(_SHOTS, default_rng(seed)))
+            if noiseless <= best_score + _CHANCE_GAIN:  # leaner ones cannot win, even without noise
                 break
-            best, best_score = model, score
     if best is None:
         raise TooLargeError(
             f"No circuit for this table fits the broadcasts that {device.name} allows. Select "
