@@ -6,6 +6,7 @@ log-probability is unchanged. scikit-learn's IterativeImputer fills the same cel
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -50,16 +51,21 @@ def measure(name: str, train: pd.DataFrame, test: pd.DataFrame, rows: int) -> fl
         "the last three given": lambda: model.sample(conditions=own[order[-3:]], random_state=0),
     }
     model.impute(own[:50].mask(holes[:50] < 0.5))  # compiles
-    before, rates = model.score_samples(own), []
-    for case, call in cases.items():
+    before = model.score_samples(own)
+
+    def report(case: str, call) -> float:
         drawn, seconds = timed(call)
-        change = pd.Series(model.score_samples(drawn) - before)
-        rates.append(rows / seconds)
+        change = pd.Series(model.score_samples(drawn) - before[: len(drawn)])
         print(
-            f"  {case}: {rates[-1]:,.0f} rows/s, "
+            f"  {case}: {len(drawn) / seconds:,.0f} rows/s, "
             f"{drawn.attrs['approximate_share']:.0%} approximate, "
             f"log-probability {change.mean():+.2f} ± {change.sem():.2f} from {before.mean():.1f}"
         )
+        return len(drawn) / seconds
+
+    rates = [report(*case) for case in cases.items()]
+    finer = partial(model.sample, conditions=own[eight][:500], particles=2048, random_state=0)
+    report("eight columns given, 2,048 particles", finer)
     numbers, hidden = list(train.select_dtypes("number")), real.mask(holes < 0.2)
     peer = IterativeImputer(sample_posterior=True, random_state=0).fit(train[numbers][:2000])
     fills = {

@@ -3,10 +3,11 @@
 import argparse
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import qtabq
 from qtabq.cli.options import add_reading, check_distinct, count, reading_options, select
+from qtabq.cli.synthesis import add_subject, load_synthesizer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +63,7 @@ def evaluate(args: argparse.Namespace) -> None:
         target=args.target,
         holdout=args.holdout and _read(args.holdout, args, like=real),
         subject=args.subject,
-        model=args.model and _synthesizer(args.model),
+        model=args.model and load_synthesizer(args.model),
         random_state=args.seed,
     )
     _show(report, args.output)
@@ -85,7 +86,7 @@ def audit(args: argparse.Namespace) -> int:
     check_distinct([args.model, args.train, args.holdout], [args.output])
     train = _read(args.train, args)
     report = audit(
-        _synthesizer(args.model)
+        load_synthesizer(args.model)
         if zipfile.is_zipfile(args.model)
         else _read(args.model, args, like=train, synthetic=True),
         train,
@@ -107,9 +108,7 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:
-    option = parser.add_mutually_exclusive_group().add_argument
-    option("--subject", nargs="+", metavar="NAME", help="whose row it is (default: detect)")
-    option("--no-subject", dest="subject", action="store_const", const=False, help="each row's own")
+    add_subject(parser)
     parser.add_argument("--seed", type=count, default=0, help="default: 0")
     add_reading(parser)
 
@@ -131,12 +130,6 @@ def _read(
         if name in table and table[name].dtype.kind != "O":
             table[name] = cells[name].where(table[name].notna())
     return select(table, args.columns)
-
-
-def _synthesizer(path: Path) -> Any:
-    if not hasattr(model := qtabq.load(path), "sample"):
-        raise ValueError(f"{path} holds a {type(model).__name__}, which samples no rows.")
-    return model
 
 
 def _show(report: "BaseReport", path: Path | None) -> None:

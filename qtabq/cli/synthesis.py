@@ -6,10 +6,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qtabq
-from qtabq.cli.options import add_input, check_outputs, count, read_input, select
+from qtabq.cli.conditions import (
+    add_conditions,
+    conditioned_columns,
+    conditions_for,
+    read_conditions_file,
+)
+from qtabq.cli.options import (
+    add_input,
+    check_distinct,
+    check_outputs,
+    count,
+    read_input,
+    reading_options,
+    select,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from qtabq.synthesis import Synthesizer
 
 
 def synthesize_options(parser: argparse.ArgumentParser) -> None:
@@ -21,24 +37,56 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
     option("--max-qubits", type=int, help="a bound on the grown circuit")
     for kind in ("numeric", "categorical", "identifier"):
         option(f"--{kind}", nargs="+", default=[], metavar="NAME", help=f"columns that are {kind}")
+    add_subject(parser)
+    option(
+        "--ordering",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("LOWER", "UPPER"),
+        help="a rule: LOWER <= UPPER",
+    )
+    option(
+        "--sum",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("TOTAL", "TERM"),
+        help="a rule: TOTAL is the sum of the terms",
+    )
     option("--report", action="store_true", help="print how close the rows are to the input")
-    option("--target", metavar="NAME", help="the column to predict in that report")
+    option("--target", metavar="NAME", help="the column that matters most; implies --report")
+    add_conditions(parser)
 
 
 def synthesize(args: argparse.Namespace) -> None:
     """Learn a table and write synthetic rows."""
-    table = select(read_input(args), args.columns)
-    if args.target:
-        select(table, [args.target])
+    check_distinct([args.conditions], [args.output, args.save])
+    named = [*conditioned_columns(args), *filter(None, [args.target])]
+    table, file = (
+        select(read_input(args), args.columns),
+        read_conditions_file(args, **reading_options(args)),
+    )
+    select(table, [*named, *(file[0] if file else ())])
     kinds = {
         "numeric": qtabq.Numeric,
         "categorical": qtabq.Categorical,
         "identifier": qtabq.Identifier,
     }
     columns = {name: spec() for kind, spec in kinds.items() for name in getattr(args, kind)}
-    settings = {"columns": columns, "random_state": args.seed, "progress": sys.stderr.isatty()}
+    rules = [qtabq.Ordering(*pair) for pair in args.ordering]
+    settings: dict[str, Any] = {
+        "columns": columns,
+        "rules": [*rules, *(qtabq.Sum(total, terms) for total, *terms in args.sum)],
+        "subject": args.subject,
+        "random_state": args.seed,
+        "progress": sys.stderr.isatty(),
+    }
+    model: Synthesizer
     if args.model != "qgan":
-        model = qtabq.QuantumSynthesizer(ansatz=args.model, max_qubits=args.max_qubits, **settings)
+        model = qtabq.QuantumSynthesizer(
+            ansatz=args.model, max_qubits=args.max_qubits, target=args.target, **settings
+        )
     elif args.max_qubits is None:
         model = qtabq.TabularQGAN(**settings)
     else:
@@ -46,7 +94,7 @@ def synthesize(args: argparse.Namespace) -> None:
     model.fit(table)
     if args.save:
         model.save(args.save)
-    rows = _write_sample(model, len(table) if args.rows is None else args.rows, args)
+    rows = _write_sample(model, args, file)
     if args.report or args.target:
         print(qtabq.evaluate(table, rows, target=args.target, model=model))
 
@@ -55,21 +103,34 @@ def sample_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("input", type=Path, metavar="MODEL", help="a file from --save")
     option("-o", "--output", type=Path, required=True, help="a CSV, TSV or Parquet file")
-    option("-n", "--rows", type=count, required=True, help="how many")
-    option("--seed", type=int, help="for a repeatable result")
+    option("-n", "--rows", type=count, help="how many (default: as many as the model learnt from)")
+    option("--seed", type=count, help="for a repeatable result")
+    add_conditions(parser)
 
 
 def sample(args: argparse.Namespace) -> None:
     """Write more rows from a saved model."""
     check_outputs(args)
-    model = qtabq.load(args.input)
-    if not hasattr(model, "sample"):
-        raise ValueError(f"{args.input} holds a {type(model).__name__}, which samples no rows.")
-    _write_sample(model, args.rows, args)
+    check_distinct([args.conditions], [args.output])
+    conditioned_columns(args)
+    _write_sample(load_synthesizer(args.input), args, read_conditions_file(args))
 
 
-def _write_sample(model: Any, n: int, args: argparse.Namespace) -> "pd.DataFrame":
-    rows = model.sample(n, random_state=args.seed)
+def add_subject(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_mutually_exclusive_group().add_argument
+    option("--subject", nargs="+", metavar="NAME", help="whose row it is (default: detect)")
+    option("--no-subject", dest="subject", action="store_const", const=False, help="each row's own")
+
+
+def load_synthesizer(path: Path) -> Any:
+    if not hasattr(model := qtabq.load(path), "sample"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which samples no rows.")
+    return model
+
+
+def _write_sample(model: "Synthesizer", args: argparse.Namespace, file: Any) -> "pd.DataFrame":
+    conditions = conditions_for(model.schema_, args, file)
+    rows = model.sample(args.rows, conditions=conditions, random_state=args.seed)
     qtabq.write_table(rows, args.output)
-    print(f"Wrote {n:,} rows from {model.ansatz_.num_qubits} qubits to {args.output}")
+    print(f"Wrote {len(rows):,} rows from {model.ansatz_.num_qubits} qubits to {args.output}")
     return rows

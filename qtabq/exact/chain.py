@@ -8,6 +8,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz
 from qtabq.exact import tosses
 from qtabq.exact.conditioning import draw_given
+from qtabq.exact.draws import PARTICLES
 from qtabq.exact.draws import FLOOR, ZERO, Draws, Evidence, Proposal, RowEvidence, draw_indices
 from qtabq.exact.schedule import Wiring
 from qtabq.exact.splits import Splits
@@ -110,13 +111,13 @@ class ChainEngine:
         counts: np.ndarray,
         rng: np.random.Generator,
         *,
-        effort: float = 1.0,
+        particles: int = PARTICLES,
         lenient: bool = False,
     ) -> Draws:
         """Rows are exact where `condition` finds them quickly, or the particles hold all cases."""
         circuit = self._splits, self._wiring, self.ansatz.check_angles(angles)
         propose = partial(self.condition, angles)
-        return draw_given(*circuit, propose, evidence, counts, rng, effort=effort, lenient=lenient)
+        return draw_given(*circuit, propose, evidence, counts, rng, particles=particles, lenient=lenient)
 
     def _ancestors(self, registers: Iterable[int]) -> set[int]:
         home, found = self.ansatz.register_of, set(registers)

@@ -10,12 +10,11 @@ from qtabq.exact.schedule import Wiring
 from qtabq.exact.splits import Splits
 from qtabq.threads import map_chunks
 
-PARTICLES = 128  # a row; see benchmarks/conditions.py for the error that this leaves
 _MOST_PARTICLES = 1 << 14  # a run: more would not stay in the processor's cache
-_LEAST_EFFECTIVE = 0
+_RETRY = 8  # times the room, if every particle died by chance
 _LARGE_GROUP = 1000  # rows, whose particles would take longer than setting up a rejection
-_MOST_TRIES = 1 << 17  # at a time
-_RUNS_PER_TASK = 32
+_MOST_TRIES = 1 << 17  # at a time; so many take under a second, which any group may have
+_RUNS_PER_TASK = 16  # a few hundredths of a second, so that an interrupt is soon heard
 
 
 def draw_given(
@@ -27,11 +26,11 @@ def draw_given(
     counts: np.ndarray,
     rng: np.random.Generator,
     *,
-    effort: float,
+    particles: int,
     lenient: bool,
 ) -> Draws:
     """See `Engine.draw_given`. `propose` is the chain's `condition` at these `angles`."""
-    particles, ends = max(round(PARTICLES * effort), 1), counts.cumsum()
+    ends = counts.cumsum()
     values = np.zeros((counts.sum(), len(wiring.layout)), np.int64)
     found, exact = np.ones((2, len(values)), bool)
     evidence, empty = _reachable(wiring, evidence)
@@ -52,9 +51,9 @@ def draw_given(
         for (group, rows), (seed, again) in zip(runs[own], seeds[own], strict=True):
             task, out = (splits, wiring, angles, evidence, group), values[rows]
             room = -(-len(out) * particles // 64) * 64
-            alive, whole, effective = run_filter(*task, room, 0.0, seed, out)
-            if not whole and effective <= _LEAST_EFFECTIVE * len(out) * effort:
-                alive, whole, _ = run_filter(*task, 8 * room, 0.0, again, out)
+            alive, whole = run_filter(*task, room, 0.0, seed, out)
+            if not alive and not whole:
+                alive, whole = run_filter(*task, _RETRY * room, 0.0, again, out)
             if lenient and not alive:
                 alive, whole = run_filter(*task, room, ZERO, again, out)[0], False
             found[rows], exact[rows] = alive, whole

@@ -7,6 +7,7 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import passes
+from qtabq.exact.draws import PARTICLES
 from qtabq.exact.draws import FLOOR, ZERO, Draws, Evidence, Proposal, RowEvidence, draw_indices
 from qtabq.exact.plan import make_plan
 
@@ -113,7 +114,7 @@ class DenseEngine:
         counts: np.ndarray,
         rng: np.random.Generator,
         *,
-        effort: float = 1.0,
+        particles: int = PARTICLES,
         lenient: bool = False,
     ) -> Draws:
         """Every row is exact: it is drawn from the part of the distribution that is allowed."""

@@ -14,6 +14,11 @@ ZERO = 1e-10
 it, and no table is long enough to show so rare an event. A product of choices may be far smaller.
 """
 
+PARTICLES = 128
+"""The usual particles for a row: the most that give 1,000 rows a second on 25 fine columns."""
+
+MAX_PARTICLES = 1 << 20
+
 Evidence = Mapping[int, np.ndarray]
 """For some registers, the chance that each of their values meets a condition."""
 

@@ -8,6 +8,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz
 from qtabq.exact.chain import ChainEngine
 from qtabq.exact.dense import DenseEngine
+from qtabq.exact.draws import PARTICLES
 from qtabq.exact.draws import Draws, Evidence, Proposal, RowEvidence
 from qtabq.exact.splits import find_splits
 
@@ -36,12 +37,12 @@ class Engine(Protocol):
         counts: np.ndarray,
         rng: np.random.Generator,
         *,
-        effort: float = 1.0,
+        particles: int = PARTICLES,
         lenient: bool = False,
     ) -> Draws:
         """Draw `counts[g]` rows given the evidence of group g, for one group after another.
 
-        `effort` scales the work for a row that cannot be drawn exactly. With `lenient`, what is
+        A row that cannot be drawn exactly gets so many `particles`. With `lenient`, what is
         impossible counts as barely possible.
         """
         ...

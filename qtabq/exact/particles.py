@@ -10,6 +10,7 @@ import numpy as np
 
 from qtabq.exact.bitsets import ONE
 from qtabq.exact.draws import ZERO, RowEvidence
+from qtabq.exact.resampling import resample, tally_branches
 from qtabq.exact.schedule import FREE, Wiring, fixed_outcomes, plan_run
 from qtabq.exact.splits import NO_SOURCE, Splits
 from qtabq.exact.tosses import amplitudes, first_lanes, new_scratch, read_values, toss, uniform
@@ -29,11 +30,11 @@ def run_filter(
     floor: float,
     seed: np.uint64,
     out: np.ndarray,
-) -> tuple[bool, bool, float]:
+) -> tuple[bool, bool]:
     """Fill `out` with rows drawn from at most `room` particles, a multiple of 64.
 
-    Returns whether any particle was left, whether none was ever dropped, and the least effective
-    number of particles since the first was. A chance under `ZERO` counts as `floor`.
+    Returns whether any particle was left, and whether none was ever dropped. A chance under `ZERO`
+    counts as `floor`.
     """
     conditions = evidence.which[group]
     qubits, outcomes = fixed_outcomes(splits, wiring, evidence, group)
@@ -51,7 +52,8 @@ def run_filter(
                 word[qubit] = ~np.uint64(0)
     weights, stay, move = np.zeros(room), np.zeros(room), np.zeros(room)
     scratch = new_scratch(splits)
-    weights[0], count, total, exact, effective = 1.0, 1, 1.0, True, np.inf
+    weights[0], total, exact = 1.0, 1.0, True
+    count = min(room, 1)  # with a plain 1, numba would compile each helper twice
     for s in order:
         source, outcome = splits.sources[s], outcomes[s]
         for w in range(-(-count // 64)):
@@ -67,19 +69,15 @@ def run_filter(
             condition = conditions[wiring.homes[splits.targets[s]]]
             if condition >= 0:
                 _apply(splits, wiring, evidence, condition, outcomes, s, words, count, stay, move)
-            total, size, branches = _tally(stay, move, count)
+            total, size, branches = tally_branches(stay, move, count)
             if total and not (exact and branches <= room):
-                effective = effective if exact else min(effective, size)
                 exact, seed = False, seed + np.uint64(room + 1)
-                _thin(stay, move, count, total, room, size > room / 2, seed)
+                resample(stay, move, count, total, room, size > room / 2, seed)
             count = _branch(splits.targets[s], source, words, count, stay, move, weights)
         if not total:
-            return False, exact, 0.0
-    if not exact:
-        stay[:] = 0.0
-        effective = min(effective, _tally(stay, weights, count)[1])
+            return False, exact
     _finish(splits, wiring, angles, later, words, weights[:count], seed + np.uint64(room + 1), out)
-    return True, exact, effective
+    return True, exact
 
 
 @compiled
@@ -106,17 +104,6 @@ def _keep(branch: np.ndarray, count: int, weights: np.ndarray) -> float:
         weights[i] = branch[i]
         total += branch[i]
     return total
-
-
-@compiled(fastmath={"reassoc"})
-def _tally(stay: np.ndarray, move: np.ndarray, count: int) -> tuple[float, float, int]:
-    """Return the total weight, the effective number of particles, and the branches left."""
-    total, squares, branches = 0.0, 0.0, 0
-    for i in range(count):
-        total += stay[i] + move[i]
-        squares += (stay[i] + move[i]) ** 2
-        branches += (stay[i] > 0) + (move[i] > 0)
-    return total, total**2 / squares if squares else 0.0, branches
 
 
 @compiled
@@ -161,52 +148,6 @@ def _apply(
         stay[i] *= chances[now]
         moved = target - first if one_hot else now | bit
         move[i] *= chances[moved]
-
-
-@compiled
-def _thin(
-    stay: np.ndarray,
-    move: np.ndarray,
-    count: int,
-    total: float,
-    room: int,
-    even: bool,
-    seed: np.uint64,
-) -> None:
-    """Drop branches at random until they fit, so that each keeps its expected weight.
-
-    While the weights are nearly `even`, each particle just takes one of its branches.
-    """
-    if even:
-        for i in range(count):
-            weight = stay[i] + move[i]
-            moved = weight if uniform(seed + np.uint64(i)) * weight < move[i] else 0.0
-            stay[i], move[i] = weight - moved, moved
-        return
-    # Branches of this weight or more are all kept. Each pass lowers it and fills more of the room.
-    unit = total / (room - 1)
-    for _ in range(3):
-        light, left = 0.0, room - 1
-        for i in range(count):
-            light += (stay[i] < unit) * stay[i] + (move[i] < unit) * move[i]
-            left -= (stay[i] >= unit) + (move[i] >= unit)
-        if not light or not left:
-            break
-        unit = light / left
-    due = uniform(seed + np.uint64(room)) * unit
-    for i in range(count):
-        staying, moving = (stay[i] < unit) * stay[i], (move[i] < unit) * move[i]
-        light = staying + moving
-        stay[i], move[i], due = stay[i] - staying, move[i] - moving, due - light
-        if due < -unit:
-            stay[i], move[i] = 2 * unit * staying / light, 2 * unit * moving / light
-            due += 2 * unit
-        elif due < 0:
-            due += unit
-            if uniform(seed + np.uint64(i)) * light < moving:
-                move[i] = unit
-            else:
-                stay[i] = unit
 
 
 @compiled

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, boolean, random_generator, whole_number
+from qtabq.exact.draws import MAX_PARTICLES, PARTICLES
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tune, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
@@ -49,6 +50,7 @@ class Synthesizer(FittedCircuit):
         *,
         conditions: Any = None,
         max_tries: int | None = None,
+        particles: int = PARTICLES,
         device: "DeviceLike | None" = None,
         invalid: str = "drop",
         restore: bool | None = None,
@@ -70,6 +72,8 @@ class Synthesizer(FittedCircuit):
         max_tries : int, optional
             The most rows to draw where conditions are met by rejection: by default 50 million
             plus 100 a row. On a device, see `submit`.
+        particles : int, default 128
+            The work for each row whose conditions cannot be met exactly. More are more accurate.
         device : Device or str, optional
             Take the rows from its shots. Without one they come from the exact model, for free.
         invalid, restore, shots, keep_shots, allow_noisy
@@ -98,7 +102,7 @@ class Synthesizer(FittedCircuit):
         >>> model.sample(conditions=pd.DataFrame({"wet": [True, False]}))["sky"].tolist()
         ['grey', 'blue']
         """
-        given = _table_of(conditions, n, device)
+        given, particles = _table_of(conditions, n, device), _checked(particles)
         model, n = self.model_, self._row_count(n) if given is None else len(given)
         restore = self._restores(restore, device)
         options = max_tries, invalid, restore, shots, keep_shots, allow_noisy, random_state
@@ -111,10 +115,10 @@ class Synthesizer(FittedCircuit):
                 "exact."
             )
         if given is not None:
-            return complete_rows(model, given, random_generator(random_state))
-        return sample_rows(model, n, random_generator(random_state), conditions, max_tries)
+            return complete_rows(model, given, particles, random_generator(random_state))
+        return sample_rows(model, n, random_generator(random_state), conditions, max_tries, particles)
 
-    def impute(self, table: TableLike, *, random_state: RandomState = None) -> pd.DataFrame:
+    def impute(self, table: TableLike, *, particles: int = PARTICLES, random_state: RandomState = None) -> pd.DataFrame:
         """Fill each missing value with a draw from the model, given the rest of its row.
 
         Parameters
@@ -122,6 +126,8 @@ class Synthesizer(FittedCircuit):
         table : DataFrame or array
             Rows with some or all of the training table's columns. Other columns, and identifiers,
             are passed through.
+        particles : int, default 128
+            As for `sample`.
         random_state : int or numpy.random.Generator, optional
             Makes the draws repeatable. Use several seeds for multiple imputation.
 
@@ -139,7 +145,8 @@ class Synthesizer(FittedCircuit):
         >>> model.impute(pd.DataFrame({"wet": [False, True], "sky": None}))["sky"].tolist()
         ['blue', 'grey']
         """
-        return impute_rows(self.model_, as_frame(table), random_generator(random_state))
+        rng = random_generator(random_state)
+        return impute_rows(self.model_, as_frame(table), _checked(particles), rng)
 
     def submit(
         self,
@@ -356,6 +363,12 @@ class Synthesizer(FittedCircuit):
     def _job(self, request: RowRequest, device: "DeviceLike", *, wait: bool) -> SampleJob:
         placed = self.placed_on(device)
         return SampleJob(self.model_, self.angles_for(placed), placed, request, wait=wait)
+
+
+def _checked(particles: int) -> int:
+    if whole_number("particles", particles) > MAX_PARTICLES:
+        raise ValueError(f"particles must be at most {MAX_PARTICLES:,}; got {particles:,}.")
+    return int(particles)
 
 
 def _table_of(conditions: Any, n: int | None, device: object) -> pd.DataFrame | None:

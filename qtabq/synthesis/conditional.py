@@ -30,7 +30,7 @@ class DrawnRows(NamedTuple):
     broken: np.ndarray
 
 
-def draw_rows(model: Model, wanted: Conditions, each: int, rng: np.random.Generator) -> DrawnRows:
+def draw_rows(model: Model, wanted: Conditions, each: int, particles: int, rng: np.random.Generator) -> DrawnRows:
     """Draw `each` rows for each row of conditions. A rule may move them out of `required`."""
     origins = np.arange(len(wanted)).repeat(each)
     unsolved = np.any([np.zeros(len(wanted), bool), *unsolved_targets(wanted).values()], axis=0)
@@ -46,7 +46,7 @@ def draw_rows(model: Model, wanted: Conditions, each: int, rng: np.random.Genera
 
     if not unsolved.all():
         rows, own = ~pending, wanted.take(~unsolved)
-        drawn, exact[rows] = _draw(model, own, each, rng)
+        drawn, exact[rows] = _draw(model, own, each, particles, rng)
         keep(rows, own, drawn)
     height = max(CELLS_PER_BATCH // (len(raw) * _CANDIDATES), 1)
     for _ in range(_ATTEMPTS):
@@ -54,26 +54,25 @@ def draw_rows(model: Model, wanted: Conditions, each: int, rng: np.random.Genera
         for rows in (waiting[at : at + height] for at in range(0, len(waiting), height)):
             own = wanted.take(origins[rows])
             # The candidates have shown that the rows are possible, whatever solving moved.
-            keep(
-                rows, own, _draw(model, replace(_solved(model, own, rng), lenient=True), 1, rng)[0]
-            )
+            solved = replace(_solved(model, own, particles, rng), lenient=True)
+            keep(rows, own, _draw(model, solved, 1, particles, rng)[0])
     return DrawnRows(raw, exact, broken)
 
 
-def _solved(model: Model, wanted: Conditions, rng: np.random.Generator) -> Conditions:
+def _solved(model: Model, wanted: Conditions, particles: int, rng: np.random.Generator) -> Conditions:
     """Make the sources of rules known, from the candidate that comes nearest to their targets."""
     unsolved = {name: rows for name, rows in unsolved_targets(wanted).items() if rows.any()}
     known = wanted.known | {name: wanted.known[name] & ~rows for name, rows in unsolved.items()}
     required = {name: present(model.schema.by_name[name]) for name in unsolved}
     loose = replace(wanted, known=known, required=required | dict(wanted.required))
-    drawn = _draw(model, loose, _CANDIDATES, rng, effort=1 / _CANDIDATES)[0]
+    drawn = _draw(model, loose, _CANDIDATES, -(-particles // _CANDIDATES), rng)[0]
     distances = misfit(wanted, drawn, _CANDIDATES).reshape(-1, _CANDIDATES)
     nearest = distances.argmin(axis=1) + _CANDIDATES * np.arange(len(wanted))
     return solve(wanted, {name: values[nearest] for name, values in drawn.items()})
 
 
 def _draw(
-    model: Model, wanted: Conditions, each: int, rng: np.random.Generator, effort: float = 1.0
+    model: Model, wanted: Conditions, each: int, particles: int, rng: np.random.Generator
 ) -> tuple[Raw, np.ndarray]:
     which, conditions = wanted.evidence()
     groups, members = distinct_rows(which)
@@ -82,21 +81,18 @@ def _draw(
         RowEvidence.of(groups, conditions),
         np.bincount(members) * each,
         rng,
-        effort=effort,
+        particles=particles,
         lenient=wanted.lenient,
     )
     places = np.argsort(members, kind="stable").argsort()[:, None] * each + np.arange(each)
     values, found, exact = draws if len(groups) == 1 else (x[places.ravel()] for x in draws)
+    if len(rows := np.unique(np.flatnonzero(exact & ~found) // each)):
+        alone = len(set(wanted.names)) == 1
+        cure = "Drop or widen one." if alone else f"Drop such rows ({len(rows):,} or more)."
+        raise wanted.impossible(rows[0], f"the model gives them no probability. {cure}")
     if not found.all():
-        row = found.argmin() // each
-        if (exact & ~found).any():
-            count = len(np.unique((rows := np.flatnonzero(exact & ~found)) // each))
-            cure = (
-                "Drop or widen one." if len(wanted) == 1 else f"Drop such rows ({count:,} or more)."
-            )
-            raise wanted.impossible(rows[0] // each, f"the model gives them no probability. {cure}")
         raise RareConditionError(
-            f"The conditions {wanted.names[row]} are impossible, or so rare that no row was found. "
-            "Drop or widen one."
+            f"The conditions {wanted.names[found.argmin() // each]} are impossible, or so rare "
+            "that no row was found. Drop or widen one, or raise particles."
         )
     return wanted.draw(np.asfortranarray(values), rng), exact

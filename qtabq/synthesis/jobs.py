@@ -209,11 +209,6 @@ class SampleJob:
         return decoded, chosen, min(filled, key=lambda pair: pair[0] / pair[1])
 
 
-def check_device(device: object, name: str = "device") -> None:
-    if not hasattr(device, "check_budget"):
-        raise TypeError(f"{name} must be a Device, such as Device('fake_fez'); got {device!r}.")
-
-
 def planned_shots(n: int, invalid: str, valid_share: float, hit_rate: float = 1.0) -> int:
     """The shots to pay for, where `valid_share` of them are predicted to be valid."""
     if drops(invalid, valid_share):

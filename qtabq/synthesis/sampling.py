@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.exact.conditioning import PARTICLES
-from qtabq.exact.draws import next_tries, out_of_reach
+from qtabq.exact.draws import PARTICLES, next_tries, out_of_reach
 from qtabq.model import Model
 from qtabq.synthesis.conditional import CELLS_PER_BATCH, RareConditionError, draw_rows
 from qtabq.synthesis.shares import Plain, split_shares
@@ -37,7 +36,7 @@ def check_size(n: int, schema: Schema) -> None:
 
 
 def sample_rows(
-    model: Model, n: int, rng: np.random.Generator, conditions: Any, max_tries: int | None
+    model: Model, n: int, rng: np.random.Generator, conditions: Any, max_tries: int | None, particles: int
 ) -> pd.DataFrame:
     """Return `n` rows that all meet one dict of conditions, if there is one."""
     check_size(n, schema := model.schema)
@@ -45,7 +44,7 @@ def sample_rows(
         return schema.write(_free_rows(model, n, rng), rng)
     parts = quotas(model, conditions, n, rng)
     raws, exact = zip(
-        *(_meeting(model, own, count, rng, max_tries) for own, count in parts), strict=True
+        *(_meeting(model, own, count, rng, max_tries, particles) for own, count in parts), strict=True
     )
     order = rng.permutation(n) if len(parts) > 1 else slice(None)
     rows = schema.write({name: x[order] for name, x in _joined(raws).items()}, rng)
@@ -66,18 +65,18 @@ def check_possible(model: Model, conditions: Plain) -> None:
     _meeting(model, conditions, 0, np.random.default_rng(0))
 
 
-def complete_rows(model: Model, given: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+def complete_rows(model: Model, given: pd.DataFrame, particles: int, rng: np.random.Generator) -> pd.DataFrame:
     """Return a whole row for each row of `given`."""
     check_size(len(given), model.schema)
     if given.empty:
-        return sample_rows(model, len(given), rng, None, None).set_axis(given.index)
+        return model.rows(len(given), rng).set_axis(given.index)
     cells = split_columns(given)
-    rows = _row_for_each(model, read_rows(model.schema, cells, given.index), rng)
+    rows = _row_for_each(model, read_rows(model.schema, cells, given.index), particles, rng)
     put_back(model.schema, rows, cells)
     return rows.set_axis(given.index)
 
 
-def impute_rows(model: Model, table: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+def impute_rows(model: Model, table: pd.DataFrame, particles: int, rng: np.random.Generator) -> pd.DataFrame:
     """Return `table` with a draw in place of each missing value."""
     schema, result = model.schema, table.copy()
     if not len(table):
@@ -94,7 +93,7 @@ def impute_rows(model: Model, table: pd.DataFrame, rng: np.random.Generator) -> 
         return _marked(result, [np.ones(1, bool)])
     check_size(len(lacking), schema)
     given = {name: x.iloc[lacking] for name, x in cells.items()}
-    rows = _row_for_each(model, read_incomplete(schema, given, table.index[lacking]), rng)
+    rows = _row_for_each(model, read_incomplete(schema, given, table.index[lacking]), particles, rng)
     drawn = dict(zip(schema.visible, (x for _, x in rows.items()), strict=True))
     for position, name in enumerate(table.columns):
         if name in cells and cells[name].hasnans:
@@ -120,6 +119,7 @@ def _meeting(
     n: int,
     rng: np.random.Generator,
     max_tries: int | None = None,
+    particles: int = PARTICLES,
 ) -> tuple[Raw, np.ndarray]:
     """Return `n` rows and which are exact. Those that a rule moves out of range are rejected."""
     wanted, cells = read_mapping(model.schema, conditions)
@@ -135,7 +135,7 @@ def _meeting(
                 "ask for fewer rows, or raise max_tries."
             )
         size, most = min(max(next_tries(found, tries, n), 1), most), _batch_rows(model)
-        drawn = draw_rows(model, wanted, size, rng)
+        drawn = draw_rows(model, wanted, size, particles, rng)
         if drawn.broken.all():
             raise wanted.impossible(0, _BREAKS)
         kept = np.flatnonzero(wanted.holds(drawn.raw) & ~drawn.broken)[: n - found]
@@ -143,14 +143,14 @@ def _meeting(
         exact.append(drawn.exact[kept])
         found, tries = found + len(kept), tries + size
         # A row from particles costs as much as that many tries, if it is then rejected.
-        spent += size + PARTICLES * (0 if len(kept) else int((~drawn.exact).sum()))
+        spent += size + particles * (0 if len(kept) else int((~drawn.exact).sum()))
     return _joined(batches), np.concatenate(exact)
 
 
-def _row_for_each(model: Model, wanted: Conditions, rng: np.random.Generator) -> pd.DataFrame:
+def _row_for_each(model: Model, wanted: Conditions, particles: int, rng: np.random.Generator) -> pd.DataFrame:
     batches, exact = [], []
     for start in range(0, len(wanted), height := _batch_rows(model)):
-        drawn = draw_rows(model, wanted.take(slice(start, start + height)), 1, rng)
+        drawn = draw_rows(model, wanted.take(slice(start, start + height)), 1, particles, rng)
         if drawn.broken.any() and not wanted.lenient:
             cure = f"Drop such rows ({drawn.broken.sum():,} or more)."
             raise wanted.impossible(start + int(drawn.broken.argmax()), f"{_BREAKS} {cure}")

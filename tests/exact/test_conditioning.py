@@ -72,7 +72,7 @@ def test_rows_from_too_few_particles_say_so_and_are_close_to_enumeration(seed):
     seen, within = exact.sum(axis=(0, 1, 2, 3)).argmin(), np.array([0, 0, 1, 1, 0.5, 1, 0, 0.2])
     exact = exact[..., seen] * within[:, None, None]
     evidence = RowEvidence.of(np.tile([-1, 0, -1, -1, 1], (6000, 1)), [within, np.eye(8)[seen]])
-    draws = engine_for(ansatz).draw_given(angles, evidence, np.ones(6000, int), rng, effort=1)
+    draws = engine_for(ansatz).draw_given(angles, evidence, np.ones(6000, int), rng)
     assert draws.found.all() and not draws.exact.any() and (draws.values[:, 4] == seen).all()
     for register in range(4):
         expected = exact.sum(axis=tuple({0, 1, 2, 3} - {register})) / exact.sum()

@@ -91,6 +91,7 @@ def test_only_a_true_zero_is_impossible(model):
         given = wide.iloc[row].drop([0, 7])
         rows = fitted.sample(2, conditions=given.to_dict(), random_state=0)
         assert (rows[given.index] == given).all(axis=None)
+    assert fitted.sample(conditions=wide[[2, 13]][:9], particles=1).attrs["approximate_share"] == 1
     for impossible in (
         {"body_mass_g": (9000, None)},
         {"body_mass_g": 90_000},
@@ -144,10 +145,10 @@ def test_bad_conditions_are_explained(model, conditions, message):
 
 
 def test_the_default_length_is_the_tables_and_a_huge_one_is_refused(penguins):
-    gan = qtabq.TabularQGAN(depth=1, epochs=1).fit(penguins[["species"]])
-    assert len(gan.sample()) == len(gan.with_angles(gan.angles_).sample()) == len(penguins)
+    model = fit(penguins[["species"]])
+    assert len(model.sample()) == len(model.with_angles(model.angles_).sample()) == len(penguins)
     with pytest.raises(ValueError, match="over the limit"):
-        gan.sample(9 * 10**8)
+        model.sample(9 * 10**8)
 
 
 @pytest.mark.parametrize("device", [None, "aer"])

@@ -93,7 +93,7 @@ def test_an_interrupt_leaves_a_model_and_a_checkpoint_resumes_exactly(
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="after 25 epochs"):
         patch.setattr(GanTrainer, "run_epoch", interrupted)
         stopped = gan(checkpoint=tmp_path / "run", random_state=seed).fit(table)
-    assert (stopped.stop_reason_, len(stopped.sample(10))) == ("interrupted", 10)
+    assert (stopped.stop_reason_, len(stopped.sample())) == ("interrupted", 2000)
     resumed = gan(checkpoint=tmp_path / "run", random_state=seed).fit(table)
     pd.testing.assert_frame_equal(resumed.history_[:25], stopped.history_)
     assert len(resumed.history_) == 60
