@@ -1,4 +1,5 @@
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -54,3 +55,8 @@ def test_arrays_are_tables():
         as_frame(np.ones(3))
     with pytest.raises(TypeError, match=r"got str.*read_table"):
         as_frame("sales.csv")
+
+
+def test_no_module_asks_numba_for_a_cache_itself():
+    sources = Path(qtabq.__file__).parent.rglob("*.py")
+    assert [s.name for s in sources if "cache=True" in s.read_text("utf-8")] == ["jit.py"]

@@ -245,3 +245,17 @@ def test_bins_of_equal_width_do_not_reach_out_to_sentinels(name):
     model = qtabq.QuantumSynthesizer(ansatz="layered", depth=1, restarts=1, random_state=0)
     allowed = column([*map(usual, range(400)), *specials], dtype)
     assert model.fit(table).sample(3000, random_state=0)["v"].isin(allowed).all()
+
+
+@pytest.mark.parametrize("ansatz", ["grown", "layered"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        pd.MultiIndex.from_tuples([("a", 1), ("b", 2)], names=["group", "wave"]),
+        pd.Index(["a", "b"], name="item"),
+    ],
+)
+def test_the_column_index_keeps_its_level_names(names, ansatz):
+    table = pd.DataFrame(np.random.default_rng(0).integers(0, 3, (60, 2)), columns=names)
+    model = qtabq.QuantumSynthesizer(ansatz=ansatz, depth=1, restarts=1, random_state=0).fit(table)
+    pd.testing.assert_index_equal(model.sample(5).columns, names)

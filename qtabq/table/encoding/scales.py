@@ -38,7 +38,9 @@ class Scale:
         values = plain(values)
         if values.dtype == object or isinstance(values.dtype, pd.StringDtype):
             codes, distinct = pd.factorize(values)
-            read = self.style.read(pd.Series(distinct, dtype=object)) if len(distinct) else []
+            read = (
+                self.style.read(pd.Series(distinct, dtype=object)) if len(distinct) else np.empty(0)
+            )
             numbers = np.append(read, np.nan)[codes]
         else:
             numbers = self.style.read(values)

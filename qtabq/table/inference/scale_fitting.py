@@ -125,4 +125,4 @@ def _stand_in(rare: Any) -> Any:
     """Return what is stored for a rare cell. A date of 0, -1 or all nines gives nobody away."""
     if re.fullmatch(r"(0+|-1|9+)(\.0)?", str(rare)):
         return rare
-    return 0 * abs(rare) if isinstance(rare, Real) else POOLED_LABEL
+    return 0 if isinstance(rare, Real) else POOLED_LABEL
