@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from qtabq.ansatz.layered import layer
 from qtabq.ansatz.parts import Register, Rotation, parse_registers
-from qtabq.storage import storable
+from qtabq.ansatz.routes import Routes
+from qtabq.storage import added, storable
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -34,6 +35,8 @@ class Ansatz:
         The registers, or a layout such as "n5,c3": 5 binary qubits, then 3 one-hot ones.
     rotations : iterable of Rotation
         The gates, in the order in which they act.
+    routes : Routes, optional
+        Where the gates go on one chip. `optimize_for` sets them; the distribution is the same.
 
     Attributes
     ----------
@@ -57,12 +60,21 @@ class Ansatz:
 
     registers: tuple[Register, ...]
     rotations: tuple[Rotation, ...]
+    routes: Routes | None = added(None)  # noqa: RUF009
 
-    def __init__(self, registers: str | Iterable[Register], rotations: Iterable[Rotation]) -> None:
+    def __init__(
+        self,
+        registers: str | Iterable[Register],
+        rotations: Iterable[Rotation],
+        routes: Routes | None = None,
+    ) -> None:
+        object.__setattr__(self, "routes", routes)
         object.__setattr__(self, "registers", parse_registers(registers))
         object.__setattr__(self, "rotations", tuple(rotations))
         for rotation in self.rotations:
             self._check(rotation)
+        if routes is not None:
+            routes.check(self.num_qubits, self.rotations)
 
     @classmethod
     def layered(

@@ -35,9 +35,13 @@ def lean_steps(ansatz: Ansatz, tape: AngleTape) -> list[GateStep]:
 def two_qubit_count(ansatz: Ansatz) -> int:
     """Count the two-qubit gates (CX or CZ) of the lean circuit, before routing.
 
+    An ansatz with routes needs no routing, and this is its count on the chip.
+
     >>> two_qubit_count(Ansatz.layered("n6,c4", depth=4))
     75
     """
+    if ansatz.routes is not None:
+        return sum(1 + moves for walk in ansatz.routes.walks for _, moves in walk)
     return count_two_qubit(lean_steps(ansatz, AngleTape(ansatz.num_angles)))
 
 

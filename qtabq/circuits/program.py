@@ -10,7 +10,8 @@ from qiskit.circuit import ParameterVector
 from qtabq.ansatz import Ansatz
 from qtabq.circuits.lean import lean_steps
 from qtabq.circuits.native import with_fractional_gates, with_fused_turns
-from qtabq.circuits.template import Template
+from qtabq.circuits.routed import routed_steps
+from qtabq.circuits.template import PLANNED, Template
 from qtabq.gates.angles import AngleTape
 from qtabq.gates.steps import append_steps, free_angles
 
@@ -35,16 +36,19 @@ class AnsatzProgram:
 @lru_cache(maxsize=8)
 def _template(ansatz: Ansatz, fractional: bool) -> Template:
     tape = AngleTape(ansatz.num_angles)
-    steps = lean_steps(ansatz, tape)
+    routes, bits = ansatz.routes, ansatz.num_qubits
+    steps, ends = routed_steps(ansatz) if routes else (lean_steps(ansatz, tape), list(range(bits)))
     if fractional:
         steps = with_fractional_gates(steps, tape)
     steps = with_fused_turns(steps, tape)
     angles = free_angles(steps)
-    width = ansatz.num_qubits
-    circuit = QuantumCircuit(QuantumRegister(width, "q"), ClassicalRegister(width, "meas"))
+    width = len(routes.layout) if routes else bits
+    circuit = QuantumCircuit(QuantumRegister(width, "q"), ClassicalRegister(bits, "meas"))
     circuit.name = "ansatz"
     append_steps(circuit, steps, ParameterVector("p", len(angles)))
-    circuit.measure(circuit.qubits, circuit.clbits)
+    circuit.measure(ends, circuit.clbits)
     outline = width, [(s.name, *map(int, s.qubits), s.is_fixed and s.angles) for s in steps]
-    key = hashlib.sha256(repr(outline).encode()).hexdigest()
+    if routes:
+        circuit.metadata = {PLANNED: (routes.backend, routes.layout)}
+    key = hashlib.sha256(repr((outline, routes) if routes else outline).encode()).hexdigest()
     return Template(circuit, tape.angle_map(angles), key)

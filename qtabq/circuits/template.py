@@ -7,6 +7,9 @@ from typing import Protocol
 import numpy as np
 from qiskit import QuantumCircuit
 
+PLANNED = "planned"
+"""The key in a circuit's metadata for (backend, layout), where its gates need no routing."""
+
 
 @dataclass(frozen=True, eq=False)
 class Template:

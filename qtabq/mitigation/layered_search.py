@@ -1,6 +1,6 @@
 """The layered circuits that `optimize_for` chooses among."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from qtabq.ansatz import Ansatz
@@ -10,6 +10,10 @@ from qtabq.mitigation.chip_search import ChipSearch
 from qtabq.mitigation.correction import Correction
 from qtabq.model import Model
 from qtabq.table import Draft, Schema, paper_layout
+from qtabq.training.progress import progress_bar
+
+Shape = tuple[int, int, str]
+"""Which of the ever narrower schemas, the depth, and the wiring."""
 
 
 def layer_for_chip(
@@ -29,18 +33,29 @@ def layer_for_chip(
     fewer = (paper_layout(draft, encoding, MAX_STATES, size) for size in sizes)
     schemas = list({schema.layout: schema for schema in (widest, *fewer)}.values())
 
-    @cache
-    def make(shape: tuple[int, int, str]) -> Model | None:
-        schema, depth, wiring = schemas[shape[0]], *shape[1:]
-        return train(schema, Ansatz.layered(schema.registers, depth, wiring=wiring))
+    with progress_bar(None, "circuit", search.progress) as bar:
 
-    def deepened(size: int, depth: int, wiring: str) -> tuple[int, int, str]:
-        deeper = ((size, layers, wiring) for layers in range(depth + 1, most_layers + 1))
-        return search.walk(deeper, make, (size, depth, wiring))
+        @cache
+        def loss(shape: Shape) -> float:
+            schema, (depth, wiring) = schemas[shape[0]], shape[1:]
+            bar.update()
+            return search.loss(
+                train(schema, Ansatz.layered(schema.registers, depth, wiring=wiring))
+            )
 
-    _, depth, wiring = min(
-        (deepened(0, 1, wiring) for wiring in WIRINGS), key=lambda shape: search.loss(make(shape))
-    )
-    narrower = ((size, depth, wiring) for size in range(1, len(schemas)))
-    deepened(*search.walk(narrower, make, (0, depth, wiring)))
+        def deepened(size: int, depth: int, wiring: str) -> Shape:
+            return _descend(((size, d, wiring) for d in range(depth, most_layers + 1)), loss)
+
+        _, depth, wiring = min((deepened(0, 1, wiring) for wiring in WIRINGS), key=loss)
+        deepened(*_descend(((size, depth, wiring) for size in range(len(schemas))), loss))
     return search.winner()
+
+
+def _descend(shapes: Iterator[Shape], loss: Callable[[Shape], float]) -> Shape:
+    """Follow `shapes` for as long as the loss does not rise, and return the best."""
+    best = next(shapes)
+    for shape in shapes:
+        if loss(best) < loss(shape):
+            break
+        best = min(best, shape, key=loss)
+    return best

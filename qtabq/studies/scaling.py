@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import cycle, product
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from qtabq.display.figures import GREY, panels, plain_label
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.hardware import Device, GateCounts, Profile, TooLargeError, load_profile, profile_names
 from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
-from qtabq.studies.scaling_fit import LINEAR_LIMIT, MIN_SIZES, fit_growth
+from qtabq.studies.scaling_fit import LINEAR_LIMIT, MIN_SIZES, fit_power_law
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,13 +53,13 @@ class ScalingReport(BaseReport):
         rows = {}
         for key, group in self.table.groupby(["profile", "family"], sort=False):
             fitted = group.dropna(subset="two_qubit_gates")
-            growth = fit_growth(fitted["qubits"], fitted["two_qubit_gates"])
-            before = fit_growth(fitted["qubits"], fitted["unrouted_two_qubit_gates"])
+            law = fit_power_law(fitted["qubits"], fitted["two_qubit_gates"])
+            before = fit_power_law(fitted["qubits"], fitted["unrouted_two_qubit_gates"])
             rows[key] = {
                 "largest": fitted["qubits"].max(),
                 "unrouted_exponent": before.exponent,
-                **growth._asdict(),
-                "verdict": growth.verdict,
+                **law._asdict(),
+                "verdict": law.verdict,
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["profile", "family"])
 
@@ -117,7 +117,7 @@ def scaling_report(
     ----------
     families : mapping of str to iterable, optional
         Ansätze or fitted models of at least four widths, by the family's name. The default is
-        the layered circuit in each wiring, and circuits grown on a generated table.
+        the layered circuit in each wiring, and circuits grown on each chip for a generated table.
     profiles : str, path, Profile, Device or an iterable of them, optional
         Where to compile; by default, every shipped profile. A profile is tried with one
         transpiler seed, to save time. A `Device` compiles just as it would for a run.
@@ -139,19 +139,18 @@ def scaling_report(
     'linear'
     """
     devices = _devices(_static_profiles() if profiles is None else profiles)
-    if families is None:
-        sizes = list(sizes)
-        families = _ansaetze(layered_families(sizes, depth=depth)) | {"grown": grown_family(sizes)}
-    else:
-        families = _ansaetze(families)
-    circuits = [(name, ansatz) for name, family in families.items() for ansatz in family]
-    work = list(product(devices.items(), circuits))
-    rows = [
-        {"profile": label, "family": name, **_measure(ansatz, device)}
-        for (label, device), (name, ansatz) in tqdm(
-            work, "Transpiling", disable=None if progress else True, leave=False
-        )
-    ]
+    sizes = list(sizes)
+    given = _ansaetze(layered_families(sizes, depth=depth) if families is None else families)
+    rows = []
+    for label, device in tqdm(
+        devices.items(), "Compiling", disable=None if progress else True, leave=False
+    ):
+        grown = {"grown": grown_family(sizes, device=device)} if families is None else {}
+        rows += [
+            {"profile": label, "family": name, **_measure(ansatz, device)}
+            for name, family in (given | grown).items()
+            for ansatz in family
+        ]
     return ScalingReport(pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64")))
 
 

@@ -1,6 +1,7 @@
 """Families of circuits that differ in width alone."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Integral
 
 import numpy as np
@@ -8,12 +9,19 @@ import pandas as pd
 
 from qtabq.ansatz import WIRINGS, Ansatz
 from qtabq.ansatz.parts import MAX_BINARY_QUBITS
+from qtabq.arguments import RandomState, random_generator
+from qtabq.hardware import DeviceLike, TooLargeError, check_device
+from qtabq.table import infer
+from qtabq.training.bounds import Bounds
+from qtabq.training.growth.gate_budget import grow_within
+from qtabq.training.lattice.grow import grow_on_chip
 
 SIZES = (5, 9, 17, 29, 45, 65, 89, 117, 149)
 MIN_QUBITS, MAX_QUBITS = 5, 1000
 _CATEGORIES = 4
-_ROWS = 1000
-_CORRELATION = 0.7
+_QUBITS_ON_A_CHIP = 1.5  # a column gets about this many, so a circuit fills its size
+_ROWS = 1000  # enough to find every link
+_CORRELATION = 0.7  # a column's parent explains half of its variance
 
 
 def layered_families(sizes: Iterable[int] = SIZES, *, depth: int = 2) -> dict[str, list[Ansatz]]:
@@ -33,17 +41,29 @@ def layered_families(sizes: Iterable[int] = SIZES, *, depth: int = 2) -> dict[st
 
 
 def grown_family(
-    sizes: Iterable[int] = SIZES, *, random_state: int | np.random.Generator | None = 0
+    sizes: Iterable[int] = SIZES,
+    *,
+    device: DeviceLike = "aer",
+    random_state: RandomState = 0,
 ) -> list[Ansatz]:
-    """Grow circuits of about these sizes on the first columns of one generated table."""
-    from qtabq.synthesis import QuantumSynthesizer
+    """Grow circuits of about these sizes on the first columns of one generated table.
 
-    widths = sorted({round(size / _CATEGORIES) for size in _checked(sizes)})
-    table = _linked_table(widths[-1], np.random.default_rng(random_state))
-    return [
-        QuantumSynthesizer(random_state=random_state).fit(table.iloc[:, :width]).ansatz_
-        for width in widths
-    ]
+    On a noisy `device` they are grown on its coupling map, by one short search of the kind that
+    `optimize_for` makes. Sizes that the chip cannot hold are left out.
+    """
+    sizes, device, rng = _checked(sizes), check_device(device), random_generator(random_state)
+    qubits_per_column = _CATEGORIES if device.target is None else _QUBITS_ON_A_CHIP
+    table = _linked_table(round(sizes[-1] / qubits_per_column), rng)
+    family = []
+    for size in sizes:
+        draft = infer(table.iloc[:, : round(size / qubits_per_column)], detect_rules=False)
+        if device.target is None:
+            family.append(grow_within(draft, Bounds(), rng).ansatz)
+            continue
+        with suppress(TooLargeError):
+            models = grow_on_chip(draft, device, Bounds(size), rng, quick=True)[0]
+            family += [model.ansatz for model in models]
+    return family
 
 
 def _more(size: int) -> str:

@@ -10,7 +10,7 @@ LINEAR_LIMIT = 1.15  # N log N, between 5 and 150 qubits, fits above this
 _EXPONENTS = np.arange(10, 5001) / 1000
 
 
-class Growth(NamedTuple):
+class PowerLaw(NamedTuple):
     """The k of count = a * qubits**k + b, with its 95% interval."""
 
     exponent: float
@@ -24,22 +24,22 @@ class Growth(NamedTuple):
         return "linear" if self.high <= LINEAR_LIMIT else "inconclusive"
 
 
-def fit_growth(qubits: ArrayLike, counts: ArrayLike) -> Growth:
+def fit_power_law(qubits: ArrayLike, counts: ArrayLike) -> PowerLaw:
     """Fit by least relative squares; too few sizes give NaN, as does a count that no power fits.
 
     Without the offset b, an exactly linear count such as 2N - 6 would fit a power well above 1.
     The interval holds the exponents that an F test does not reject against the best one.
 
-    >>> fit_growth([5, 10, 20, 40], [4, 14, 34, 74])
-    Growth(exponent=1.0, low=1.0, high=1.0)
+    >>> fit_power_law([5, 10, 20, 40], [4, 14, 34, 74])
+    PowerLaw(exponent=1.0, low=1.0, high=1.0)
     """
     from scipy.stats import f
 
     sizes, values = np.asarray(qubits, dtype=float), np.asarray(counts, dtype=float)
     if len(np.unique(sizes)) < MIN_SIZES:
-        return Growth(np.nan, np.nan, np.nan)
+        return PowerLaw(np.nan, np.nan, np.nan)
     if np.ptp(values) == 0:
-        return Growth(0.0, 0.0, 0.0)
+        return PowerLaw(0.0, 0.0, 0.0)
     weights = 1 / np.maximum(values, 1)
     powers = (sizes / sizes.max()) ** _EXPONENTS[:, None]
     designs = np.stack(np.broadcast_arrays(powers * weights, weights), axis=-1)
@@ -48,4 +48,4 @@ def fit_growth(qubits: ArrayLike, counts: ArrayLike) -> Growth:
     freedom = len(sizes) - 3
     plausible = _EXPONENTS[errors <= errors.min() * (1 + f.ppf(0.95, 1, freedom) / freedom)]
     best = _EXPONENTS[errors.argmin()] if errors.argmin() % (len(errors) - 1) else np.nan
-    return Growth(*map(float, (best, plausible[0], plausible[-1])))
+    return PowerLaw(*map(float, (best, plausible[0], plausible[-1])))

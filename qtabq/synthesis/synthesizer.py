@@ -11,9 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from qtabq.ansatz import WIRINGS, Ansatz
 from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
-from qtabq.mitigation.chip_search import ChipSearch, correct_for_chip, grow_for_chip, most_trials
+from qtabq.mitigation.chip_search import ChipSearch
 from qtabq.mitigation.correction import Correction
 from qtabq.mitigation.feed_forward_search import grow_for_feed_forward
+from qtabq.mitigation.grown_search import grow_for_chip
 from qtabq.mitigation.layered_search import layer_for_chip
 from qtabq.model import Model
 from qtabq.synthesis.base import Synthesizer, model_of
@@ -26,7 +27,6 @@ from qtabq.table.specs import SubjectSpec
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.likelihood import STEPS, fit_angles, random_starts
-from qtabq.training.progress import progress_bar
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device, DeviceLike
@@ -272,23 +272,22 @@ class QuantumSynthesizer(Synthesizer):
         source: Draft | Model,
         rng: np.random.Generator,
     ) -> tuple[Model, Correction]:
-        with progress_bar(most_trials(table), "circuit", self.progress) as bar:
-            search = ChipSearch(table, chip, rng, bar.update)
-            if isinstance(source, Model) or isinstance(self.ansatz, Ansatz):
-                return correct_for_chip(search, self._train(table, weights, source, rng))
-            if self.ansatz == "grown":
-                return grow_for_chip(search, source, self._bounds, rng)
+        search = ChipSearch(table, chip, rng, sample_weight=weights, progress=self.progress)
+        if isinstance(source, Model) or isinstance(self.ansatz, Ansatz):
+            return search.corrected(self._train(table, weights, source, rng))
+        if self.ansatz == "grown":
+            return grow_for_chip(search, source, self._bounds, rng)
 
-            def train(schema: Schema, ansatz: Ansatz) -> Model | None:
-                if self._bounds.excess(ansatz):
-                    return None
-                starts = random_starts(ansatz, min(self.restarts, _SEARCH_RESTARTS), rng)
-                return self._fit_angles(
-                    schema, ansatz, schema.encode_raw(source.raw)[0], source.weights, starts
-                )
+        def train(schema: Schema, ansatz: Ansatz) -> Model | None:
+            if self._bounds.excess(ansatz):
+                return None
+            starts = random_starts(ansatz, min(self.restarts, _SEARCH_RESTARTS), rng)
+            return self._fit_angles(
+                schema, ansatz, schema.encode_raw(source.raw)[0], source.weights, starts
+            )
 
-            widest = fixed_circuit(source, "layered", self.depth, self.wiring, self.encoding)[0]
-            return layer_for_chip(search, source, widest, self.encoding, self.depth, train)
+        widest = fixed_circuit(source, "layered", self.depth, self.wiring, self.encoding)[0]
+        return layer_for_chip(search, source, widest, self.encoding, self.depth, train)
 
     def _fit_angles(
         self,

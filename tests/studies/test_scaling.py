@@ -9,7 +9,7 @@ from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device
 from qtabq.studies.scaling import scaling_report
 from qtabq.studies.scaling_families import SIZES, layered_families
-from qtabq.studies.scaling_fit import fit_growth
+from qtabq.studies.scaling_fit import fit_power_law
 
 WIDTHS = (5, 8, 12, 18, 26)
 N = np.array(SIZES)
@@ -93,12 +93,12 @@ def test_layered_families_have_the_sizes_asked_for():
     ],
 )
 def test_verdicts_on_known_growth(counts, verdict):
-    assert fit_growth(N, counts).verdict == verdict
+    assert fit_power_law(N, counts).verdict == verdict
 
 
 def test_the_interval_usually_holds_the_true_exponent():
     rng = np.random.default_rng(0)
-    fits = [fit_growth(N, (4 * N**1.3 + 9) * rng.normal(1, 0.05, len(N))) for _ in range(60)]
+    fits = [fit_power_law(N, (4 * N**1.3 + 9) * rng.normal(1, 0.05, len(N))) for _ in range(60)]
     assert np.mean([fit.low <= 1.3 <= fit.high for fit in fits]) >= 0.85
     assert np.median([fit.high - fit.low for fit in fits]) < 0.2
 

@@ -1,9 +1,12 @@
 """Choose qubits and routes: away from the dead and the poor, the best of several seeds."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+import rustworkx
 from qiskit import QuantumCircuit
 from qiskit.circuit import EquivalenceLibrary, ParameterVector
 from qiskit.circuit.library import RXGate, RYGate, UGate
@@ -20,19 +23,22 @@ from qiskit.transpiler.passes import (
     Optimize1qGatesDecomposition,
 )
 
+from qtabq.circuits.template import PLANNED
 from qtabq.hardware.chip import Chip
 from qtabq.hardware.compiling.gate_counts import GateCounts
+from qtabq.hardware.compiling.lines import line_of
 from qtabq.hardware.compiling.profiles import Profile
-from qtabq.hardware.compiling.regions import healthy_around, healthy_qubits, long_path
+from qtabq.hardware.compiling.regions import healthy_around, healthy_qubits, regions
 from qtabq.hardware.errors import TooLargeError
 
 T = TypeVar("T")
 
 _SEARCH_GATES = 6_000  # larger circuits get fewer seeds; a clock would not be repeatable
 _HOPELESS_GATES = 5_000  # no chip survives these, so minutes of optimisation would buy nothing
-_MANY_PARAMETERS = 200
-_FINALISTS = 3
-_LONG_CHAIN = 30
+_MANY_PARAMETERS = 200  # from here on, `_with_plain_angles` saves more time than it takes
+_FINALISTS = 3  # layouts that are routed in full; later ones seldom win
+_LONG_CHAIN = 30  # qubits; from here on the transpiler misses lines that the chip has
+_EMBEDDED_GATES = 24_000  # a larger circuit is dense, and no layout keeps its partners close
 
 
 def place(
@@ -40,7 +46,8 @@ def place(
 ) -> tuple[QuantumCircuit, tuple[int, ...]]:
     """Return the ISA circuit and the physical qubit where each of `circuit`'s qubits starts.
 
-    The winner of a search is routed just as a pinned layout is, so pinning changes nothing.
+    The winner of a search is routed just as a pinned layout is, so pinning changes nothing. A
+    circuit that was grown on this chip keeps its planned qubits for as long as they all work.
     """
     width = circuit.num_qubits
     if width > (chip.num_qubits or width):
@@ -50,14 +57,20 @@ def place(
         )
     if layout is not None and len(layout) != width:
         raise ValueError(f"The pinned layout has {len(layout)} qubits; the circuit has {width}.")
+    backend, planned = circuit.metadata.get(PLANNED, (None, None))
+    if layout is None and backend == chip.name and _needs_no_routing(circuit, chip, planned):
+        layout = planned
     hopeless = circuit.num_nonlocal_gates() > _HOPELESS_GATES and profile.optimization.level > 0
     if hopeless:
         quick = profile.optimization.model_copy(update={"level": 1})
         profile = profile.model_copy(update={"optimization": quick})
     if circuit.num_parameters > _MANY_PARAMETERS and {"rz", "sx"} <= set(chip.gates):
         circuit = _with_plain_angles(circuit, {"rx", "ry", "u"} - set(chip.gates))
-    if chip.all_to_all:
+    if chip.all_to_all or chip.num_qubits == 1:
         return _translate(circuit, chip, profile, layout), layout or tuple(range(width))
+
+    if planned and layout and _needs_no_routing(circuit, chip, layout):
+        return _manager(chip.target(), profile, 0, layout).run(circuit), layout
 
     seeds = range(max(1, min(profile.layout.seeds, _SEARCH_GATES // max(1, len(circuit)))))
     everywhere = range(len(chip.coherence))
@@ -79,6 +92,22 @@ def place(
             "routing.method = 'none'. Change that to 'sabre', or pin a layout that needs none."
         ) from error
     return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
+
+
+def _needs_no_routing(circuit: QuantumCircuit, chip: Chip, layout: tuple[int, ...]) -> bool:
+    """Say whether every gate and measurement lands where the chip has one that works."""
+    if chip.all_to_all:
+        return max(layout) < (chip.num_qubits or math.inf)
+    *_, alive = regions(chip, Profile(name="any"))
+    coupled = (alive.graph.has_edge(layout[a], layout[b]) for a, b in _partners(circuit))
+    return alive.good >= set(layout) and all(coupled)
+
+
+def _partners(circuit: QuantumCircuit) -> Counter[tuple[int, ...]]:
+    """Count the gates on each pair of qubits."""
+    index = {qubit: position for position, qubit in enumerate(circuit.qubits)}
+    pairs = (step for step in circuit.data if len(step.qubits) == 2 and not step.is_directive())
+    return Counter(tuple(sorted(index[qubit] for qubit in step.qubits)) for step in pairs)
 
 
 def _with_plain_angles(circuit: QuantumCircuit, names: set[str]) -> QuantumCircuit:
@@ -113,10 +142,33 @@ def _best_layouts(
         found.sort(key=lambda isa: (_size(isa), _error(isa, chip, qubits)))
     starts = (isa.layout.initial_index_layout(filter_ancillas=True) for isa in found)
     best = list(dict.fromkeys(tuple(qubits[i] for i in start) for start in starts))[:_FINALISTS]
-    if circuit.num_qubits >= _LONG_CHAIN and len(circuit) <= _SEARCH_GATES * 4:
-        path = long_path(chip, profile, circuit.num_qubits)
-        best += [path] if path else []
+    wide = circuit.num_qubits >= _LONG_CHAIN and len(circuit) <= _EMBEDDED_GATES
+    if wide and not _needs_no_routing(circuit, chip, best[0]):
+        best += _close_layouts(circuit, chip, profile)
     return best
+
+
+def _close_layouts(circuit: QuantumCircuit, chip: Chip, profile: Profile) -> list[tuple[int, ...]]:
+    """Lay the qubits along a line, on poorer ones too if that keeps it whole, and by annealing."""
+    width, line = circuit.num_qubits, []
+    for region in regions(chip, profile):
+        if len(region.connected) < width or (region.last_resort and line):
+            continue
+        qubits = np.array(region.connected)
+        distance = rustworkx.distance_matrix(region.graph)[np.ix_(qubits, qubits)]
+        line = line_of(distance, width)
+        if distance[line[:-1], line[1:]].max() == 1:
+            break
+    layouts = [tuple(qubits[line].tolist())]
+    partners = _partners(circuit)
+    if any(abs(a - b) > 1 for a, b in partners):
+        from qtabq.hardware.compiling.embedding import embed  # numba loads slowly
+
+        sites = embed(
+            np.array(list(partners)), np.array(list(partners.values()), float), distance, 0
+        )
+        layouts.append(tuple(qubits[sites[:width]].tolist()))
+    return layouts
 
 
 def _manager(

@@ -1,6 +1,6 @@
 """The layout for grown circuits: a register per column, coded as a tree of yes-or-no splits."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,8 @@ from qtabq.table.encoding.schema import Field, Schema
 from qtabq.table.inference.draft import Draft
 from qtabq.table.layouts.bins import number_tree, shortest
 from qtabq.table.layouts.labels import code_labels
-from qtabq.table.layouts.paper import bit_labels, cut_evenly, one_hot_register
+from qtabq.table.layouts.paper import cut_evenly, one_hot_register
+from qtabq.table.layouts.recoding import binary_register
 from qtabq.table.privacy import MIN_SUBJECTS, Population
 from qtabq.table.specs import Numeric
 
@@ -64,7 +65,7 @@ def coarsened(schema: Schema, draft: Draft, needed: Sequence[int]) -> Schema:
             codes, firsts = np.unique(field.codes >> spare, return_index=True)
             starts = column.starts[firsts[: len(firsts) - column.has_missing]]
             columns[field.name] = replace(column, starts=starts)
-            registers[field.register] = _binary_register(field.name, size - spare)
+            registers[field.register] = binary_register(field.name, size - spare)
             field = replace(field, codes=codes, radix=1 << size - spare)
         fields.append(field)
     return replace(
@@ -109,13 +110,9 @@ def _code(column: Column, draft: Draft, qubits: int) -> tuple[Column, Register |
     short = shortest(codes)
     return (
         column,
-        _binary_register(column.name, size) if (size := int(short[-1]).bit_length()) else None,
+        binary_register(column.name, size) if (size := int(short[-1]).bit_length()) else None,
         short,
     )
-
-
-def _binary_register(name: Hashable, size: int) -> Register:
-    return Register(size, labels=tuple(bit_labels(name, size)))
 
 
 def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Column, list[int]]:

@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from qtabq.table.encoding.columns import CategoricalColumn, Column
 from qtabq.table.inference.draft import Draft
 from qtabq.table.layouts.bins import label_tree
 
-_MOST_ROWS = 30_000
-_MOST_INDICATORS = 8
-_SHRINKAGE_ROWS = 10
+_MOST_ROWS = 30_000  # more rows hardly move the labels' means
+_MOST_INDICATORS = 8  # rarer labels add little variance
+_SHRINKAGE_ROWS = 10  # a label with fewer rows is placed near the middle, not where chance says
+_FLAG_SPREAD = 0.5  # the standard deviation of an even yes-or-no column, which numbers are given
 
 
 def code_labels(column: CategoricalColumn, draft: Draft, bits: int) -> tuple[Column, list[int]]:
     order = np.arange(len(column.labels))
     if not column.ordered and len(order) > 2:
-        order = similar_together(column.name, draft)
+        order = main_axis(*Traits(draft).sums(column.name, draft.raw[column.name], len(order)))
     apart = column.ordered and column.has_missing
     count = len(order) - apart
     starts, codes = label_tree(column.shares[order[:count]], bits - apart)
@@ -26,24 +28,45 @@ def code_labels(column: CategoricalColumn, draft: Draft, bits: int) -> tuple[Col
     return replace(column, label_levels=levels), codes + [1 << bits - 1] * apart
 
 
-def similar_together(name: Hashable, draft: Draft) -> np.ndarray:
-    """Return the label indices, along the main axis on which their rows' means differ."""
-    column = draft.columns[name]
-    assert isinstance(column, CategoricalColumn)
-    rows = slice(None, None, -(-draft.rows // _MOST_ROWS))
-    labels, size = draft.raw[name][rows], len(column.labels)
-    counts = np.bincount(labels, minlength=size)
-    means = [np.zeros(size)]
-    for other, neighbour in draft.columns.items():
-        raw = draft.raw[other][rows]
-        if isinstance(neighbour, CategoricalColumn):
-            traits = [raw == label for label in np.argsort(-neighbour.shares)[:_MOST_INDICATORS]]
-        else:
-            traits = [pd.Series(raw).rank(pct=True).fillna(0.5).to_numpy() * 1.7]
-        for trait in traits if other != name else ():
-            means.append(
-                np.bincount(labels, trait - trait.mean(), size) / (counts + _SHRINKAGE_ROWS)
-            )
-    profiles = np.array(means).T
-    axis = np.linalg.svd(profiles * np.sqrt(counts)[:, None], full_matrices=False)[2][0]
-    return np.argsort(profiles @ axis * np.sign(axis[np.abs(axis).argmax()]), kind="stable")
+class Traits:
+    """The columns as centred numbers: flags for common labels, and each number's rank and size."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._rows = slice(None, None, -(-draft.rows // _MOST_ROWS))
+        owners, traits = [], []
+        for name, column in draft.columns.items():
+            raw = draft.raw[name][self._rows]
+            if draft.derivation(name):
+                continue
+            if isinstance(column, CategoricalColumn):
+                own = [raw == label for label in np.argsort(-column.shares)[:_MOST_INDICATORS]]
+            else:
+                own = _number_traits(raw)
+            owners += [name] * len(own)
+            traits += own
+        self._owners = owners
+        self._traits = np.array(traits, np.float32).T.copy()
+        self._traits -= self._traits.mean(axis=0)
+
+    def sums(self, name: Hashable, items: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Add up the other columns' traits by a column's `items`, and count each item's rows."""
+        items = items[self._rows]
+        ones = np.ones(len(items), np.float32)
+        members = sparse.csc_array((ones, items, np.arange(len(items) + 1)), (size, len(items)))
+        others = np.array([owner != name for owner in self._owners])
+        return (members @ self._traits).astype(float) * others, np.bincount(items, minlength=size)
+
+
+def main_axis(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Order items along the direction in which their mean traits differ most."""
+    means = sums / (counts + _SHRINKAGE_ROWS)[:, None]
+    axis = np.linalg.svd(means * np.sqrt(counts)[:, None], full_matrices=False)[2][0]
+    return np.argsort(means @ axis * np.sign(axis[np.abs(axis).argmax()]), kind="stable")
+
+
+def _number_traits(raw: np.ndarray) -> list[np.ndarray]:
+    rank = pd.Series(raw).rank(pct=True).fillna(0.5).to_numpy()
+    filled = np.where(np.isnan(raw), np.nan_to_num(pd.Series(raw).median()), raw)
+    size = filled / (np.abs(filled).max() or 1)  # so that no square overflows
+    scaled = ((x - x.mean()) * (_FLAG_SPREAD / (x.std() or 1)) for x in (rank, size))
+    return [*scaled, np.isnan(raw)]

@@ -57,7 +57,7 @@ def grow(
     """
     values, subjects = training_rows(schema, draft, rng)
     variables = [_variable(schema, i, rows, subjects) for i, rows in enumerate(values.T)]
-    information, is_target = mutual_information(variables), _target_registers(schema, draft)
+    information, is_target = mutual_information(variables), target_registers(schema, draft)
     # Labels go first, as they often name the groups within which measurements are simple. The
     # target goes last, so that its dependence on all the others is fitted as such.
     measured = np.array([len(v.values) >= _LEVELS_OF_A_MEASUREMENT for v in variables], int)
@@ -89,7 +89,7 @@ def grow(
     )
 
 
-def _target_registers(schema: Schema, draft: Draft) -> np.ndarray:
+def target_registers(schema: Schema, draft: Draft) -> np.ndarray:
     """Mark the registers of the target, or of the columns that a rule computes it from."""
     names = {draft.target, *getattr(draft.derivation(draft.target), "sources", ())} - {None}
     marked = np.zeros(len(schema.registers), bool)

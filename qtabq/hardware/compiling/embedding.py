@@ -1,0 +1,62 @@
+"""Put the qubits that share gates close together on a chip, by simulated annealing."""
+
+import math
+from random import random, seed
+
+import numpy as np
+
+from qtabq.jit import compiled
+
+_TRIES_PER_QUBIT = 10_000
+# In mean weights. At first a pair may drift a site or two apart, and at the end never.
+_TEMPERATURES = 1.0, 0.1
+
+
+def embed(pairs: np.ndarray, weights: np.ndarray, distance: np.ndarray, start: int) -> np.ndarray:
+    """Return an order of all sites, in which qubit i takes the i-th and the pairs lie close.
+
+    `pairs` is (pairs, 2) and `distance` is (sites, sites). `start` seeds the search.
+    """
+    sites = np.arange(len(distance))
+    if len(pairs):
+        nearest = np.argsort(distance, axis=1, kind="stable")[:, 1:5]
+        tries = _TRIES_PER_QUBIT * (pairs.max() + 1)
+        temperatures = weights.mean() * np.geomspace(*_TEMPERATURES, tries)
+        _anneal(sites, pairs, weights, distance, nearest.copy(), temperatures, start)
+    return sites
+
+
+@compiled(fastmath=True)
+def _anneal(
+    sites: np.ndarray,
+    pairs: np.ndarray,
+    weights: np.ndarray,
+    distance: np.ndarray,
+    nearest: np.ndarray,
+    temperatures: np.ndarray,
+    start: int,
+) -> None:
+    seed(start)
+    trial, cost = sites.copy(), 1e300
+    for temperature in temperatures:
+        # Bring one end of a pair to a site beside the other.
+        pair, end = int(random() * len(pairs)), int(random() * 2)
+        here, there = pairs[pair, end], 0
+        goal = nearest[sites[pairs[pair, 1 - end]], int(random() * nearest.shape[1])]
+        while sites[there] != goal:
+            there += 1
+        kind, step = random(), 1 if there > here else -1
+        for index in range(len(sites)):
+            trial[index] = sites[index]
+        if kind < 0.5:
+            trial[there] = sites[here]
+        else:  # reverse the stretch between the two, or shift it along by one
+            for index in range(here + step, there + step, step):
+                trial[index] = sites[here + there - index if kind < 0.8 else index - step]
+        trial[here], found = goal, 0.0
+        for pair in range(len(pairs)):
+            found += weights[pair] * distance[trial[pairs[pair, 0]], trial[pairs[pair, 1]]]
+        if found <= cost - temperature * math.log(1 - random()):
+            cost = found
+            for index in range(len(sites)):
+                sites[index] = trial[index]
