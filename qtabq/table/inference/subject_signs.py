@@ -154,11 +154,12 @@ def _are_individuals(grouping: Grouping, least: int) -> bool:
     individual, smooth = grouping.individual, grouping.smooth
     # Subjects are often numbered by site or treatment, so traits of few values may be smooth.
     coarse = grouping.table.sizes < CROWD
+    lead = individual.sum() - (smooth & ~(coarse & grouping.fixed)).sum()
+    enough = lead >= 0
     if grouping.is_regular and grouping.has_waves:
-        # In a plain panel their order may follow more than that, so a third of the rest is enough.
-        enough = 2 * (individual & ~coarse).sum() >= (smooth & ~coarse).sum()
-    else:
-        enough = individual.sum() >= (smooth & ~(coarse & grouping.fixed)).sum()
+        # Days by hours look like a panel too, so without a clear lead the fine columns decide.
+        # A third of them is enough, as subjects may be numbered by more than their site.
+        enough = lead > 1 or 2 * (individual & ~coarse).sum() >= (smooth & ~coarse).sum()
     return bool(enough and individual.sum() >= least)
 
 
