@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import qtabq
 from qtabq import Categorical, Identifier, QuantumSynthesizer, TabularQGAN
@@ -185,3 +186,13 @@ def test_a_customer_of_many_orders_counts_once(tmp_path):
     )
     model = QuantumSynthesizer(random_state=0).fit(lines)
     assert not np.isin(incomes, file_contents(model, tmp_path)[1]).any()
+
+
+@pytest.mark.parametrize("subject", [None, False])
+def test_scores_tell_who_took_part_only_if_visits_pass_for_people(subject):
+    rng, who = np.random.default_rng(6), np.arange(3000) // 6
+    traits = pd.DataFrame(rng.normal(50, 10, (500, 4)).round(1)[who])
+    visits, members = traits.assign(pressure=rng.normal(130, 15, 3000).round()), who < 250
+    model = QuantumSynthesizer(subject=subject, random_state=0).fit(visits[members])
+    auc = roc_auc_score(members, np.nan_to_num(model.score_samples(visits)))
+    assert auc < 0.62 if subject is None else auc > 0.7
