@@ -19,7 +19,9 @@ def folder(tmp_path, monkeypatch, penguins):
 def test_synthesize_is_the_api_and_a_saved_model_gives_more(capsys):
     assert main("synthesize in.csv -o out.csv --seed 3 --save m --target species".split()) == 0
     assert "Overall score" in capsys.readouterr().out
-    model = qtabq.QuantumSynthesizer(target="species", random_state=3).fit(qtabq.read_table("in.csv"))
+    model = qtabq.QuantumSynthesizer(target="species", random_state=3).fit(
+        qtabq.read_table("in.csv")
+    )
     pd.testing.assert_frame_equal(qtabq.read_table("out.csv"), model.sample(344, random_state=3))
     assert main("sample m -o more.parquet -n 7 --seed 1".split()) == 0
     pd.testing.assert_frame_equal(qtabq.read_table("more.parquet"), model.sample(7, random_state=1))

@@ -8,8 +8,16 @@ import numpy as np
 from qtabq.ansatz import Ansatz
 from qtabq.exact import tosses
 from qtabq.exact.conditioning import draw_given
-from qtabq.exact.draws import PARTICLES
-from qtabq.exact.draws import FLOOR, ZERO, Draws, Evidence, Proposal, RowEvidence, draw_indices
+from qtabq.exact.draws import (
+    FLOOR,
+    PARTICLES,
+    ZERO,
+    Draws,
+    Evidence,
+    Proposal,
+    RowEvidence,
+    draw_indices,
+)
 from qtabq.exact.schedule import Wiring
 from qtabq.exact.splits import Splits
 from qtabq.threads import map_chunks
@@ -117,7 +125,9 @@ class ChainEngine:
         """Rows are exact where `condition` finds them quickly, or the particles hold all cases."""
         circuit = self._splits, self._wiring, self.ansatz.check_angles(angles)
         propose = partial(self.condition, angles)
-        return draw_given(*circuit, propose, evidence, counts, rng, particles=particles, lenient=lenient)
+        return draw_given(
+            *circuit, propose, evidence, counts, rng, particles=particles, lenient=lenient
+        )
 
     def _ancestors(self, registers: Iterable[int]) -> set[int]:
         home, found = self.ansatz.register_of, set(registers)

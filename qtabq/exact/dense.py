@@ -7,8 +7,16 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import passes
-from qtabq.exact.draws import PARTICLES
-from qtabq.exact.draws import FLOOR, ZERO, Draws, Evidence, Proposal, RowEvidence, draw_indices
+from qtabq.exact.draws import (
+    FLOOR,
+    PARTICLES,
+    ZERO,
+    Draws,
+    Evidence,
+    Proposal,
+    RowEvidence,
+    draw_indices,
+)
 from qtabq.exact.plan import make_plan
 
 MAX_STATES = 1 << 24  # a gradient holds three complex vectors, which is 0.8 GB

@@ -15,7 +15,7 @@ it, and no table is long enough to show so rare an event. A product of choices m
 """
 
 PARTICLES = 128
-"""The usual particles for a row: the most that give 1,000 rows a second on 25 fine columns."""
+"""The usual particles for a row: they give about 1,000 rows a second a core on 25 columns."""
 
 MAX_PARTICLES = 1 << 20
 

@@ -8,8 +8,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz
 from qtabq.exact.chain import ChainEngine
 from qtabq.exact.dense import DenseEngine
-from qtabq.exact.draws import PARTICLES
-from qtabq.exact.draws import Draws, Evidence, Proposal, RowEvidence
+from qtabq.exact.draws import PARTICLES, Draws, Evidence, Proposal, RowEvidence
 from qtabq.exact.splits import find_splits
 
 

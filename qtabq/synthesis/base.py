@@ -116,9 +116,13 @@ class Synthesizer(FittedCircuit):
             )
         if given is not None:
             return complete_rows(model, given, particles, random_generator(random_state))
-        return sample_rows(model, n, random_generator(random_state), conditions, max_tries, particles)
+        return sample_rows(
+            model, n, random_generator(random_state), conditions, max_tries, particles
+        )
 
-    def impute(self, table: TableLike, *, particles: int = PARTICLES, random_state: RandomState = None) -> pd.DataFrame:
+    def impute(
+        self, table: TableLike, *, particles: int = PARTICLES, random_state: RandomState = None
+    ) -> pd.DataFrame:
         """Fill each missing value with a draw from the model, given the rest of its row.
 
         Parameters

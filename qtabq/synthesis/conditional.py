@@ -30,7 +30,9 @@ class DrawnRows(NamedTuple):
     broken: np.ndarray
 
 
-def draw_rows(model: Model, wanted: Conditions, each: int, particles: int, rng: np.random.Generator) -> DrawnRows:
+def draw_rows(
+    model: Model, wanted: Conditions, each: int, particles: int, rng: np.random.Generator
+) -> DrawnRows:
     """Draw `each` rows for each row of conditions. A rule may move them out of `required`."""
     origins = np.arange(len(wanted)).repeat(each)
     unsolved = np.any([np.zeros(len(wanted), bool), *unsolved_targets(wanted).values()], axis=0)
@@ -59,7 +61,9 @@ def draw_rows(model: Model, wanted: Conditions, each: int, particles: int, rng: 
     return DrawnRows(raw, exact, broken)
 
 
-def _solved(model: Model, wanted: Conditions, particles: int, rng: np.random.Generator) -> Conditions:
+def _solved(
+    model: Model, wanted: Conditions, particles: int, rng: np.random.Generator
+) -> Conditions:
     """Make the sources of rules known, from the candidate that comes nearest to their targets."""
     unsolved = {name: rows for name, rows in unsolved_targets(wanted).items() if rows.any()}
     known = wanted.known | {name: wanted.known[name] & ~rows for name, rows in unsolved.items()}

@@ -36,7 +36,12 @@ def check_size(n: int, schema: Schema) -> None:
 
 
 def sample_rows(
-    model: Model, n: int, rng: np.random.Generator, conditions: Any, max_tries: int | None, particles: int
+    model: Model,
+    n: int,
+    rng: np.random.Generator,
+    conditions: Any,
+    max_tries: int | None,
+    particles: int,
 ) -> pd.DataFrame:
     """Return `n` rows that all meet one dict of conditions, if there is one."""
     check_size(n, schema := model.schema)
@@ -44,7 +49,8 @@ def sample_rows(
         return schema.write(_free_rows(model, n, rng), rng)
     parts = quotas(model, conditions, n, rng)
     raws, exact = zip(
-        *(_meeting(model, own, count, rng, max_tries, particles) for own, count in parts), strict=True
+        *(_meeting(model, own, count, rng, max_tries, particles) for own, count in parts),
+        strict=True,
     )
     order = rng.permutation(n) if len(parts) > 1 else slice(None)
     rows = schema.write({name: x[order] for name, x in _joined(raws).items()}, rng)
@@ -65,7 +71,9 @@ def check_possible(model: Model, conditions: Plain) -> None:
     _meeting(model, conditions, 0, np.random.default_rng(0))
 
 
-def complete_rows(model: Model, given: pd.DataFrame, particles: int, rng: np.random.Generator) -> pd.DataFrame:
+def complete_rows(
+    model: Model, given: pd.DataFrame, particles: int, rng: np.random.Generator
+) -> pd.DataFrame:
     """Return a whole row for each row of `given`."""
     check_size(len(given), model.schema)
     if given.empty:
@@ -76,7 +84,9 @@ def complete_rows(model: Model, given: pd.DataFrame, particles: int, rng: np.ran
     return rows.set_axis(given.index)
 
 
-def impute_rows(model: Model, table: pd.DataFrame, particles: int, rng: np.random.Generator) -> pd.DataFrame:
+def impute_rows(
+    model: Model, table: pd.DataFrame, particles: int, rng: np.random.Generator
+) -> pd.DataFrame:
     """Return `table` with a draw in place of each missing value."""
     schema, result = model.schema, table.copy()
     if not len(table):
@@ -93,7 +103,9 @@ def impute_rows(model: Model, table: pd.DataFrame, particles: int, rng: np.rando
         return _marked(result, [np.ones(1, bool)])
     check_size(len(lacking), schema)
     given = {name: x.iloc[lacking] for name, x in cells.items()}
-    rows = _row_for_each(model, read_incomplete(schema, given, table.index[lacking]), particles, rng)
+    rows = _row_for_each(
+        model, read_incomplete(schema, given, table.index[lacking]), particles, rng
+    )
     drawn = dict(zip(schema.visible, (x for _, x in rows.items()), strict=True))
     for position, name in enumerate(table.columns):
         if name in cells and cells[name].hasnans:
@@ -147,7 +159,9 @@ def _meeting(
     return _joined(batches), np.concatenate(exact)
 
 
-def _row_for_each(model: Model, wanted: Conditions, particles: int, rng: np.random.Generator) -> pd.DataFrame:
+def _row_for_each(
+    model: Model, wanted: Conditions, particles: int, rng: np.random.Generator
+) -> pd.DataFrame:
     batches, exact = [], []
     for start in range(0, len(wanted), height := _batch_rows(model)):
         drawn = draw_rows(model, wanted.take(slice(start, start + height)), 1, particles, rng)
