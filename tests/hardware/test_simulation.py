@@ -52,10 +52,10 @@ def planned(device, program):
     """Return the instruments of a connected program, and the wire that each clbit reads."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(component, "Trajectories", spy := Mock(wraps=trajectories.Trajectories))
-        patch.setattr(component, "instruments", source := Mock(wraps=component.instruments))
+        patch.setattr(component, "Transfers", source := Mock(wraps=component.Transfers))
         force(patch, "trajectories")
         device.run(program, program.angles(), 1)
-    isa, qubits = device.compile(program), source.call_args.args[2]
+    isa, qubits = device.compile(program), source.of.call_args.args[1]
     read = {s.clbits[0]: isa.find_bit(s.qubits[0]).index for s in isa.data if s.clbits}
     return spy.call_args.args[0], [qubits.index(read[clbit]) for clbit in isa.clbits]
 
@@ -95,7 +95,8 @@ def test_what_trajectories_neglect_is_a_small_part_of_the_noise(program, t1, mon
     device = device.replace(noise=Noise.uniform(t1=t1) if t1 else device.noise.without("readout"))
     instruments, read = planned(device, program)
     blocks, entries = [], np.arange(16)
-    for wires, _, quantum, kraus, _ in instruments:
+    for instrument in instruments:
+        wires, quantum, kraus = instrument.wires, instrument.after, instrument.kraus()
         measured = 2 * (wires[0] not in quantum) + (wires[1] not in quantum)
         kept = (entries >> 2 ^ entries) & measured == 0
         blocks.append(
@@ -245,6 +246,14 @@ def test_what_cannot_fit_is_refused(monkeypatch):
     program = tangle(18, 100)
     with pytest.raises(TooLargeError, match="hours"):
         Device("all_to_all").run(program, program.angles(), 10**8)
+
+
+def test_a_huge_circuit_is_quoted_without_being_planned(monkeypatch):
+    program, device = walk(40, 6), Device("line", num_qubits=60)
+    planned_seconds = device.simulation_seconds(program, program.angles(), 10**6)
+    monkeypatch.setattr(component, "_LONGEST_QUOTE", 0)
+    monkeypatch.setattr(Component, "plan", None)
+    assert 1 / 3 < device.simulation_seconds(program, program.angles(), 10**6) / planned_seconds < 3
 
 
 def test_settings_that_act_alike_share_a_signature():

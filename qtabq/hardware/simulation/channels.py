@@ -83,7 +83,7 @@ class Channels:
 
     def _noisy_gate(self, step: Operation, angles: np.ndarray) -> np.ndarray:
         if step.gate is None:
-            return self.error(step)[None]
+            return np.array(self.error(step), ndmin=3)
         excess = self.noise.over_rotation
         if step.slots:
             return self.error(step) @ _gate(step.gate, angles[:, step.slots], excess)
@@ -92,6 +92,22 @@ class Channels:
             fixed = np.array([step.gate.params], float)
             self._fixed[key] = self.error(step) @ _gate(step.gate, fixed, excess)
         return self._fixed[key]
+
+
+class WithAndWithoutErrors(Channels):
+    """Gives two rows for one row of angles: the noisy channels, and the gates alone.
+
+    The gates still over-rotate, as that is not random.
+    """
+
+    def __init__(self, noise: Noise | AerNoise) -> None:
+        super().__init__(noise)
+        self._both: dict[tuple, np.ndarray] = {}
+
+    def error(self, step: Operation) -> np.ndarray:
+        if (key := (step.name, step.qubits, step.wait)) not in self._both:
+            self._both[key] = np.array([super().error(step), np.eye(4 ** len(step.qubits))])
+        return self._both[key]
 
 
 @cache

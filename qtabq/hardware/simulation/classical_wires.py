@@ -38,21 +38,10 @@ def _both_ways(
     wires: np.ndarray, read: np.ndarray, transfer: np.ndarray, intended: np.ndarray, slack: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return what each direction finds by itself, then the outputs' kinds and axes."""
-    back, ends = np.ascontiguousarray, np.where(read, CLASSICAL, IGNORED)
-    open_kinds, open_axes = np.full((len(wires), 2), QUANTUM), np.zeros((len(wires), 2, 3))
-    pulled, (kinds, axes), _ = _follow(
-        back(wires[::-1]),
-        back(transfer[::-1].swapaxes(1, 2)),
-        ends,
-        open_kinds,
-        open_axes,
-        intended[0],
-        slack,
-    )
-    starts = np.full(len(read), CLASSICAL)
-    pushed, _, (kinds, axes) = _follow(
-        wires, back(transfer), starts, back(kinds[::-1]), back(axes[::-1]), intended[1], slack
-    )
+    ends, starts = np.where(read, CLASSICAL, IGNORED), np.full(len(read), CLASSICAL)
+    nothing = np.full((len(wires), 2), QUANTUM), np.zeros((len(wires), 2, 3))
+    pulled, granted, _ = _follow(wires, transfer, True, ends, *nothing, intended[0], slack)
+    pushed, _, (kinds, axes) = _follow(wires, transfer, False, starts, *granted, intended[1], slack)
     return np.array([pulled, pushed]), kinds, axes
 
 
@@ -60,13 +49,14 @@ def _both_ways(
 def _follow(
     wires: np.ndarray,
     transfer: np.ndarray,
+    backward: bool,
     kind: np.ndarray,
     granted: np.ndarray,
     granted_axes: np.ndarray,
     intended: np.ndarray,
     slack: float,
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
-    """Carry each wire's `kind`, at first along Z, through the blocks.
+    """Carry each wire's `kind`, at first along Z, through the blocks, forward or `backward`.
 
     An output that is `granted` as measurable is measured, whatever is found. Return the kinds
     found, and the kinds and axes with which the wires enter and leave each block.
@@ -76,7 +66,8 @@ def _follow(
     found, entering, leaving = granted.copy(), granted.copy(), granted.copy()
     entering_axes, leaving_axes = granted_axes.copy(), granted_axes.copy()
     spans, images = np.empty((2, 4, 4)), np.empty((16, 16))
-    for b in range(len(wires)):
+    for turn in range(len(wires)):
+        b = len(wires) - 1 - turn if backward else turn
         spans[:] = 0.0  # each row is an operator that the wire can hold, in the Pauli basis
         for side in range(2):
             wire = wires[b, side]
@@ -93,7 +84,8 @@ def _follow(
                 weight = spans[0, pair >> 2, source >> 2] * spans[1, pair & 3, source & 3]
                 if weight != 0:
                     for image in range(16):
-                        images[pair, image] += weight * transfer[b, image, source]
+                        row, column = (source, image) if backward else (image, source)
+                        images[pair, image] += weight * transfer[b, row, column]
         for side in range(2):
             wire = wires[b, side]
             along, across = _main_axis(images, side, axis[wire])

@@ -11,11 +11,11 @@ from qiskit.circuit import Parameter
 from qtabq.hardware.compiling.compiled import Operation, plain_circuit
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation import aer_methods
-from qtabq.hardware.simulation.channels import Channels
+from qtabq.hardware.simulation.channels import Channels, WithAndWithoutErrors
 from qtabq.hardware.simulation.density import outcome_chances
-from qtabq.hardware.simulation.instruments import instruments
+from qtabq.hardware.simulation.instruments import Transfers, instruments
 from qtabq.hardware.simulation.noise import Noise
-from qtabq.hardware.simulation.trajectories import Trajectories
+from qtabq.hardware.simulation.trajectories import SHOT_SECONDS, Trajectories
 
 MAX_DENSITY_QUBITS = 13  # 1 GiB
 MAX_VECTOR_QUBITS = 26  # 1 GiB
@@ -33,6 +33,7 @@ _SMALL_TERM, _QUICK_WIDTH = 0.02, 8
 _SETUP_SECONDS = 3e-5  # to turn one step into trajectories
 _DENSITY_SECONDS, _VECTOR_SECONDS = (1e-4, 2e-9), (3e-6, 3e-9)  # for a gate, and for each entry
 _SITE_SECONDS, _HOP_SECONDS = 6e-6, 2e-8  # the latter times the bond dimension cubed
+_LONGEST_QUOTE = 3  # callers ask for a quote to avoid long waits
 _WORTH_A_PROBE, _LONGEST_PASS = 0.2, 120  # the range in which a matrix product state is tried
 
 
@@ -83,6 +84,14 @@ class Component:
         method = min(costs, key=costs.__getitem__)
         return method, self.exact_seconds if method == "exact" else costs[method]
 
+    def seconds(self, row: np.ndarray, shots: int) -> float:
+        """Quote a row. A circuit that is slow even to plan is taken to be little entangled."""
+        if (
+            setup := len(self.steps) * _SETUP_SECONDS
+        ) > _LONGEST_QUOTE and not self.has_distribution:
+            return setup + self._pairs * shots * SHOT_SECONDS
+        return self.plan(row, shots)[1]
+
     def distribution(self, angles: np.ndarray) -> np.ndarray:
         """Return (rows, outcomes) before readout error; `measured[0]` is the lowest bit."""
         n = len(self.qubits)
@@ -111,20 +120,20 @@ class Component:
         return plain_circuit(self.steps, self.qubits)
 
     @cached_property
-    def _without_errors(self) -> Channels:
-        """The gates as they really turn, with nothing random after them."""
-        excess = self.channels.noise.over_rotation if self.channels else 0.0
-        return Channels(Noise(over_rotation=excess))
+    def _clean(self) -> Channels:
+        return Channels(Noise())
+
+    @cached_property
+    def _both(self) -> Channels:
+        return WithAndWithoutErrors((self.channels or self._clean).noise)
 
     def _make_trajectories(self, row: bytes) -> Trajectories:
-        angles = np.frombuffer(row)[None]
-        ideal = list(self._without_errors.fuse(self.steps, angles))
-        noisy = list(self.channels.fuse(self.steps, angles)) if self.channels else ideal
-        circuit = noisy, ideal, self.qubits, self.measured
-        careful = Trajectories(instruments(*circuit, _SMALL_TERM))
+        blocks = self._both.fuse(self.steps, np.frombuffer(row)[None])
+        circuit = Transfers.of(blocks, self.qubits, self.measured)
+        careful = Trajectories(instruments(circuit, _SMALL_TERM))
         if careful.width <= _QUICK_WIDTH or not self.channels:
             return careful
-        loose = Trajectories(instruments(*circuit, math.inf))
+        loose = Trajectories(instruments(circuit, math.inf))
         return loose if loose.width < careful.width else careful
 
     def _matrix_product_cost(self, row: np.ndarray, shots: int, to_beat: float) -> dict[str, float]:
@@ -148,7 +157,7 @@ class Component:
         return circuit.assign_parameters(row[[slots[p] for p in circuit.parameters]])
 
     def _evolve(self, angles: np.ndarray) -> np.ndarray:
-        blocks = (self.channels or self._without_errors).fuse(self.steps, angles)
+        blocks = (self.channels or self._clean).fuse(self.steps, angles)
         return outcome_chances(blocks, self.measured, len(angles))
 
     def _state_vectors(self, angles: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Turn a circuit's channels into instruments: jumps that read and write classical bits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -22,53 +22,78 @@ _Z = np.array([0.0, 0.0, 1.0])
 class Instrument(NamedTuple):
     """A block on two wires, of which `before` enter as qubits and `after` leave as qubits.
 
-    The others are classical bits. `kraus` (operators, 4, 4) is written in the bases that those are
-    measured in, with `wires[0]` as the high bit, and `error` is the chance of any but the first.
+    The others are classical bits, in the bases that are the columns of `enter` and `leave`, with
+    `wires[0]` as the high bit. `transfer` is the block's Pauli transfer matrix, and `error` its
+    chance of an error.
     """
 
     wires: tuple[int, int]
     before: tuple[int, ...]
     after: tuple[int, ...]
-    kraus: np.ndarray
+    transfer: np.ndarray
+    enter: np.ndarray
+    leave: np.ndarray
     error: float
+
+    def kraus(self) -> np.ndarray:
+        """Return the Kraus operators between the two bases, likeliest first."""
+        basis = pauli_basis(2)
+        (operators,), (chances,) = kraus_operators(basis.T @ self.transfer @ basis.conj() / 4)
+        return self.leave.conj().T @ operators[chances > 0] @ self.enter
 
     def jumps(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the jumps for each classical input, likeliest first, and their classical outputs.
 
-        The shapes are (4, jumps, quantum output, quantum input) and (4, jumps). In a classical
-        value, the bit of a quantum wire is 0.
+        The shapes are (inputs, jumps, quantum output, quantum input) and (inputs, jumps). An
+        output has a bit for both wires, which is 0 for a quantum one.
         """
         inputs, rows, columns, values = _slices(
             *(tuple(wire in own for wire in self.wires) for own in (self.before, self.after))
         )
-        pieces = self.kraus[:, rows, columns].swapaxes(0, 1)
+        pieces = self.kraus()[:, rows, columns].swapaxes(0, 1)
         pieces = pieces.reshape(len(inputs), -1, *pieces.shape[-2:])
         order = np.argsort(-(abs(pieces) ** 2).sum(axis=(2, 3)), axis=1, kind="stable")
         return pieces[inputs[:, None], order], values[order % len(values)]
 
 
-def instruments(
-    noisy: Sequence[Block],
-    ideal: Sequence[Block],
-    qubits: list[int],
-    measured: list[int],
-    most: float,
-) -> list[Instrument]:
-    """Return a circuit's blocks, given with and without errors, in an order that is cheap to run.
+class Transfers(NamedTuple):
+    """A circuit as Pauli transfer matrices (blocks, 16, 16), with and without its errors.
 
-    Wire i is `qubits[i]`. A block on one qubit gets a spare wire, numbered after those. No term
-    above `most` is neglected to make a qubit classical.
+    `read` marks the wires that are measured at the end.
     """
-    wire = {qubit: index for index, qubit in enumerate(qubits)}
-    spares = iter(range(len(qubits), 2 * len(qubits)))
-    wires = [(wire[own[1]] if own[1:] else next(spares), wire[own[0]]) for own, _ in noisy]
-    read = np.isin(range(2 * len(qubits)), [wire[qubit] for qubit in measured])
-    channels, basis = _on_pairs(noisy), pauli_basis(2)
-    kraus, chances = kraus_operators(channels)
-    errors = (1 - chances[:, 0]).clip(min=0)
+
+    wires: list[tuple[int, int]]
+    read: np.ndarray
+    noisy: np.ndarray
+    ideal: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block], qubits: list[int], measured: list[int]) -> "Transfers":
+        """Read blocks of two rows, as `WithAndWithoutErrors` gives them.
+
+        Wire i is `qubits[i]`. A block on one qubit gets a spare wire, numbered after those.
+        """
+        wire = {qubit: index for index, qubit in enumerate(qubits)}
+        spares, wires = iter(range(len(qubits), 2 * len(qubits))), []
+        left, right = pauli_basis(2).conj() / 4, pauli_basis(2).T.copy()
+
+        def matrices() -> Iterator[np.ndarray]:
+            for (low, *high), channel in blocks:
+                wires.append((wire[high[0]] if high else next(spares), wire[low]))
+                yield (left @ (channel if high else side_by_side(channel, np.eye(4))) @ right).real
+
+        both = np.fromiter(matrices(), np.dtype((float, (2, 16, 16))))
+        read = np.isin(range(2 * len(qubits)), [wire[qubit] for qubit in measured])
+        return cls(wires, read, both[:, 0], both[:, 1])
+
+
+def instruments(circuit: Transfers, most: float) -> list[Instrument]:
+    """Return the blocks in an order that is cheap to run, neglecting no term above `most`."""
+    wires, read, noisy, ideal = circuit
+    # A transfer matrix's squared norm is 16 times the sum of its Kraus operators' squared chances.
+    errors = (1 - np.sqrt(np.einsum("bij,bij->b", noisy, noisy) / 16)).clip(min=0)
     slack = min(most, _SLACK_PER_ERROR * float(errors.mean()))
-    transfers = ((basis.conj() @ own @ basis.T).real / 4 for own in (channels, _on_pairs(ideal)))
-    quantum, axes = find_classical(np.array(wires), read, next(transfers), next(transfers), slack)
+    quantum, axes = find_classical(np.array(wires), read, noisy, ideal, slack)
 
     # Row 2 i + side describes that output of block i, and the last row the start of a wire.
     latest, sources = [-1] * len(read), []
@@ -77,8 +102,7 @@ def instruments(
         latest[first], latest[second] = 2 * index, 2 * index + 1
     was_quantum = np.append(quantum, False)[sources]
     axes[quantum] = _Z
-    enter, leave = _eigenbases(np.vstack([*axes, _Z])[sources]), _eigenbases(axes)
-    kraus = leave.conj().swapaxes(1, 2)[:, None] @ kraus @ enter[:, None]
+    enter, leave = _eigenbases(np.vstack([axes.reshape(-1, 3), _Z])[sources]), _eigenbases(axes)
 
     growth = quantum.sum(axis=1) - was_quantum.sum(axis=1)
     return [
@@ -86,17 +110,13 @@ def instruments(
             wires[i],
             tuple(w for w, held in zip(wires[i], was_quantum[i], strict=True) if held),
             tuple(w for w, held in zip(wires[i], quantum[i], strict=True) if held),
-            kraus[i, : np.count_nonzero(chances[i])],
+            noisy[i],
+            enter[i],
+            leave[i],
             errors[i],
         )
         for i in light_cone_order(wires, (growth > 0).tolist(), (growth < 0).tolist())
     ]
-
-
-def _on_pairs(blocks: Sequence[Block]) -> np.ndarray:
-    return np.array(
-        [one if own[1:] else side_by_side(one, np.eye(4)) for own, (one,) in blocks], complex
-    )
 
 
 def _eigenbases(axes: np.ndarray) -> np.ndarray:
@@ -115,5 +135,6 @@ def _slices(before: tuple[bool, ...], after: tuple[bool, ...]) -> tuple[np.ndarr
     held, kept = (2 * high + low for high, low in (before, after))
     values = every[every & kept == 0]
     rows = values[:, None, None] | every[every & ~kept == 0][:, None]
-    columns = every[:, None, None, None] | every[every & ~held == 0]
-    return every, rows, columns, values.astype(np.uint8)
+    inputs = every[every & held == 0]
+    columns = inputs[:, None, None, None] | every[every & ~held == 0]
+    return np.arange(len(inputs)), rows, columns, values.astype(np.uint8)

@@ -32,12 +32,13 @@ def draw_jumps(
     outputs: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
+    stride: int,
     uniform: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each shot's jump and its chance, and overwrite the classical inputs with outputs.
 
-    `first` and `second` hold the two classical inputs, whose value selects a row of `effects`:
-    for each jump K, the real and imaginary parts of K†K.
+    `first` and `second` hold the two classical inputs, and 0 for a quantum one. Row
+    `stride * first + second` of `effects` has the real and imaginary parts of each jump's K†K.
     """
     d, choices = len(offsets), effects.shape[1]
     reduced = np.empty((len(states), 2 * d * d))
@@ -56,7 +57,11 @@ def draw_jumps(
                 reduced[state, here], reduced[state, here + 1] = total.real, total.imag
     jumps, chances = np.empty(len(owner), np.uint32), np.empty(len(owner))
     for shot in range(len(owner)):
-        state, value, left = owner[shot], np.uint64(2 * first[shot] + second[shot]), uniform[shot]
+        state, value, left = (
+            owner[shot],
+            np.uint64(stride * first[shot] + second[shot]),
+            uniform[shot],
+        )
         jump, chance = 0, 1.0
         for candidate in range(choices):
             weight = 0.0

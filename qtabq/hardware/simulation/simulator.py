@@ -53,12 +53,12 @@ class Simulation:
     def seconds(self, values: np.ndarray, shots: int) -> float:
         """Estimate the computing time of `sample`, or refuse what cannot fit."""
         first = self._compiled.gate_angles(values[:1])[0]
-        return len(values) * sum(part.plan(first, shots)[1] for part in self._parts)
+        return len(values) * sum(part.seconds(first, shots) for part in self._parts)
 
     def sample(self, values: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
         """Return bits (rows, shots, clbits)."""
-        _check_time(self.seconds(values, shots))
         angles = self._compiled.gate_angles(values)
+        _check_time(len(values) * sum(part.plan(angles[0], shots)[1] for part in self._parts))
         bits = np.empty((self._compiled.num_clbits, len(values), shots), dtype=bool)
         for part in self._parts:
             clbits = [self._compiled.measured[q] for q in part.measured]

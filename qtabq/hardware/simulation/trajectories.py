@@ -5,7 +5,7 @@ shots share a group's state vector until a measurement or an error tells them ap
 """
 
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from qtabq.threads import thread_map
 
 _BATCH_AMPLITUDES = 1 << 19  # 8 MiB: stays in the cache, and outweighs Python's share of a block
 _CHUNK_SHOTS = 5_000  # for one thread; fixed, so that shots do not depend on the number of threads
-_SHOT_SECONDS, _AMPLITUDE_SECONDS = 2.5e-8, 8e-9  # of one block, measured on one core
+SHOT_SECONDS, _AMPLITUDE_SECONDS = 2.5e-8, 8e-9  # of one block, measured on one core
 
 
 class _Stage(NamedTuple):
@@ -77,18 +77,18 @@ class Trajectories:
         histories: dict[tuple[int, ...], tuple[int, float]] = {}  # random bits, expected errors
         total = 0.0
         for stage in self._stages:
-            wires, before, after, _, error = stage.instrument
+            wires, before, after, *_, error = stage.instrument
             earlier = [histories[group] for group in stage.joined]
             bits = len(used & {*wires}) - len(before) + 2 - len(after) + sum(b for b, _ in earlier)
             histories[stage.left] = bits, (errors := error + sum(e for _, e in earlier))
             used.update(wires)
             states = min(shots, min(2**bits, shots) + shots * errors)
-            total += shots * _SHOT_SECONDS + states * 2.0**stage.width * _AMPLITUDE_SECONDS
+            total += shots * SHOT_SECONDS + states * 2.0**stage.width * _AMPLITUDE_SECONDS
         return total
 
     def sample(self, shots: int, rng: np.random.Generator) -> np.ndarray:
         """Return the final bits, as (wires, shots)."""
-        size, tables = max(_CHUNK_SHOTS, 1 << self.width), self._tables
+        size, tables = max(_CHUNK_SHOTS, 1 << self.width), [*map(_Table, self._stages)]
         counts = [min(size, shots - start) for start in range(0, shots, size)]
         chunks = list(
             zip(
@@ -98,10 +98,6 @@ class Trajectories:
             )
         )
         return np.hstack([*thread_map(lambda chunk: self._run(tables, *chunk), chunks)]).view(bool)
-
-    @cached_property
-    def _tables(self) -> list["_Table"]:
-        return [_Table(stage) for stage in self._stages]
 
     def _run(self, tables: list["_Table"], shots: int, rng: np.random.Generator) -> np.ndarray:
         final = np.zeros((self._wires, shots), np.uint8)
@@ -143,14 +139,16 @@ class _Table:
         jumps, self._outputs = stage.instrument.jumps()
         effects = jumps.conj().swapaxes(2, 3) @ jumps
         self._effects = effects.reshape(*jumps.shape[:2], -1).view(float)
-        self._operators = np.ascontiguousarray(jumps.reshape(-1, *jumps.shape[2:]))
+        self._operators = jumps.reshape(-1, *jumps.shape[2:])[: None if self._goes_on else 0].copy()
+        self._stride = 1 if self._wires[1] in stage.instrument.before else 2
 
     def advance(self, group: _Group, bits: np.ndarray, rng: np.random.Generator) -> _Group | None:
         """Draw a jump for each shot, update `bits`, and return the group that is left, if any."""
         source = group.build(np.arange(group.states)), group.owner, *self._place
         first, second = (bits[wire] for wire in self._wires)
+        uniform = rng.random(len(first))
         jumps, chances = draw_jumps(
-            *source, self._effects, self._outputs, first, second, rng.random(len(first))
+            *source, self._effects, self._outputs, first, second, self._stride, uniform
         )
         if not self._goes_on:
             return None
