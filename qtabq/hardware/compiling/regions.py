@@ -1,7 +1,6 @@
 """The part of a chip that is healthy enough for a circuit."""
 
 import math
-import random
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,8 +11,6 @@ from qiskit import QuantumCircuit
 from qtabq.hardware.chip import DEAD, Chip, Sites, arity
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.errors import TooLargeError
-
-_WALKS = 2_000  # about 0.1 s; on heavy hex, lines of 100 qubits turn up within that many
 
 
 class Region(NamedTuple):
@@ -64,26 +61,6 @@ def healthy_around(
             f"{chip.name}. Drop the layout, and fine-tune again if the model was tied to it."
         )
     return fitting[0]
-
-
-def long_path(chip: Chip, profile: Profile, length: int) -> tuple[int, ...] | None:
-    """Walk at random for a line of qubits, which the transpiler's own search misses when long."""
-    rng = random.Random(0)
-    for region in regions(chip, profile):
-        neighbours = {q: sorted(region.graph.neighbors(q)) for q in region.connected}
-        starts = list(neighbours)
-        for _ in range(_WALKS if len(starts) >= length and not region.last_resort else 0):
-            path = [rng.choice(starts)]
-            seen = set(path)
-            while 0 < len(path) < length:
-                if free := [qubit for qubit in neighbours[path[-1]] if qubit not in seen]:
-                    path.append(rng.choice(free))
-                    seen.add(path[-1])
-                else:
-                    path.pop()
-            if path:
-                return tuple(path)
-    return None
 
 
 def disjoint_lines(chip: Chip, profile: Profile, length: int) -> list[list[int]]:
