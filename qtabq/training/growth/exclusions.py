@@ -11,23 +11,23 @@ from qtabq.training.growth.controls import IS_ONE, IS_ZERO
 from qtabq.training.growth.split_model import SplitModel, overlaps
 
 _EVIDENCE = 12.0  # nats: chance leaves one in 100,000 conditions so one-sided
-_LEAST_LEAK = 0.5  # rows
-_LEAKING_SHARE = 0.002
-_MOST_EXCLUSIONS = 8
+# A leak is mended from half an expected row on, and from this share of the condition's rows.
+_LEAST_LEAK, _LEAKING_SHARE = 0.5, 0.002
+_MOST_EXCLUSIONS = 8  # each can double the rotations, and the worst leaks come first
 
 
 def exclude_unseen(model: SplitModel, design_effect: float) -> None:
     """Fix the answer under each condition whose rows all agree, and where the model does not."""
     parents, rows = model.parents, len(model.rows)
     shares = np.repeat(model.by_branch(model.yes) / model.sizes, model.sizes)
-    counts, yeses = _sums(model, np.ones(rows), model.yes)
+    counts, yeses = _sums(model, model.ones, model.yes)
     against_no, against_yes = _sums(model, -np.log1p(-shares + 1e-9), -np.log(shares + 1e-9))
     says_yes = yeses == counts
     evidence = np.where(says_yes, against_yes, against_no * (yeses == 0))
     certain = np.flatnonzero((evidence > _EVIDENCE * design_effect) & ~parents.is_own)
     most_terms = 2 * len(model.angles) + _MOST_EXCLUSIONS
     for _ in range(_MOST_EXCLUSIONS if len(certain) else 0):
-        leaks = _sums(model, np.abs(model.yes[:rows] - model.chances), model.yes)[0][certain]
+        leaks = _sums(model, np.abs(model.residuals), model.yes)[0][certain]
         excess = leaks - np.maximum(_LEAST_LEAK, _LEAKING_SHARE * counts[certain])
         if excess.max() <= 0 or len(model.angles) > most_terms:
             return
@@ -37,7 +37,7 @@ def exclude_unseen(model: SplitModel, design_effect: float) -> None:
 
 
 def _fix(model: SplitModel, condition: np.ndarray, angle: float) -> None:
-    fixed = condition | model.placed(model.split.shared[None])
+    fixed = condition | model.whole
     literals, angles = model.literals.copy(), model.angles
     acting = overlaps(model.sets_of(fixed), model.sets)[0] > 0
     if np.count_nonzero(condition) == 1:
@@ -58,7 +58,7 @@ def _fix(model: SplitModel, condition: np.ndarray, angle: float) -> None:
 def _sums(model: SplitModel, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Sum two numbers over the rows of each condition."""
     parents, sums = model.parents, np.empty((len(model.parents.ones), 2))
-    whole = model.sets_of(model.placed(model.split.shared[None]))[0]
+    whole = model.sets_of(model.whole)[0]
     numbers = model.padded(first), model.padded(second)
     kernels.slot_sums(whole, *numbers, model.slots, parents.merges, sums)
     return sums[parents.slots].T

@@ -29,7 +29,6 @@ _QUANTILES = 8  # give a bin's mean closely enough, even in a long tail
 # a quarter of its standard error. The second is per covariance and subject: it bounds by how much
 # all of them together can favour the training rows, to about a nat a row.
 _LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD = 0.25, 2.0
-_PRICES = (0.5, 1.0)
 
 
 def dependence(grown: Model) -> float:
@@ -74,7 +73,7 @@ def grow(
     def fit(index: int) -> list[FittedSplit]:
         others = [variables[i] for i in parents[index]], [tables[i] for i in parents[index]]
         own = 0.0 if is_target[index] else shrinkage
-        return fit_column(variables[index], *others, subjects, prices or Prices(*_PRICES), own)
+        return fit_column(variables[index], *others, subjects, prices or Prices(), own)
 
     fits = []
     with progress_bar(len(order), "column", progress) as bar:

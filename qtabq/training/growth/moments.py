@@ -12,12 +12,13 @@ import numpy as np
 from qtabq.training.growth.split_model import SplitModel, gather
 from qtabq.training.growth.term_search import TermSearch
 
-_ROUNDS = 4
-_EXTENDING_ROUNDS = 2
-_LONGEST_STEP = 3.0
-_CLOSE_ENOUGH = 0.1
-_CLEAR_NATS = 2.0
-_MOST_LOSS = 2.0
+_ROUNDS, _EXTENDING_ROUNDS = 4, 2  # a round closes about half of what is left
+_LONGEST_STEP = (
+    3.0  # times the tilt; terms that carry out less than a third of it are the wrong ones
+)
+_CLOSE_ENOUGH = 0.1  # squared standard errors, over all the features
+_CLEAR_NATS = 2.0  # odds of seven to one, and what a split's likelihood varies by chance
+_LEAST_RATE = 0.05  # a branch whose rows are nearly certain cannot make up for a shift
 
 
 def match_covariances(
@@ -28,13 +29,13 @@ def match_covariances(
 ) -> None:
     """Tilt the splits of one score, whose yes raises it by `levers` in each branch.
 
-    `features(rows)` is (rows, features).
-    An effect of z standard errors keeps z^2 / (z^2 + shrinkage).
+    `features(rows)` is (rows, features). An effect of z standard errors keeps the share
+    z^2 / (z^2 + shrinkage) of its size.
     """
     models = [search.model for search in searches]
     designs = []
     for model, lever in zip(models, levers, strict=True):
-        rates, design = _rates(model), features(model.rows)
+        rates, design = model.rates, features(model.rows)
         weights = np.square(rates) + np.float32(1e-9)
         means = np.add.reduceat(design * weights[:, None], model.starts[:-1])
         design -= np.repeat(means / model.by_branch(weights)[:, None], model.sizes, axis=0)
@@ -42,11 +43,11 @@ def match_covariances(
         designs.append(design)
     information = np.eye(designs[0].shape[1])  # a prior of unit effects
     for model, design in zip(models, designs, strict=True):
-        information += (scaled := design * _rates(model)[:, None]).T @ scaled
+        information += (scaled := design * model.rates[:, None]).T @ scaled
 
     def residual() -> np.ndarray:
         pairs = zip(models, designs, strict=True)
-        return sum((m.yes[: len(m.rows)] - m.chances) @ design for m, design in pairs)
+        return sum(m.residuals @ design for m, design in pairs)
 
     inverse, lacking = np.linalg.inv(information), residual()
     design_effect = searches[0].design_effect
@@ -60,13 +61,12 @@ def match_covariances(
             return
         steps, reached = [], np.zeros(len(tilt))
         for search, model, design in zip(searches, models, designs, strict=True):
-            rates = _rates(model)
+            rates = model.rates
             turns = model.padded(rates * (design @ tilt.astype(np.float32)))
             if turn < _EXTENDING_ROUNDS:
                 search.extend_towards(turns)
-            steps.append(
-                step := _keeping_shares(model, model.solve(gather(model.sets, turns)), rates)
-            )
+            step = _keeping_shares(model, model.solve(gather(model.sets, turns)), rates)
+            steps.append(step)
             reached += (rates * model.spread(step)[: len(rates)]) @ design
         size = np.clip(reached @ tilt / (reached @ inverse @ reached + 1e-12), 0, _LONGEST_STEP)
         for model, step in zip(models, steps, strict=True):
@@ -85,19 +85,15 @@ def _advance(model: SplitModel, step: np.ndarray) -> None:
 
     A right tilt gains likelihood. One that loses much has left the range where it is linear.
     """
-    start, least = model.angles, model.log_likelihood - _MOST_LOSS
+    start, least = model.angles, model.log_likelihood - _CLEAR_NATS
     for part in (1, 0.5, 0.2, 0):
         model.move_to(start + part * step)
         if model.log_likelihood >= least:
             return
 
 
-def _rates(model: SplitModel) -> np.ndarray:
-    """How fast each row's probability of yes rises with its angle."""
-    return np.sin(model.turns[: len(model.rows)]) / 2
-
-
 def _keeping_shares(model: SplitModel, step: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Change the branches' own angles so that as many of their rows say yes as before."""
     moved = model.by_branch(rates * model.spread(step)[: len(rates)])
-    step[: len(moved)] -= moved / (np.abs(model.by_branch(rates)) + 0.05 * model.sizes)
+    step[: len(moved)] -= moved / (np.abs(model.by_branch(rates)) + _LEAST_RATE * model.sizes)
     return step

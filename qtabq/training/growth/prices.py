@@ -4,19 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_MOST_PRICED_CONTROLS = 16
+_MOST_PRICED_CONTROLS = 16  # any price is prohibitive by then
 
 
 @dataclass(frozen=True)
 class Prices:
-    """A rotation pays `angle`, and `naming` times the nats that it takes to name its condition.
+    """A rotation pays `angle` beyond the nats that name it, and `gate` for each two-qubit gate.
 
-    At a `naming` of 1, noise alone gets through in about one search in ten, however many
-    candidates there are. Each two-qubit gate costs `gate`.
+    At the default, noise gets through in about one search in ten, whatever the candidates' number.
     """
 
     angle: float = 0.5
-    naming: float = 1.0
     gate: float = 0.0
 
     def of_gates(self, controls: np.ndarray) -> np.ndarray:

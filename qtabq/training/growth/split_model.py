@@ -14,14 +14,15 @@ from qtabq.training.growth.parents import Parents
 from qtabq.training.growth.splits import Split
 
 _MOST_STEPS = 25  # conjugate steps seldom need ten
-_LEAST_STEP = 0.01
-_RIDGE = 0.01
+_LEAST_STEP = 0.01  # of Newton's; where less gains nothing, the fit has converged
+_RIDGE = 0.01  # rows; keeps long chains of nearly equal terms solvable
 
 
 class SplitModel:
     """The first terms are the split's branches; `costs` has the prices that the others paid.
 
-    `rows` are positions in the column's rows, which are sorted by `levels`.
+    `rows` are positions in the column's rows, which are sorted by `levels`. `whole` has the
+    literals that all of them meet, and `turns` each one's summed angle.
     """
 
     def __init__(
@@ -35,7 +36,8 @@ class SplitModel:
         self._everything = pack_rows(np.ones((1, len(rows)), bool))
         self._planes = np.zeros((len(parents.qubits), self._everything.size), np.uint64)
         kernels.fill_planes(self.slots, parents.ones, parents.offsets, self._planes)
-        self.literals = self.placed(split.branches)
+        self.ones = self.padded(np.ones(len(rows)))
+        self.whole, self.literals = self._placed(split.shared[None]), self._placed(split.branches)
         self.sets, self.costs = self.sets_of(self.literals), np.full(len(self.sizes), -np.inf)
         self.gram = np.diag(self.sizes.astype(float))
         self.factor = np.sqrt(self.gram)
@@ -44,9 +46,14 @@ class SplitModel:
         self.plain_log_likelihood = self.log_likelihood
 
     @property
-    def chances(self) -> np.ndarray:
-        """Each row's probability of yes."""
-        return np.sin(self.turns[: len(self.rows)] / 2) ** 2
+    def residuals(self) -> np.ndarray:
+        """Each row's answer, less its probability of yes."""
+        return (self.yes - np.sin(self.turns / 2) ** 2)[: len(self.rows)]
+
+    @property
+    def rates(self) -> np.ndarray:
+        """How fast each row's probability of yes rises with its angle."""
+        return np.sin(self.turns[: len(self.rows)]) / 2
 
     def padded(self, by_row: np.ndarray) -> np.ndarray:
         """Return a number for each row, and zeros to fill the last word."""
@@ -54,7 +61,7 @@ class SplitModel:
         full[: len(by_row)] = by_row
         return full
 
-    def placed(self, own: np.ndarray) -> np.ndarray:
+    def _placed(self, own: np.ndarray) -> np.ndarray:
         """Return literals on the register's own qubits as literals on all the parents'."""
         literals = np.zeros((len(own), len(self.parents.qubits)), np.uint8)
         literals[:, self.parents.offsets[-2] :] = own
