@@ -56,7 +56,7 @@ def test_a_target_keeps_its_relations_in_a_wide_table():
         )
         for t in (None, "y")
     )
-    assert aimed < min(0.45, plain)
+    assert aimed < 0.8 * plain
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from qtabq.table.specs import Numeric
 
 MAX_ONE_HOT = 16  # past this, a qubit for each label costs more than it helps
 MAX_LABEL_BITS = 10
-_FEWEST_BITS = 4  # resolves a correlation to about a hundredth
+_FEWEST_BITS = 5  # coarser bins take more than a hundredth off every correlation
 _MOST_BITS = 8  # finer bins are not told apart from these, and each bit doubles the rotations
 _SUBJECTS_PER_BIN = 16  # as the bits are chosen; fewer leave a split nothing to learn from
 _LEAST_SUBJECTS_PER_BIN = 8

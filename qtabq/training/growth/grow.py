@@ -113,5 +113,9 @@ def _variable(
     if isinstance(column, NumericColumn):
         shares = np.append(0, variable.counts[: len(levels)].cumsum())
         inside = np.linspace(shares[:-1], shares[1:], 2 * _QUANTILES + 1)[1::2] / max(shares[-1], 1)
-        return replace(variable, values=column.marginal.quantile(inside).mean(axis=0))
+        # A sentinel's size means nothing, and would outweigh every other number.
+        points = column.marginal.points
+        usual = points[~np.isin(points, column.scale.sentinels)]
+        numbers = column.marginal.quantile(inside).clip(usual[0], usual[-1])
+        return replace(variable, values=numbers.mean(axis=0))
     return replace(variable, values=levels.astype(float)) if column.ordered else variable

@@ -13,6 +13,9 @@ from qtabq.training.growth.split_model import SplitModel, gather
 from qtabq.training.growth.term_search import TermSearch
 
 _ROUNDS, _EXTENDING_ROUNDS = 4, 2  # a round closes about half of what is left
+# Terms that carry out a tilt are not fitted to the rows, so they pay just enough to keep the circuit
+# small; where nothing is to be shrunk, less still.
+_SHARE_OF_PRICE, _UNSHRUNK_SHARE = 0.01, 0.003
 _LONGEST_STEP = (
     3.0  # times the tilt; terms that carry out less than a third of it are the wrong ones
 )
@@ -64,7 +67,7 @@ def match_covariances(
             rates = model.rates
             turns = model.padded(rates * (design @ tilt.astype(np.float32)))
             if turn < _EXTENDING_ROUNDS:
-                search.extend_towards(turns)
+                search.extend_towards(turns, _SHARE_OF_PRICE if shrinkage else _UNSHRUNK_SHARE)
             step = _keeping_shares(model, model.solve(gather(model.sets, turns)), rates)
             steps.append(step)
             reached += (rates * model.spread(step)[: len(rates)]) @ design

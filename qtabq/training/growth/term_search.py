@@ -17,9 +17,7 @@ _MOST_ROUNDS = 30  # ten would reach that number, if every round doubled the ter
 _ROUNDS_PER_PRUNING = 3  # pruning inverts the information, which costs as much as two rounds
 _FIRST_PICKS = 4
 _ROUGH, _FINE = 1.0, 0.01  # nats that a refit may leave: during the search, and at its end
-# Terms that only carry out a tilt are not fitted to the rows, so they pay just enough to keep the
-# circuit small, and none of them makes a register keep its finest bits.
-_TILT_SHARE_OF_PRICE, _TILT_DEPTH = 0.03, 6
+_TILT_DEPTH = 6  # bits: a tilt is too smooth to be a reason for finer ones
 
 
 class TermSearch:
@@ -55,9 +53,9 @@ class TermSearch:
             self._prune()
             model.refit(_FINE)
 
-    def extend_towards(self, turns: np.ndarray) -> None:
-        """Add the plain terms that it takes to move each row's angle by about `turns`."""
-        model, cost = self.model, partial(self._cost, share=_TILT_SHARE_OF_PRICE)
+    def extend_towards(self, turns: np.ndarray, share: float) -> None:
+        """Add plain terms, at a `share` of their price, that move each row's angle by `turns`."""
+        model, cost = self.model, partial(self._cost, share=share)
         left = turns - model.spread(model.solve(gather(model.sets, turns)))
         self._candidates.wake(False)
         found = self._candidates.shortlist(left, model.ones, cost, _TILT_DEPTH)
