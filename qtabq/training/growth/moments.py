@@ -13,8 +13,8 @@ from qtabq.training.growth.split_model import SplitModel, gather
 from qtabq.training.growth.term_search import TermSearch
 
 _ROUNDS, _EXTENDING_ROUNDS = 4, 2  # a round closes about half of what is left
-# Terms that carry out a tilt are not fitted to the rows, so they pay just enough to keep the circuit
-# small; where nothing is to be shrunk, less still.
+# Terms that carry out a tilt are not fitted to the rows, so they pay just enough to keep the
+# circuit small; where nothing is to be shrunk, less still.
 _SHARE_OF_PRICE, _UNSHRUNK_SHARE = 0.01, 0.003
 _LONGEST_STEP = (
     3.0  # times the tilt; terms that carry out less than a third of it are the wrong ones
