@@ -9,6 +9,7 @@ from qtabq.ansatz.routes import Routes
 from qtabq.exact.bitsets import pack_rows
 from qtabq.hardware import Device, TooLargeError
 from qtabq.hardware.lattice import Lattice, lattice_of
+from qtabq.jit import compiled
 from qtabq.model import Model
 from qtabq.table import Draft, Schema
 from qtabq.table.layouts.linked import linked_layout
@@ -21,7 +22,7 @@ from qtabq.training.lattice.annealing import Annealing
 from qtabq.training.lattice.bit_fit import count_cells, fit_terms
 from qtabq.training.lattice.bits import offered_bits
 from qtabq.training.lattice.first_design import first_design
-from qtabq.training.lattice.routing import NONE, ORDER, SITE, WALKER, terms_of
+from qtabq.training.lattice.routing import NONE, ORDER, SITE, WALKER, Walks, terms_of
 from qtabq.training.progress import progress_bar
 
 _MOST_ROWS = 100_000  # more would change the angles by less than any chip's noise does
@@ -34,7 +35,7 @@ _MOVES_PER_PAIR, _MOST_MOVES = 300, 600_000  # for each pair of bits, and in one
 _MANY_BITS = 80  # past this a move is slow, and two searches do for four
 _TEMPERATURES = 0.035, 0.0007  # from the worth of a middling link to that of one gate
 _STAGES = 20  # of a search, between which it can be interrupted
-_FINAL_STEPS = 60
+_FINAL_STEPS = np.int64(60)  # of Fisher scoring, which is slow near a probability of 0
 _MOST_MISFIT = 0.005  # nats a row in one column's own distribution
 
 
@@ -103,8 +104,7 @@ def fitted_model(search: Annealing, schema: Schema, flags: np.ndarray, backend: 
     values, rows = pack_rows(flags), pack_rows(np.ones_like(flags[:1]))[0]
     rotations, angles, log_likelihood = [], [], 0.0
     for bit in order:
-        controls, terms = terms_of(bit, design, search.walks)
-        found, weights = fit_terms(count_cells(values, rows, bit, controls), terms, _FINAL_STEPS)
+        controls, terms, found, weights = _fit_bit(bit, design, search.walks, values, rows)
         log_likelihood += found / flags.shape[1]
         for term in terms.tolist():
             own = [qubit_of[control] for i, control in enumerate(controls) if term >> i & 1]
@@ -113,6 +113,16 @@ def fitted_model(search: Annealing, schema: Schema, flags: np.ndarray, backend: 
     ansatz = Ansatz(schema.registers, rotations, _routes(search, order, backend))
     history = growth_history(np.array([-bits.entropy[used].sum(), log_likelihood]))
     return Model(schema, ansatz, np.array(angles), history, "converged")
+
+
+@compiled
+def _fit_bit(
+    bit: int, design: np.ndarray, walks: Walks, values: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    """Compiled, as a cached function that compiled code calls can fail to return an array here."""
+    controls, terms = terms_of(bit, design, walks)
+    found, weights = fit_terms(count_cells(values, rows, bit, controls), terms, _FINAL_STEPS)
+    return controls, terms, found, weights
 
 
 def _routes(search: Annealing, order: list[int], backend: str) -> Routes:
