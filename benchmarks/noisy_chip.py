@@ -119,7 +119,7 @@ def interference() -> None:
     for name, added in ("grown", []), ("with a layer", layer):
         ansatz = Ansatz(grown.ansatz.registers, [*grown.ansatz.rotations, *added])
         start = np.append(grown.angles, rng.normal(0, 0.05, len(added)))
-        model = fit_angles(grown.schema, ansatz, real, None, [start], 200)
+        model = fit_angles(grown.schema, ansatz, real, [start], 200)
         figures = {"log-likelihood": model.history["log_likelihood"].max()}
         for error in 0.0, 0.0013, 0.0039:  # none, and the medians of Boston and Fez
             noise = Noise.uniform(one_qubit=error / 10, two_qubit=error, readout=4 * error)
