@@ -11,7 +11,7 @@ from qtabq.ansatz import WIRINGS, Ansatz
 from qtabq.ansatz.parts import MAX_BINARY_QUBITS
 from qtabq.arguments import RandomState, random_generator
 from qtabq.hardware import DeviceLike, TooLargeError, check_device
-from qtabq.table import infer
+from qtabq.table import Numeric, infer
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.lattice.grow import grow_on_chip
@@ -19,7 +19,7 @@ from qtabq.training.lattice.grow import grow_on_chip
 SIZES = (5, 9, 17, 29, 45, 65, 89, 117, 149)
 MIN_QUBITS, MAX_QUBITS = 5, 1000
 _CATEGORIES = 4
-_QUBITS_ON_A_CHIP = 1.5  # a column gets about this many, so a circuit fills its size
+_QUBITS_ON_A_CHIP = 1.5  # two for each column of numbers, and at least one for each of labels
 _ROWS = 1000  # enough to find every link
 _CORRELATION = 0.7  # a column's parent explains half of its variance
 
@@ -53,13 +53,15 @@ def grown_family(
     """
     sizes, device, rng = _checked(sizes), check_device(device), random_generator(random_state)
     qubits_per_column = _CATEGORIES if device.target is None else _QUBITS_ON_A_CHIP
-    table = _linked_table(round(sizes[-1] / qubits_per_column), rng)
+    table = _linked_table(int(sizes[-1] / qubits_per_column), rng)
     family = []
     for size in sizes:
-        draft = infer(table.iloc[:, : round(size / qubits_per_column)], detect_rules=False)
+        own = table.iloc[:, : int(size / qubits_per_column)]
         if device.target is None:
-            family.append(grow_within(draft, Bounds(), rng).ansatz)
+            family.append(grow_within(infer(own, detect_rules=False), Bounds(), rng).ansatz)
             continue
+        bits = dict.fromkeys(own.select_dtypes("number"), Numeric(bits=2))
+        draft = infer(own, bits, detect_rules=False)
         with suppress(TooLargeError):
             models = grow_on_chip(draft, device, Bounds(size), rng, quick=True)[0]
             family += [model.ansatz for model in models]

@@ -23,6 +23,7 @@ from qtabq.training.lattice.bit_fit import count_cells, fit_terms
 from qtabq.training.lattice.bits import offered_bits
 from qtabq.training.lattice.first_design import first_design
 from qtabq.training.lattice.routing import NONE, ORDER, SITE, WALKER, Walks, terms_of
+from qtabq.training.lattice.worth import MOST_MISFIT
 from qtabq.training.progress import progress_bar
 
 _MOST_ROWS = 100_000  # more would change the angles by less than any chip's noise does
@@ -30,13 +31,15 @@ _TARGET = 4.0  # times the importance of other columns; more starves their own r
 _NARROW_TABLE = 8  # columns; up to this many, a fourth bit can be worth its gates
 # What each search multiplies the chip's errors by. Under 1, as the correction undoes part of the
 # harm. Simulation then picks among the results.
-_CAUTIONS = (0.5, 0.9, 0.35, 0.6)
+_CAUTIONS = np.array([0.5, 0.7, 0.35, 0.9])
+# Past this many columns those grow in step: chains of links get longer, and a flip that travels
+# down one does more harm than the search's linear model sees.
+_WIDE_TABLE = 24
 _MOVES_PER_PAIR, _MOST_MOVES = 300, 600_000  # for each pair of bits, and in one search
 _MANY_BITS = 80  # past this a move is slow, and two searches do for four
 _TEMPERATURES = 0.035, 0.0007  # from the worth of a middling link to that of one gate
 _STAGES = 20  # of a search, between which it can be interrupted
 _FINAL_STEPS = np.int64(60)  # of Fisher scoring, which is slow near a probability of 0
-_MOST_MISFIT = 0.005  # nats a row in one column's own distribution
 
 
 def grow_on_chip(
@@ -67,9 +70,10 @@ def grow_on_chip(
     lattice = lattice_of(device, wanted)
     most_qubits = _most_qubits(least, len(lattice.qubits), bounds, device.name)
 
+    cautions = _CAUTIONS * max(1, len(stated) / _WIDE_TABLE)
     searches = [
         Annealing(first_design(bits, lattice, most_qubits, rng), bits, lattice, caution, rng)
-        for caution in _CAUTIONS[: 1 if quick else 2 if len(flags) > _MANY_BITS else None]
+        for caution in cautions[: 1 if quick else 2 if len(flags) > _MANY_BITS else None].tolist()
     ]
     moves = min(_MOVES_PER_PAIR * len(flags) ** 2, _MOST_MOVES) // (4 if quick else 1)
     limits = {"most_qubits": most_qubits, "most_gates": bounds.max_two_qubit_gates}
@@ -77,7 +81,7 @@ def grow_on_chip(
         for temperatures in np.array_split(np.geomspace(*_TEMPERATURES, moves), _STAGES):
             list(thread_map(partial(Annealing.run, temperatures=temperatures, **limits), searches))
             bar.update()
-    fitting = (search for search in searches if search.worst_misfit <= _MOST_MISFIT)
+    fitting = (search for search in searches if search.worst_misfit <= MOST_MISFIT)
     return [fitted_model(search, schema, flags, device.name) for search in fitting], lattice
 
 

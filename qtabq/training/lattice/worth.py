@@ -41,6 +41,8 @@ _QUBIT_PRICE = 0.001
 _FLIP_PRICE = 0.6
 _LEAST_VARIANCE = 0.01  # so that a nearly constant bit is not taken to lose everything
 _EXACT_FIT = 3e-4  # nats a row that the fit's floor on probabilities leaves in a column
+MOST_MISFIT = 0.008  # nats a row in one column's own distribution
+_WALL = 100.0  # the price of a nat past half of that, which no gain from other columns pays
 _GAIN, _OWN, _PARTS, _SLOPES = 0, 1, 2, 2 + MOST_LINKS
 
 
@@ -114,6 +116,7 @@ def worth(
     for divergence in misfit:
         if divergence > _EXACT_FIT:  # the root bounds the total variation (Pinsker)
             total -= divergence + math.sqrt((divergence - _EXACT_FIT) / 2)
+        total -= _WALL * max(divergence - MOST_MISFIT / 2, 0.0)
     return total
 
 
