@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from qtabq.evaluation.coding import Coder, Labels, Rows, checked_table
 from qtabq.evaluation.splitting import number_subjects
@@ -47,7 +48,7 @@ class Comparison:
         else:
             holdout = checked_table(holdout, "holdout", _key_columns(subject))
             values = coder.values(holdout, "holdout", labels)
-            subjects, others = number_subjects([real, holdout], subject)
+            subjects, others = _joint_subjects(real, holdout, coder.subjects, subject)
             held_out = Rows(holdout, values, others)
         return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, subject)
 
@@ -57,13 +58,32 @@ class Comparison:
         if not self.real.has_repeats:
             return rows
         has_keys = all(key in rows.frame for key in _key_columns(self.subject))
-        (subjects,) = number_subjects([rows.frame], self.subject if has_keys else None)
+        subjects = number_subjects(rows.frame, self.subject if has_keys else None)
         return replace(rows, subjects=subjects)
 
     @property
     def trained_on(self) -> np.ndarray:
         """Mark the held-out rows whose subjects have training rows too."""
         return np.isin(self.holdout.subjects if self.holdout else [], self.real.subjects)
+
+
+def _joint_subjects(
+    real: pd.DataFrame, holdout: pd.DataFrame, own: np.ndarray, subject: SubjectSpec
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the subjects of both tables alike. `own` is what the real table shows by itself."""
+    joined = pd.concat([real, holdout], join="inner")
+    # Runs of adjacent rows can show subjects, so put the parts of one table back in its order.
+    is_split = joined.index.is_unique and joined.index.dtype.kind == "i"
+    order = joined.index.argsort() if is_split else np.arange(len(joined))
+    both = number_subjects(joined.iloc[order], subject)[order.argsort()]
+    subjects, others = np.split(both, [len(real)])
+    if pd.Index(subjects).is_unique == pd.Index(own).is_unique:
+        return subjects, others
+    # Joining made or hid the repeats. The generator saw the real table alone, so that decides.
+    alone = (
+        np.arange(len(holdout)) if pd.Index(own).is_unique else number_subjects(holdout, subject)
+    )
+    return own, len(real) + alone
 
 
 def _key_columns(subject: SubjectSpec) -> list[Hashable]:

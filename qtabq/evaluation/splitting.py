@@ -83,18 +83,14 @@ def split_holdout(
     if not isinstance(share, Real) or not 0 < share < 1:
         raise ValueError(f"share must be a number between 0 and 1; got {share!r}.")
     table, rng = checked_table(table, "real"), random_generator(random_state)
-    (subjects,) = number_subjects([table], subject)
-    held_out = in_random_share(subjects, share, rng)
+    held_out = in_random_share(number_subjects(table, subject), share, rng)
     return table[~held_out], table[held_out]
 
 
-def number_subjects(tables: list[pd.DataFrame], subject: SubjectSpec) -> list[np.ndarray]:
-    """Number each row's subject, alike in all the tables. Without subjects, number the rows."""
-    shared = [name for name in tables[0].columns if all(name in table for table in tables)]
-    joined = pd.concat([table[shared] for table in tables], ignore_index=True)
-    subjects = find_subjects(joined, subject)
-    ends = np.cumsum([len(table) for table in tables])
-    return np.split(np.arange(len(joined)) if subjects is None else subjects, ends[:-1])
+def number_subjects(table: pd.DataFrame, subject: SubjectSpec) -> np.ndarray:
+    """Number each row's subject. Without subjects, number the rows."""
+    subjects = find_subjects(table, subject)
+    return np.arange(len(table)) if subjects is None else subjects
 
 
 def in_random_share(subjects: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

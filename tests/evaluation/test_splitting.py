@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq.evaluation import detection_auc, evaluate, nearer_to_training, split_holdout
+from qtabq.evaluation import detection_auc, evaluate, nearer_to_training, split_holdout, splitting
+from qtabq.evaluation.comparison import Comparison
+from qtabq.table.inference.subjects import find_subjects
 from tests.evaluation.tables import related, visits
 
 
@@ -49,3 +51,17 @@ def test_arrays_are_tables():
     real, fresh = np.random.default_rng(0).normal(size=(2, 60, 3))
     frames = evaluate(pd.DataFrame(real), pd.DataFrame(fresh), target=0)
     assert evaluate(real, fresh, target=0).summary.equals(frames.summary)
+
+
+@pytest.mark.parametrize(("table", "count"), [(related(240, 0), 180), (visits(160, 0), 120)])
+def test_the_training_rows_decide_whether_there_are_subjects(table, count, monkeypatch):
+    def misled_by_joining(rows, subject):
+        if len(rows) < len(table):
+            return find_subjects(rows)
+        return None if "patient" in rows else np.arange(len(rows)) // 2
+
+    monkeypatch.setattr(splitting, "find_subjects", misled_by_joining)
+    cut = len(table) * 3 // 4
+    tables = Comparison.read(table[:cut], table, table[cut:], subject=None)
+    assert (tables.real.subject_count, tables.holdout.subject_count) == (count, count // 3)
+    assert not tables.trained_on.any()
