@@ -1,7 +1,7 @@
 """The audit's false alarms on fresh real rows, and its verdicts on qtabq and on sequential CART.
 
 For false alarms, a table's subjects are dealt at random into training, held-out and "synthetic"
-rows, so that any verdict but "no leak found" is wrong. Subjects are detected, never declared.
+rows, so that any verdict but "no leak found" is wrong. The audit must detect the subjects.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def load(name: str) -> pd.DataFrame:
 
 def split(name: str, table: pd.DataFrame, share: float, seed: int) -> tuple[pd.DataFrame, ...]:
     key = TABLES.get(name, (None, None))[1]
-    return split_holdout(table, share, subject=key or False, random_state=seed)
+    return split_holdout(table, share, subject=key, random_state=seed)
 
 
 def false_alarms(name: str, splits: int) -> dict[str, int]:

@@ -28,7 +28,6 @@ def split_options(parser: argparse.ArgumentParser) -> None:
 
 def split(args: argparse.Namespace) -> None:
     """Split a table at random into training and held-out rows, by subject."""
-    from qtabq.evaluation import split_holdout
     from qtabq.table.files import check_destination, read_table_and_cells
     from qtabq.table.files.formats import is_parquet
 
@@ -37,7 +36,7 @@ def split(args: argparse.Namespace) -> None:
     for path in outputs:
         check_destination(path)
     table, cells = read_table_and_cells(args.input, **reading_options(args))
-    parts = split_holdout(table, args.share, subject=args.subject, random_state=args.seed)
+    parts = qtabq.split_holdout(table, args.share, subject=args.subject, random_state=args.seed)
     for path, part in zip(outputs, parts, strict=True):
         qtabq.write_table(part if is_parquet(path) else cells.loc[part.index], path)
         print(f"Wrote {len(part):,} rows to {path}")
@@ -81,11 +80,9 @@ def audit_options(parser: argparse.ArgumentParser) -> None:
 
 def audit(args: argparse.Namespace) -> int:
     """Attack a model or its rows, and exit with code 3 if they leak."""
-    from qtabq.evaluation import audit
-
     check_distinct([args.model, args.train, args.holdout], [args.output])
     train = _read(args.train, args)
-    report = audit(
+    report = qtabq.audit(
         load_synthesizer(args.model)
         if zipfile.is_zipfile(args.model)
         else _read(args.model, args, like=train, synthetic=True),

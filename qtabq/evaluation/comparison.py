@@ -72,18 +72,17 @@ def _joint_subjects(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Number the subjects of both tables alike. `own` is what the real table shows by itself."""
     joined = pd.concat([real, holdout], join="inner")
-    # Runs of adjacent rows can show subjects, so put the parts of one table back in its order.
-    is_split = joined.index.is_unique and joined.index.dtype.kind == "i"
-    order = joined.index.argsort() if is_split else np.arange(len(joined))
+    # Runs of adjacent rows can show subjects, and a split cuts each run in two. So the rows go back
+    # in their table's order if the index tells it, and otherwise in none.
+    if joined.index.is_unique and joined.index.dtype.kind == "i":
+        order = joined.index.argsort()
+    else:
+        order = np.random.default_rng(0).permutation(len(joined))
     both = number_subjects(joined.iloc[order], subject)[order.argsort()]
     subjects, others = np.split(both, [len(real)])
-    if pd.Index(subjects).is_unique == pd.Index(own).is_unique:
-        return subjects, others
-    # Joining made or hid the repeats. The generator saw the real table alone, so that decides.
-    alone = (
-        np.arange(len(holdout)) if pd.Index(own).is_unique else number_subjects(holdout, subject)
-    )
-    return own, len(real) + alone
+    if pd.Index(subjects).is_unique and not pd.Index(own).is_unique:  # joining hid them
+        return own, len(real) + number_subjects(holdout, subject)
+    return subjects, others
 
 
 def _key_columns(subject: SubjectSpec) -> list[Hashable]:

@@ -228,7 +228,7 @@ def _notes(
     if count := tables.trained_on.sum():
         yield (
             f"{count:,} held-out rows belong to subjects that the generator was trained on, so "
-            "copying can go unseen. Split the table with qtabq.evaluation.split_holdout."
+            "copying can go unseen. Split the table with qtabq.split_holdout."
         )
     if not tables.holdout:
         yield "Without holdout=, a generator that copies its training rows scores perfectly."

@@ -24,6 +24,7 @@ def test_a_copy_fails_every_attack_on_rows():
     report = audit(TRAIN.sample(600, replace=True, random_state=0), TRAIN, HOLDOUT)
     attacks = report.attacks.drop("extreme_values")
     assert (report.verdict, report.passed) == ("leak", False)
+    assert not audit(TRAIN[:10], TRAIN[:10], HOLDOUT[:10]).passed
     assert len(attacks) == 4 and (attacks["verdict"] == "leak").all()
     assert attacks.eval("baseline < low <= success <= high").all()
     assert attacks.at["singling_out", "success"] == pytest.approx(1 - 1 / np.e, abs=0.04)
@@ -109,11 +110,12 @@ def test_the_searches_agree_with_scipy():
         assert apart[range(600), nearest] == pytest.approx(apart.min(axis=1), abs=1e-4)
 
 
-def test_a_default_model_passes_and_the_seed_decides():
-    model = QuantumSynthesizer(random_state=0, progress=False).fit(TRAIN)
-    report = audit(model, TRAIN, HOLDOUT)
+@pytest.mark.filterwarnings("ignore:.*patient")
+def test_a_default_model_of_repeated_visits_passes_and_the_seed_decides():
+    model = QuantumSynthesizer(random_state=0, progress=False).fit(MEMBERS)
+    report = audit(model, MEMBERS, OTHERS)
     assert report.passed and "membership_from_scores" in report.attacks.index
-    assert report.attempts.equals(audit(model, TRAIN, HOLDOUT).attempts)
+    assert report.attempts.equals(audit(model, MEMBERS, OTHERS).attempts)
 
 
 def test_the_report_shows_names_as_text_and_no_values():
@@ -128,7 +130,7 @@ def test_the_report_shows_names_as_text_and_no_values():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"holdout": HOLDOUT[:19]}, ValueError, "20 held-out subjects; got 19"),
+        ({"holdout": HOLDOUT[:9]}, ValueError, "10 held-out subjects; got 9"),
         ({"holdout": None}, TypeError, "holdout table"),
         ({"model": FRESH.drop(columns="x")}, ValueError, "lacks 'x'"),
         ({"model": QuantumSynthesizer()}, ValueError, "not fitted"),

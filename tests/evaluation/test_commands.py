@@ -41,9 +41,8 @@ def test_split_synthesize_and_audit_a_saved_model(capsys):
     visits(120, 0).to_csv("in.csv", index=False)
     assert main("split in.csv a.csv b.parquet --subject patient".split()) == 0
     assert main("synthesize a.csv -o out.csv --save model --seed 0".split()) == 0
-    code = main("audit model a.csv b.parquet -n 500".split())
+    assert main("audit model a.csv b.parquet -n 500".split()) == 0
     printed = capsys.readouterr().out
-    assert code == 3 * ("Privacy audit: leak" in printed)
     assert "500 synthetic rows, against 90 training subjects (members) and 30" in printed
     assert "membership from scores" in printed
 

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 
 from qtabq.evaluation import detection_auc, evaluate, nearer_to_training, split_holdout, splitting
-from qtabq.evaluation.comparison import Comparison
-from qtabq.table.inference.subjects import find_subjects
+from qtabq.evaluation.comparison import _joint_subjects
 from tests.evaluation.tables import related, visits
 
 
@@ -53,15 +52,25 @@ def test_arrays_are_tables():
     assert evaluate(real, fresh, target=0).summary.equals(frames.summary)
 
 
-@pytest.mark.parametrize(("table", "count"), [(related(240, 0), 180), (visits(160, 0), 120)])
-def test_the_training_rows_decide_whether_there_are_subjects(table, count, monkeypatch):
-    def misled_by_joining(rows, subject):
-        if len(rows) < len(table):
-            return find_subjects(rows)
-        return None if "patient" in rows else np.arange(len(rows)) // 2
+@pytest.mark.parametrize(
+    ("length", "keep_index", "counts"),
+    [
+        (240, True, (180, 60)),
+        (240, False, (180, 60)),
+        (600, True, (75, 25)),
+        (600, False, (75, 25)),
+    ],
+)
+def test_joining_the_tables_neither_makes_nor_hides_runs(length, keep_index, counts, monkeypatch):
+    def twenty_five_runs_or_more(rows, subject):
+        runs = rows["price"].diff().ne(0).cumsum().to_numpy()
+        return runs if 25 <= runs[-1] <= len(rows) / 2 else None
 
-    monkeypatch.setattr(splitting, "find_subjects", misled_by_joining)
-    cut = len(table) * 3 // 4
-    tables = Comparison.read(table[:cut], table, table[cut:], subject=None)
-    assert (tables.real.subject_count, tables.holdout.subject_count) == (count, count // 3)
-    assert not tables.trained_on.any()
+    few = length == 240  # 20 runs, which a split by rows cuts into 40
+    table = related(length, 0).assign(price=np.arange(length) // (12 if few else 6) * 1.5)
+    is_held_out = np.arange(length) % 4 == 0 if few else np.arange(length) >= 450
+    parts = [table[~is_held_out], table[is_held_out]]
+    real, holdout = parts if keep_index else (part.reset_index(drop=True) for part in parts)
+    monkeypatch.setattr(splitting, "find_subjects", twenty_five_runs_or_more)
+    own = splitting.number_subjects(real, None)
+    assert tuple(len(set(side)) for side in _joint_subjects(real, holdout, own, None)) == counts

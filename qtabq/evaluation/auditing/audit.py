@@ -43,7 +43,7 @@ def audit(
     train : DataFrame
         The rows that the generator learnt from.
     holdout : DataFrame
-        The rows of other subjects, split off at random, as by `qtabq.evaluation.split_holdout`.
+        The rows of other subjects, split off at random, as by `qtabq.split_holdout`.
     subject : column name, list of names or False, optional
         The columns that say whose row it is. The default is the model's ``subject``, or else to
         detect them. With False, each row is a subject of its own.
@@ -63,7 +63,7 @@ def audit(
     Raises
     ------
     ValueError
-        If either table has fewer than 20 subjects, or the two share many.
+        If either table has fewer than 10 subjects, or the two share many.
 
     Examples
     --------
@@ -130,7 +130,7 @@ def _notes(
     if unlike := [name for name in people.unlike_columns if name in people.coder.names]:
         yield (
             f"The holdout differs from the training rows in {quoted(unlike)}, which can pass for a "
-            "leak. Split the table at random, with qtabq.evaluation.split_holdout."
+            "leak. Split the table at random, with qtabq.split_holdout."
         )
     if counters := [name for name in people.unlike_columns if name not in unlike]:
         yield (

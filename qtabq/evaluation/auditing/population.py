@@ -15,7 +15,7 @@ from qtabq.evaluation.coding import Ranks, Rows
 from qtabq.evaluation.comparison import Comparison
 from qtabq.evaluation.splitting import random_ranks, some_subjects
 
-FEWEST_SUBJECTS = 20  # a side; with fewer, not even a copy of the table could be shown to leak
+FEWEST_SUBJECTS = 10  # a side; with fewer, even a copy of the table could hardly be shown to leak
 
 _MOST_ROWS_EACH = 8  # to search for; more subjects then tell more than further rows of one
 _MOST_SHARED = 0.1  # of the held-out rows; dropping more would leave only those with few visits
@@ -45,7 +45,7 @@ class Population:
             if rows.subject_count < FEWEST_SUBJECTS:
                 raise ValueError(
                     f"An audit needs at least {FEWEST_SUBJECTS} {role} subjects; got "
-                    f"{rows.subject_count}. Pass more rows, or subject=False if each is a subject."
+                    f"{rows.subject_count}. Pass more, or subject=False if rows are independent."
                 )
         self.real = Rows(
             pd.concat([train.frame, holdout.frame], join="inner", ignore_index=True),
@@ -151,9 +151,10 @@ class Population:
 def _checked_overlap(trained_on: np.ndarray) -> np.ndarray:
     if trained_on.mean() > _MOST_SHARED:
         raise ValueError(
-            f"{trained_on.sum():,} of {len(trained_on):,} held-out rows belong to subjects who are "
-            "in the training rows too, so they are no baseline. Split the table with "
-            "qtabq.evaluation.split_holdout and fit again. If they are different subjects, give "
-            "them different keys, or pass subject=False if each has one row."
+            f"{trained_on.sum():,} of {len(trained_on):,} held-out rows belong to subjects "
+            "(people, or other groups of like rows) in the training rows too, so they are no "
+            "baseline. Split the table with qtabq.split_holdout and fit again. If both tables "
+            "number their subjects afresh, give them different keys. If each row is a different "
+            "person's, pass subject=False."
         )
     return trained_on
