@@ -53,11 +53,16 @@ class Coder:
     """What the real table's columns are, and how to turn any table like it into values."""
 
     def __init__(
-        self, real: TableLike, schema: Schema | None = None, subject: SubjectSpec = None
+        self,
+        real: TableLike,
+        schema: Schema | None = None,
+        subject: SubjectSpec = None,
+        *,
+        keyless: bool = True,
     ) -> None:
         """A model's `schema` overrules inference on which columns are identifiers."""
         real = checked_table(real, "real")
-        types, subjects = interpret_table(dict(real.items()), subject=subject)
+        types, subjects = interpret_table(dict(real.items()), subject=subject, keyless=keyless)
         self.subjects = np.arange(len(real)) if subjects.of_rows is None else subjects.of_rows
         for column in schema.columns if schema else ():
             found = types.get(column.name)

@@ -35,7 +35,9 @@ class Scorer:
     def __init__(self, real: TableLike | Coder, *, schema: Schema | None = None) -> None:
         # Subjects matter here only for finding their key, which a schema already names.
         subject = None if schema is None else False
-        self.coder = real if isinstance(real, Coder) else Coder(real, schema, subject)
+        self.coder = (
+            real if isinstance(real, Coder) else Coder(real, schema, subject, keyless=False)
+        )
 
     def overall_score(self, synthetic: TableLike) -> float:
         """Return SDMetrics' quality score over all pairs: from 0 to 1, where 1 is best."""

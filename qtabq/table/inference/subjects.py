@@ -49,8 +49,12 @@ def interpret_table(
     *,
     private: bool = True,
     subject: SubjectSpec = None,
+    keyless: bool = True,
 ) -> tuple[dict[Hashable, ColumnType], Subjects]:
-    """Find the subjects, and each column's type as judged by how many of them share its values."""
+    """Find the subjects, and each column's type as judged by how many of them share its values.
+
+    Without `keyless`, the slow search for subjects that have no key is left out.
+    """
     specs, keys = declared or {}, _declared_keys(subject, cells)
     types = {name: _type(values, specs.get(name), None, private) for name, values in cells.items()}
     if not private and not keys:
@@ -59,7 +63,7 @@ def interpret_table(
     inferred = [column for column, name in enumerate(cells) if name not in specs]
     kinds = {column: "numeric" for column in inferred if is_time_axis(table, column)}
     labels = {i for i, name in enumerate(cells) if isinstance(specs.get(name), Categorical)}
-    grouping, owners = _group(table, keys, labels) if keys != [] else (None, {})
+    grouping, owners = _group(table, keys, labels, keyless) if keys != [] else (None, {})
     if grouping is not None:
         named = (column for column in inferred if names_subjects(grouping, column, keys or []))
         kinds |= dict.fromkeys(named, "identifier")
@@ -111,12 +115,14 @@ def _type(
 
 
 def _group(
-    table: RankedTable, keys: list[int] | None, labels: set[int]
+    table: RankedTable, keys: list[int] | None, labels: set[int], keyless: bool
 ) -> tuple[Grouping | None, dict[Hashable, np.ndarray | None]]:
     """Return the subjects, and `Subjects.owners`. The declared `labels` name no subjects."""
     barred = labels | {column for column in range(len(table.names)) if is_coordinate(table, column)}
     keyed = list(keyed_groupings(table, barred))
-    subjects = by_columns(table, keys) if keys else _most_surely_people(table, keyed, barred)
+    subjects = (
+        by_columns(table, keys) if keys else _most_surely_people(table, keyed, barred, keyless)
+    )
     owners: dict[Hashable, np.ndarray | None] = {}
     for other in sorted(keyed, key=len, reverse=True):
         if other.has_identifier:
@@ -132,7 +138,7 @@ def _group(
 
 
 def _most_surely_people(
-    table: RankedTable, keyed: list[Grouping], barred: set[int]
+    table: RankedTable, keyed: list[Grouping], barred: set[int], keyless: bool
 ) -> Grouping | None:
     people = {column for column, name in enumerate(table.names) if has_person_name(name)}
 
@@ -156,5 +162,7 @@ def _most_surely_people(
         sites = len(best) < ENOUGH_GROUPS and best.typical_size > MOST_PLAIN_ROWS
         if best.key in people or best.has_waves or not sites:
             return best
-    keyless = (g for g in keyless_groupings(table) if not any(map(g.is_one_to_one, barred)))
-    return next(keyless, best)
+    elif not keyless:
+        return None
+    found = (g for g in keyless_groupings(table) if not any(map(g.is_one_to_one, barred)))
+    return next(found, best)
