@@ -3,6 +3,7 @@ from .ansatz import Register as Register
 from .ansatz import Rotation as Rotation
 from .clustering import EncodingKernel as EncodingKernel
 from .clustering import QuantumKMeans as QuantumKMeans
+from .clustering import choose_clustering as choose_clustering
 from .clustering import cluster_report as cluster_report
 from .clustering import encoding_resources as encoding_resources
 from .evaluation import audit as audit

@@ -42,6 +42,11 @@ class Marginal:
         return replace(self, points=points, rhythm=rhythm)
 
     @property
+    def is_discrete(self) -> bool:
+        """Whether the spikes hold all the probability."""
+        return bool((self.upto - self.below).sum() > 1 - 1e-9)
+
+    @property
     def largest_spike(self) -> float:
         return float((self.upto - self.below).max())
 

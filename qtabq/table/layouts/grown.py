@@ -13,7 +13,7 @@ from qtabq.table.inference.draft import Draft
 from qtabq.table.layouts.bins import number_tree, shortest
 from qtabq.table.layouts.labels import code_labels
 from qtabq.table.layouts.paper import cut_evenly, one_hot_register
-from qtabq.table.layouts.recoding import binary_register
+from qtabq.table.layouts.recoding import binary_register, narrowed
 from qtabq.table.privacy import MIN_SUBJECTS, Population
 from qtabq.table.specs import Numeric
 
@@ -57,20 +57,12 @@ def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None
 
 def coarsened(schema: Schema, draft: Draft, needed: Sequence[int]) -> Schema:
     """Cut each register of numbers towards its `needed` qubits, unless its bins were stated."""
-    columns, registers, fields = dict(schema.by_name), list(schema.registers), []
+    widths = [register.size for register in schema.registers]
     for field in schema.fields:
-        column, size = columns[field.name], registers[field.register].size
-        spare = size - max(needed[field.register], _FEWEST_BITS + column.has_missing)
-        if spare > 0 and isinstance(column, NumericColumn) and draft.spec(field.name) == Numeric():
-            codes, firsts = np.unique(field.codes >> spare, return_index=True)
-            starts = column.starts[firsts[: len(firsts) - column.has_missing]]
-            columns[field.name] = replace(column, starts=starts)
-            registers[field.register] = binary_register(field.name, size - spare)
-            field = replace(field, codes=codes, radix=1 << size - spare)
-        fields.append(field)
-    return replace(
-        schema, columns=tuple(columns.values()), registers=tuple(registers), fields=tuple(fields)
-    )
+        column = schema.by_name[field.name]
+        if isinstance(column, NumericColumn) and draft.spec(field.name) == Numeric():
+            widths[field.register] = max(needed[field.register], _FEWEST_BITS + column.has_missing)
+    return narrowed(schema, widths)
 
 
 def _holders(column: NumericColumn, draft: Draft) -> int:
@@ -122,8 +114,8 @@ def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Col
         column, codes = cut_evenly(column, draft, 1 << bits), list(range(1 << bits))
     else:
         present = _holders(column, draft)
-        few_values = len(column.marginal.points) <= 1 << bits
+        few_values = column.marginal.is_discrete and len(column.marginal.points) <= 1 << bits
         least = MIN_SUBJECTS if few_values or spec.bits else _LEAST_SUBJECTS_PER_BIN
         tree = number_tree(column.marginal, column.scale.grid, bits, (least - 0.1) / present)
-        column, codes = replace(column, starts=np.array(tree[0])), tree[1]
+        column, codes = replace(column, starts=tree[0]), tree[1].tolist()
     return column, codes + [1 << bits] * column.has_missing

@@ -95,9 +95,8 @@ def one_hot_register(column: Column) -> Register:
 def _few_values(column: NumericColumn, draft: Draft) -> bool:
     """Whether a bin for each value serves better than equal widths, which would mostly be empty."""
     marginal = column.marginal
-    only_spikes = (marginal.upto - marginal.below).sum() > 1 - 1e-9
     few = len(marginal.points) + column.has_missing <= 1 << _PAPER_BITS - 1
-    return bool(few and only_spikes and draft.spec(column.name) == Numeric())
+    return bool(few and marginal.is_discrete and draft.spec(column.name) == Numeric())
 
 
 def _most_bits(column: NumericColumn, draft: Draft) -> int:

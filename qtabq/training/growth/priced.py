@@ -1,4 +1,4 @@
-"""One table grown at many sizes: the candidates of a search for a small circuit.
+"""One table grown at many widths and gate prices, in search of a small circuit.
 
 Two things are traded. Fewer qubits make a column's own distribution cheaper and lose nothing of
 it, as decoding draws within bins. A price per gate thins out the controlled rotations.
@@ -24,35 +24,34 @@ from qtabq.training.likelihood import maximise, tally
 Widths = tuple[int, ...]
 """The most qubits for each column."""
 
-FULL_WIDTH = 64
-WIDEST = (1, 2, 3, 4, FULL_WIDTH)
-CHEAPEST = 40  # at rung k a gate costs 2^(-k/2) nats a row: from prohibitive to nearly free
-USUAL_RUNG = 18
-_ROWS_PER_FREE_ANGLE = 20
-_MOST_FREE_CONTROLS = 5
-_REFIT_STEPS = 25
+FULL_WIDTH = 64  # more than any register has
+WIDEST = (1, 2, 3, 4, FULL_WIDTH)  # past four bits, a column's own rotations outweigh its links
+# At a discount of k, a gate costs 2^(-k/2) nats a row: from prohibitive to nearly free.
+MOST_DISCOUNT = 40
+USUAL_DISCOUNT = 18  # where the search starts; it leaves a few hundred gates
+_ROWS_PER_FREE_ANGLE = 20  # with fewer, unpriced angles would fit noise
+_MOST_FREE_CONTROLS = 5  # a rotation brings up to 2^controls free ones
+_REFIT_STEPS = 25  # the start is already near the best
 
 
-class Growths:
+class PricedCircuits:
     """Grows each size once, and always from the same random state."""
 
-    def __init__(
-        self, draft: Draft, max_qubits: int | None, max_gates: int | None, rng: np.random.Generator
-    ) -> None:
-        self.draft, self.max_qubits, self.max_gates = draft, max_qubits, max_gates
+    def __init__(self, draft: Draft, bounds: Bounds, rng: np.random.Generator) -> None:
+        self.draft, self.bounds = draft, bounds
         self._rng = deepcopy(rng)
-        self._layout = cache(lambda widest: grown_layout(draft, max_qubits, widest))
+        self._layout = cache(lambda widest: grown_layout(draft, bounds.max_qubits, widest))
         self.at = cache(self._grow)
 
     def uniform(self, widest: int) -> Widths:
         return (widest,) * len(self.draft.columns)
 
     def fits(self, grown: Model) -> bool:
-        return not Bounds(self.max_qubits, self.max_gates).excess(grown.ansatz)
+        return not self.bounds.excess(grown.ansatz)
 
-    def trimmed(self, widths: Widths, rung: float) -> tuple[Widths, Model]:
+    def trimmed(self, widths: Widths, discount: float) -> Model:
         """Grow, then grow again without the trailing qubits that link to no other column."""
-        grown = self.at(widths, rung)
+        grown = self.at(widths, discount)
         ansatz, home = grown.ansatz, grown.ansatz.register_of
         needed = [register.size if register.one_hot else 1 for register in ansatz.registers]
         for rotation in ansatz.rotations:
@@ -66,15 +65,13 @@ class Growths:
             if needed[field.register] < ansatz.registers[field.register].size
         }
         widths = tuple(map(spare.get, self.draft.columns, widths))
-        return widths, self.at(widths, rung)
+        return self.at(widths, discount)
 
     def with_free_angles(self, grown: Model) -> Model:
         """Add the rotations that take no further gate, where there are rows enough to fit them.
 
         A rotation's gates also serve any rotation on some of its controls.
         """
-        from qtabq.circuits import two_qubit_count
-
         angle_of = dict(zip(grown.ansatz.rotations, grown.angles, strict=True))
         rotations = []
         for _, run in groupby(grown.ansatz.rotations, lambda r: (r.kind, r.targets)):
@@ -83,17 +80,17 @@ class Growths:
         too_many = ansatz.num_angles * _ROWS_PER_FREE_ANGLE > self.draft.rows
         if too_many or not len(angle_of) == grown.ansatz.num_angles < ansatz.num_angles:
             return grown
-        if self.max_gates is not None and two_qubit_count(ansatz) > self.max_gates:
+        if self.bounds.excess(ansatz):
             return grown
         steps: list[tuple[np.ndarray, float]] = []
         start = np.array([angle_of.get(rotation, 0.0) for rotation in rotations])
-        values = tally(grown.schema.encode_raw(self.draft.raw)[0])
+        values = tally(grown.schema.encode_raw(self.draft.raw)[0], self.draft.weights)
         maximise(engine_for(ansatz), start, *values, _REFIT_STEPS, lambda *x: steps.append(x))
         history = growth_history(np.append(grown.history["log_likelihood"], steps[-1][1]))
         return replace(grown, ansatz=ansatz, angles=steps[-1][0], history=history)
 
-    def _grow(self, widths: Widths, rung: float) -> Model:
-        schema, prices = self._schema(widths), Prices(gate=2 ** (-rung / 2) * self.draft.rows)
+    def _grow(self, widths: Widths, discount: float) -> Model:
+        schema, prices = self._schema(widths), Prices(gate=2 ** (-discount / 2) * self.draft.rows)
         return grow(schema, self.draft, deepcopy(self._rng), prices)
 
     def _schema(self, widths: Widths) -> Schema:
