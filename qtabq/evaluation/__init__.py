@@ -4,7 +4,7 @@ from qtabq.evaluation.auditing.audit import audit
 from qtabq.evaluation.auditing.report import AuditReport
 from qtabq.evaluation.detection import detection_auc
 from qtabq.evaluation.downstream import Downstream
-from qtabq.evaluation.evaluate import evaluate
+from qtabq.evaluation.measures import evaluate
 from qtabq.evaluation.nearness import nearer_to_training
 from qtabq.evaluation.regression import Regression
 from qtabq.evaluation.report import Report
