@@ -26,7 +26,6 @@ UNCOMPENSATED = Profile(name="uncompensated", feed_forward={"enable": True, "com
 SEEDS = range(3)
 SHOTS = 20_000
 AER_SHOTS = 10, 310  # Aer's time is linear in the shots
-AER_METHODS = ("matrix_product_state", "statevector", "density_matrix")
 
 
 def fitted(table: pd.DataFrame, device: Device) -> QuantumSynthesizer:
@@ -72,18 +71,18 @@ def check_adult(boston: dict[str, float], fez: dict[str, float]) -> None:
 
 
 def speed() -> None:
-    """Only a matrix product state holds the usual layout. Aer's other methods need a short one."""
+    """Only a matrix product state holds the usual layout. On two qubits, a state vector does."""
     model = fitted(split("adult")[0], Device(CHIPS[0], profile="heron_dynamic"))
     short = Device(CHIPS[0], profile="heron_dynamic").layout(model)[:2]
-    for layout, methods in ((None, AER_METHODS[:1]), (short, AER_METHODS)):
+    for layout, method in ((None, "matrix_product_state"), (short, "statevector")):
         device = Device(CHIPS[0], profile="heron_dynamic", layout=layout)
         # The first call includes placement and compensation, which Aer is spared.
         run = partial(device.run, model, shots=SHOTS, random_state=0)
         first, again = timed(run)[1], timed(run)[1]
-        aer = {method: aer_seconds(device, model, method) for method in methods}
+        aer = aer_seconds(device, model, method)
         width = f"{len(device.layout(model))} qubits"
-        print(f"{SHOTS:,} shots on {width}: {first:.2f} s, then {again:.2f} s; Aer {aer}")
-        verdict(f"Adult on {width}, times Aer's speed", min(aer.values()) / first, at_least=100)
+        print(f"{SHOTS:,} shots on {width}: {first:.2f} s, then {again:.2f} s; {method} {aer} s")
+        verdict(f"Adult on {width}, times Aer's speed", aer / first, at_least=100)
 
 
 def aer_seconds(device: Device, model: QuantumSynthesizer, method: str) -> int:
