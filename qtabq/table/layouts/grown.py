@@ -22,6 +22,8 @@ MAX_LABEL_BITS = 10
 _FEWEST_BITS = 5  # coarser bins take more than a hundredth off every correlation
 _MOST_BITS = 8  # finer bins are not told apart from these, and each bit doubles the rotations
 _SUBJECTS_PER_BIN = 16  # as the bits are chosen; fewer leave a split nothing to learn from
+# Each bin's share is fitted to the training rows, and so favours them a little. A bin therefore
+# holds as many subjects as the table has columns, but no fewer than this.
 _LEAST_SUBJECTS_PER_BIN = 8
 _BIG_SPIKE = 0.25  # such a value uses up a bit by itself
 
@@ -115,7 +117,8 @@ def _code_numbers(column: NumericColumn, draft: Draft, qubits: int) -> tuple[Col
     else:
         present = _holders(column, draft)
         few_values = column.marginal.is_discrete and len(column.marginal.points) <= 1 << bits
-        least = MIN_SUBJECTS if few_values or spec.bits else _LEAST_SUBJECTS_PER_BIN
+        least = np.clip(len(draft.columns), _LEAST_SUBJECTS_PER_BIN, _SUBJECTS_PER_BIN)
+        least = MIN_SUBJECTS if few_values or spec.bits else least
         tree = number_tree(column.marginal, column.scale.grid, bits, (least - 0.1) / present)
         column, codes = replace(column, starts=tree[0]), tree[1].tolist()
     return column, codes + [1 << bits] * column.has_missing

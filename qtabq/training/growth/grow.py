@@ -25,10 +25,11 @@ _PARENT_CELLS, _FEWEST_PARENTS, _MOST_PARENTS = 150_000, 14, 24
 _THREADED_ROWS = 10_000  # shorter tables spend their time in Python, where threads only wait
 _LEVELS_OF_A_MEASUREMENT = 4  # with fewer, numbers mostly name groups
 _QUANTILES = 8  # give a bin's mean closely enough, even in a long tail
-# A column's covariances are shrunk by the greater of two amounts. The first costs an effect at most
-# a quarter of its standard error. The second is per covariance and subject: it bounds by how much
-# all of them together can favour the training rows, to about a nat a row.
-_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD = 0.25, 2.0
+# Covariances are shrunk by the greater of two amounts. The first costs an effect at most a quarter
+# of its standard error. The second is for tables with few subjects for their width: the covariances
+# favour the training rows by columns^2 / subjects, where rows' scores vary by the root of the
+# columns. At this multiple of that ratio squared, scores tell members at an AUC of about 0.6.
+_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD = 0.25, 30.0
 
 
 def dependence(grown: Model) -> float:
@@ -68,7 +69,7 @@ def grow(
     most = np.clip(_PARENT_CELLS // len(values), _FEWEST_PARENTS, _MOST_PARENTS) * (1 + is_target)
     parents = list(choose_parents(variables, tables, information[np.ix_(order, order)], most))
     people = draft.rows if draft.subjects is None else len(np.unique(draft.subjects))
-    shrinkage = max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * len(order) ** 2 / 2 / people)
+    shrinkage = max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * len(order) ** 3 / people**2)
 
     def fit(index: int) -> list[FittedSplit]:
         others = [variables[i] for i in parents[index]], [tables[i] for i in parents[index]]
