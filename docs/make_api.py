@@ -4,15 +4,25 @@ import inspect
 from pathlib import Path
 
 import qtabq
-from qtabq.evaluation import Report
-from qtabq.synthesis import Synthesizer
+from qtabq.clustering import ClusteringChoice, ClusterReport
+from qtabq.evaluation import AuditReport, Report
+from qtabq.synthesis import ResourceReport, Synthesizer
 from qtabq.table import Schema
 
 INTRODUCTION = """# API reference
 
-Every name that `qtabq` exports, then the types that its calls return. `python docs/make_api.py`
-writes this page from the docstrings.
+Every name that `qtabq` exports, then the types that its calls return. A method is listed with its
+first sentence; `help` shows the rest. `python docs/make_api.py` writes this page.
 """
+RETURNED = (
+    Synthesizer,
+    Schema,
+    Report,
+    AuditReport,
+    ResourceReport,
+    ClusterReport,
+    ClusteringChoice,
+)
 
 
 def signature(function) -> str:
@@ -23,7 +33,10 @@ def signature(function) -> str:
 
 
 def members(cls):
-    for name, member in sorted(vars(cls).items()):
+    """Yield qtabq's own methods and properties, but not those that Synthesizer's entry lists."""
+    listed = () if cls is Synthesizer else Synthesizer.__mro__
+    bases = [b for b in cls.__mro__[::-1] if b.__module__.startswith("qtabq") and b not in listed]
+    for name, member in sorted({k: v for base in bases for k, v in vars(base).items()}.items()):
         function = getattr(member, "fget", getattr(member, "func", None))
         call = getattr(member, "__func__", member)
         if name.startswith(("_", "set_")) or name == "from_state":
@@ -37,22 +50,20 @@ def members(cls):
 def entry(name, thing) -> str:
     if not callable(thing):
         return f"## {name}\n\n```text\n{dict(thing)}\n```\n"
-    plain = thing in (Synthesizer, Report, Schema) or (
-        inspect.isclass(thing) and issubclass(thing, Exception)
-    )
+    plain = thing in RETURNED or (inspect.isclass(thing) and issubclass(thing, Exception))
     head = "" if plain else f"`{name}{signature(thing)}`\n\n"
     text = f"## {name}\n\n{head}```text\n{inspect.getdoc(thing)}\n```\n"
     if inspect.isclass(thing):
         if issubclass(thing, Synthesizer) and thing is not Synthesizer:
             text += "\nIt has all the methods of [Synthesizer](#synthesizer).\n"
-        listed = [f"- `{call}`: {' '.join(doc.split())}\n" for call, doc in members(thing)]
+        listed = [f"- `{call}`: {doc.splitlines()[0]}\n" for call, doc in members(thing)]
         text += "\n" * bool(listed) + "".join(listed)
     return text
 
 
 def page() -> str:
     things = {name: getattr(qtabq, name) for name in sorted(qtabq.__all__, key=str.lower)}
-    things |= {cls.__name__: cls for cls in (Synthesizer, Schema, Report)}
+    things |= {cls.__name__: cls for cls in RETURNED}
     return "\n".join([INTRODUCTION, *(entry(name, thing) for name, thing in things.items())])
 
 
