@@ -23,9 +23,9 @@ TITLES = {
     "agreement": "ARI against the noiseless fit",
 }
 LOWER_IS_BETTER = ("joint_total_variation", "distance_from_ideal", "fidelity_error", "seconds")
-ROW_SCORES = ("score", "joint_total_variation", "column_shapes", "pair_trends")
+ROW_SCORES: tuple[str, ...] = ("score", "joint_total_variation", "column_shapes", "pair_trends")
 
-_SILHOUETTE_ROWS = 2000
+_SILHOUETTE_ROWS = 2000  # it compares every row with every other, in each cell of a study
 
 
 def check_model(model: Any, labels: Any) -> None:
