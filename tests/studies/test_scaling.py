@@ -6,9 +6,9 @@ import pytest
 
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.circuits import AnsatzProgram
-from qtabq.hardware import Device
+from qtabq.hardware import Device, load_profile
 from qtabq.studies.scaling import scaling_report
-from qtabq.studies.scaling_families import SIZES, layered_families
+from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
 from qtabq.studies.scaling_fit import fit_power_law
 
 WIDTHS = (5, 8, 12, 18, 26)
@@ -61,6 +61,12 @@ def test_default_families_cover_both_wirings_and_grown_circuits():
     grown = report.table[report.table["family"] == "grown"]
     assert grown["qubits"].is_monotonic_increasing
     assert (grown["two_qubit_gates"] > 0).all()
+
+
+def test_circuits_grown_for_a_profile_keep_their_planned_qubits():
+    device = Device(load_profile("heron"))  # named after the profile, and not after its chip
+    (ansatz,) = grown_family([9], device=device)
+    assert device.layout(AnsatzProgram(ansatz)) == ansatz.routes.layout
 
 
 def test_a_device_is_used_as_it_is_and_may_be_too_small():

@@ -82,7 +82,7 @@ def grow_on_chip(
             list(thread_map(partial(Annealing.run, temperatures=temperatures, **limits), searches))
             bar.update()
     fitting = (search for search in searches if search.worst_misfit <= MOST_MISFIT)
-    return [fitted_model(search, schema, flags, device.name) for search in fitting], lattice
+    return [fitted_model(search, schema, flags, device.chip.name) for search in fitting], lattice
 
 
 def _most_qubits(least: int, sites: int, bounds: Bounds, backend: str) -> int:
