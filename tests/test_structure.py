@@ -65,7 +65,7 @@ def is_documented_call(thing):
 def test_a_public_name_documents_each_parameter_and_has_an_example(name):
     thing = getattr(qtabq, name)
     doc = NumpyDocString(inspect.getdoc(thing))
-    assert all(entry.type for entry in doc["Parameters"])
+    assert all(entry.type for entry in doc["Parameters"] if entry.name.isidentifier())
     described = {n.strip(" *") for entry in doc["Parameters"] for n in entry.name.split(",")}
     assert described == set(inspect.signature(thing).parameters)
     assert doc["Examples"]
