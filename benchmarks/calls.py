@@ -15,12 +15,12 @@ SIZES = 500, 200_000
 LIBRARIES = "numba numpy pandas scipy.optimize scipy.stats sklearn.ensemble tqdm".split()  # noqa: SIM905
 
 
-def trips(rows: int):
+def trips(rows: int, seed: int = 0):
     """Generated taxi rides, of the untidy kinds that real tables have. Nothing is tuned to them."""
     import numpy as np
     import pandas as pd
 
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     start = pd.Timestamp("2024") + pd.to_timedelta(rng.integers(0, 3e7, rows), "s")
     zone = rng.zipf(1.5, rows) % 40
     km = rng.lognormal(0.5 + zone / 30, 0.6).round(2)
@@ -59,10 +59,13 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     step(
         "with conditions", lambda: model.sample(rows, conditions={"paid": "cash", "km": (2, None)})
     )
+    lacking = table[:5000].assign(km=None, paid=None)
+    step("impute, at most 5,000 rows", lambda: model.impute(lacking))
     step("score_samples", lambda: model.score_samples(table))
     step("encode and decode", lambda: model.decode(model.encode(table)))
     report = step("evaluate", lambda: qtabq.evaluate(table, synthetic, target="paid"))
     step("its page in a notebook", report._repr_html_)
+    step("audit", lambda: qtabq.audit(model, table, trips(rows, seed=1)))
     step("save", lambda: model.save(folder / "model"))
     step("load", lambda: qtabq.load(folder / "model"))
     step("write_table", lambda: qtabq.write_table(table, folder / "table.csv"))
@@ -71,6 +74,12 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     fez = step("Device", lambda: qtabq.Device("fake_fez"))
     step("compile", lambda: fez.compile(model))
     step("resources", lambda: qtabq.resources(model, fez))
+    dynamic = fez.replace(profile="heron_dynamic")
+    fed = step(
+        "optimize_for, feed-forward",
+        lambda: qtabq.QuantumSynthesizer(optimize_for=dynamic, **quiet).fit(table),
+    )
+    step("sample, feed-forward", lambda: fed.sample(rows, device=dynamic))
 
     few = table[["km", "paid", "airport"]]
     step("TabularQGAN, 300 epochs", lambda: qtabq.TabularQGAN(epochs=300, **quiet).fit(few))
@@ -89,6 +98,8 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     step("predict", lambda: clusters.predict(numbers))
     step("cluster_report", lambda: qtabq.cluster_report(clusters, numbers))
     step("predict on the chip, 500 rows", lambda: clusters.predict(numbers[:500], device=fez))
+    step("k-means fit, all columns", lambda: qtabq.QuantumKMeans(4, random_state=0).fit(table))
+    step("choose_clustering", lambda: qtabq.choose_clustering(table, random_state=0))
     return times
 
 

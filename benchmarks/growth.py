@@ -43,7 +43,10 @@ def measure(rows: int, columns: int) -> tuple[float, float]:
 if __name__ == "__main__":
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         sizes = [(10_000, 16), (100_000, 16), (1_000_000, 16), (50_000, 100)]
-        small, _, large, wide = (fresh.submit(measure, *size).result() for size in sizes)
+        sizes += [(2000, 50), (2000, 500)]
+        found = [fresh.submit(measure, *size).result() for size in sizes]
+    small, _, large, wide, fifty, widest = found
     verdict("time for 100 times the rows", large[0] / small[0], at_most=100)
     verdict("memory for 100 times the rows", large[1] / small[1], at_most=100)
     verdict("GB for 100 columns by 50,000 rows", wide[1], at_most=4)
+    verdict("time for 10 times the columns", widest[0] / fifty[0], at_most=15)
