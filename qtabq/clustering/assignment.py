@@ -58,8 +58,8 @@ class Assigner:
         self._ceiling = 2.0 ** np.ceil(np.log2(weights.sum()))
         self._packed: PackedRows | None = None
         self._against: Callable[[np.ndarray], np.ndarray] | None = None
-        if isinstance(source, Encoding) and PackedRows.suits(source):
-            self._packed = PackedRows(source, rows, weighted=distance == "weighted")
+        if isinstance(source, Encoding):
+            self._packed = PackedRows.of(source, rows, weighted=distance == "weighted")
         elif isinstance(source, FeatureMap):
             self._against = source.against(rows)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from qtabq.clustering.encodings import Encoding
+from qtabq.clustering.features.scaling import MinMaxScaling
 from qtabq.clustering.loops import vectorised
 from qtabq.exact.lanes import SINGLE_WIDTH, load, spread, store, where_greater
 from qtabq.threads import map_chunks
@@ -26,8 +27,10 @@ _ERROR_PER_COLUMN = 5e-7  # four roundings of 2^-24, in each of two overlaps
 class PackedRows:
     """Rows in [0, 1], in blocks of lines: a product of cosines, tangents, amplitudes, features."""
 
-    def __init__(self, encoding: Encoding, rows: np.ndarray, *, weighted: bool) -> None:
-        self._encoding = encoding
+    def __init__(
+        self, encoding: Encoding, rows: np.ndarray, middles: np.ndarray, weighted: bool
+    ) -> None:
+        self._encoding, self._middles = encoding, middles
         tangents = -(-len(encoding.angle) // _GROUP) * _GROUP
         self._sizes = tangents, len(encoding.amplitude), rows.shape[1] * weighted
         self._blocks = _aligned_zeros((-(-len(rows) // BLOCK), 1 + sum(self._sizes), BLOCK))
@@ -37,13 +40,16 @@ class PackedRows:
 
         map_chunks(pack, len(rows), _ROWS_PER_CHUNK)
 
-    @staticmethod
-    def suits(encoding: Encoding) -> bool:
-        """Say whether every tangent is at most 1, and no product underflows."""
+    @classmethod
+    def of(cls, encoding: Encoding, rows: np.ndarray, *, weighted: bool) -> "PackedRows | None":
+        """Return None unless every tangent is at most 1, and no product underflows."""
         if encoding.bandwidth > 1:
-            return False
-        least_cosine = np.cos(np.pi / 4 * encoding.bandwidth)
-        return bool(-len(encoding.angle) * np.log2(least_cosine) <= _MAX_HALVINGS)
+            return None
+        extremes = MinMaxScaling.of(rows)
+        low, high = encoding.turns(np.array([extremes.low, extremes.high]))
+        if -np.log2(np.cos(np.pi / 4 * (high - low))).sum() > _MAX_HALVINGS:
+            return None
+        return cls(encoding, rows, (low + high) / 2, weighted)
 
     def search(self, centres: np.ndarray) -> Callable[[int, np.ndarray, np.ndarray], None]:
         """Return a function that fills labels and costs from a multiple of `BLOCK` rows on.
@@ -80,7 +86,7 @@ class PackedRows:
 
     def _half_angles(self, turns: np.ndarray) -> np.ndarray:
         """Measured from the middle of their range, where tangents are smallest."""
-        return np.pi / 2 * (turns - self._encoding.bandwidth / 2)
+        return np.pi / 2 * (turns - self._middles)
 
     def _other_lines(self, rows: np.ndarray) -> np.ndarray:
         _, amplitudes, features = self._sizes

@@ -22,7 +22,8 @@ from qtabq.clustering.settings import Settings
 from qtabq.table.privacy import MIN_ROWS
 
 _USUAL_COUNTS = range(2, 9)
-_SAMPLE_ROWS = 2_000  # enough to rank the candidates, each in a few hundredths of a second
+_SAMPLE_ROWS = 2_000  # enough to rank the candidates
+_MAX_STARTS, _ROWS_IN_ALL_STARTS = 10, 6_000  # so that a candidate takes a tenth of a second
 _METHODS = (
     {"algorithm": "lloyd", "encoding": "angle", "distance": "bures"},
     {"algorithm": "lloyd", "encoding": "amplitude", "distance": "bures"},
@@ -123,16 +124,19 @@ def _trials(
     if any(method["scaling"] == "rank" for method in methods):
         space, rows = FeatureSpace.fit(table, np.ones(len(table)), "rank", template["columns"])
         features["rank"] = space, rows[sample]
-    algorithms = {method["algorithm"] for method in methods}
+    starts = template["n_init"] or min(_MAX_STARTS, _ROWS_IN_ALL_STARTS // len(sample))
+    by_lloyd = [method for method in methods if method["algorithm"] == "lloyd"]
+    if by_lloyd and codes:  # any combination of labels would pass for a separate part
+        methods = by_lloyd
     for count, method in product(counts, methods):
         try:
-            settings = Settings(**template | method | {"n_clusters": count})
+            settings = Settings(**template | method | {"n_clusters": count, "n_init": starts})
             problem = Problem.from_features(settings, *features[settings.scaling], weights)
         except ValueError as refusal:  # such as amplitudes of a single column
             refusals.append(refusal)
             continue
         by_kernel = settings.algorithm == "kernel"
-        if by_kernel and not problem.separate_parts and len(algorithms) > 1:
+        if by_kernel and not problem.separate_parts and by_lloyd:
             continue  # a broad kernel finds what centres find
         found = (fit_kernel_exactly if by_kernel else fit_exactly)(problem)
         gain, plain = yardstick.gain(found.labels), method.items() >= _METHODS[0].items()

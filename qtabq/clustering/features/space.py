@@ -19,6 +19,8 @@ from qtabq.clustering.features.scaling import MinMaxScaling, RankScaling
 from qtabq.storage import fingerprint, storable
 from qtabq.table.specs import ColumnSpec
 
+# The squared distance between two labels, as a share of that between two random rows in an average
+# column of numbers. From 1/8 to 2 the clusters are about as good; above that, labels decide alone.
 _LABEL_COST = 0.5
 
 
@@ -181,10 +183,7 @@ def scaled_rows(data: Any) -> np.ndarray:
 
 
 def _label_height(scaled: np.ndarray, weights: np.ndarray) -> float:
-    """Make two labels as far apart as two random rows are in an average column of numbers.
-
-    At a height of 1 the categories alone would decide the clusters.
-    """
+    """Return the height at which two labels are `_LABEL_COST` apart."""
     shares = weights[:, None] * ~np.isnan(scaled)
     shares /= shares.sum(axis=0)
     means = np.nansum(shares * scaled, axis=0)
