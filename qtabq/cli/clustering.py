@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import qtabq
-from qtabq.cli.options import add_input, read_input_and_cells, select
+from qtabq.cli.options import add_column_types, add_input, column_types, read_input_and_cells, select
 
 
 def cluster_options(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,7 @@ def cluster_options(parser: argparse.ArgumentParser) -> None:
     option("--distance", choices=["bures", "trace", "weighted"])
     option("--scaling", choices=["minmax", "rank"], help="rank suits long tails and outliers")
     option("--algorithm", choices=["lloyd", "kernel"], help="kernel finds curved shapes")
-    for kind in ("numeric", "categorical", "identifier"):
-        option(f"--{kind}", nargs="+", default=[], metavar="NAME", help=f"treat these as {kind}")
+    add_column_types(parser)
     option("--truth", metavar="NAME", help="a column of known classes, for the Rand index")
     option("--plot", type=Path, help="draw the clusters into this image file")
 
@@ -29,14 +28,12 @@ def cluster(args: argparse.Namespace) -> None:
     table, cells = read_input_and_cells(args)
     features = select(table, args.columns or [name for name in table if name != args.truth])
     truth = select(table, [args.truth])[args.truth] if args.truth else None
-    specs = qtabq.Numeric(), qtabq.Categorical(), qtabq.Identifier()
-    declared = zip((args.numeric, args.categorical, args.identifier), specs, strict=True)
     given = {
         "encoding": args.feature_map,
         "distance": args.distance,
         "scaling": args.scaling,
         "algorithm": args.algorithm,
-        "columns": {name: spec for names, spec in declared for name in names} or None,
+        "columns": column_types(args) or None,
         "random_state": args.seed,
     }
     settings = {name: value for name, value in given.items() if value is not None}

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import qtabq
 if TYPE_CHECKING:
     import pandas as pd
 
+_COLUMN_TYPES = ("numeric", "categorical", "identifier")
 READING = {
     "separator": {"help": "the character between cells"},
     "decimal": {"choices": [".", ","], "help": "the decimal mark"},
@@ -27,6 +28,19 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--save", type=Path, metavar="MODEL", help="keep the model here")
     parser.add_argument("--seed", type=count, help="for a repeatable result")
     add_reading(parser)
+
+
+def add_column_types(parser: argparse.ArgumentParser) -> None:
+    for kind in _COLUMN_TYPES:
+        parser.add_argument(
+            f"--{kind}", nargs="+", default=[], metavar="NAME", help=f"columns that are {kind}"
+        )
+
+
+def column_types(args: argparse.Namespace) -> dict[Hashable, Any]:
+    """Return the `columns` argument that those options stand for."""
+    named = ((name, kind) for kind in _COLUMN_TYPES for name in getattr(args, kind))
+    return {name: getattr(qtabq, kind.title())() for name, kind in named}
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:

@@ -13,9 +13,11 @@ from qtabq.cli.conditions import (
     read_conditions_file,
 )
 from qtabq.cli.options import (
+    add_column_types,
     add_input,
     check_distinct,
     check_outputs,
+    column_types,
     count,
     read_input,
     reading_options,
@@ -35,8 +37,7 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
     option("-n", "--rows", type=count, help="how many (default: as many as the input has)")
     option("--model", choices=["grown", "layered", "qgan"], default="grown")
     option("--max-qubits", type=int, help="a bound on the grown circuit")
-    for kind in ("numeric", "categorical", "identifier"):
-        option(f"--{kind}", nargs="+", default=[], metavar="NAME", help=f"columns that are {kind}")
+    add_column_types(parser)
     add_subject(parser)
     option(
         "--ordering",
@@ -68,15 +69,9 @@ def synthesize(args: argparse.Namespace) -> None:
         read_conditions_file(args, **reading_options(args)),
     )
     select(table, [*named, *(file[0] if file else ())])
-    kinds = {
-        "numeric": qtabq.Numeric,
-        "categorical": qtabq.Categorical,
-        "identifier": qtabq.Identifier,
-    }
-    columns = {name: spec() for kind, spec in kinds.items() for name in getattr(args, kind)}
     rules = [qtabq.Ordering(*pair) for pair in args.ordering]
     settings: dict[str, Any] = {
-        "columns": columns,
+        "columns": column_types(args),
         "rules": [*rules, *(qtabq.Sum(total, terms) for total, *terms in args.sum)],
         "subject": args.subject,
         "random_state": args.seed,

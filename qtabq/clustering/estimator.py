@@ -27,7 +27,7 @@ from qtabq.clustering.problem import Problem
 from qtabq.clustering.results import Clustering
 from qtabq.clustering.settings import Settings
 from qtabq.storage import StrPath, write_document
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 from qtabq.table.specs import ColumnSpec
 
 if TYPE_CHECKING:
@@ -316,7 +316,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.n_iter_, self.stop_reason_, self.device_usage_ = found.n_iter, found.stop, found.usage
         sizes = np.bincount(found.labels[problem.weights > 0], minlength=len(found.centres))
         self.stored_centers_ = found.centres.copy()
-        if (small := sizes < MIN_ROWS).any():
+        if (small := sizes < MIN_SUBJECTS).any():
             self.stored_centers_[small] = blur_real_rows(found.centres[small], problem.rows)
 
     def _doubts(self, found: int) -> list[str]:

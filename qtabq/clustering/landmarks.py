@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from qtabq.clustering.kernel_kmeans import cluster_means
 from qtabq.clustering.seeding import Seeder
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 
 _ROWS_PER_LANDMARK = 100  # in the sample that places them; more would hardly move a mean
 _ROUNDS = 5  # of Lloyd's iteration, by which landmarks have spread evenly
@@ -41,7 +41,7 @@ def blur_real_rows(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for point in points:
         distances = cdist(point[None], rows, "chebyshev")[0]
         same = distances < 1e-9
-        if 0 < same.sum() < min(MIN_ROWS, len(rows)):
-            others = rows[~same][np.argsort(distances[~same], kind="stable")[:MIN_ROWS]]
+        if 0 < same.sum() < min(MIN_SUBJECTS, len(rows)):
+            others = rows[~same][np.argsort(distances[~same], kind="stable")[:MIN_SUBJECTS]]
             point += _BLUR * (others.mean(axis=0) - point)
     return points

@@ -22,7 +22,7 @@ from qtabq.clustering.meter import FidelityMeter, replayable_rng
 from qtabq.clustering.seeding import INITS
 from qtabq.clustering.settings import Settings
 from qtabq.clustering.user_kernels import UserKernel
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 
 AnyEncoding = Encoding | FeatureMap | UserKernel
 
@@ -73,7 +73,7 @@ class Problem:
         encoding = _encoding(settings, space, rows, weights, varying)
         rng, landmarks = replayable_rng(settings.random_state, settings.device), None
         if settings.algorithm == "kernel":
-            most = max(int(np.count_nonzero(weights)) // MIN_ROWS, 2 * settings.n_clusters)
+            most = max(int(np.count_nonzero(weights)) // MIN_SUBJECTS, 2 * settings.n_clusters)
             count = min(settings.n_landmarks, most)
             landmarks = place_landmarks(rows, weights, count, rng)
         (means, variances), separate_parts = _moments(rows, weights), False

@@ -14,8 +14,6 @@ MIN_SUBJECTS_FOR_A_NUMBER = 5
 CROWD = 10
 """The usual size of the groups whose means are stored, and of a label among mostly rare text."""
 
-MIN_ROWS = MIN_SUBJECTS
-
 
 @dataclass(frozen=True, eq=False)
 class Population:

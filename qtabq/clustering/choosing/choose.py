@@ -19,7 +19,7 @@ from qtabq.clustering.kernel_fit import fit_kernel_exactly
 from qtabq.clustering.lloyd_fit import fit_exactly
 from qtabq.clustering.problem import Problem
 from qtabq.clustering.settings import Settings
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 
 _USUAL_COUNTS = range(2, 9)
 _SAMPLE_ROWS = 2_000  # enough to rank the candidates
@@ -92,7 +92,7 @@ def choose_clustering(
 
 def _counts(n_clusters: int | Iterable[int] | None, rows: int) -> list[int]:
     if n_clusters is None:
-        return [count for count in _USUAL_COUNTS if count == 2 or count * MIN_ROWS <= rows]
+        return [count for count in _USUAL_COUNTS if count == 2 or count * MIN_SUBJECTS <= rows]
     given = list(n_clusters) if isinstance(n_clusters, Iterable) else [n_clusters]
     counts = sorted({whole_number("n_clusters", count) for count in given})
     if not counts or counts[-1] > rows:

@@ -13,7 +13,7 @@ from qtabq.table.encoding.scales import Scale, TimeStyle
 from qtabq.table.inference.kinds import count_labels
 from qtabq.table.inference.subjects import interpret_table
 from qtabq.table.parsing.texts import as_texts, is_blank
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 from qtabq.table.specs import Categorical, ColumnSpec
 
 # Each label is a feature of every row, and labels rarer than these hardly move a centre.
@@ -112,7 +112,7 @@ def infer_features(
         if isinstance(specs.get(name), Categorical):
             categories.append(CategoryFeature.of(values, 1))
         elif kind == "categorical" and not matrix:
-            categories.append(CategoryFeature.of(values, MIN_ROWS))
+            categories.append(CategoryFeature.of(values, MIN_SUBJECTS))
         elif kind != "identifier":
             plain = _is_plain(values) and kind != "datetime"
             numbers.append(NumberFeature(name, None if plain else inferred[name].scale))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qtabq.storage import storable
-from qtabq.table.privacy import MIN_ROWS
+from qtabq.table.privacy import MIN_SUBJECTS
 
 SCALINGS = ("minmax", "rank")
 
@@ -71,7 +71,7 @@ def _rank_points(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, n
     kept = np.arange(len(values))
     if len(values) > _FEW_VALUES:
         # Fewer quantiles than values, so that a model does not keep a short table's every cell.
-        count = np.clip(len(values) // MIN_ROWS, _FEW_VALUES, _MAX_QUANTILES)
+        count = np.clip(len(values) // MIN_SUBJECTS, _FEW_VALUES, _MAX_QUANTILES)
         kept = np.unique(ends.searchsorted(np.linspace(0, ends[-1], count)))
     ranks = (ends - masses / 2)[kept]
     return values[kept], (ranks - ranks[0]) / (ranks[-1] - ranks[0] or 1)
