@@ -4,7 +4,13 @@ import argparse
 from pathlib import Path
 
 import qtabq
-from qtabq.cli.options import add_column_types, add_input, column_types, read_input_and_cells, select
+from qtabq.cli.options import (
+    add_column_types,
+    add_input,
+    column_types,
+    read_input_and_cells,
+    select,
+)
 
 
 def cluster_options(parser: argparse.ArgumentParser) -> None:
