@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # By the simulator's quote and not by a clock, so that a replay plans the same job.
 _MOST_SECONDS = 5.0
+_MOST_GATES = 100_000  # even to prepare a simulation of more takes that long
 _LEAST_SHOTS = 1000  # fewer could not tell a good circuit from shuffled columns
 
 
@@ -38,6 +39,8 @@ class Forecast:
 def _affordable_shots(model: Model, device: "Device", angles: np.ndarray, shots: int) -> int:
     from qtabq.hardware import TooLargeError
 
+    if device.resources(model.program()).transpiled.gates > _MOST_GATES:
+        return 0
     try:
         while device.simulation_seconds(model.program(), angles, shots) > _MOST_SECONDS:
             if (shots := shots // 2) < _LEAST_SHOTS:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from qtabq.arguments import whole_number
-from qtabq.display.report import BaseReport, Block, Table
+from qtabq.display.report import BaseReport, Block, Table, short_number
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
@@ -66,10 +66,13 @@ class ResourceReport(BaseReport):
             costs.assign(**{name: costs[name].map("{:,.0f}".format) for name in costs.columns[1:]})
         )
         yield (
-            f"One shot takes {circuit.duration * 1e6:.3g} microseconds, at an estimated fidelity "
-            f"of {circuit.fidelity:.3g}. About {self.outlook.valid_share:.0%} of shots are valid."
+            f"One shot takes {short_number(circuit.duration * 1e6)} microseconds, at an estimated "
+            f"fidelity of {circuit.fidelity:.3g}. About {self.outlook.valid_share:.0%} of shots "
+            "are valid."
         )
         yield f"{self.outlook} How well the model fits your table is for qtabq.evaluate to say."
+        if not self.outlook.valid_share:
+            yield "As no predicted shot was valid, dropping may cost even more than is shown."
         yield str(self.bits)
         if isinstance(circuit, FeedForwardResources):
             yield circuit.summary

@@ -1,3 +1,5 @@
+import datetime as dt
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -224,11 +226,36 @@ def test_known_totals_and_offsets_inform_the_rest(orders):
             model.sample(3, conditions=broken)
 
 
+def test_a_sentinel_says_nothing_about_its_offsets_source():
+    rng = np.random.default_rng(0)
+    start = pd.Series(pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, 600), "D"))
+    end = (start + pd.to_timedelta(rng.integers(1, 9, 600), "D")).dt.date
+    table = pd.DataFrame({"start": start.dt.date, "end": end.mask(end.index % 3 == 0, dt.date.max)})
+    rows = fit(table).sample(conditions=table[["end"]], random_state=0)
+    ended = rows[rows.end != dt.date.max]
+    assert rows.start.max() < dt.date(2023, 1, 1) and len(ended) == 400
+    assert pd.to_timedelta(ended.end - ended.start).dt.days.between(1, 8).all()
+
+
+def test_words_among_numbers_are_values_and_not_missing():
+    ages = pd.Series([x if x % 5 else "refused" for x in range(600)], dtype=object).mask(
+        np.arange(600) % 7 == 1
+    )
+    table = pd.DataFrame({"age": ages, "even": np.arange(600) % 2 == 0})
+    model = fit(table)
+    assert set(model.sample(20, conditions={"age": "refused"}).age) == {"refused"}
+    assert model.sample(20, conditions={"age": None}).age.isna().all()
+    filled = model.impute(table, random_state=0).age
+    assert filled.notna().all() and (filled == "refused").equals(ages == "refused")
+
+
 def test_cells_that_the_model_lacks_are_kept(model):
     given = pd.DataFrame({"species": ["Emperor", None], "body_mass_g": [np.nan, 30_000.5]})
     with pytest.warns(UserWarning, match="'species': 'Emperor'"):
         rows = model.impute(given, random_state=0)
     assert rows.species.tolist() == ["Emperor", "Gentoo"] and rows.body_mass_g[1] == 30_000.5
     assert model.sample(conditions=given[["body_mass_g"]]).body_mass_g.equals(given.body_mass_g)
+    narrow = model.impute(pd.DataFrame({"body_mass_g": pd.array([None, 100], "Int8")}))
+    assert narrow.body_mass_g[0] > 2000
     with pytest.raises(ValueError, match="none of the model's columns"):
         model.impute(np.zeros((2, 8)))

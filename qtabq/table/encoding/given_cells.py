@@ -80,7 +80,7 @@ def filled(given: pd.Series, rows: np.ndarray, drawn: pd.Series) -> pd.Series:
         lossless = (
             pd.api.types.is_float_dtype(own) or (own.astype(object) == new.astype(object)).all()
         )
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         lossless = False
     result = given.copy() if lossless else given.astype(object)
     result.iloc[rows[lacking]] = (own if lossless else new.astype(object)).array

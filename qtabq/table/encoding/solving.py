@@ -14,7 +14,7 @@ def unsolved_targets(wanted: Conditions) -> Known:
     """For each total and offset, the rows that know its value but not all of its sources."""
     return {
         rule.target: wanted.known[rule.target]
-        & ~np.isnan(wanted.raw[rule.target])
+        & ~np.isnan(_amounts(wanted.schema, wanted.raw, rule.target))
         & ~np.all([wanted.known[name] for name in rule.sources], axis=0)
         for rule in wanted.schema.rules
         if isinstance(rule, Gap | Total)
@@ -26,7 +26,7 @@ def misfit(wanted: Conditions, drawn: Raw, each: int) -> np.ndarray:
     schema, distance = wanted.schema, np.zeros(len(wanted) * each)
     for rule in schema.rules:
         if isinstance(rule, Gap | Total | Above) and (known := wanted.known[rule.target]).any():
-            given = np.where(known, wanted.raw[rule.target], np.nan).repeat(each)
+            given = np.where(known, _amounts(schema, wanted.raw, rule.target), np.nan).repeat(each)
             if isinstance(rule, Above):
                 off = sum(np.fmax(drawn[name] - given, 0) for name in rule.sources)
             else:
@@ -43,7 +43,7 @@ def solve(wanted: Conditions, drawn: Raw) -> Conditions:
 
     def take_sources(rule: Gap | Total | Above, *, lone: bool = False) -> Known:
         """Make a known target's sources known, and return where they were free."""
-        rows = known[rule.target] & ~np.isnan(raw[rule.target])
+        rows = known[rule.target] & ~np.isnan(_amounts(schema, raw, rule.target))
         if lone:
             rows &= np.sum([~known[name] for name in rule.sources], axis=0) == 1
         free = {name: rows & ~known[name] for name in rule.sources}
@@ -66,7 +66,8 @@ def solve(wanted: Conditions, drawn: Raw) -> Conditions:
     for rule in schema.rules:
         if isinstance(rule, Gap):  # a free column follows its source, which may have moved
             moved = np.nan_to_num(raw[rule.sources[0]] - drawn[rule.sources[0]])
-            raw[rule.target] = raw[rule.target] + moved * ~known[rule.target]
+            moved[known[rule.target] | np.isnan(_amounts(schema, raw, rule.target))] = 0
+            raw[rule.target] = raw[rule.target] + moved
     for rule in reversed(schema.rules):
         if isinstance(rule, Above):
             take_sources(rule)
@@ -83,12 +84,23 @@ def breaks_a_rule(wanted: Conditions, raw: Raw) -> np.ndarray:
         return broken
     for rule in schema.rules:
         if isinstance(rule, Gap):
-            broken |= rule.sign * (raw[rule.target] - raw[rule.sources[0]]) < 0
+            broken |= _offsets(schema, rule, raw) < 0
         for name in rule.sources if isinstance(rule, Total) else ():
             if grid_and_bounds(schema.by_name[name])[1][0] >= 0:
                 solved = ~wanted.known[name].repeat(len(broken) // len(wanted))
                 broken |= solved & (raw[name] < 0)
     return broken | schema.breaks_a_rule(raw)
+
+
+def _amounts(schema: Schema, raw: Raw, name: Hashable) -> np.ndarray:
+    """Return a column's raw values, with NaN for sentinels such as -999, which are no amounts."""
+    column = schema.by_name[name]
+    sentinels = column.scale.sentinels if isinstance(column, NumericColumn) else ()
+    return np.where(np.isin(raw[name], sentinels), np.nan, raw[name])
+
+
+def _offsets(schema: Schema, rule: Gap, raw: Raw) -> np.ndarray:
+    return rule.sign * (_amounts(schema, raw, rule.target) - _amounts(schema, raw, rule.sources[0]))
 
 
 def _share_out(schema: Schema, rule: Total, raw: Raw, free: dict[Hashable, np.ndarray]) -> None:
@@ -124,9 +136,10 @@ def _shift(
     """Move a free source so that the offset stays as drawn."""
     target, source, sign = rule.target, rule.sources[0], rule.sign
     grids = [grid_and_bounds(schema.by_name[name])[0] for name in (source, target)]
-    least = schema.by_name[target].starts[0]  # type: ignore[union-attr]
-    offset = np.maximum(sign * (drawn[target] - drawn[source]), least)
-    raw[source] = np.where(free, sign * grids[0].down(sign * raw[target] - offset), raw[source])
-    # A later rule may have moved the target past a source that is known.
-    passed = movable & (sign * (raw[target] - raw[source]) < least)
-    raw[target] = np.where(passed, sign * grids[1].up(sign * raw[source] + least), raw[target])
+    offsets = np.maximum(_offsets(schema, rule, drawn), 0)
+    shifted = sign * grids[0].down(sign * raw[target] - offsets)
+    raw[source] = np.where(free & ~np.isnan(shifted), shifted, raw[source])
+    # A later rule may have moved the target onto or past a source that is known.
+    step = grids[1].step * (schema.by_name[target].starts[0] > 0)  # type: ignore[union-attr]
+    passed = movable & (_offsets(schema, rule, raw) < step)
+    raw[target] = np.where(passed, sign * grids[1].up(sign * raw[source] + step), raw[target])
