@@ -36,15 +36,11 @@ class Round:
 
 @dataclass(frozen=True)
 class Calibration:
-    """A correction, and the register values that `sample` is predicted to decode under it.
-
-    `values` has a row for each valid shot, and `simulated` is as for `Forecast`.
-    """
+    """A correction, and the restored register `values` of each valid shot predicted under it."""
 
     correction: Correction
     values: np.ndarray
     valid_share: float
-    simulated: bool
 
 
 def tuning_calls(rounds: int, shots: int) -> list[tuple[int, int]]:
@@ -109,25 +105,22 @@ def calibrate(
     *,
     rounds: int,
     shots: int,
-    restore: bool = True,
     seed: int = 0,
 ) -> Calibration:
     """Do what `tune` does on forecast shots, so that nothing is run on `device`.
 
     All forecasts share `seed`, so that chance favours no round and no candidate of a search.
     """
-    forecasts: list[Forecast] = []
 
     def simulate(angles: np.ndarray) -> np.ndarray:
-        forecasts.append(Forecast.of(model, device, angles, shots, seed))
-        return forecasts[-1].bits
+        return Forecast.of(model, device, angles, shots, seed).bits
 
     rng = np.random.default_rng([seed, 1])
     tried = islice(_rounds(model, model.angles, real, simulate, rng), rounds + 1)
     best = min(tried, key=lambda each: each.distance)
-    values = restore_columns(model.schema, best.values, rng)[0] if restore else best.values
-    correction = Correction.on(device, model, best.angles, "calibration", [], restore=restore)
-    return Calibration(correction, values, best.valid_share, all(f.simulated for f in forecasts))
+    values = restore_columns(model.schema, best.values, rng)[0]
+    correction = Correction.on(device, model, best.angles, "calibration", [], restore=True)
+    return Calibration(correction, values, best.valid_share)
 
 
 def _rounds(
