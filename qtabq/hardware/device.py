@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -452,7 +452,7 @@ def _is_model(value: object) -> bool:
     return hasattr(value, "placed_on")
 
 
-DeviceLike = Device | str | BackendV2 | BaseSamplerV2 | Profile
+DeviceLike: TypeAlias = Device | str | BackendV2 | BaseSamplerV2 | Profile
 
 
 def check_device(device: object, name: str = "device") -> Device:
