@@ -180,7 +180,7 @@ def test_dayfirst_is_not_overruled(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole gzip"),
         ("t.parquet", b"a,b\n1,2\n", "not a whole Parquet"),
         ("t.xlsx", b"PK", "Save the table as CSV"),
     ],
