@@ -11,10 +11,10 @@ from qtabq.exact.lanes import WIDTH, backs, evens, fronts, load, odds, spread, s
 from qtabq.exact.plan import TRANSPOSE
 from qtabq.jit import compiled
 
-_TILE = 16
-_SCALAR_TILE = 128
+_TILE = 16  # a transpose works in strips of so many rows, which stay in the fastest cache
+_SCALAR_TILE = 128  # the same, where the sides do not suit the vector loop
 _PADDING = 168  # keeps equal places of the three vectors out of the same cache set
-_MOST_THREADS = 8
+_MOST_THREADS = 8  # a sweep is bound by memory, which more threads only share
 
 
 @compiled

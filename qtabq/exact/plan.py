@@ -15,7 +15,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz, Rotation
 
 TRANSPOSE = -1
-_LONGEST_NEEDED_RUN = 256
+_LONGEST_NEEDED_RUN = 256  # longer runs vectorise no better, so they are worth no transpose
 _JOINED_STATES = 2048  # below this, the shorter runs of joined gates cost more than a pass saves
 _SHARED_RUN = 8192  # longer runs are cut up, so that threads can share them
 

@@ -9,7 +9,7 @@ from qtabq.ansatz import Ansatz
 from qtabq.circuits import shift_rule
 from qtabq.exact import DenseEngine
 
-_MAX_JACOBIAN_ENTRIES = 1 << 25
+_MAX_JACOBIAN_ENTRIES = 1 << 25  # 256 MB, and the shifted distributions take several times that
 
 
 class GeneratorNetwork(NeuralNetwork):

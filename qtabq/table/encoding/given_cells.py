@@ -120,7 +120,7 @@ def _with_cells(blank: Conditions, cells: Cells) -> Conditions:
                 ignored[name] = given.iloc[odd.argmax()]
             unusable |= lacking
         elif unusable.any():
-            cell = given.iloc[row := unusable.argmax()]
+            cell = given.iloc[row := int(unusable.argmax())]
             if not lacking[row]:
                 read_allowed(column, cell)  # names the nearest labels, or what cannot be read
             cure = "To have missing values filled, call impute." if lacking[row] else "Drop it."
