@@ -104,6 +104,9 @@ def _methods(fixed: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the distinct methods that agree with what the user has fixed."""
     chosen = {name: fixed[name] for name in ("scaling", *_METHODS[0]) if name in fixed}
     methods = [{"scaling": name} | method | chosen for name, method in product(SCALINGS, _METHODS)]
+    if not chosen.keys() & {"scaling", "algorithm"}:
+        # Ranks close real spaces between rows, and open false ones between repeated values.
+        methods = [m for m in methods if (m["scaling"], m["algorithm"]) != ("rank", "kernel")]
     return [method for index, method in enumerate(methods) if method not in methods[:index]]
 
 
