@@ -1,5 +1,8 @@
 """Each of IBM's rules: the stand-in enforces it on the bare client, and qtabq keeps to it."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from filelock import Timeout
@@ -9,7 +12,7 @@ from qiskit_ibm_runtime import Batch, QiskitRuntimeService, Sampler, Session
 from qiskit_ibm_runtime.exceptions import IBMRuntimeError
 
 from qtabq.hardware import BudgetError, JobError, list_jobs, pricing
-from qtabq.hardware.ibm import journal
+from qtabq.hardware.ibm import journal, sending
 from tests.hardware.programs import coins
 from tests.hardware.standin import INSTANCE, stand_in
 
@@ -238,3 +241,17 @@ def test_the_ledger_is_read_under_its_lock_and_free_while_a_job_is_prepared(ibm,
     assert ibm.device().submit(COIN, [np.pi], 10).result().bits.all()
     assert reads and all(reads)
     assert seen[0][["status", "charged"]].values.tolist() == [["SENDING", 6]]
+
+
+def test_a_run_of_an_older_release_is_collected_but_pays_for_nothing_new(ibm, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setattr(sending, "PLANNER", 1)
+        toss(ibm.device(), 123, random_state=0)
+    assert toss(ibm.device(), 123, random_state=0).job_ids == ("job0",)
+    with pytest.raises(ValueError, match=r"older release.*shots: 123\..*shots=.*run="):
+        toss(ibm.device(), 130, random_state=0)
+    home = shutil.copytree(Path(__file__).parents[1] / "formats/v1/home", ibm.folder / "v1")
+    with pytest.raises(ValueError, match="older release"):
+        toss(ibm.device(home=home))
+    assert len(ibm.jobs) == 1
+    assert toss(ibm.device(run="next"), 130).job_ids == ("job1",)

@@ -14,7 +14,11 @@ from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from qtabq.hardware.chip import Chip
-from qtabq.storage import StrPath, fingerprint, read_document, storable, write_document
+from qtabq.storage import StrPath, added, fingerprint, read_document, storable, write_document
+
+# Raise this when a release plans other shots, circuits or layouts for the same call. Its requests
+# then differ from those in older journals, which it would otherwise pay for again.
+PLANNER = 2
 
 FAILED = ("ERROR", "CANCELLED")
 UNCONFIRMED = ("SENDING", "NOT_SENT")
@@ -45,6 +49,7 @@ class JournalEntry:
     usage: float | None = None
     message: str = ""
     reported: bool = False
+    planner: int = added(1)
 
     @property
     def charge(self) -> float:

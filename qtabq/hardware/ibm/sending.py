@@ -5,6 +5,7 @@ while the client prepares and sends it, which can take minutes.
 """
 
 import copy
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.errors import JobError
 from qtabq.hardware.form import Form
 from qtabq.hardware.ibm.budget import Budget, share_out, wanted_limit
-from qtabq.hardware.ibm.journal import UNCONFIRMED, JournalEntry, Ledger
+from qtabq.hardware.ibm.journal import FAILED, PLANNER, UNCONFIRMED, JournalEntry, Ledger
 from qtabq.hardware.ibm.modes import GroupEndedError, Grouping
 from qtabq.hardware.ibm.options import check_options, padded
 from qtabq.hardware.ibm.service import Backend, is_rate_limit, reaching
@@ -23,6 +24,7 @@ from qtabq.hardware.ibm.waiting import attempts, deadline_in
 from qtabq.hardware.pricing import Piece
 
 _RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
+_LISTED_COUNTS = 10  # keeps a message readable
 _RATE_PATIENCE = 1800  # seconds; enough for many workers to take their turns
 
 
@@ -58,7 +60,8 @@ class Sending:
                 self._submit(entry, group)
 
     def _missing(self, ledger: Ledger) -> list[int]:
-        known = ledger.pieces(self.request)
+        if not (known := ledger.pieces(self.request)):
+            self._refuse_in_older_run(ledger)
         for entry in known.values():
             if entry.status in UNCONFIRMED:
                 self._service.refresh(self._journal, entry, as_sender=True)
@@ -72,6 +75,23 @@ class Sending:
         for entry in self.grouping.unfinished(ledger) if self.grouping.group else sessions:
             self._service.refresh(self._journal, entry)
         return missing
+
+    def _refuse_in_older_run(self, ledger: Ledger) -> None:
+        """An older release's job may be this very call, planned in another way."""
+        shots: Counter[str] = Counter()
+        for request in dict.fromkeys(e.request for e in ledger.entries if e.kind == "job"):
+            for entry in ledger.pieces(request).values():
+                if entry.planner < PLANNER and entry.status not in (*FAILED, "NOT_SENT"):
+                    shots[request] += entry.rows * entry.shots
+        if shots:
+            counts = ", ".join(map(str, list(dict.fromkeys(shots.values()))[:_LISTED_COUNTS]))
+            raise ValueError(
+                f"Run {self._journal.run!r} was begun by an older release of qtabq, which planned "
+                "calls differently, and this request is not in its journal. Nothing was sent, as "
+                f"it might be paid for twice. The run's requests took these shots: {counts}. To "
+                "collect a sample, repeat its call with that number as shots=, or use the older "
+                "release. To pay for new shots, use a new run= name."
+            )
 
     def _check(self) -> None:
         """Refuse what the instance, or the chip as it is now, could not run."""
@@ -122,6 +142,7 @@ class Sending:
             shots=shots,
             price=price,
             limit=wanted_limit(price, earlier),
+            planner=PLANNER,
             in_session=self.grouping.mode == "session",
         )
         if earlier and earlier.status == "NOT_SENT":
