@@ -25,11 +25,8 @@ _PARENT_CELLS, _FEWEST_PARENTS, _MOST_PARENTS = 150_000, 14, 24
 _THREADED_ROWS = 10_000  # shorter tables spend their time in Python, where threads only wait
 _LEVELS_OF_A_MEASUREMENT = 4  # with fewer, numbers mostly name groups
 _QUANTILES = 8  # give a bin's mean closely enough, even in a long tail
-# Covariances are shrunk by the greater of two amounts. The first costs an effect at most a quarter
-# of its standard error. The second is for tables with few subjects for their width: the covariances
-# favour the training rows by columns^2 / subjects, where rows' scores vary by the root of the
-# columns. At this multiple of that ratio squared, scores tell members at an AUC of about 0.6.
-_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD = 0.25, 30.0
+_LEAST_SHRINKAGE = 0.25  # costs an effect at most a quarter of its standard error
+_SHRINKAGE_PER_LOAD = 20.0  # holds the AUC of telling members by their scores to about 0.6
 
 
 def dependence(grown: Model) -> float:
@@ -63,13 +60,14 @@ def grow(
     measured = np.array([len(v.values) >= _LEVELS_OF_A_MEASUREMENT for v in variables], int)
     order = order_by(information, measured + 2 * is_target)
     schema, is_target = schema.reordered(order), is_target[order]
+    information = information[np.ix_(order, order)]
     spans = Ansatz(schema.registers, ()).spans
     variables = [replace(variables[i], first=s.start) for i, s in zip(order, spans, strict=True)]
     tables = [feature_table(variable) for variable in variables]
     most = np.clip(_PARENT_CELLS // len(values), _FEWEST_PARENTS, _MOST_PARENTS) * (1 + is_target)
-    parents = list(choose_parents(variables, tables, information[np.ix_(order, order)], most))
+    parents = list(choose_parents(variables, tables, information, most))
     people = draft.rows if draft.subjects is None else len(np.unique(draft.subjects))
-    shrinkage = max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * len(order) ** 3 / people**2)
+    shrinkage = _shrinkage(variables, information, people)
 
     def fit(index: int) -> list[FittedSplit]:
         others = [variables[i] for i in parents[index]], [tables[i] for i in parents[index]]
@@ -95,6 +93,18 @@ def target_registers(schema: Schema, draft: Draft) -> np.ndarray:
     marked = np.zeros(len(schema.registers), bool)
     marked[[field.register for field in schema.fields if field.name in names]] = True
     return marked
+
+
+def _shrinkage(variables: list[Variable], information: np.ndarray, subjects: int) -> float:
+    """Shrink covariances the more, the more they would tell who was in the table.
+
+    Fitting them all favours the training rows by about columns^2 / subjects nats. That shows
+    against the spread of the rows' log-probabilities, which uneven shares and links make.
+    """
+    uneven = sum(np.log(variable.counts)[variable.levels].var() for variable in variables)
+    linked = np.minimum(2 * np.tril(information).max(axis=1, initial=0), 1).sum()
+    variance = uneven + linked + 1 / subjects
+    return max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * len(variables) ** 4 / subjects**2 / variance)
 
 
 def _entropy(variable: Variable, register: Register) -> float:
