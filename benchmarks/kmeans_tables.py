@@ -27,7 +27,7 @@ MIXED = {
     "MASS/Cars93": ("Type", "- Model Make"),
     "modeldata/scat": ("Species", "-"),
 }
-MAX_ROWS = 2_000  # k-prototypes needs a minute for 20 seeds of these
+MAX_ROWS = 2_000  # k-prototypes takes over ten seconds for each fit to this many
 
 
 def labelled(name: str, target: str, features: str) -> tuple[pd.DataFrame, pd.Series, int]:

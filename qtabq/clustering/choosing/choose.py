@@ -119,7 +119,8 @@ def _trials(
 ) -> list[dict[str, Any]]:
     """Fit and score every candidate that the table and the fixed settings allow."""
     weights, refusals, lines = np.ones(len(sample)), [], []
-    Settings(**template | {"n_clusters": counts[0]})  # so that a bad setting is not passed over
+    template = template | {"n_clusters": counts[0]}
+    Settings(**template)  # so that a bad setting is not passed over
     space, rows = FeatureSpace.fit(table, np.ones(len(table)), "minmax", template["columns"])
     features = {"minmax": (space, rows[sample])}
     codes = [positions[sample] for positions in space.read(table)[1]]
