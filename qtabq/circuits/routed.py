@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, combinations, groupby
+from itertools import combinations, groupby
 from math import prod
 
 from qtabq.ansatz import Ansatz, Rotation
@@ -27,8 +27,8 @@ def routed_steps(ansatz: Ansatz) -> tuple[list[GateStep], list[int]]:
             steps += _cz_and_swap(*pair) if moves else [GateStep("cz", pair)]
             if moves:
                 wire[target], wire[partner] = pair
-            if turns[index]:
-                steps.append(rotate("ry", wire[target], turns[index]))
+            if turn := turns[index]:
+                steps.append(rotate("ry", wire[target], turn))
             # Gates run as late as they can. Without a barrier, a qubit would wait for its last
             # rotation or Hadamard in superposition, where it dephases.
             if index == len(walk) or (moves and walk[index][0] != partner):
@@ -54,7 +54,9 @@ def _turns(target: int, terms: dict[Parity, Angle], met: Sequence[set[int]]) -> 
 
     Reversing all rotations changes no probability, so any point of the walk can be its origin.
     """
-    held = list(accumulate(met, frozenset.symmetric_difference, initial=frozenset()))
+    held: list[Parity] = [frozenset()]
+    for control in met:
+        held.append(held[-1] ^ control)
     for origin in held:
         left = dict(terms)
         turns = [left.pop(parity ^ origin, None) for parity in held]

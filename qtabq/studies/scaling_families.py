@@ -54,14 +54,14 @@ def grown_family(
     sizes, device, rng = _checked(sizes), check_device(device), random_generator(random_state)
     qubits_per_column = _CATEGORIES if device.target is None else _QUBITS_ON_A_CHIP
     table = _linked_table(int(sizes[-1] / qubits_per_column), rng)
-    family = []
+    family: list[Ansatz] = []
     for size in sizes:
         own = table.iloc[:, : int(size / qubits_per_column)]
         if device.target is None:
             family.append(grow_within(infer(own, detect_rules=False), Bounds(), rng).ansatz)
             continue
-        bits = dict.fromkeys(own.select_dtypes("number"), Numeric(bits=2))
-        draft = infer(own, bits, detect_rules=False)
+        numbers = own.select_dtypes("number").columns
+        draft = infer(own, dict.fromkeys(numbers, Numeric(bits=2)), detect_rules=False)
         with suppress(TooLargeError):
             models = grow_on_chip(draft, device, Bounds(size), rng, quick=True)[0]
             family += [model.ansatz for model in models]

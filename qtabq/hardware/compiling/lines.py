@@ -16,7 +16,7 @@ def line_of(distance: np.ndarray, length: int) -> list[int]:
     line = _long_path([np.flatnonzero(row == 1).tolist() for row in distance], length)
     while len(line) < length:
         free = np.setdiff1d(np.arange(len(distance)), line)
-        to_line = distance[np.ix_(free, line)]
+        to_line = distance[free][:, line]
         between = to_line[:, :-1] + to_line[:, 1:] - distance[line[:-1], line[1:]]
         detours = np.column_stack([to_line[:, 0], between, to_line[:, -1]])
         site, place = np.unravel_index(detours.argmin(), detours.shape)
