@@ -37,24 +37,30 @@ def as_frame(table: TableLike) -> pd.DataFrame:
     )
 
 
-def split_columns(
-    table: TableLike, expected: Collection[Hashable] | None = None
-) -> dict[Hashable, pd.Series]:
-    """Return a table's columns by name, which must include the `expected` ones."""
+def checked_frame(table: TableLike) -> pd.DataFrame:
+    """Return `as_frame` of a table that has cells, and a name of its own for each column."""
     table = as_frame(table)
     if table.empty:
         raise ValueError(
             f"The table is empty: {table.shape[0]} rows by {table.shape[1]} columns. "
             "Check how it was read or filtered."
         )
+    if table.columns.has_duplicates:
+        name = table.columns[table.columns.duplicated()][0]
+        raise ValueError(f"Several columns are named {name!r}. Rename or drop all but one.")
+    return table
+
+
+def split_columns(
+    table: TableLike, expected: Collection[Hashable] | None = None
+) -> dict[Hashable, pd.Series]:
+    """Return a table's columns by name, which must include the `expected` ones."""
+    table = checked_frame(table)
     if table.shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"The table has {table.shape[1]} columns, and the limit is {MAX_COLUMNS}. "
             "Select the ones you need."
         )
-    if table.columns.has_duplicates:
-        name = table.columns[table.columns.duplicated()][0]
-        raise ValueError(f"Several columns are named {name!r}. Rename or drop all but one.")
     columns = dict(table.items())
     if lacking := [name for name in expected or () if name not in columns]:
         raise ValueError(

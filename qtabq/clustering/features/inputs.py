@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array
 
-from qtabq.table.checks import as_frame
+from qtabq.table.checks import as_frame, checked_frame
 
 Table: TypeAlias = pd.DataFrame | np.ndarray
 """A DataFrame, or an array of floats whose columns are named by their positions."""
@@ -23,16 +23,7 @@ def read_table_like(data: Any) -> Table:
             data = as_frame(np.asarray(data, object))
     if not hasattr(data, "columns"):
         return check_array(data, dtype=float, ensure_all_finite=False, input_name="X")
-    frame = as_frame(data)
-    if frame.empty:
-        raise ValueError(
-            f"The table is empty: {frame.shape[0]} rows by {frame.shape[1]} columns. "
-            "Check how it was read or filtered."
-        )
-    if frame.columns.has_duplicates:
-        name = frame.columns[frame.columns.duplicated()][0]
-        raise ValueError(f"Several columns are named {name!r}. Rename or drop all but one.")
-    return frame
+    return checked_frame(data)
 
 
 def column_names(table: Table) -> tuple[Hashable, ...]:
