@@ -14,7 +14,7 @@ from qtabq import __version__
 from qtabq.storage.atomic import StrPath, atomic_path
 from qtabq.storage.values import pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 4 << 30
 
 _SIGNS_OF_DAMAGE = (

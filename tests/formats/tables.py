@@ -6,6 +6,7 @@ import pandas as pd
 from qtabq import TabularQGAN
 
 FEW = ["size", "gift"]
+MIXED = ["size", "gift", "net", "sent"]
 
 
 def orders():
@@ -47,5 +48,21 @@ def readings():
             "lit": (at.dt.hour > 11) ^ (i % 17 == 0),
             "billed": pd.date_range("2000", periods=900, freq="ME")[i * 31 % 900],
             "price": i * 13 % 400 + 9000 * (i % 3 == 0) + 0.99,
+        }
+    )
+
+
+def accounts():
+    """Dummies, a constant sum and sentinels, which version 2 stores."""
+    i = np.arange(300)
+    saved, fees, kind = i**3 % 1009 % 83, i**3 % 701 % 17, i * i % 11 % 3
+    closed = pd.Series(pd.date_range("2020", periods=300)[i * 7 % 300].strftime("%Y-%m-%d"))
+    return pd.DataFrame(
+        {
+            **{f"is {name}": (kind == k).astype(int) for k, name in enumerate("abc")},
+            "saved": saved,
+            "spent": 100 - saved - fees,
+            "fees": fees,
+            "closed": closed.mask(i % 4 == 0, "9999-12-31"),
         }
     )

@@ -10,7 +10,7 @@ import pytest
 import qtabq
 from qtabq.hardware.ibm.journal import Journal
 from qtabq.storage import FORMAT_VERSION, read_document
-from tests.formats.tables import FEW, gan, orders, readings
+from tests.formats.tables import FEW, MIXED, accounts, gan, orders, readings
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -35,6 +35,32 @@ def test_synthesizers_give_the_same_probabilities(folder, name):
 def test_k_means_gives_the_same_labels(folder):
     labels = qtabq.load(folder / "kmeans.qtabq").predict(orders()[["net", "tax"]])
     assert labels[:20].tolist() == expected(folder, "kmeans")
+
+
+def test_sums_dummies_and_sentinels_of_version_2_hold():
+    folder, table = Path(__file__).parent / "v2", accounts()
+    model = qtabq.load(folder / "sums.qtabq")
+    np.testing.assert_allclose(model.score_samples(table)[:20], expected(folder, "sums"), atol=1e-7)
+    rows = model.sample(random_state=0)
+    assert len(rows) == len(table) and (rows["closed"] == "9999-12-31").any()
+    assert (rows[["saved", "spent", "fees"]].sum(axis=1) == 100).all()
+    assert (rows.filter(like="is ").sum(axis=1) == 1).all()
+
+
+def test_routes_of_version_2_give_the_planned_circuit():
+    folder, chip = Path(__file__).parent / "v2", qtabq.Device("fake_fez")
+    model = qtabq.load(folder / "routed.qtabq")
+    scores = model.score_samples(accounts())[:20]
+    np.testing.assert_allclose(scores, expected(folder, "routed"), atol=1e-7)
+    assert model.ansatz_.routes and chip.layout(model) == model.correction_.layout
+    assert 0 < chip.resources(model).transpiled.two_qubit_gates <= 12
+
+
+@pytest.mark.parametrize(("name", "columns"), [("kernel", MIXED), ("feature_map", ["net", "tax"])])
+def test_clusterings_of_version_2_give_the_same_labels(name, columns):
+    folder = Path(__file__).parent / "v2"
+    labels = qtabq.load(folder / f"{name}.qtabq").predict(orders()[columns])
+    assert labels[:20].tolist() == expected(folder, name)
 
 
 def test_a_checkpoint_resumes(folder):
