@@ -33,11 +33,12 @@ class Associations:
         sizes = np.array([column.count for column in self._columns])
         self._owner = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=1)
         self._most_rows = _MOST_CELLS // max(sizes.sum(), 1)
-        real = real.take(some_subjects(real.subjects, self._most_rows, rng))
+        real = self._bounded(real)
         features, rows = self._features(real.values), len(real.subjects)
         self._covariances = features @ features.T / rows
+        squares = features**2
         # Where two rare labels meet in a single row, the usual variance of 1 would be far too low.
-        self._variances = np.maximum(features**2 @ (features**2).T / rows - self._covariances**2, 1)
+        self._variances = np.maximum(squares @ squares.T / rows - self._covariances**2, 1)
         noise = self._variances * _design_effects(features, real) / rows
         self._signal = self._by_pair(self._covariances**2 - noise)
         freedom = self._by_pair(np.ones_like(noise))
@@ -49,7 +50,7 @@ class Associations:
 
     def table(self, synthetic: Rows) -> pd.DataFrame:
         """Return a row for each clear association, the strongest first, with the share kept."""
-        synthetic = synthetic.take(some_subjects(synthetic.subjects, self._most_rows, self._rng))
+        synthetic = self._bounded(synthetic)
         features = self._features(synthetic.values)
         clear, rows = self._clear, features.shape[1]
         signal = self._signal[clear]
@@ -67,6 +68,9 @@ class Associations:
         }
         return pd.DataFrame(table).sort_values("strength", ascending=False, ignore_index=True)
 
+    def _bounded(self, rows: Rows) -> Rows:
+        return rows.take(np.sort(some_subjects(rows.subjects, self._most_rows, self._rng)))
+
     def _features(self, values: np.ndarray) -> np.ndarray:
         return np.vstack([f.of(column) for f, column in zip(self._columns, values, strict=True)])
 
@@ -83,23 +87,28 @@ class _Features:
         real = coder.real[index]
         self._labels = coder.common_labels(index) if coder.categorical[index] else None
         self._ranks = Ranks(real)
-        raw = self._centred(real)
-        variances, axes = np.linalg.eigh(raw @ raw.T / len(real))
+        distinct, counts = np.unique(real, return_counts=True)
+        raw = self._centred(distinct, counts)
+        variances, axes = np.linalg.eigh((raw * counts) @ raw.T / len(real))
         used = variances > _REDUNDANT * variances.max()
         self._whitening = (axes[:, used] / np.sqrt(variances[used])).T
         self.count = len(self._whitening)
 
     def of(self, column: np.ndarray) -> np.ndarray:
-        return (self._whitening @ self._centred(column)).astype(np.float32)
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        features = self._whitening @ self._centred(distinct, np.bincount(codes))
+        return features.astype(np.float32).take(codes, axis=1)
 
-    def _centred(self, column: np.ndarray) -> np.ndarray:
+    def _centred(self, distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Return the raw features of each distinct value, less their mean over the rows."""
         if self._labels is None:
-            rank = np.nan_to_num(self._ranks.of(column) - 0.5)
-            raw = np.array([rank, rank**2, np.isnan(column)])
+            rank = np.nan_to_num(self._ranks.of(distinct) - 0.5)
+            raw = np.array([rank, rank**2, np.isnan(distinct)])
         else:
-            raw = np.vstack([column == np.arange(self._labels)[:, None], np.isnan(column)]) * 1.0
+            labels = np.arange(self._labels)[:, None]
+            raw = np.vstack([distinct == labels, np.isnan(distinct)]) * 1.0
         raw -= raw[:, :1].copy()  # so that a constant feature becomes exactly 0
-        return raw - raw.mean(axis=1, keepdims=True)
+        return raw - (raw @ counts / counts.sum())[:, None]
 
 
 def _design_effects(features: np.ndarray, table: Rows) -> np.ndarray | float:

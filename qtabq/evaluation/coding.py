@@ -46,7 +46,9 @@ class Rows:
         return self.subject_count < len(self.subjects)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.frame.iloc[rows], self.values[:, rows], self.subjects[rows])
+        # Indexing would store the values row by row, and the measures read them column by column.
+        values = self.values.take(np.arange(len(self.subjects))[rows], axis=1)
+        return type(self)(self.frame.iloc[rows], values, self.subjects[rows])
 
 
 class Coder:

@@ -1,6 +1,5 @@
 """The same regression of the target on all other columns, in the real and the synthetic rows."""
 
-import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.evaluation.coding import Coder, Rows
+from qtabq.evaluation.logistic import fit_logistic
 from qtabq.evaluation.splitting import some_subjects
 
 _MOST_CELLS = 25_000_000  # of a design matrix, which keeps it at 200 MB
@@ -143,19 +143,23 @@ def _terms(coder: Coder, index: int) -> Iterator[_Term]:
 
 def _with_outcome(rows: Rows, index: int, terms: int, rng: np.random.Generator) -> Rows:
     known = np.flatnonzero(~np.isnan(rows.values[index]))
-    return rows.take(known[some_subjects(rows.subjects[known], _MOST_CELLS // terms, rng)])
+    chosen = some_subjects(rows.subjects[known], _MOST_CELLS // terms, rng)
+    return rows.take(known[np.sort(chosen)])
 
 
 def _fit(outcome: _Term, terms: list[_Term], rows: Rows) -> pd.DataFrame:
     """Return each term's coefficient, its standard error and its interval's reach, or NaN."""
     from scipy.special import stdtrit
 
-    design, answers = np.array([t.of(rows.values) for t in terms], float), outcome.of(rows.values)
-    sd = np.where(np.ptp(design, axis=1) > 0, design.std(axis=1), np.inf)
-    design = (design - design.mean(axis=1, keepdims=True)) / sd[:, None]
-    used = _independent(design @ design.T / len(answers))
+    answers, design = outcome.of(rows.values), np.ones((1 + len(terms), len(rows.subjects)))
+    sd = np.empty(len(terms))
+    for index, term in enumerate(terms):
+        column = term.of(rows.values).astype(float)
+        sd[index] = column.std() if np.ptp(column) > 0 else np.inf
+        design[1 + index] = (column - column.mean()) / sd[index]
+    used = _independent(design[1:] @ design[1:].T / len(answers))
     found = pd.DataFrame({"used": used, "sd": sd, "value": np.nan, "error": np.nan})
-    design = np.vstack([np.ones(len(answers)), design[used]])
+    design = design if used.all() else design[np.append(True, used)]
     freedom: float = len(answers) - len(design)
     if freedom > 0 and used.any() and answers.min() != answers.max():
         values, errors = _estimate(design, answers, rows, logistic=bool(outcome.codes))
@@ -169,17 +173,11 @@ def _estimate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return coefficients and standard errors, which are clustered if subjects repeat."""
     from scipy.special import expit
-    from sklearn.linear_model import LogisticRegression
 
     terms, count = design.shape
     if logistic:
-        model = LogisticRegression(
-            C=1 / _PENALTY, fit_intercept=False, solver="newton-cholesky", tol=1e-10
-        )
-        with warnings.catch_warnings(action="ignore"):  # what did not converge is found below
-            values = model.fit(design.T, answers).coef_[0]
+        values, information = fit_logistic(design, answers, _PENALTY)
         fitted = expit(values @ design)
-        information = (design * fitted * (1 - fitted)) @ design.T + _PENALTY * np.eye(terms)
         inverse = covariance = np.linalg.inv(information)
         values[np.diag(inverse) > _LARGEST_ERROR**2] = np.nan
     else:
@@ -189,7 +187,8 @@ def _estimate(
         covariance = inverse * np.square(answers - fitted).sum() / (count - terms)
     if rows.has_repeats:
         subjects, groups = pd.factorize(rows.subjects)[0], rows.subject_count
-        sums = inverse @ np.array([np.bincount(subjects, x * (answers - fitted)) for x in design])
+        residuals = answers - fitted
+        sums = inverse @ np.array([np.bincount(subjects, x * residuals) for x in design])
         covariance = sums @ sums.T * groups / max(groups - 1, 1) * (count - 1) / (count - terms)
     return values, np.sqrt(np.diag(covariance))
 

@@ -40,7 +40,12 @@ class Subjects:
 
 def find_subjects(table: TableLike, subject: SubjectSpec = None) -> np.ndarray | None:
     """Number each row's subject from 0, or return None if every row is a subject of its own."""
-    return interpret_table(split_columns(table), subject=subject)[1].of_rows
+    cells = split_columns(table)
+    keys = _declared_keys(subject, cells)
+    if keys == []:
+        return None
+    types = {name: infer_type(values) for name, values in cells.items()}
+    return _of_rows(_group(RankedTable(cells, types), keys, set(), keyless=True)[0])
 
 
 def interpret_table(
@@ -67,13 +72,16 @@ def interpret_table(
     if grouping is not None:
         named = (column for column in inferred if names_subjects(grouping, column, keys or []))
         kinds |= dict.fromkeys(named, "identifier")
-    repeated = grouping is not None and len(grouping) < table.num_rows
-    subjects = Subjects(grouping.groups if grouping and repeated else None, owners)
+    subjects = Subjects(_of_rows(grouping), owners)
     for column, (name, values) in enumerate(cells.items()):
         if subjects.of_column(name) is not None and types[name].kind != "identifier":
             types[name] = _type(values, specs.get(name), subjects.of_column(name), private)
         types[name] = replace(types[name], kind=kinds.get(column, types[name].kind))
     return types, subjects
+
+
+def _of_rows(grouping: Grouping | None) -> np.ndarray | None:
+    return grouping.groups if grouping is not None and grouping.repeats > 0 else None
 
 
 def _declared_keys(subject: SubjectSpec, cells: Mapping[Hashable, pd.Series]) -> list[int] | None:
