@@ -45,6 +45,11 @@ def measure(
     return pd.DataFrame(rows).mean()
 
 
+def numbers_and_labels(name: str) -> pd.DataFrame:
+    """MIMIC's diagnoses are free text, nearly all too rare for a private model to keep."""
+    return peers.comparable(load(name).drop(columns="diagnosis", errors="ignore"))
+
+
 def _spearman(table: pd.DataFrame) -> np.ndarray:
     numbers = table.select_dtypes(["number", "datetime"]).rank()
     return numbers.corr("spearman").to_numpy()[np.triu_indices(numbers.shape[1], 1)]
@@ -62,7 +67,7 @@ def main() -> None:
         "shuffled": peers.shuffled,
     }
     for name in args.tables:
-        table = peers.comparable(load(name))
+        table = numbers_and_labels(name)
         results = pd.DataFrame(
             {k: measure(table, fit, args.seeds, args.share) for k, fit in models.items()}
         ).T

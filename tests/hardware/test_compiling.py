@@ -133,7 +133,7 @@ def test_fractional_angles_are_folded_when_fixed_and_checked_when_bound():
 
 
 def test_the_isa_check_refuses_a_target_that_lacks_a_gate():
-    found = Device("fake_fez")._compile(chain(2))[1]
+    found = Device("fake_fez")._form(chain(2))._compiled
     with pytest.raises(ValueError, match="has no cz"):
         found.check(FakeManilaV2().target, np.zeros((1, 3)))
 
