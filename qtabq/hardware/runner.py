@@ -70,5 +70,7 @@ class Simulator(Runner):
     def start(
         self, form: Form, values: np.ndarray, shots: int, seed: RandomState, *, wait: bool
     ) -> Job:
-        readings = form.sample(values, shots, np.random.default_rng(seed))
+        # Whoever decodes these shots from the same seed must not draw the same numbers again.
+        rng = np.random.default_rng(np.random.default_rng(seed).integers(1 << 62))
+        readings = form.sample(values, shots, rng)
         return FinishedJob(Shots(readings, self.name))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq import BudgetError, Device, QuantumSynthesizer, RareConditionError, TabularQGAN
+from qtabq import BudgetError, Device, Numeric, QuantumSynthesizer, RareConditionError, TabularQGAN
 from qtabq.hardware import list_jobs
 from qtabq.synthesis import NoisyCircuitError, NoisyCircuitWarning, TooFewRowsError, valid_values
 from tests.hardware.standin import stand_in
@@ -225,3 +225,11 @@ def test_a_hopeless_circuit_is_refused_unless_it_is_allowed(ibm):
     with pytest.warns(NoisyCircuitWarning, match="worse than shuffled"):
         assert deep.submit(100, device=qpu, allow_noisy=True).job_ids == ("job0",)
     assert weather_model().submit(100, device=qpu).job_ids == ("job1",)
+
+
+def test_one_seed_for_shots_and_decoding_leaves_the_rows_unbiased():
+    table = pd.DataFrame({"x": np.random.default_rng(0).random(2000)})
+    model = QuantumSynthesizer(columns={"x": Numeric(bits=1)}).fit(table)
+    bits = Device("aer").run(model, shots=20_000, random_state=0).bits[0]
+    quarters = np.histogram(model.decode(bits, random_state=0)["x"], 4, (0, 1))[0] / 20_000
+    np.testing.assert_allclose(quarters, 0.25, atol=0.04)

@@ -150,7 +150,8 @@ def _best_layouts(
 
 def _close_layouts(circuit: QuantumCircuit, chip: Chip, profile: Profile) -> list[tuple[int, ...]]:
     """Lay the qubits along a line, on poorer ones too if that keeps it whole, and by annealing."""
-    width, line = circuit.num_qubits, []
+    width = circuit.num_qubits
+    line: list[int] = []
     for region in regions(chip, profile):
         if len(region.connected) < width or (region.last_resort and line):
             continue

@@ -70,7 +70,7 @@ def coarsened(schema: Schema, draft: Draft, needed: Sequence[int]) -> Schema:
 def _holders(column: NumericColumn, draft: Draft) -> int:
     """Count the column's numbers, with one that a subject repeats counted once."""
     raw = draft.raw[column.name]
-    return np.count_nonzero(Population(subjects=draft.subjects).first_rows(raw) & ~np.isnan(raw))
+    return int((Population(subjects=draft.subjects).first_rows(raw) & ~np.isnan(raw)).sum())
 
 
 def _wanted_qubits(column: Column, draft: Draft) -> int:

@@ -50,7 +50,7 @@ def match_covariances(
 
     def residual() -> np.ndarray:
         pairs = zip(models, designs, strict=True)
-        return sum(m.residuals @ design for m, design in pairs)
+        return np.sum([m.residuals @ design for m, design in pairs], axis=0)
 
     inverse, lacking = np.linalg.inv(information), residual()
     design_effect = searches[0].design_effect

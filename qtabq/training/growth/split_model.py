@@ -25,6 +25,8 @@ class SplitModel:
     literals that all of them meet, and `turns` each one's summed angle.
     """
 
+    angles: np.ndarray
+
     def __init__(
         self, split: Split, parents: Parents, rows: np.ndarray, levels: np.ndarray
     ) -> None:

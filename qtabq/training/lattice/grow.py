@@ -76,10 +76,10 @@ def grow_on_chip(
         for caution in cautions[: 1 if quick else 2 if len(flags) > _MANY_BITS else None].tolist()
     ]
     moves = min(_MOVES_PER_PAIR * len(flags) ** 2, _MOST_MOVES) // (4 if quick else 1)
-    limits = {"most_qubits": most_qubits, "most_gates": bounds.max_two_qubit_gates}
+    run = partial(Annealing.run, most_qubits=most_qubits, most_gates=bounds.max_two_qubit_gates)
     with progress_bar(_STAGES, "stage", progress) as bar:
         for temperatures in np.array_split(np.geomspace(*_TEMPERATURES, moves), _STAGES):
-            list(thread_map(partial(Annealing.run, temperatures=temperatures, **limits), searches))
+            list(thread_map(partial(run, temperatures=temperatures), searches))
             bar.update()
     fitting = (search for search in searches if search.worst_misfit <= MOST_MISFIT)
     return [fitted_model(search, schema, flags, device.chip.name) for search in fitting], lattice

@@ -9,7 +9,7 @@ A CZ reverses the rotations that follow it where its control is 1. So a walk can
 parity of the controls that it *holds*: those it has met an odd number of times.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def route(design: np.ndarray, lattice: Lattice, walks: Walks) -> int:
         walks.site_of[bit], walks.finished[bit] = design[bit, SITE], False
         if design[bit, SITE] != NONE:
             walks.bit_at[design[bit, SITE]] = bit
-    count = np.int64(0)  # for a plain 0, numba would compile `_walk` a second time
+    count: Any = np.int64(0)  # for a plain 0, numba would compile `_walk` a second time
     for bit in design[:, ORDER]:
         if design[bit, SITE] != NONE:
             count = _walk(bit, design, lattice, walks, count)
@@ -77,7 +77,7 @@ def _walk(bit: int, design: np.ndarray, lattice: Lattice, walks: Walks, count: i
     while True:
         here, link, distance, left = site_of[bit], NONE, len(bit_at), waiting
         while left:
-            each = np.int64(lowest_bit(np.uint64(left)))
+            each: Any = np.int64(lowest_bit(np.uint64(left)))
             away = lattice.distance[here, site_of[design[bit, LINKS + each] >> 1]]
             if away < distance:
                 link, distance = each, away

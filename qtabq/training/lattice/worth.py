@@ -175,7 +175,7 @@ def _covariance_gain(bit: int, turn: int, slot: int, bits: Bits, work: Workspace
     for other in work.made[:turn]:
         implied[other, bit] = row[other]
     row[bit], work.made[turn] = real[bit], bit
-    return gain
+    return gain  # type: ignore[return-value]  # numba keeps single precision
 
 
 @compiled(_nrt=False)
