@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -34,6 +35,12 @@ GRAPH = {name: set(imports(path)) for name, path in MODULES.items()}
 
 def test_no_imports_form_a_circle():
     assert set(TopologicalSorter(GRAPH).static_order()) == set(MODULES)
+
+
+def test_no_two_classes_share_a_name():
+    source = "".join(path.read_text("utf-8") for path in MODULES.values())
+    names = Counter(re.findall(r"^class ([A-Z]\w*)", source, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_a_package_imports_only_those_listed_before_it():

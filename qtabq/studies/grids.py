@@ -28,7 +28,7 @@ PAPER_GRID: Grid = MappingProxyType(
 """Table 2 of the TabularQGAN paper: 72 settings, which it ran at 5 seeds each."""
 
 
-class Choice(NamedTuple):
+class GridValue(NamedTuple):
     """A value, what the table calls it, and its digest."""
 
     value: Any
@@ -36,21 +36,21 @@ class Choice(NamedTuple):
     digest: str
 
 
-def choices(name: str, values: Iterable[Any] | Mapping[str, Any]) -> list[Choice]:
+def choices(name: str, values: Iterable[Any] | Mapping[str, Any]) -> list[GridValue]:
     """Label distinct values: by a mapping's keys, or else by what they are."""
     names = list(values) if isinstance(values, Mapping) else None
     items = listed(name, values.values() if isinstance(values, Mapping) else values)
-    found: dict[Any, Choice] = {}
+    found: dict[Any, GridValue] = {}
     for index, item in enumerate(items):
         value = item.item() if isinstance(item, np.generic) else item
         label, key = _label(names[index] if names else value), digest(value)
-        if found.get(label, Choice(None, None, key)).digest != key:
+        if found.get(label, GridValue(None, None, key)).digest != key:
             label = f"{label} #{index + 1}"
-        found[label] = Choice(value, label, key)
+        found[label] = GridValue(value, label, key)
     return list(found.values())
 
 
-def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[dict[str, Choice]]:
+def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[dict[str, GridValue]]:
     """Return every setting. Each names all that any of the grids varies."""
     grids = [PAPER_GRID] if grid == "paper" else [grid] if isinstance(grid, Mapping) else grid
     if isinstance(grids, str) or not grids or not all(isinstance(g, Mapping) and g for g in grids):
@@ -69,7 +69,7 @@ def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[di
             )
     axes = [[_axis(name, one.get(name, [own[name]])) for name in names] for one in grids]
     check_cell_count(seeds * sum(math.prod(map(len, one)) for one in axes))
-    settings: dict[tuple[str, ...], dict[str, Choice]] = {}
+    settings: dict[tuple[str, ...], dict[str, GridValue]] = {}
     labels: dict[tuple[Any, ...], tuple[str, ...]] = {}
     for row in (row for one in axes for row in product(*one)):
         key, label = tuple(c.digest for c in row), tuple(c.label for c in row)
@@ -82,7 +82,7 @@ def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[di
     return list(settings.values())
 
 
-def _axis(name: str, values: Any) -> list[Choice]:
+def _axis(name: str, values: Any) -> list[GridValue]:
     if name in ("device", "optimize_for"):
         if isinstance(values, Mapping):
             values = {label: v and check_device(v, name) for label, v in values.items()}

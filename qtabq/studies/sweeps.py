@@ -14,7 +14,7 @@ from qtabq.evaluation.coding import checked_table
 from qtabq.hardware import Device, check_device
 from qtabq.storage import StrPath
 from qtabq.studies.devices import circuit_facts, is_free
-from qtabq.studies.grids import Choice, Grid, choices, expand
+from qtabq.studies.grids import Grid, GridValue, choices, expand
 from qtabq.studies.identity import digest
 from qtabq.studies.judges import ROW_SCORES, ClusterJudge, check_model, score_rows
 from qtabq.studies.runner import Cell, finish, listed, run_cells, seed_list
@@ -144,7 +144,7 @@ def _may_cost_money(model: Any) -> bool:
     return own.get("kernel") is not None or not all(map(is_free, devices))
 
 
-def _fit_and_score(fit: Any, judge: Any, places: list[Choice], seed: int) -> Result:
+def _fit_and_score(fit: Any, judge: Any, places: list[GridValue], seed: int) -> Result:
     model = fit()
     rows = [
         {"scored_on": place.label}

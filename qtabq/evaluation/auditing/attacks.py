@@ -11,7 +11,7 @@ import pandas as pd
 
 from qtabq.evaluation import distance
 from qtabq.evaluation.auditing.findings import Finding, compare_rates, compare_scores
-from qtabq.evaluation.auditing.population import Population
+from qtabq.evaluation.auditing.population import AuditData
 from qtabq.evaluation.coding import row_keys
 
 _CLOSE_GUESS = 0.025  # in ranks: a blind guess at a number is right one time in twenty
@@ -20,7 +20,7 @@ _MOST_KEYS = 10  # each is tried against every column, and every attempt costs t
 
 
 def membership_from_scores(
-    people: Population, alpha: float, score_samples: Callable[[pd.DataFrame], np.ndarray]
+    people: AuditData, alpha: float, score_samples: Callable[[pd.DataFrame], np.ndarray]
 ) -> list[Finding]:
     """Take for members those whose rows the model finds likely."""
     scores = np.nan_to_num(np.asarray(score_samples(people.real.frame), float), nan=-np.inf)
@@ -28,12 +28,12 @@ def membership_from_scores(
     return [_membership("log-probability", people, np.arange(len(ranks)), ranks, alpha)]
 
 
-def membership_from_nearest_rows(people: Population, alpha: float) -> list[Finding]:
+def membership_from_nearest_rows(people: AuditData, alpha: float) -> list[Finding]:
     """Take for members those whose rows have a synthetic row unusually near."""
     return [_membership("all columns", people, people.searched, people.nearness, alpha)]
 
 
-def attribute_inference(people: Population, alpha: float) -> list[Finding]:
+def attribute_inference(people: AuditData, alpha: float) -> list[Finding]:
     """Know all of a subject's columns but one, and read it from the nearest synthetic row."""
     if len(people.coder.names) < 2:
         return []
@@ -45,7 +45,7 @@ def attribute_inference(people: Population, alpha: float) -> list[Finding]:
     return compare_rates(hits, people.is_member[targets], alpha)
 
 
-def attribute_lookup(people: Population, alpha: float) -> list[Finding]:
+def attribute_lookup(people: AuditData, alpha: float) -> list[Finding]:
     """Know one value that only the subject has, such as a key, and read a row that holds it.
 
     Where no synthetic row holds it, the guess is a random row's. So placeholders that happen to
@@ -68,7 +68,7 @@ def attribute_lookup(people: Population, alpha: float) -> list[Finding]:
     return compare_rates(hits, people.is_member[targets], alpha)
 
 
-def singling_out(people: Population, alpha: float) -> list[Finding]:
+def singling_out(people: AuditData, alpha: float) -> list[Finding]:
     """Find in the synthetic rows a value, a row or a near copy that fits one subject alone."""
     # Placeholders count from 1, as real keys often do, and so fit whoever came first.
     counters = set(people.unlike_columns) & set(people.coder.identifiers)
@@ -90,7 +90,7 @@ def singling_out(people: Population, alpha: float) -> list[Finding]:
 
 
 def _membership(
-    detail: str, people: Population, rows: np.ndarray, scores: np.ndarray, alpha: float
+    detail: str, people: AuditData, rows: np.ndarray, scores: np.ndarray, alpha: float
 ) -> Finding:
     evidence = pd.DataFrame({"score": scores, "member": people.is_member[rows]})
     means = evidence.groupby(people.real.subjects[rows]).mean()

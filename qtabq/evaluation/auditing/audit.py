@@ -11,7 +11,7 @@ from qtabq.arguments import RandomState, positive_number, random_generator, whol
 from qtabq.evaluation.auditing import attacks
 from qtabq.evaluation.auditing.extremes import extreme_values
 from qtabq.evaluation.auditing.findings import Finding
-from qtabq.evaluation.auditing.population import Population
+from qtabq.evaluation.auditing.population import AuditData
 from qtabq.evaluation.auditing.report import AuditReport
 from qtabq.evaluation.coding import checked_table, quoted
 from qtabq.evaluation.comparison import Comparison
@@ -79,8 +79,8 @@ def audit(
     holdout = checked_table(holdout, "holdout")
     rows, model = _rows_and_model(model, n, len(train), rng)
     tables = Comparison.read(train, rows, holdout, subject=subject, model=model)
-    people = Population(tables, rng)
-    planned: dict[str, Callable[[Population, float], list[Finding]]] = {
+    people = AuditData(tables, rng)
+    planned: dict[str, Callable[[AuditData, float], list[Finding]]] = {
         "membership_from_nearest_rows": attacks.membership_from_nearest_rows,
         "attribute_inference": attacks.attribute_inference,
         "attribute_lookup": attacks.attribute_lookup,
@@ -117,7 +117,7 @@ def _rows_and_model(
 
 
 def _notes(
-    tables: Comparison, people: Population, attempts: pd.DataFrame, *, scored: bool
+    tables: Comparison, people: AuditData, attempts: pd.DataFrame, *, scored: bool
 ) -> Iterator[str]:
     if not scored:
         yield "Membership from scores needs the model, and was not tried on these rows."

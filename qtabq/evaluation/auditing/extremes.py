@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.evaluation.auditing.findings import LEAK, NO_LEAK, Finding
-from qtabq.evaluation.auditing.population import Population
+from qtabq.evaluation.auditing.population import AuditData
 
 _MOST_TAIL_VALUES = 50  # more would reach into the bulk of a small table, and overrate its tail
 _LEAST_REACH = (
@@ -17,7 +17,7 @@ _LEAST_REACH = (
 )
 
 
-def extreme_values(people: Population, alpha: float) -> list[Finding]:
+def extreme_values(people: AuditData, alpha: float) -> list[Finding]:
     """Measure how many times as far from the median as the runner-up both the most extreme member
     and the synthetic rows lie, at each end of each column of numbers or times.
     """

@@ -22,7 +22,7 @@ _MOST_SHARED = 0.1  # of the held-out rows; dropping more would leave only those
 _UNLIKE = 1e-3  # the chance of calling any column of a random split unlike
 
 
-class Population:
+class AuditData:
     """Both real tables as one, the synthetic rows in a random order, and the rows to attack.
 
     Attributes

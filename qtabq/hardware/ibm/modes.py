@@ -27,7 +27,7 @@ class GroupEndedError(JobError):
     """A Batch or Session ended before a job could run. The job cost nothing."""
 
 
-class Grouping:
+class ExecutionMode:
     """The Batch or Session that a run's next job joins. It is opened by the first new job."""
 
     def __init__(self, mode: str) -> None:
@@ -39,7 +39,7 @@ class Grouping:
         self._tags: set[str] = set()
 
     def __reduce__(self) -> tuple:
-        return Grouping, (self.mode,)
+        return ExecutionMode, (self.mode,)
 
     @contextmanager
     def held_open(self, *, for_many_calls: bool) -> Iterator[None]:

@@ -15,7 +15,7 @@ from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.form import Form
 from qtabq.hardware.ibm.budget import Budget
 from qtabq.hardware.ibm.journal import Journal
-from qtabq.hardware.ibm.modes import GroupEndedError, Grouping
+from qtabq.hardware.ibm.modes import ExecutionMode, GroupEndedError
 from qtabq.hardware.ibm.options import is_twirled, metered_options, profile_options
 from qtabq.hardware.ibm.remote_job import RemoteJob
 from qtabq.hardware.ibm.sending import Sending
@@ -35,7 +35,7 @@ class Runtime(Runner):
     backend: Backend
     journal: Journal
     budget: Budget
-    grouping: Grouping
+    grouping: ExecutionMode
     chosen_profile: Profile | None
     own_options: dict[str, Any] | None
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -76,7 +76,7 @@ class Runtime(Runner):
                 raise ValueError(f"This {name} belongs to {source._instance}, not to {instance}.")
             backend.service.adopt(source.service, account, instance)
         budget = Budget(float(max_qpu_seconds), journal)
-        return cls(backend, journal, budget, Grouping(mode or implied_mode), profile, options)
+        return cls(backend, journal, budget, ExecutionMode(mode or implied_mode), profile, options)
 
     @cached_property
     def chip(self) -> Chip:

@@ -17,7 +17,7 @@ from qtabq.hardware.errors import JobError
 from qtabq.hardware.form import Form
 from qtabq.hardware.ibm.budget import Budget, share_out, wanted_limit
 from qtabq.hardware.ibm.journal import FAILED, PLANNER, UNCONFIRMED, JournalEntry, Ledger
-from qtabq.hardware.ibm.modes import GroupEndedError, Grouping
+from qtabq.hardware.ibm.modes import ExecutionMode, GroupEndedError
 from qtabq.hardware.ibm.options import check_options, padded
 from qtabq.hardware.ibm.service import Backend, is_rate_limit, reaching
 from qtabq.hardware.ibm.waiting import attempts, deadline_in
@@ -34,7 +34,7 @@ class Sending:
 
     backend: Backend
     budget: Budget
-    grouping: Grouping
+    grouping: ExecutionMode
     profile: Profile
     options: dict[str, Any]
     request: str

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from qtabq.table.files.formulas import unguard
 from qtabq.table.files.headers import check_header, count_titles, is_totals, is_units
-from qtabq.table.files.splitter import Record, Rows, split
+from qtabq.table.files.splitter import Record, SplitText, split
 
 SEPARATORS = ",;\t|"
 MAX_COLUMNS = 10_000
@@ -61,7 +61,7 @@ def find_table(
     return TextTable(columns, rows.lines[body], separator, notes)
 
 
-def _checked(rows: Rows, first: int) -> Rows:
+def _checked(rows: SplitText, first: int) -> SplitText:
     if rows.broken_line:
         raise ValueError(
             f"the row on line {rows.broken_line} has a stray quote. Close the quote, and double "
@@ -101,7 +101,9 @@ def _find_separator(data: bytes, usual: str, first: int) -> str:
     return best[0] if best else usual
 
 
-def _body(rows: Rows, top: int, header: list[str], titled: bool) -> tuple[np.ndarray, np.ndarray]:
+def _body(
+    rows: SplitText, top: int, header: list[str], titled: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows of data from row `top` on, and the other rows that deserve a mention.
 
     Rows with one cell filled are titles before a repeated header, and notes after an empty line at
@@ -130,7 +132,7 @@ def _body(rows: Rows, top: int, header: list[str], titled: bool) -> tuple[np.nda
     return index[~(empty | repeated | titles | notes)], index[titles | notes | bare_separators]
 
 
-def _check_widths(rows: Rows, body: np.ndarray, header: list[str], separator: str) -> None:
+def _check_widths(rows: SplitText, body: np.ndarray, header: list[str], separator: str) -> None:
     """Refuse a row that stops before the last named column, or has text past the header's end."""
     width = len(header)
     last_named = max(position for position, name in enumerate(header) if name)

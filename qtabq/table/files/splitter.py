@@ -17,7 +17,7 @@ Record = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Rows:
+class SplitText:
     """Trimmed `cells`, row after row. Row i starts at cell `starts[i]`, on line `lines[i]`.
 
     `broken_line` is where a row with a stray quote ended the splitting, or else 0.
@@ -54,7 +54,7 @@ class Rows:
         return self.cells.take(pa.array(self.starts[rows] + position, mask=short)).fill_null("")
 
 
-def split(data: bytes, separator: str, first_line: int = 1) -> Rows:
+def split(data: bytes, separator: str, first_line: int = 1) -> SplitText:
     """Split UTF-8 text from `first_line` on. An empty line is a row of no cells.
 
     >>> split(b'a, "b,c"\\n1,2', ",").record(0)
@@ -67,7 +67,7 @@ def split(data: bytes, separator: str, first_line: int = 1) -> Rows:
     starts, lines = np.zeros((2, most_rows + 1), np.int64)
     rows, broken_line = _scan(source, mark, first_line, text, ends, starts, lines)
     cells = pa.LargeStringArray.from_buffers(starts[rows], pa.py_buffer(ends), pa.py_buffer(text))
-    return Rows(pc.utf8_trim_whitespace(cells), starts[: rows + 1], lines[:rows], broken_line)
+    return SplitText(pc.utf8_trim_whitespace(cells), starts[: rows + 1], lines[:rows], broken_line)
 
 
 @compiled

@@ -20,7 +20,7 @@ RANGE, ONE_BIT, BIT_IN_RANGE = KINDS
 
 
 @dataclass(frozen=True, eq=False)
-class Conditions:
+class ControlTable:
     """The conditions on one register, arranged so that sums over all of them take one pass.
 
     A *slot* holds a sum over rows. Level i adds to `slot_of_level[i]`, whose rows have the ones
@@ -69,7 +69,7 @@ class Variable:
         return np.bincount(self.levels)
 
     @cached_property
-    def conditions(self) -> Conditions:
+    def conditions(self) -> ControlTable:
         if self.register.one_hot:
             return _label_conditions(self.codes, self.register.size)
         return _bit_conditions(self.codes, self.register.size)
@@ -100,16 +100,16 @@ def _without_needless_bits(
     return masks
 
 
-def _label_conditions(codes: np.ndarray, size: int) -> Conditions:
+def _label_conditions(codes: np.ndarray, size: int) -> ControlTable:
     slots, count = np.arange(len(codes)), len(codes)
     literals = IS_ONE * np.eye(size, dtype=np.uint8)[codes]
     kinds = np.full(count, RANGE)
-    return Conditions(
+    return ControlTable(
         slots, 1 << codes, np.empty((0, 3), int), slots, literals, np.ones(count, int), kinds
     )
 
 
-def _bit_conditions(codes: np.ndarray, register_size: int) -> Conditions:
+def _bit_conditions(codes: np.ndarray, register_size: int) -> ControlTable:
     size = min(register_size, MOST_SEARCHED_BITS)
     codes, slot_of_level = np.unique(codes >> register_size - size, return_inverse=True)
     merges: list[np.ndarray] = [np.empty((0, 3), int)]
@@ -149,4 +149,4 @@ def _bit_conditions(codes: np.ndarray, register_size: int) -> Conditions:
     kinds = np.where(pooled, np.where(np.count_nonzero(literals, 1) > 1, BIT_IN_RANGE, ONE_BIT), 0)
     ones = (codes[:, None] >> np.arange(size)[::-1] & 1) @ (1 << np.arange(size))
     ones = np.append(ones, np.zeros(num_slots - len(codes), int))
-    return Conditions(slot_of_level, ones, np.vstack(merges), slots, literals, depths, kinds)
+    return ControlTable(slot_of_level, ones, np.vstack(merges), slots, literals, depths, kinds)
