@@ -130,7 +130,8 @@ def test_k_means_is_ranked_by_its_labels_and_stores_no_row(tmp_path):
 
 def test_fits_on_hardware_share_one_budget_in_this_process(tmp_path):
     with stand_in(tmp_path) as ibm:
-        model = TabularQGAN(depth=1, epochs=1, batch_size=16, device=ibm.device(max_qpu_seconds=12))
+        device = ibm.device(max_qpu_seconds=12)  # on one column, no chip beats shuffling
+        model = TabularQGAN(depth=1, epochs=1, batch_size=16, device=device, allow_noisy=True)
         with pytest.warns(UserWarning, match="cells failed.*BudgetError"):
             report = quick(model, TABLE[["wet"]], {"depth": [1]}, seeds=8, n_jobs=2, store=True)
         assert 0 < len(ibm.jobs) == 8 - len(report.failures) < 8

@@ -13,9 +13,10 @@ LOPSIDED = {"readout": (0.01, 0.12), "two_qubit": 0.002}
 @pytest.mark.parametrize("ansatz", ["grown", "layered"])
 def test_tuning_undoes_readout_bias_and_leaves_the_ideal_model(ansatz):
     model, device = weather_model(ansatz), noisy(**LOPSIDED)
-    tuned = model.fine_tune(TABLE, device, random_state=0)
-    before, after = (m.sample(50_000, device=device, random_state=1) for m in (model, tuned))
-    assert distance(after, TABLE) < 0.6 * distance(before, TABLE)
+    *others, tuned = (model.fine_tune(TABLE, device, random_state=seed) for seed in range(4))
+    samples = (m.sample(50_000, device=device, random_state=1) for m in (model, tuned, *others))
+    before, *after = (distance(rows, TABLE) for rows in samples)
+    assert np.mean(after) < 0.6 * before  # one tuning's ratio varies by 0.1 with its shots
     assert model.correction_ is None
     assert tuned.sample(100, random_state=0).equals(model.sample(100, random_state=0))
     assert tuned.with_angles(tuned.angles_).correction_ is None

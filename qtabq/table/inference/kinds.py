@@ -82,7 +82,7 @@ def infer_type(
     if scale is None or _serves_better_as_labels(values, scale):
         counts = count_labels(values, subjects)
         ordered = getattr(values.dtype, "ordered", False)
-        textual = len(counts) and not ordered and counts.index.inferred_type != "boolean"
+        textual = counts.any() and not ordered and counts.index.inferred_type != "boolean"
         identifying = textual and is_identifying_text(values.name, counts)
         return ColumnType("identifier" if identifying else "categorical")
     if isinstance(scale.style, TimeStyle):
