@@ -28,7 +28,7 @@ def trips(rows: int, seed: int = 0):
     fare = (3 + 2 * km + 0.3 * minutes).round(1)
     card = rng.random(rows) < 0.5 + 0.01 * zone
     columns = {
-        "ride": [f"R{number:08}" for number in rng.permutation(rows)],
+        "ride": [f"R{number:08}" for number in seed * rows + rng.permutation(rows)],
         "start": start,
         "end": (start + pd.to_timedelta(minutes, "min")).ceil("s"),
         "zone": [f"zone {number}" for number in zone],

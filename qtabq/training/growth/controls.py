@@ -15,8 +15,8 @@ from qtabq.table.privacy import Population
 
 IS_ZERO, IS_ONE = 1, 2
 MOST_SEARCHED_BITS = 10  # a finer bin holds under a thousandth of the rows
-KINDS = range(3)
-RANGE, ONE_BIT, BIT_IN_RANGE = KINDS
+NUM_KINDS = 3
+RANGE, ONE_BIT, BIT_IN_RANGE = range(NUM_KINDS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qtabq.training.growth.controls import KINDS, MOST_SEARCHED_BITS, Variable
+from qtabq.training.growth.controls import MOST_SEARCHED_BITS, NUM_KINDS, Variable
 
-_CLASSES = MOST_SEARCHED_BITS * len(KINDS)
+_CLASSES = MOST_SEARCHED_BITS * NUM_KINDS
 _NEW_PARENT_NATS = 3.0  # most pairs of columns have no link that needs a search
 _PRIOR_PICKS = 6.0  # after so many picks, what was picked weighs as much as the first guess
 
@@ -40,7 +40,7 @@ class Parents:
         self.kinds = np.concatenate([own.kinds for own in each])
         self.owners = np.repeat(np.arange(len(each)), [len(own.slots) for own in each])
         self.is_own = self.owners == len(each) - 1
-        keys = self.owners * _CLASSES + (self.depths - 1) * len(KINDS) + self.kinds
+        keys = self.owners * _CLASSES + (self.depths - 1) * NUM_KINDS + self.kinds
         _, members, self.classes, sizes = np.unique(keys, True, True, True)
         self.class_depths, self._class_owners = self.depths[members], self.owners[members]
         self._log_sizes = np.log(sizes)
