@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
 from qiskit.transpiler import Target
 
 from qtabq.circuits.template import Program, Template
@@ -70,7 +72,12 @@ class StaticForm:
             return circuit.assign_parameters(values)
         # An equal circuit may have been transpiled first, with its own Parameters.
         own = {parameter.name: parameter for parameter in self._template.circuit.parameters}
-        return circuit.assign_parameters({p: own[p.name] for p in circuit.parameters})
+        wanted = [own[parameter.name] for parameter in circuit.parameters]
+        if wanted == list(circuit.parameters):
+            return circuit.copy()
+        # Qiskit swaps them one by one, and refuses two of one name at any point.
+        between = ParameterVector(uuid4().hex, len(wanted))
+        return circuit.assign_parameters(between).assign_parameters(wanted)
 
     def pubs(self, values: np.ndarray, shots: int) -> list[tuple]:
         circuit = self._compiled.circuit

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from qiskit import ClassicalRegister, QuantumCircuit
-from qiskit.circuit import Parameter
+from qiskit.circuit import Parameter, ParameterVector
 from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
@@ -236,3 +236,11 @@ def test_every_method_takes_a_model_or_its_ansatz():
     ).all()
     assert device.resources(model) == device.resources(model.program())
     assert check_device(device) is device
+
+
+def test_an_equal_circuit_compiles_with_its_own_parameters_in_sums():
+    for angles in (ParameterVector("p", 3), ParameterVector("p", 3)):
+        circuit = QuantumCircuit(1)
+        circuit.rz(angles[0] + angles[1], 0)
+        circuit.ry(angles[1] - angles[2], 0)
+        assert list(Device("fake_manila").compile(circuit).parameters) == list(angles)
