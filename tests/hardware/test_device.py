@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from qiskit import ClassicalRegister, QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Parameter
 from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
@@ -19,7 +19,8 @@ from qiskit_aer.primitives import SamplerV2
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qtabq import QuantumSynthesizer
+from qtabq import Ansatz, QuantumSynthesizer
+from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, TooLargeError, check_device
 from qtabq.hardware.pricing import MAX_EXECUTIONS, MAX_JOB_SECONDS, Tariff
 from tests.hardware.programs import Plain, chain, coins, distance, frequencies, tangle
@@ -238,9 +239,11 @@ def test_every_method_takes_a_model_or_its_ansatz():
     assert check_device(device) is device
 
 
-def test_an_equal_circuit_compiles_with_its_own_parameters_in_sums():
-    for angles in (ParameterVector("p", 3), ParameterVector("p", 3)):
-        circuit = QuantumCircuit(1)
-        circuit.rz(angles[0] + angles[1], 0)
-        circuit.ry(angles[1] - angles[2], 0)
-        assert list(Device("fake_manila").compile(circuit).parameters) == list(angles)
+def test_an_ansatz_compiles_again_after_its_template_was_built_anew():
+    device, program = Device("fake_manila"), AnsatzProgram(Ansatz.layered("n2,c3", 2))
+    first = device.compile(program)
+    for depth in range(3, 13):  # more than the templates that are kept
+        AnsatzProgram(Ansatz.layered("n1", depth)).template()
+    again = device.compile(program)
+    assert again.count_ops() == first.count_ops()
+    assert again.parameters == program.template().circuit.parameters != first.parameters
