@@ -1,0 +1,97 @@
+"""Circuits that are made from a transpiled one, and must run on its qubits exactly as written."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
+from qiskit.circuit.library import RZGate, XGate
+
+from qtabq.circuits.template import Template
+
+PLACED = "placed"
+"""The key in a circuit's metadata for its layout, if it must not be transpiled again."""
+
+_NOT_FOLDED = ("rz", "barrier", "measure")  # rz is a change of frame, which has no error
+# Chips lack the inverses of these gates, but a half turn on either side reverses them.
+_REVERSERS = dict.fromkeys(("sx", "x", "rx"), RZGate(math.pi)) | {"rzz": XGate()}
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedProgram:
+    """An ISA circuit as a program. Its angles are those of the program that it came from."""
+
+    fixed: Template
+
+    def template(self, *, fractional: bool = False) -> Template:
+        return self.fixed
+
+
+@dataclass(frozen=True, eq=False)
+class Transpiled:
+    """A template, with the unbound ISA `circuit` and the `layout` that a device gave it."""
+
+    source: Template
+    circuit: QuantumCircuit
+    layout: tuple[int, ...]
+
+    def calibrations(self) -> Iterator[tuple[DerivedProgram, np.ndarray]]:
+        """Yield circuits that only prepare and measure known bits, each with those bits.
+
+        They use the qubits on which the circuit ends. Each of those is prepared in 0 and in 1,
+        beside neighbours in 0 and in 1, so that crosstalk counts at its average.
+        """
+        index = self.circuit.find_bit
+        reads = [item for item in self.circuit.data if item.name == "measure"]
+        qubits = [index(x.qubits[0]).index for x in sorted(reads, key=lambda x: index(x.clbits[0]))]
+        for even, odd in (0, 0), (1, 1), (0, 1), (1, 0):
+            bits = np.where(np.array(qubits) % 2, odd, even).astype(bool)
+            circuit = self.circuit.copy_empty_like(vars_mode="drop")
+            circuit.global_phase = 0
+            for qubit in np.compress(bits, qubits).tolist():
+                circuit.x(qubit)
+            circuit.measure(qubits, circuit.clbits)
+            yield self._program(circuit, lambda angles: angles[:, :0], qubits, even, odd), bits
+
+    def folded(self, factor: float) -> tuple[DerivedProgram, float]:
+        """Return the same circuit with about `factor` times the noise, and the factor reached.
+
+        A gate G becomes G, its inverse and G again. Waits grow with the gates that cause them.
+        Unless `factor` is odd, the last fold goes to gates that are evenly spread.
+        """
+        circuit, seen = self.circuit.copy_empty_like(), Counter[str]()
+        folds = Counter[tuple[int, int]]()  # gates, by their number of qubits and of folds
+        for item in self.circuit.data:
+            circuit.append(item, copy=False)
+            if item.name not in _NOT_FOLDED:
+                due = [int(0.5 + (seen[item.name] + i) * (factor - 1) / 2) for i in (0, 1)]
+                seen[item.name] += 1
+                folds[len(item.qubits), due[1] - due[0]] += 1
+                for step in [*_inverse(item), item] * (due[1] - due[0]):
+                    circuit.append(step, copy=False)
+        widest = {n: count for (size, n), count in folds.items() if size == max(folds)[0]}
+        reached = 1 + 2 * sum(n * count for n, count in widest.items()) / sum(
+            widest.values() or [1]
+        )
+        place = {parameter.name: i for i, parameter in enumerate(self.source.circuit.parameters)}
+        kept = [place[parameter.name] for parameter in circuit.parameters]
+        program = self._program(circuit, lambda x: self.source.angle_map(x)[:, kept], float(factor))
+        return program, reached
+
+    def _program(
+        self, circuit: QuantumCircuit, angle_map: Callable[[np.ndarray], np.ndarray], *how: object
+    ) -> DerivedProgram:
+        circuit.metadata = {PLACED: self.layout}
+        key = hashlib.sha256(repr((self.source.key, self.layout, how)).encode()).hexdigest()
+        return DerivedProgram(Template(circuit, angle_map, key))
+
+
+def _inverse(item: CircuitInstruction) -> list[CircuitInstruction]:
+    if item.name not in _REVERSERS:
+        return [item.replace(operation=item.operation.inverse())]
+    turn = CircuitInstruction(_REVERSERS[item.name], item.qubits[:1])
+    return [turn, item, turn]
