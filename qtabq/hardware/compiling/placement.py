@@ -25,6 +25,7 @@ from qiskit.transpiler.passes import (
 
 from qtabq.circuits.template import PLANNED
 from qtabq.hardware.chip import Chip
+from qtabq.hardware.compiling.derived import PLACED
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.lines import line_of
 from qtabq.hardware.compiling.profiles import Profile
@@ -49,6 +50,8 @@ def place(
     The winner of a search is routed just as a pinned layout is, so pinning changes nothing. A
     circuit that was grown on this chip keeps its planned qubits for as long as they all work.
     """
+    if PLACED in circuit.metadata:  # a folded or calibration circuit, which is ISA already
+        return circuit, circuit.metadata[PLACED]
     width = circuit.num_qubits
     if width > (chip.num_qubits or width):
         raise TooLargeError(
