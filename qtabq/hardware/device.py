@@ -16,6 +16,7 @@ from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
 from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.hardware.bundle import Bundle, BundleForm
 from qtabq.hardware.chip import Chip
 from qtabq.hardware.compiling.feed_forward import for_feed_forward
 from qtabq.hardware.compiling.profiles import Profile, load_profile
@@ -411,6 +412,8 @@ class Device:
         return compiler(chip, self.profile, noise, self._settings.get("layout"))
 
     def _form(self, program: Any) -> Form:
+        if isinstance(program, Bundle):
+            return BundleForm(program, self._bind)
         if _is_model(program):
             return program.placed_on(self)._form(program.program())
         return self._compiler.form(as_program(program))

@@ -31,8 +31,9 @@ def own_noise(backend: Any) -> Any:
 
 def read_bits(result: Iterable[SamplerPubResult], rows: int, shots: int) -> np.ndarray:
     """Return (rows, shots, clbits). Twirling rounds shots up; the extra ones are dropped evenly."""
-    bits = np.stack([each.data.meas.to_bool_array(order="little") for each in result])
-    bits = bits.reshape(rows, -1, bits.shape[-1])
+    parts = [each.data.meas.to_bool_array(order="little") for each in result]
+    width = parts[0].shape[-1]
+    bits = np.concatenate([part.reshape(-1, width) for part in parts]).reshape(rows, -1, width)
     if bits.shape[1] < shots:
         raise RuntimeError(f"Asked the sampler for {shots} shots and got {bits.shape[1]}.")
     return bits[:, np.arange(shots) * bits.shape[1] // shots]

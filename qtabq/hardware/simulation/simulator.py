@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from qtabq.hardware.compiling.compiled import Compiled, Operation
+from qtabq.hardware.compiling.derived import PLACED
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
@@ -27,7 +28,7 @@ class Simulation:
     def __init__(self, compiled: Compiled, noise: Noise | AerNoise | None, schedule: str) -> None:
         self._compiled, self._noise = compiled, noise
         steps = compiled.scheduled(schedule, noise.duration) if noise else compiled.steps
-        if noise:
+        if noise and PLACED not in compiled.circuit.metadata:  # else its source was checked
             noise.check_touches(compiled.sites)
         self._parts = _split(steps, compiled.measured, Channels(noise) if noise else None)
         self._kept: OrderedDict[tuple[int, int, bytes], np.ndarray] = OrderedDict()
