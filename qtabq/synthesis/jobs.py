@@ -1,7 +1,7 @@
 """Exactly n rows from a device's shots. Where shots are paid for, that takes one request."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from qtabq.arguments import RandomState, boolean, random_generator, whole_number
 from qtabq.exact.draws import out_of_reach
 from qtabq.mitigation.invalid_shots import TooFewRowsError, check_policy, drops
 from qtabq.mitigation.outlook import Outlook
+from qtabq.mitigation.requests import MitigatedRequest, check_static, with_calibration
 from qtabq.model import Model
 from qtabq.storage import fingerprint
 from qtabq.synthesis.conditional import RareConditionError
-from qtabq.synthesis.decoding import DecodedShots
+from qtabq.synthesis.decoding import DecodedShots, Decoding
 from qtabq.synthesis.sampling import check_possible, check_size, quotas
 from qtabq.synthesis.shot_formats import to_strings
 from qtabq.table import Conditions
@@ -27,17 +28,19 @@ _TRIAL_ROWS = 50_000
 _LEAST_HITS = 25  # of those exact rows: gives their rate to a fifth
 _PESSIMISM = 1.5  # a chip loses more than its calibration says
 _LEAST_VALID_SHARE = 1e-4  # a forecast cannot tell a smaller one from none
+_LEAST_MITIGATED_SHOTS = 4096  # with calibration, as long as IBM takes to load any job
 
 
 @dataclass(frozen=True)
 class RowRequest:
-    """The arguments of `Synthesizer.submit`, checked."""
+    """The arguments of `Synthesizer.submit`, checked. Readout errors have been read already."""
 
     n: int
     conditions: Any
     max_tries: int | None
     invalid: str
     restore: bool
+    readout_mitigation: bool | np.ndarray
     shots: int | None
     keep_shots: bool
     allow_noisy: bool
@@ -51,17 +54,26 @@ class RowRequest:
         if self.max_tries is not None:
             whole_number("max_tries", self.max_tries)
         if self.shots is not None:
-            whole_number("shots", self.shots, least=self.n)
+            whole_number("shots", self.shots, least=self.size(self.n))
 
     @property
     def most_shots(self) -> int:
         return self.shots or self.max_tries or 100 * self.n + 100_000
+
+    @property
+    def calibrates(self) -> bool:
+        return self.readout_mitigation is True
+
+    def size(self, shots: int) -> int:
+        """Return the shots to take in all, so that the model's circuit gets `shots`."""
+        return with_calibration(shots) if self.calibrates else shots
 
 
 class SampleJob:
     """Rows that a device is working on, as `Synthesizer.submit` returns them."""
 
     _rows: pd.DataFrame | None = None
+    _calibrated: MitigatedRequest | None = None
 
     def __init__(
         self, model: Model, angles: np.ndarray, device: "Device", request: RowRequest, *, wait: bool
@@ -74,17 +86,21 @@ class SampleJob:
             if plain:
                 check_possible(model, plain)
             self._quotas.append((read_filter(model.schema, plain), count))
-        shots = self._planned_shots()
+        if request.readout_mitigation is not False:
+            check_static(device)
+        call: tuple[Any, np.ndarray, int] = model.program(), angles, self._planned_shots()
+        if request.calibrates:
+            self._calibrated = MitigatedRequest.of(device, model.program(), angles)
+            call = self._calibrated.call(call[2])
         seed, self._seed = None, None
         if request.random_state is not None or device.is_simulator:
             seed, self._seed = random_generator(request.random_state).integers(1 << 62, size=2)
         if wait:
             from qtabq.hardware.shots import FinishedJob
 
-            taken = device.run(model.program(), angles, shots, random_state=seed)
-            self._job: Any = FinishedJob(taken)
+            self._job: Any = FinishedJob(device.run(*call, random_state=seed))
         else:
-            self._job = device.submit(model.program(), angles, shots, random_state=seed)
+            self._job = device.submit(*call, random_state=seed)
 
     def __repr__(self) -> str:
         return (
@@ -119,7 +135,7 @@ class SampleJob:
             If the shots held too few usable rows. Its `rows` has those that they did hold.
         """
         if self._rows is None:
-            self._rows = self._rows_from([self._job.result(timeout=timeout)])
+            self._rows = self._rows_from(self._job.result(timeout=timeout))
         return self._rows.copy()
 
     def _planned_shots(self) -> int:
@@ -130,9 +146,9 @@ class SampleJob:
             outlook = Outlook.of(self._model, device, self._angles, restore=request.restore)
             outlook.check(allow_noisy=request.allow_noisy)
             valid_share = outlook.valid_share
-        shots = request.shots or max(
-            planned_shots(count, request.invalid, valid_share, rate) for count, rate in rates
-        )
+        needed = max(planned_shots(n, request.invalid, valid_share, rate) for n, rate in rates)
+        least = 0 if request.readout_mitigation is False else request.size(_LEAST_MITIGATED_SHOTS)
+        shots = request.shots or max(request.size(needed), min(least, request.most_shots))
         if shots > request.most_shots:
             raise (RareConditionError if self._quotas[0][0].required else ValueError)(
                 f"{request.n:,} rows need about {shots:,} shots on {device.name}, over max_tries="
@@ -156,32 +172,35 @@ class SampleJob:
         # Paid shots cannot be topped up, so allow for the largest error of that count.
         return float(holds.mean()) * (1 if self._device.is_simulator else 1 - _LEAST_HITS**-0.5)
 
-    def _rows_from(self, taken: "list[Shots]") -> pd.DataFrame:
+    def _rows_from(self, first: "Shots") -> pd.DataFrame:
         """Where shots are free, take more until there are enough."""
         request, device, program = self._request, self._device, self._model.program()
         rng = np.random.default_rng(self._seed or int(fingerprint(self.job_ids)[:16], 16))
+        (bits, how), job_ids = self._read(first), list(first.job_ids)
+        calibration = first.bits[..., 0].size - len(bits)
         while True:
-            bits = np.concatenate([shots.bits[0] for shots in taken])
-            decoded, chosen, (found, needed) = self._choose(bits, request.invalid, rng)
-            over = out_of_reach(found, len(bits), needed, request.most_shots)
+            decoded, chosen, (found, needed) = self._choose(bits, how, rng)
+            over = out_of_reach(found, len(bits), needed, request.most_shots - calibration)
             if found == needed or over or not device.is_simulator:
                 break
             more = _shots_for(needed - found, max(found, 1) / len(bits))
-            more = min(more, request.most_shots - len(bits))
-            taken.append(device.run(program, self._angles, more, random_state=rng))
+            more = min(more, request.most_shots - calibration - len(bits))
+            taken = device.run(program, self._angles, more, random_state=rng)
+            bits, job_ids = np.concatenate([bits, taken.bits[0]]), [*job_ids, *taken.job_ids]
         if len(chosen) < request.n and request.invalid == "auto":
-            decoded, chosen, _ = self._choose(bits, "repair", rng)
+            decoded, chosen, _ = self._choose(bits, replace(how, invalid="repair"), rng)
         rows = decoded.write(chosen, rng)
-        job_ids = [job_id for shots in taken for job_id in shots.job_ids]
-        rows.attrs.update(backend=taken[0].backend, job_ids=job_ids, shots=len(bits))
+        rows.attrs.update(backend=first.backend, job_ids=job_ids, shots=len(bits) + calibration)
+        if calibration:
+            rows.attrs["calibration_shots"] = calibration
         if device.note:
             rows.attrs["note"] = device.note
         if request.keep_shots:  # as lists, since pandas compares attrs and writes them as JSON
             rows.attrs.update(raw_shots=to_strings(bits), row_shots=decoded.shots[chosen].tolist())
         if len(rows) < request.n:
             raise TooFewRowsError(
-                f"{len(bits):,} shots on {taken[0].backend} gave {len(rows):,} of {request.n:,} "
-                f"rows; {decoded.valid.mean():.1%} of them were valid. This error's .rows has "
+                f"{len(bits):,} shots on {first.backend} gave {len(rows):,} of {request.n:,} "
+                f"rows; {decoded.valid_share:.1%} of them were valid. This error's .rows has "
                 "those rows. For the rest, call again with more shots=, or fit a circuit for "
                 "the chip with QuantumSynthesizer(optimize_for=device). invalid='repair' fills "
                 "broken shots from the exact model.",
@@ -189,15 +208,28 @@ class SampleJob:
             )
         return rows
 
+    def _read(self, first: "Shots") -> tuple[np.ndarray, Decoding]:
+        """Return the shots of the model's circuit, and what is to be done to them."""
+        request, bits, misread = self._request, first.bits[0], None
+        if self._calibrated:
+            (bits,), calibration = self._calibrated.split(first.bits)
+            misread = self._calibrated.readout_errors(calibration)
+        elif isinstance(request.readout_mitigation, np.ndarray):
+            misread = request.readout_mitigation
+        elif request.invalid != "drop":
+            misread = self._device.readout_errors(self._model.program())
+        mitigate = request.readout_mitigation is not False
+        return bits, Decoding(request.invalid, request.restore, misread, mitigate)
+
     def _choose(
-        self, bits: np.ndarray, invalid: str, rng: np.random.Generator
+        self, bits: np.ndarray, how: Decoding, rng: np.random.Generator
     ) -> tuple[DecodedShots, np.ndarray, tuple[int, int]]:
         """Return the decoded shots, those to keep, and the rows found and needed where scarcest."""
-        model, request = self._model, self._request
-        misread = None if invalid == "drop" else self._device.readout_errors(model.program())
-        decoded = DecodedShots.of(model, bits, invalid, misread, rng, restore=request.restore)
+        decoded = DecodedShots.of(self._model, bits, how, rng)
         order = np.arange(len(decoded.shots))
-        if request.invalid == "auto":  # a repaired shot is taken only where valid ones run out
+        if (
+            self._request.invalid == "auto"
+        ):  # a repaired shot is taken only where valid ones run out
             order = np.argsort(~decoded.valid[decoded.shots], kind="stable")
         kept, filled = np.zeros(len(order), bool), []
         for wanted, count in self._quotas:

@@ -45,12 +45,11 @@ class Transpiled:
         They use the qubits on which the circuit ends. Each of those is prepared in 0 and in 1,
         beside neighbours in 0 and in 1, so that crosstalk counts at its average.
         """
-        index = self.circuit.find_bit
-        reads = [item for item in self.circuit.data if item.name == "measure"]
-        qubits = [index(x.qubits[0]).index for x in sorted(reads, key=lambda x: index(x.clbits[0]))]
+        source = {x.clbits[0]: x.qubits[0] for x in self.circuit.data if x.name == "measure"}
+        qubits = [self.circuit.find_bit(source[clbit]).index for clbit in self.circuit.clbits]
         for even, odd in (0, 0), (1, 1), (0, 1), (1, 0):
             bits = np.where(np.array(qubits) % 2, odd, even).astype(bool)
-            circuit = self.circuit.copy_empty_like(vars_mode="drop")
+            circuit = self.circuit.copy_empty_like()
             circuit.global_phase = 0
             for qubit in np.compress(bits, qubits).tolist():
                 circuit.x(qubit)
