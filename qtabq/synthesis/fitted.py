@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from qtabq.ansatz import Ansatz
 from qtabq.mitigation.correction import Correction
 from qtabq.model import Model
+from qtabq.privacy import PrivacyReport
 from qtabq.storage import StrPath, write_document
 from qtabq.table import Schema
 from qtabq.table.checks import TableLike
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # These serve `fit` alone, and a file must not bring a device or a path to another machine.
 _UNSAVED_SETTINGS = ("device", "optimize_for", "checkpoint")
+_ROWS_TO_MATCH = 50_000  # their own sampling error is below that of the shots that must match them
 
 
 class FittedCircuit(BaseEstimator):
@@ -38,6 +40,7 @@ class FittedCircuit(BaseEstimator):
     stop_reason_: str
     n_rows_: int | None = None
     correction_: Correction | None = None
+    privacy_: PrivacyReport | None = None
 
     @property
     def model_(self) -> Model:
@@ -178,7 +181,7 @@ class FittedCircuit(BaseEstimator):
         Returns
         -------
         Synthesizer
-            It has no history and no correction.
+            It has no history, no correction and no `privacy_`: the angles may come from real rows.
         """
         check_is_fitted(self)
         copy = type(self)(**self.get_params(deep=False))
@@ -220,6 +223,12 @@ class FittedCircuit(BaseEstimator):
         model = cls(**state["settings"])
         model.__dict__.update(state["fitted"], history_=pd.DataFrame(state["fitted"]["history_"]))
         return model
+
+    def _rows_to_match(self, table: TableLike | None, rng: np.random.Generator) -> TableLike:
+        """Return the rows that a later step learns from. A private model reads no real row."""
+        if self.privacy_ is None:
+            return table
+        return self.model_.rows(_ROWS_TO_MATCH, rng)
 
     def _adopt(self, model: Model) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:

@@ -1,0 +1,113 @@
+"""What a differentially private fit spent, and on what."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from qtabq.display.report import BaseReport, Block, Table
+from qtabq.storage import storable
+
+
+class SmallBudgetWarning(UserWarning):
+    """The privacy budget was too small to learn part of the table. `privacy_` has the details.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", SmallBudgetWarning)
+    """
+
+
+@storable
+@dataclass(frozen=True)
+class Spending:
+    """One noisy answer: what it was for, its cost in zCDP, and the scale of its noise in rows."""
+
+    purpose: str
+    columns: tuple[Hashable, ...]
+    mechanism: str
+    noise: float
+    rho: float
+    delta: float
+
+
+@storable
+@dataclass(frozen=True, repr=False)
+class PrivacyReport(BaseReport):
+    """The guarantee of a model that was fitted with `epsilon`. Print it, or call `to_frame`.
+
+    All of it follows from the settings and the noisy answers, so it is as safe to share as the
+    model.
+
+    Parameters
+    ----------
+    epsilon, delta : float
+        The guarantee, for adding or removing one row or one subject.
+    rho : float
+        The total cost in zero-concentrated differential privacy (zCDP), as OpenDP counted it.
+    subject : tuple
+        The columns that tell whose row it is. It is empty if each row is protected on its own.
+    max_subject_rows : int
+        The most rows of one subject that were used.
+    rows : int
+        A noisy count of the rows that were used.
+    spending : tuple
+        A record of each noisy answer, in order.
+    notes : tuple of str
+        What the budget was too small to learn.
+
+    Examples
+    --------
+    >>> import qtabq
+    >>> table = pd.DataFrame({"wet": [True, False] * 2000, "sky": ["grey", "blue"] * 2000})
+    >>> report = qtabq.QuantumSynthesizer(epsilon=1.0).fit(table).privacy_
+    >>> report.epsilon, report.delta
+    (1.0, 1e-06)
+    """
+
+    epsilon: float
+    delta: float
+    rho: float
+    subject: tuple[Hashable, ...]
+    max_subject_rows: int
+    rows: int
+    spending: tuple[Spending, ...]
+    notes: tuple[str, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """List the noisy answers.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each, with its purpose, columns, mechanism, noise, rho, delta, and share of
+            the total rho.
+        """
+        frame = pd.DataFrame(map(vars, self.spending))
+        return frame.assign(share=frame["rho"] / self.rho)
+
+    def _headline(self) -> str:
+        return f"Differentially private at epsilon {self.epsilon:g} and delta {self.delta:g}"
+
+    def _blocks(self) -> Iterator[Block]:
+        if self.subject:
+            yield (
+                f"This covers adding or removing one subject, as named by {list(self.subject)}. "
+                f"At most {self.max_subject_rows} rows of each were used, about {self.rows:,} in "
+                "all."
+            )
+        else:
+            yield (
+                f"This covers adding or removing one of about {self.rows:,} rows. A person with "
+                "several rows is covered only by a fit with subject=."
+            )
+        yield "\n".join(self.notes)
+        frame = self.to_frame()
+        totals = frame.groupby("purpose", sort=False).agg(
+            answers=("rho", "size"), rho=("rho", "sum"), share=("share", "sum")
+        )
+        yield Table(totals.reset_index(), f"Spent, of a total rho of {self.rho:.4g}", index=False)
+        yield Table(frame, "Every answer", folded=True)
+        yield "Another fit to the same people spends again. Sampling from this model does not."
