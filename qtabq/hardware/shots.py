@@ -19,6 +19,8 @@ class Shots:
         The device's name.
     job_ids : tuple of str
         The jobs that the shots came from; none on qtabq's own simulator.
+    billed_seconds : float or None
+        The QPU time that IBM has reported for those jobs, if it has.
 
     Examples
     --------
@@ -30,6 +32,7 @@ class Shots:
     bits: np.ndarray = field(repr=False)
     backend: str
     job_ids: tuple[str, ...] = ()
+    billed_seconds: float | None = None
 
 
 class Job(Protocol):

@@ -13,7 +13,13 @@ def profile_options(profile: Profile) -> dict[str, Any]:
     decoupling, twirling = profile.dynamical_decoupling, profile.twirling
     group = {"group": "local_pauli"} if profile.optimization.fractional_gates else {}
     return {
-        "dynamical_decoupling": {"enable": decoupling.enable, "sequence_type": decoupling.sequence},
+        "dynamical_decoupling": {
+            "enable": decoupling.enable,
+            "sequence_type": decoupling.sequence,
+            "scheduling_method": profile.scheduling.method,
+            # Otherwise every unused qubit is flipped too, and shifts its neighbours by ZZ.
+            "skip_reset_qubits": True,
+        },
         "twirling": {"enable_gates": twirling.gates, "enable_measure": twirling.measure, **group},
     }
 

@@ -61,7 +61,9 @@ class RemoteJob:
         for piece, entry in zip(self.pieces, entries, strict=True):
             by_rows.setdefault(piece.start, []).append(self.journal.load_bits(entry))
         bits = np.concatenate([np.concatenate(parts, axis=1) for parts in by_rows.values()])
-        return Shots(bits, entries[0].backend, tuple(str(entry.job_id) for entry in entries))
+        usages = [entry.usage for entry in entries if entry.usage is not None]
+        billed = sum(usages) if len(usages) == len(entries) else None
+        return Shots(bits, entries[0].backend, tuple(str(e.job_id) for e in entries), billed)
 
     def _entries(self) -> list[JournalEntry]:
         latest = self.journal.read().pieces(self.request)
