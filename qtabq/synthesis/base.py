@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.exact.draws import MAX_PARTICLES, PARTICLES
 from qtabq.model import Model
-from qtabq.synthesis.jobs import RowRequest
 from qtabq.synthesis.on_device import CircuitOnDevice, table_of
+from qtabq.synthesis.row_request import RowRequest
 from qtabq.synthesis.sampling import complete_rows, impute_rows, sample_rows
 from qtabq.table.checks import TableLike, as_frame, split_columns
 
@@ -37,6 +37,8 @@ class Synthesizer(CircuitOnDevice):
         Why training ended.
     correction_ : Correction or None
         Angles for one noisy device, from `fine_tune` or `optimize_for`.
+    privacy_ : PrivacyReport or None
+        What a fit with `epsilon` spent.
     """
 
     def sample(
@@ -114,9 +116,7 @@ class Synthesizer(CircuitOnDevice):
         request = RowRequest(n, conditions, *options)
         if device is not None and n:
             return self._job(request, device, wait=True).result()
-        if device is None and (
-            shots is not None or keep_shots or restore or mitigation is not False
-        ):
+        if device is None and (shots is not None or keep_shots or restore or request.mitigates):
             raise ValueError(
                 "Each of shots=, keep_shots=, restore= and readout_mitigation= needs a device. "
                 "Without one, rows are exact."

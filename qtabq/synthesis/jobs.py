@@ -1,21 +1,21 @@
 """Exactly n rows from a device's shots. Where shots are paid for, that takes one request."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.arguments import RandomState, boolean, random_generator, whole_number
+from qtabq.arguments import random_generator, whole_number
 from qtabq.exact.draws import out_of_reach
-from qtabq.mitigation.invalid_shots import TooFewRowsError, check_policy, drops
+from qtabq.mitigation.invalid_shots import TooFewRowsError
 from qtabq.mitigation.outlook import Outlook
-from qtabq.mitigation.requests import MitigatedRequest, check_static, with_calibration
+from qtabq.mitigation.requests import MitigatedRequest, check_static
 from qtabq.model import Model
 from qtabq.storage import fingerprint
 from qtabq.synthesis.conditional import RareConditionError
 from qtabq.synthesis.decoding import DecodedShots, Decoding
+from qtabq.synthesis.row_request import RowRequest, planned_shots, shots_for
 from qtabq.synthesis.sampling import check_possible, check_size, quotas
 from qtabq.synthesis.shot_formats import to_strings
 from qtabq.table import Conditions
@@ -26,47 +26,7 @@ if TYPE_CHECKING:
 
 _TRIAL_ROWS = 50_000
 _LEAST_HITS = 25  # of those exact rows: gives their rate to a fifth
-_PESSIMISM = 1.5  # a chip loses more than its calibration says
-_LEAST_VALID_SHARE = 1e-4  # a forecast cannot tell a smaller one from none
 _LEAST_MITIGATED_SHOTS = 4096  # with calibration, as long as IBM takes to load any job
-
-
-@dataclass(frozen=True)
-class RowRequest:
-    """The arguments of `Synthesizer.submit`, checked. Readout errors have been read already."""
-
-    n: int
-    conditions: Any
-    max_tries: int | None
-    invalid: str
-    restore: bool
-    readout_mitigation: bool | np.ndarray
-    shots: int | None
-    keep_shots: bool
-    allow_noisy: bool
-    random_state: RandomState
-
-    def __post_init__(self) -> None:
-        check_policy(self.invalid)
-        random_generator(self.random_state)
-        boolean("keep_shots", self.keep_shots)
-        boolean("allow_noisy", self.allow_noisy)
-        if self.max_tries is not None:
-            whole_number("max_tries", self.max_tries)
-        if self.shots is not None:
-            whole_number("shots", self.shots, least=self.size(self.n))
-
-    @property
-    def most_shots(self) -> int:
-        return self.shots or self.max_tries or 100 * self.n + 100_000
-
-    @property
-    def calibrates(self) -> bool:
-        return self.readout_mitigation is True
-
-    def size(self, shots: int) -> int:
-        """Return the shots to take in all, so that the model's circuit gets `shots`."""
-        return with_calibration(shots) if self.calibrates else shots
 
 
 class SampleJob:
@@ -86,7 +46,7 @@ class SampleJob:
             if plain:
                 check_possible(model, plain)
             self._quotas.append((read_filter(model.schema, plain), count))
-        if request.readout_mitigation is not False:
+        if request.mitigates:
             check_static(device)
         call: tuple[Any, np.ndarray, int] = model.program(), angles, self._planned_shots()
         if request.calibrates:
@@ -147,7 +107,7 @@ class SampleJob:
             outlook.check(allow_noisy=request.allow_noisy)
             valid_share = outlook.valid_share
         needed = max(planned_shots(n, request.invalid, valid_share, rate) for n, rate in rates)
-        least = 0 if request.readout_mitigation is False else request.size(_LEAST_MITIGATED_SHOTS)
+        least = request.size(_LEAST_MITIGATED_SHOTS) if request.mitigates else 0
         shots = request.shots or max(request.size(needed), min(least, request.most_shots))
         if shots > request.most_shots:
             raise (RareConditionError if self._quotas[0][0].required else ValueError)(
@@ -183,7 +143,7 @@ class SampleJob:
             over = out_of_reach(found, len(bits), needed, request.most_shots - calibration)
             if found == needed or over or not device.is_simulator:
                 break
-            more = _shots_for(needed - found, max(found, 1) / len(bits))
+            more = shots_for(needed - found, max(found, 1) / len(bits))
             more = min(more, request.most_shots - calibration - len(bits))
             taken = device.run(program, self._angles, more, random_state=rng)
             bits, job_ids = np.concatenate([bits, taken.bits[0]]), [*job_ids, *taken.job_ids]
@@ -218,8 +178,7 @@ class SampleJob:
             misread = request.readout_mitigation
         elif request.invalid != "drop":
             misread = self._device.readout_errors(self._model.program())
-        mitigate = request.readout_mitigation is not False
-        return bits, Decoding(request.invalid, request.restore, misread, mitigate)
+        return bits, Decoding(request.invalid, request.restore, misread, request.mitigates)
 
     def _choose(
         self, bits: np.ndarray, how: Decoding, rng: np.random.Generator
@@ -239,15 +198,3 @@ class SampleJob:
         # The first shots to fill each quota would put the common rows first.
         chosen = np.flatnonzero(kept) if len(filled) == 1 else rng.permutation(np.flatnonzero(kept))
         return decoded, chosen, min(filled, key=lambda pair: pair[0] / pair[1])
-
-
-def planned_shots(n: int, invalid: str, valid_share: float, hit_rate: float = 1.0) -> int:
-    """The shots to pay for, where `valid_share` of them are predicted to be valid."""
-    if drops(invalid, valid_share):
-        hit_rate *= max(valid_share, _LEAST_VALID_SHARE) ** _PESSIMISM
-    return _shots_for(n, hit_rate)
-
-
-def _shots_for(rows: int, rate: float) -> int:
-    """Enough shots for `rows` hits, by three standard deviations."""
-    return math.ceil((rows + 3 * math.sqrt(rows * (1 - rate))) / rate)

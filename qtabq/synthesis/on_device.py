@@ -1,5 +1,6 @@
 """The methods of a fitted synthesizer that take shots from a device, or read them."""
 
+import warnings
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +16,8 @@ from qtabq.mitigation.requests import check_static
 from qtabq.mitigation.unfolding import read_errors
 from qtabq.synthesis.decoding import Decoding, decode_distribution, decode_shots
 from qtabq.synthesis.fitted import FittedCircuit
-from qtabq.synthesis.jobs import RowRequest, SampleJob
+from qtabq.synthesis.jobs import SampleJob
+from qtabq.synthesis.row_request import RowRequest
 from qtabq.synthesis.sampling import check_size
 from qtabq.synthesis.shot_formats import read_shots
 from qtabq.table.checks import TableLike, as_frame
@@ -164,7 +166,7 @@ class CircuitOnDevice(FittedCircuit):
 
     def fine_tune(
         self,
-        table: TableLike,
+        table: TableLike | None,
         device: "DeviceLike",
         *,
         rounds: int = ROUNDS,
@@ -176,8 +178,9 @@ class CircuitOnDevice(FittedCircuit):
 
         Parameters
         ----------
-        table : DataFrame or array
-            The real rows that the shots should match.
+        table : DataFrame, array or None
+            The real rows that the shots should match. A model fitted with `epsilon` does not read
+            them, and takes None.
         device : Device or str
             It runs `rounds` + 1 circuits, which are priced together first.
         rounds : int, default 2
@@ -196,9 +199,9 @@ class CircuitOnDevice(FittedCircuit):
             Those may be the ones it started from. `angles_` stay ideal.
         """
         model, device = self.model_, self.placed_on(device)
-        real, start = model.schema.encode(table), self.angles_for(device)
         rounds, shots = whole_number("rounds", rounds), whole_number("shots", shots)
         rng, restore = random_generator(device.seed(random_state)), self.restores_on(device)
+        real, start = model.schema.encode(self._rows_to_match(table, rng)), self.angles_for(device)
         allow_noisy = boolean("allow_noisy", allow_noisy)
         device.check_budget(model.program(), tuning_calls(rounds, shots))
         if not device.is_simulator:
@@ -224,7 +227,16 @@ class CircuitOnDevice(FittedCircuit):
 
     def _job(self, request: RowRequest, device: "DeviceLike", *, wait: bool) -> SampleJob:
         placed = self.placed_on(device)
-        return SampleJob(self.model_, self.angles_for(placed), placed, request, wait=wait)
+        angles = self.angles_for(placed)
+        if request.mitigates and not np.array_equal(angles, self.angles_):
+            warnings.warn(
+                "This model's correction already makes up for readout errors, so under readout "
+                f"mitigation {placed.name} gets the ideal angles. The correction alone also makes "
+                "up for gate errors, and usually does better.",
+                stacklevel=3,
+            )
+            angles = self.angles_
+        return SampleJob(self.model_, angles, placed, request, wait=wait)
 
 
 def table_of(conditions: Any, n: int | None, device: object) -> pd.DataFrame | None:

@@ -84,7 +84,8 @@ def test_sample_measures_the_errors_undoes_them_and_says_so(ansatz):
     assert len(rows) == 20_000 and distance(rows, exact) < 0.03 < 0.08 < distance(plain, exact)
     np.testing.assert_allclose(rows.attrs["readout_errors"], [[0.05, 0.12]] * 5, atol=0.025)
     attrs, raw = rows.attrs, np.array(rows.attrs["raw_shots"])
-    assert attrs["shots"] == len(raw) + attrs["calibration_shots"] < plain.attrs["shots"]
+    assert attrs["shots"] == len(raw) + attrs["calibration_shots"]
+    assert len(raw) < 0.85 * plain.attrs["shots"]  # as most invalid shots are mended
     assert attrs["valid_share"] == pytest.approx(plain.attrs["valid_share"], abs=0.015)
     changed = raw[attrs["row_shots"]] != to_strings(model.encode(rows))
     assert attrs["flipped_share"] == changed.mean() > 0 == plain.attrs["flipped_share"]
@@ -121,6 +122,14 @@ def test_calibration_uses_the_qubits_on_which_a_routed_circuit_ends():
     request = MitigatedRequest.of(device, model.program(), model.angles_)
     calibration = request.split(device.run(*request.call(200_000), random_state=0).bits)[1]
     np.testing.assert_allclose(request.readout_errors(calibration), expected, atol=0.01)
+
+
+def test_a_correction_and_mitigation_do_not_both_make_up_for_readout_errors():
+    model, device = weather_model(), noisy(readout=(0.02, 0.15))
+    options = {"device": device, "readout_mitigation": True, "random_state": 0}
+    tuned = model.fine_tune(TABLE, device, rounds=1, shots=3000, random_state=0)
+    with pytest.warns(UserWarning, match="gets the ideal angles"):
+        assert tuned.sample(500, **options).equals(model.sample(500, **options))
 
 
 def test_a_qubit_that_reads_at_random_is_left_alone():
