@@ -37,6 +37,9 @@ class Ansatz:
         The gates, in the order in which they act.
     routes : Routes, optional
         Where the gates go on one chip. `optimize_for` sets them; the distribution is the same.
+    borrows : bool, default False
+        Whether the lean circuit may hold shared controls in qubits that are still 0, where that
+        saves gates. Grown circuits do; the distribution is the same.
 
     Attributes
     ----------
@@ -61,13 +64,17 @@ class Ansatz:
     registers: tuple[Register, ...]
     rotations: tuple[Rotation, ...]
     routes: Routes | None = added(None)  # noqa: RUF009
+    borrows: bool = added(False)
 
     def __init__(
         self,
         registers: str | Iterable[Register],
         rotations: Iterable[Rotation],
         routes: Routes | None = None,
+        *,
+        borrows: bool = False,
     ) -> None:
+        object.__setattr__(self, "borrows", borrows)
         object.__setattr__(self, "routes", routes)
         object.__setattr__(self, "registers", parse_registers(registers))
         object.__setattr__(self, "rotations", tuple(rotations))

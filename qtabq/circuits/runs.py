@@ -1,10 +1,14 @@
 """Group rotations into runs that act as one gate, and work out what each run may assume."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.ansatz.parts import excited_qubits
 from qtabq.gates.run import Member, Run
+
+# A fourth saves at most 6% more gates, and each doubles the state that a noisy simulation holds.
+_MOST_SPARE = 3
 
 
 def plan_runs(ansatz: Ansatz, rotations: Iterable[tuple[int, Rotation]]) -> list[Run]:
@@ -90,6 +94,9 @@ def _mark_known(runs: list[Run], ansatz: Ansatz) -> list[Run]:
             run.members = [member._replace(sign=-member.sign) for member in run.members]
         qubits = (*run.controls, *run.targets)
         run.known = {q: known[q] for q in qubits if q in known and q != run.partner}
+        if ansatz.borrows:
+            spare = (qubit for qubit, value in known.items() if not value and qubit not in qubits)
+            run.spare = tuple(islice(spare, _MOST_SPARE))
         if run.live_members():
             kept.append(run)
             for qubit in run.moved:

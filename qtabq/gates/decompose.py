@@ -5,6 +5,7 @@ from functools import partial
 from math import pi
 
 from qtabq.gates.angles import ONE, Angle, scaled
+from qtabq.gates.borrowing import BorrowingMultiplexer
 from qtabq.gates.multiplex import Multiplexer
 from qtabq.gates.run import Run
 from qtabq.gates.steps import GateStep, count_two_qubit, inverse, rotate
@@ -55,11 +56,17 @@ def _parked(run: Run, one_hot: Mapping[int, int]) -> list[GateStep]:
     return [*park, *_walk(run, one_hot).steps(run.targets[1]), *inverse(park)]
 
 
-def _walk(run: Run, one_hot: Mapping[int, int], **freedoms: bool) -> Multiplexer:
+def _walk(
+    run: Run, one_hot: Mapping[int, int], **freedoms: bool
+) -> Multiplexer | BorrowingMultiplexer:
     # The walk is a heuristic, so fewer controls do not always make it shorter.
     choices = [run.live_members(), run.members] if run.controls & set(run.known) else [run.members]
-    walks = (Multiplexer(members, one_hot, **freedoms) for members in choices)
-    return min(walks, key=lambda walk: walk.num_flips)
+    walks: list[Multiplexer | BorrowingMultiplexer] = []
+    plain = [Multiplexer(members, one_hot, **freedoms) for members in choices]
+    if run.spare and not run.mixed:
+        walks.append(BorrowingMultiplexer(run.live_members(), one_hot, run.spare))
+        plain = [walk for walk in plain if walk.fewest_flips <= walks[0].num_flips]
+    return min([*plain, *walks], key=lambda walk: walk.num_flips)
 
 
 def _givens(source: int, destination: int, angle: Angle) -> list[GateStep]:

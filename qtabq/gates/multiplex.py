@@ -9,7 +9,7 @@ when all their controls hold.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from math import pi
 
@@ -50,10 +50,19 @@ class Multiplexer:
         for controls, slot, sign in members:
             factors = self._halves(controls) if controls in split else self._factors(controls)
             for mask, weight in _product(factors).items():
-                self._terms.setdefault(mask, {})[slot] = sign * weight
-        self._path = self._plan(from_zero, any_phase)
+                term = self._terms.setdefault(mask, {})
+                term[slot] = term.get(slot, 0.0) + sign * weight
+        self._terms = {mask: term for mask, term in self._terms.items() if any(term.values())}
+        self._from_zero, self._any_phase = from_zero, any_phase
 
     @property
+    def fewest_flips(self) -> int:
+        """A lower bound on `num_flips`, which needs no planning of the walk."""
+        # A group is flipped on and off, but for the two that may be on at either end of the walk.
+        groups = sorted(group_cost(len(switch)) for switch in self._switches if len(switch) > 1)
+        return max(len(self._terms) - 1, 2 * (sum(groups) - sum(groups[-2:])))
+
+    @cached_property
     def num_flips(self) -> int:
         """The two-qubit gates between the rotations."""
         return sum(self._distance(a, b) for a, b in pairwise(self._path))
@@ -70,6 +79,10 @@ class Multiplexer:
             if angle := terms.pop(there, None):
                 steps += turn(angle) if turn else [rotate("ry", target, angle)]
         return steps
+
+    def half_turns(self, target: int) -> list[GateStep]:
+        """Return the walk with each member's angle counted in half turns."""
+        return self.steps(target, lambda angle: [rotate("ry", target, scaled(angle, pi))])
 
     def _one_hot_prefixes(self) -> dict[int, int]:
         """Map each one-hot control to the mask of the controls before it in its register."""
@@ -107,19 +120,20 @@ class Multiplexer:
     def _halves(self, controls: Switch) -> list[Factor]:
         return [{0: 0.5, self._masks[half]: -0.5} for half in _halve(controls)]
 
-    def _plan(self, from_zero: bool, any_phase: bool) -> list[int]:
-        """Return the masks in walking order, from the true start to the true end."""
+    @cached_property
+    def _path(self) -> list[int]:
+        """The masks in walking order, from the true start to the true end."""
         everything = (1 << len(self._switches)) - 1
-        free_end = everything if any_phase else 0
+        free_end = everything if self._any_phase else 0
         # A group's flip leaves a phase even on 0, so it is free only where phases are.
-        free_start = free_end | (everything & ~self._groups) if from_zero else 0
-        prices = [1 if len(switch) == 1 else _group_cost(len(switch)) for switch in self._switches]
+        free_start = free_end | (everything & ~self._groups) if self._from_zero else 0
+        prices = [1 if len(switch) == 1 else group_cost(len(switch)) for switch in self._switches]
         tour = short_tour(self._terms, prices, free_start=free_start, free_end=free_end) or [0]
         return [tour[0] & free_start, *tour, tour[-1] & free_end]
 
     def _distance(self, here: int, there: int) -> int:
         change = here ^ there
-        groups = sum(_group_cost(len(self._switches[b])) for b in _bits(change & self._groups))
+        groups = sum(group_cost(len(self._switches[b])) for b in _bits(change & self._groups))
         return (change & ~self._groups).bit_count() + groups
 
 
@@ -131,7 +145,7 @@ def _worth_splitting(members: Sequence[Member]) -> set[Switch]:
     split = set(long)
     for qubits in set().union(*long.values()), *sorted(long.values(), key=len, reverse=True):
         sharing = {controls for controls in split if long[controls] <= qubits}
-        if 1 << len(qubits) <= sum(_group_cost(len(controls)) for controls in sharing):
+        if 1 << len(qubits) <= sum(group_cost(len(controls)) for controls in sharing):
             split -= sharing
     return split
 
@@ -150,11 +164,11 @@ def _halve(controls: Switch) -> tuple[Switch, Switch]:
 
 
 @cache
-def _group_cost(size: int) -> int:
+def group_cost(size: int) -> int:
     """Return the two-qubit gates in a rotation with this many controls."""
     if size < _MIN_SPLIT:
         return 1 << size
-    return 2 * (_group_cost(size // 2) + _group_cost(size - size // 2))
+    return 2 * (group_cost(size // 2) + group_cost(size - size // 2))
 
 
 @lru_cache(maxsize=1024)
@@ -167,9 +181,7 @@ def _flip(switch: Switch, target: int) -> list[GateStep]:
     """Reverse the target's rotations where the switch holds: CZ, or a controlled RZ(pi)."""
     if len(switch) == 1:
         return [GateStep("cz", (switch[0][0], target))]
-    half_turn = Multiplexer([Member(switch, ONE)], {}).steps(
-        target, lambda angle: [rotate("ry", target, scaled(angle, pi))]
-    )
+    half_turn = Multiplexer([Member(switch, ONE)], {}).half_turns(target)
     return [GateStep("sxdg", (target,)), *half_turn, GateStep("sx", (target,))]
 
 

@@ -32,6 +32,8 @@ class Run:
     """Its qubits that are in a basis state before it, with their values."""
     mixed: set[int] = field(default_factory=set)
     """Its qubits on which a phase, added after it, could change the measured distribution."""
+    spare: tuple[int, ...] = ()
+    """Other qubits that are 0 before it, which it may borrow."""
 
     @property
     def controls(self) -> set[int]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +13,14 @@ def short_tour(
     masks: Iterable[int], prices: Sequence[int], *, free_start: int = 0, free_end: int = 0
 ) -> list[int]:
     """Order the masks for a walk from 0 to 0. The free masks hold bits not paid for at each end."""
-    path = [0, *_gray_order(sorted(masks)), 0]
+    return list(_tour(tuple(sorted(masks)), tuple(prices), free_start, free_end))
+
+
+@lru_cache(maxsize=4096)  # a large circuit takes the same few short walks thousands of times
+def _tour(
+    masks: tuple[int, ...], prices: tuple[int, ...], free_start: int, free_end: int
+) -> list[int]:
+    path = [0, *_gray_order(list(masks)), 0]
     weights = np.array(prices, dtype=float)
     for start in range(0, len(path) - 3, _WINDOW // 2):
         window = path[start : start + _WINDOW]

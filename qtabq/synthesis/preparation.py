@@ -79,7 +79,7 @@ def fixed_circuit(
             f"The ansatz has the registers {ansatz.layout}, but this table is encoded as "
             f"{schema.layout}. Build it on those, or change `columns` or `encoding`."
         )
-    return schema, Ansatz(schema.registers, ansatz.rotations)
+    return schema, Ansatz(schema.registers, ansatz.rotations, borrows=ansatz.borrows)
 
 
 def _qubit_roles(registers: Sequence[Register]) -> list[int]:

@@ -35,7 +35,8 @@ def assemble(
         for fit in fits
         if kept[fit.targets[0]]
     ]
-    ansatz = Ansatz(schema.registers, (rotation for fit in fits for rotation in _rotations(fit)))
+    rotations = (rotation for fit in fits for rotation in _rotations(fit))
+    ansatz = Ansatz(schema.registers, rotations, borrows=True)
     return schema, ansatz, np.concatenate([np.empty(0), *(fit.angles for fit in fits)])
 
 

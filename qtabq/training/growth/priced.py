@@ -76,7 +76,7 @@ class PricedCircuits:
         rotations = []
         for _, run in groupby(grown.ansatz.rotations, lambda r: (r.kind, r.targets)):
             rotations += _completed(list(run), grown.ansatz)
-        ansatz = Ansatz(grown.ansatz.registers, rotations)
+        ansatz = Ansatz(grown.ansatz.registers, rotations, borrows=True)
         too_many = ansatz.num_angles * _ROWS_PER_FREE_ANGLE > self.draft.rows
         if too_many or not len(angle_of) == grown.ansatz.num_angles < ansatz.num_angles:
             return grown
