@@ -15,7 +15,7 @@ from qtabq.model import Model
 from qtabq.storage import fingerprint
 from qtabq.synthesis.conditional import RareConditionError
 from qtabq.synthesis.decoding import DecodedShots, Decoding
-from qtabq.synthesis.row_request import RowRequest, planned_shots, shots_for
+from qtabq.synthesis.row_request import RowRequest, planned_shots, request_size, shots_for
 from qtabq.synthesis.sampling import check_possible, check_size, quotas
 from qtabq.synthesis.shot_formats import to_strings
 from qtabq.table import Conditions
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _TRIAL_ROWS = 50_000
 _LEAST_HITS = 25  # of those exact rows: gives their rate to a fifth
-_LEAST_MITIGATED_SHOTS = 4096  # with calibration, as long as IBM takes to load any job
 
 
 class SampleJob:
@@ -107,8 +106,7 @@ class SampleJob:
             outlook.check(allow_noisy=request.allow_noisy)
             valid_share = outlook.valid_share
         needed = max(planned_shots(n, request.invalid, valid_share, rate) for n, rate in rates)
-        least = request.size(_LEAST_MITIGATED_SHOTS) if request.mitigates else 0
-        shots = request.shots or max(request.size(needed), min(least, request.most_shots))
+        shots = request.shots or request_size(needed, request.calibrates)
         if shots > request.most_shots:
             raise (RareConditionError if self._quotas[0][0].required else ValueError)(
                 f"{request.n:,} rows need about {shots:,} shots on {device.name}, over max_tries="

@@ -12,6 +12,7 @@ from qtabq.mitigation.requests import with_calibration
 
 _PESSIMISM = 1.5  # a chip loses more than its calibration says
 _LEAST_VALID_SHARE = 1e-4  # a forecast cannot tell a smaller one from none
+_LEAST_CALIBRATED_SHOTS = 4096  # with their calibration, as long as IBM takes to load any job
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class RowRequest:
         if self.max_tries is not None:
             whole_number("max_tries", self.max_tries)
         if self.shots is not None:
-            whole_number("shots", self.shots, least=self.size(self.n))
+            least = with_calibration(self.n) if self.calibrates else self.n
+            whole_number("shots", self.shots, least=least)
 
     @property
     def most_shots(self) -> int:
@@ -51,16 +53,17 @@ class RowRequest:
     def calibrates(self) -> bool:
         return self.readout_mitigation is True
 
-    def size(self, shots: int) -> int:
-        """Return the shots to take in all, so that the model's circuit gets `shots`."""
-        return with_calibration(shots) if self.calibrates else shots
-
 
 def planned_shots(n: int, invalid: str, valid_share: float, hit_rate: float = 1.0) -> int:
     """The shots to pay for, where `valid_share` of them are predicted to be valid."""
     if drops(invalid, valid_share):
         hit_rate *= max(valid_share, _LEAST_VALID_SHARE) ** _PESSIMISM
     return shots_for(n, hit_rate)
+
+
+def request_size(shots: int, calibrate: bool) -> int:
+    """The shots to take in all, where the model's circuit needs `shots`."""
+    return with_calibration(max(shots, _LEAST_CALIBRATED_SHOTS)) if calibrate else shots
 
 
 def shots_for(rows: int, rate: float) -> int:
