@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterExpression
+from qiskit.circuit import CircuitInstruction, ParameterExpression
+from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qtabq.gates.angles import ONE, Angle, scaled
 
 _INVERSES = {"sx": "sxdg", "sxdg": "sx"}
+_GATES = {name: gate.base_class for name, gate in get_standard_gate_name_mapping().items()}
 
 
 class GateStep(NamedTuple):
@@ -21,7 +23,7 @@ class GateStep(NamedTuple):
     @property
     def is_fixed(self) -> bool:
         """Whether the gate is the same whatever the model's angles."""
-        return not self.angles or all(slot == ONE for angle in self.angles for slot in angle)
+        return not self.angles or all(angle.keys() <= {ONE} for angle in self.angles)
 
 
 def rotate(name: str, qubit: int, angle: Angle) -> GateStep:
@@ -46,11 +48,15 @@ def append_steps(
     values: Iterable[ParameterExpression | float],
 ) -> None:
     """Append the steps, taking the next of `values` for each angle of one that is not fixed."""
-    remaining = iter(values)
+    remaining, wires = iter(values), circuit.qubits
     for step in steps:
         fixed = step.is_fixed
         angles = [angle.get(ONE, 0.0) if fixed else next(remaining) for angle in step.angles]
-        getattr(circuit, step.name)(*angles, *step.qubits)
+        if step.name == "barrier":
+            circuit.barrier(*step.qubits)
+        else:  # Qiskit's documented fast path; its checks would take most of the time
+            qubits = [wires[qubit] for qubit in step.qubits]
+            circuit._append(CircuitInstruction(_GATES[step.name](*angles), qubits))
 
 
 def free_angles(steps: Iterable[GateStep]) -> list[Angle]:
