@@ -174,5 +174,9 @@ class Ranks:
         self._ranks = (counts.cumsum() - counts / 2) / counts.sum()
 
     def of(self, column: np.ndarray) -> np.ndarray:
-        ranks = np.interp(column, self._points, self._ranks) if len(self._points) else 0.5
-        return np.where(np.isnan(column), np.nan, ranks)
+        ranks = np.where(np.isnan(column), np.nan, 0.5)
+        if len(self._points):
+            known = np.flatnonzero(~np.isnan(column))
+            rising = known[column[known].argsort()]  # interpolating in order is far quicker
+            ranks[rising] = np.interp(column[rising], self._points, self._ranks)
+        return ranks

@@ -74,8 +74,8 @@ def nearer_share(
         distance.as_points((values - low) / span)
         for values in (synthetic[:, chosen], many.values, few.values)
     )
-    limits = distance.nearest_of_all(queries, few_points)
-    rivals = distance.count_nearer_subjects(queries, limits, many_points, many.subjects)
+    limits = distance.Neighbours(few_points).distances(queries)
+    rivals = distance.Neighbours(many_points, many.subjects).count_nearer_subjects(queries, limits)
     # The chance that a random choice of as many subjects as `few` has holds none of k given ones.
     left = np.arange(many.subject_count, 0, -1)
     none_of = np.r_[1, np.cumprod(np.maximum(1 - few.subject_count / left, 0))]

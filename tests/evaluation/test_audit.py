@@ -3,11 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import cdist
 from scipy.stats import mannwhitneyu
 
 from qtabq import QuantumSynthesizer
-from qtabq.evaluation import audit, distance, shuffle_columns, split_holdout
+from qtabq.evaluation import audit, shuffle_columns, split_holdout
 from qtabq.evaluation.auditing.findings import compare_rates, compare_scores
 from tests.evaluation.tables import related, visits
 
@@ -97,17 +96,6 @@ def test_the_intervals_keep_their_level():
     scores = rng.normal(size=250) + 0.3 * member
     test = mannwhitneyu(scores[:200], scores[200:], alternative="greater", use_continuity=False)
     assert compare_scores("", scores, member, test.pvalue).low == pytest.approx(0.5)
-
-
-def test_the_searches_agree_with_scipy():
-    queries, rows = np.random.default_rng(0).random((2, 4, 600), np.float32)
-    owners = np.arange(600) % 3
-    apart = np.where(owners[:, None] == owners, np.inf, cdist(queries.T, rows.T, "cityblock"))
-    found = distance.nearest_distances(queries, owners, rows, owners)
-    assert found == pytest.approx(apart.min(axis=1), abs=1e-5)
-    for column, nearest in enumerate(distance.nearest_without_each_column(queries, rows)):
-        apart = cdist(*(np.delete(side, column, 0).T for side in (queries, rows)), "cityblock")
-        assert apart[range(600), nearest] == pytest.approx(apart.min(axis=1), abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*patient")

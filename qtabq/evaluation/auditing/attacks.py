@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from qtabq.evaluation import distance
 from qtabq.evaluation.auditing.findings import Finding, compare_rates, compare_scores
 from qtabq.evaluation.auditing.population import AuditData
 from qtabq.evaluation.coding import row_keys
@@ -38,8 +37,8 @@ def attribute_inference(people: AuditData, alpha: float) -> list[Finding]:
     if len(people.coder.names) < 2:
         return []
     targets = people.searched[np.isin(people.searched, people.targets)]
-    truth, synthetic = people.points[0].take(targets, axis=1), people.searchable
-    nearest = distance.nearest_without_each_column(truth, synthetic)
+    truth, synthetic = people.points[0].take(targets, axis=1), people.points[1]
+    nearest = people.searchable.nearest_without_each_column(truth)
     right = _is_right(np.take_along_axis(synthetic, nearest, axis=1), truth)
     hits = {f"{name!r}": hit for name, hit in zip(people.coder.names, right, strict=True)}
     return compare_rates(hits, people.is_member[targets], alpha)
@@ -59,12 +58,13 @@ def attribute_lookup(people: AuditData, alpha: float) -> list[Finding]:
     counts = {name: (rows >= 0).sum() for name, rows in matches.items()}
     keys = sorted(filter(counts.__getitem__, counts), key=counts.__getitem__)[-_MOST_KEYS:]
     (real, synthetic), hits = people.points, {}
+    truth = real.take(targets, axis=1)
     blind = people.rng.integers(synthetic.shape[1], size=len(targets))
     for key in keys:
         rows = np.where(matches[key] >= 0, matches[key], blind)
-        for name, made, true in zip(people.coder.names, synthetic, real, strict=True):
+        for name, made, true in zip(people.coder.names, synthetic, truth, strict=True):
             if name != key:
-                hits[f"{name!r} from {key!r}"] = _is_right(made[rows], true[targets])
+                hits[f"{name!r} from {key!r}"] = _is_right(made[rows], true)
     return compare_rates(hits, people.is_member[targets], alpha)
 
 

@@ -6,15 +6,13 @@ then have exponential spacings, whose scale Hill's estimator gives.
 """
 
 import numpy as np
-import pandas as pd
 
 from qtabq.evaluation.auditing.findings import LEAK, NO_LEAK, Finding
 from qtabq.evaluation.auditing.population import AuditData
 
 _MOST_TAIL_VALUES = 50  # more would reach into the bulk of a small table, and overrate its tail
-_LEAST_REACH = (
-    2.0  # a tail that ends at a cap has no spacing at all, yet a step past it is no trace
-)
+# A tail that ends at a cap has no spacing at all, yet a step past it is no trace.
+_LEAST_REACH = 2.0
 
 
 def extreme_values(people: AuditData, alpha: float) -> list[Finding]:
@@ -26,9 +24,11 @@ def extreme_values(people: AuditData, alpha: float) -> list[Finding]:
     findings = []
     for index in numeric:
         for end, sign in ("largest", 1), ("smallest", -1):
-            real = pd.Series(sign * people.real.values[index]).groupby(people.real.subjects).max()
+            real = np.full(len(is_member), np.nan)  # each subject's most extreme value
+            np.fmax.at(real, people.real.subjects, sign * people.real.values[index])
+            known, level = ~np.isnan(real), alpha / (2 * len(numeric))
             synthetic = np.fmax.reduce(sign * people.synthetic.values[index], initial=-np.inf)
-            if measured := _reach(real.dropna(), is_member, synthetic, alpha / (2 * len(numeric))):
+            if measured := _reach(real[known], is_member[known], synthetic, level):
                 reach, chance = measured
                 verdict = LEAK if reach > chance else NO_LEAK
                 detail = f"{end} {people.coder.names[index]!r}"
@@ -37,13 +37,13 @@ def extreme_values(people: AuditData, alpha: float) -> list[Finding]:
 
 
 def _reach(
-    real: pd.Series, is_member: np.ndarray, synthetic: float, alpha: float
+    real: np.ndarray, is_member: np.ndarray, synthetic: float, alpha: float
 ) -> tuple[float, float] | None:
     """Return the reach, and the reach that chance exceeds with probability `alpha`."""
-    members = real[is_member[real.index]]
-    if members.empty or len(members) == len(real):
+    members = real[is_member]
+    if len(members) in (0, len(real)):
         return None
-    others = np.sort(real.drop(members.idxmax()).to_numpy())
+    others = np.sort(np.delete(real, np.argmax(real == members.max())))
     median = others[(len(others) - 1) // 2]
     beyond = others[others > median] - median
     tail = beyond[-min(_MOST_TAIL_VALUES, len(beyond) // 2 + 1) :]

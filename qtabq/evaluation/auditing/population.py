@@ -20,6 +20,7 @@ FEWEST_SUBJECTS = 10  # a side; with fewer, even a copy of the table could hardl
 _MOST_ROWS_EACH = 8  # to search for; more subjects then tell more than further rows of one
 _MOST_SHARED = 0.1  # of the held-out rows; dropping more would leave only those with few visits
 _UNLIKE = 1e-3  # the chance of calling any column of a random split unlike
+_MOST_COMPARED = 20_000  # subjects a side; they show any shift of over 2.5 percentiles
 
 
 class AuditData:
@@ -93,9 +94,9 @@ class AuditData:
         return distance.as_points(real), distance.as_points(synthetic)
 
     @cached_property
-    def searchable(self) -> np.ndarray:
+    def searchable(self) -> distance.Neighbours:
         """The synthetic points among which neighbours are searched for."""
-        return np.ascontiguousarray(self.points[1][:, : distance.MOST_SEARCHED_ROWS])
+        return distance.Neighbours(self.points[1][:, : distance.MOST_SEARCHED_ROWS])
 
     @cached_property
     def nearness(self) -> np.ndarray:
@@ -105,10 +106,9 @@ class AuditData:
         real, subjects = self.points[0], self.real.subjects
         queries = real.take(self.searched, axis=1)
         others = some_subjects(subjects, distance.MOST_SEARCHED_ROWS, self.rng)
-        to_synthetic = distance.nearest_of_all(queries, self.searchable)
-        to_others = distance.nearest_distances(
-            queries, subjects[self.searched], real.take(others, axis=1), subjects[others]
-        )
+        to_synthetic = self.searchable.distances(queries)
+        rivals = distance.Neighbours(real.take(others, axis=1), subjects[others])
+        to_others = rivals.distances(queries, subjects[self.searched])
         total = to_synthetic + to_others
         return np.divide(to_others, total, out=np.full(len(total), 0.5), where=total > 0)
 
@@ -117,12 +117,15 @@ class AuditData:
         """The columns in which members differ from the others by more than a random split does."""
         from scipy.stats import ks_2samp
 
-        columns = dict(zip(self.coder.names, self.points[0][:, self.targets], strict=True))
+        groups = (self.targets[self.is_member[self.targets] == side] for side in (True, False))
+        rows = np.concatenate([group[:_MOST_COMPARED] for group in groups])
+        columns = dict(zip(self.coder.names, self.points[0][:, rows], strict=True))
         for name in filter(self.codes.__contains__, self.coder.identifiers):
             # By length and then by text, which is the order in which counters count.
-            text = self.real.frame[name].iloc[self.targets].astype(str)
-            columns[name] = text.str.zfill(text.str.len().max()).rank().to_numpy()
-        member, level = self.is_member[self.targets], _UNLIKE / len(columns)
+            keys = [(len(text), text) for text in map(str, self.real.frame[name].iloc[rows])]
+            ranks = {key: rank for rank, key in enumerate(sorted(keys))}
+            columns[name] = np.array([ranks[key] for key in keys])
+        member, level = self.is_member[rows], _UNLIKE / len(columns)
         return [
             name
             for name, column in columns.items()
