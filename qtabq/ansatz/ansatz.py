@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qtabq.ansatz.layered import layer
-from qtabq.ansatz.parts import Register, Rotation, parse_registers
+from qtabq.ansatz.parts import Register, Rotation, binary_registers, parse_registers
+from qtabq.ansatz.plain import PlainCircuit
 from qtabq.ansatz.routes import Routes
 from qtabq.storage import added, storable
 
@@ -29,6 +30,8 @@ class Ansatz:
     Qubits are numbered through the registers, and qubit i is Qiskit's qubit i. Outcomes come in
     two forms: *values*, an integer per register, and *bits*, a Boolean per qubit.
 
+    `Ansatz.from_circuit` takes a Qiskit circuit, whose `gates` then stand in for the rotations.
+
     Parameters
     ----------
     registers : str or iterable of Register
@@ -40,13 +43,15 @@ class Ansatz:
     borrows : bool, default False
         Whether the lean circuit may hold shared controls in qubits that are still 0, where that
         saves gates. Grown circuits do; the distribution is the same.
+    gates : PlainCircuit, optional
+        A Qiskit circuit as plain data. `Ansatz.from_circuit` sets it.
 
     Attributes
     ----------
     layout : str
         The registers in the notation above.
     num_qubits, num_angles : int
-        The circuit's width, and its number of rotations.
+        The qubits of the registers, and the number of rotations or parameters.
 
     Raises
     ------
@@ -65,6 +70,7 @@ class Ansatz:
     rotations: tuple[Rotation, ...]
     routes: Routes | None = added(None)  # noqa: RUF009
     borrows: bool = added(False)
+    gates: PlainCircuit | None = added(None)  # noqa: RUF009
 
     def __init__(
         self,
@@ -73,8 +79,10 @@ class Ansatz:
         routes: Routes | None = None,
         *,
         borrows: bool = False,
+        gates: PlainCircuit | None = None,
     ) -> None:
         object.__setattr__(self, "borrows", borrows)
+        object.__setattr__(self, "gates", gates)
         object.__setattr__(self, "routes", routes)
         object.__setattr__(self, "registers", parse_registers(registers))
         object.__setattr__(self, "rotations", tuple(rotations))
@@ -82,6 +90,49 @@ class Ansatz:
             self._check(rotation)
         if routes is not None:
             routes.check(self.num_qubits, self.rotations)
+        if gates is not None and self.rotations:
+            raise ValueError("An ansatz has rotations or gates, and not both.")
+        if gates is not None and len(gates.measured) != self.num_qubits:
+            raise ValueError(
+                f"The registers {self.layout} have {self.num_qubits} qubits, but the circuit "
+                f"measures {len(gates.measured)}."
+            )
+
+    @classmethod
+    def from_circuit(
+        cls, circuit: "QuantumCircuit", registers: str | Iterable[Register] | None = None
+    ) -> "Ansatz":
+        """Take a parameterised Qiskit circuit. Angle i is ``circuit.parameters[i]``.
+
+        Parameters
+        ----------
+        circuit : qiskit.QuantumCircuit
+            It starts in all zeros. If it ends in measurements, the registers lie on the measured
+            qubits in the order of their classical bits. Otherwise they lie on all its qubits.
+        registers : str or iterable of Register, optional
+            How the bits are read, such as "n6,c4". By default they are one binary register.
+
+        Returns
+        -------
+        Ansatz
+
+        Raises
+        ------
+        ValueError
+            If the circuit has no parameters, or is not unitary up to its final measurements.
+
+        Examples
+        --------
+        >>> from qiskit.circuit.library import efficient_su2
+        >>> Ansatz.from_circuit(efficient_su2(4, reps=1))
+        <Ansatz n4: 4 qubits, 16 angles>
+        """
+        from qtabq.ansatz.unrolling import plain_circuit_of  # Qiskit loads slowly
+
+        gates = plain_circuit_of(circuit)
+        if registers is None:
+            registers = binary_registers(len(gates.measured))
+        return cls(registers, (), gates=gates)
 
     @classmethod
     def layered(
@@ -120,11 +171,13 @@ class Ansatz:
 
     @property
     def num_angles(self) -> int:
-        return len(self.rotations)
+        return len(self.gates.parameters if self.gates else self.rotations)
 
     @property
     def num_gates(self) -> int:
         """The paper's count (Eq. 11): the rotations and one X per one-hot register."""
+        if self.gates:
+            return len(self.gates.acting)
         return self.num_angles + sum(register.one_hot for register in self.registers)
 
     @property
@@ -143,13 +196,28 @@ class Ansatz:
         """The index of each qubit's register."""
         return tuple(index for index, span in enumerate(self.spans) for _ in span)
 
+    @property
+    def entangles(self) -> bool:
+        """Whether any gate acts on several qubits."""
+        return any(len(g.qubits) > 1 for g in (self.gates.acting if self.gates else self.rotations))
+
+    @cached_property
+    def links(self) -> tuple[frozenset[int], ...]:
+        """For each register: itself and those that control it. Any may, in a Qiskit circuit."""
+        every = range(len(self.registers))
+        linked = [set(every) if self.gates else {register} for register in every]
+        for rotation in self.rotations:
+            own = linked[self.register_of[rotation.targets[0]]]
+            own.update(self.register_of[qubit] for qubit, _ in rotation.controls)
+        return tuple(map(frozenset, linked))
+
     def circuit(self, angles: ArrayLike | None = None, *, measure: bool = True) -> "QuantumCircuit":
-        """Return the logical circuit: one Qiskit gate per rotation.
+        """Return the logical circuit: one Qiskit gate per rotation, or the user's own gates.
 
         Parameters
         ----------
         angles : array-like of shape (num_angles,), optional
-            Without them, rotation i takes ``circuit.parameters[i]``.
+            Without them, angle i is ``circuit.parameters[i]``.
         measure : bool, default True
             Whether to measure qubit i into bit i of the classical register ``meas``.
 
@@ -165,7 +233,9 @@ class Ansatz:
         from qtabq.ansatz.logical import logical_circuit  # Qiskit loads slowly
 
         vector = None if angles is None else self.check_angles(angles)
-        return logical_circuit(self.registers, self.rotations, vector, measure=measure)
+        return logical_circuit(
+            self.registers, self.gates or self.rotations, vector, measure=measure
+        )
 
     def check_angles(self, angles: ArrayLike) -> np.ndarray:
         """Return `angles` as a float vector, or say why they do not fit this ansatz."""

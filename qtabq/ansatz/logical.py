@@ -8,6 +8,7 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import Parameter
 
 from qtabq.ansatz.parts import Register, Rotation, excited_qubits
+from qtabq.ansatz.plain import PlainCircuit
 from qtabq.gates.library import PLAIN_GATES, ControlledRotation
 
 MAX_LABEL_LENGTH = 40
@@ -28,19 +29,37 @@ _KEYWORDS = {
 
 def logical_circuit(
     registers: Sequence[Register],
-    rotations: Sequence[Rotation],
+    gates: Sequence[Rotation] | PlainCircuit,
     angles: np.ndarray | None,
     *,
     measure: bool,
 ) -> QuantumCircuit:
     """Build what `Ansatz.circuit` returns."""
+    labels = [label for r in registers for label in r.labels or [""] * r.size]
+    if isinstance(gates, PlainCircuit):
+        measured, named = gates.measured, dict(zip(gates.measured, labels, strict=True))
+        labels = [named.get(qubit, "") for qubit in range(gates.width)]
+        circuit = gates.circuit(angles, _wires(labels, [name for name, _ in gates.parameters]))
+    else:
+        measured, circuit = tuple(range(len(labels))), _rotating(registers, gates, angles, labels)
+    if measure:
+        circuit.add_register(ClassicalRegister(len(measured), "meas"))
+        circuit.barrier()
+        circuit.measure(measured, circuit.clbits)
+    return circuit
+
+
+def _rotating(
+    registers: Sequence[Register],
+    rotations: Sequence[Rotation],
+    angles: np.ndarray | None,
+    labels: Sequence[str],
+) -> QuantumCircuit:
     # Padded names keep their order through OpenQASM 3, which a ParameterVector does not.
     digits = len(str(len(rotations) - 1))
     names = [f"t{index:0{digits}}" for index in range(len(rotations))]
     values = map(Parameter, names) if angles is None else angles.tolist()
-    taken = {"meas", *names, *_KEYWORDS}
-    wires = (QuantumRegister(1, name) for name in _wire_names(registers, taken))
-    circuit = QuantumCircuit(*wires, name="ansatz")
+    circuit = QuantumCircuit(*_wires(labels, names), name="ansatz")
     for qubit in excited_qubits(registers):
         circuit.x(qubit)
     for rotation, value in zip(rotations, values, strict=True):
@@ -48,16 +67,12 @@ def logical_circuit(
         kind = rotation.kind
         gate = ControlledRotation(kind, required, value) if required else PLAIN_GATES[kind](value)
         circuit.append(gate, rotation.qubits, copy=False)
-    if measure:
-        circuit.add_register(ClassicalRegister(circuit.num_qubits, "meas"))
-        circuit.barrier()
-        circuit.measure(circuit.qubits, circuit.clbits)
     return circuit
 
 
-def _wire_names(registers: Sequence[Register], taken: set[str]) -> list[str]:
-    """Return a distinct name per qubit, without what a drawing would read as markup."""
-    labels = [label for r in registers for label in r.labels or [""] * r.size]
+def _wires(labels: Sequence[str], parameters: Sequence[str]) -> list[QuantumRegister]:
+    """Name each qubit distinctly, without what a drawing would read as markup."""
+    taken = {"meas", *parameters, *_KEYWORDS}
     names = []
     for qubit, label in enumerate(labels):
         name = re.sub(r"[^\w<>=+\-.,:;()\[\]/*?!|@]+", "_", label).strip("_") or f"q{qubit}"
@@ -67,4 +82,4 @@ def _wire_names(registers: Sequence[Register], taken: set[str]) -> list[str]:
             name += f".{qubit}"
         taken.add(name)
         names.append(name)
-    return names
+    return [QuantumRegister(1, name) for name in names]

@@ -77,6 +77,12 @@ def parse_registers(layout: str | Iterable[Register]) -> tuple[Register, ...]:
     return tuple(registers)
 
 
+def binary_registers(num_qubits: int) -> list[Register]:
+    """Return the fewest binary registers that have so many qubits."""
+    starts = range(0, num_qubits, MAX_BINARY_QUBITS)
+    return [Register(min(num_qubits - start, MAX_BINARY_QUBITS)) for start in starts]
+
+
 def excited_qubits(registers: Sequence[Register]) -> list[int]:
     """Return the qubits that start as 1: the first of each one-hot register."""
     stops = accumulate(register.size for register in registers)

@@ -8,6 +8,7 @@ import numpy as np
 from qtabq.ansatz import Ansatz, Register, Rotation
 from qtabq.ansatz.parts import excited_qubits, parse_registers
 from qtabq.circuits.ladders import with_ladders
+from qtabq.circuits.own_gates import own_two_qubit_count
 from qtabq.circuits.runs import plan_runs
 from qtabq.gates.angles import Angle, AngleTape
 from qtabq.gates.decompose import decompose
@@ -40,6 +41,8 @@ def two_qubit_count(ansatz: Ansatz) -> int:
     >>> two_qubit_count(Ansatz.layered("n6,c4", depth=4))
     75
     """
+    if ansatz.gates:
+        return own_two_qubit_count(ansatz.gates)
     if ansatz.routes is not None:
         return sum(1 + moves for walk in ansatz.routes.walks for _, moves in walk)
     return count_two_qubit(lean_steps(ansatz, AngleTape(ansatz.num_angles)))

@@ -3,5 +3,13 @@
 from qtabq.exact.chain import ChainEngine
 from qtabq.exact.dense import MAX_STATES, DenseEngine
 from qtabq.exact.engine import Engine, engine_for
+from qtabq.exact.gate_angles import UndefinedAngleError
 
-__all__ = ["MAX_STATES", "ChainEngine", "DenseEngine", "Engine", "engine_for"]
+__all__ = [
+    "MAX_STATES",
+    "ChainEngine",
+    "DenseEngine",
+    "Engine",
+    "UndefinedAngleError",
+    "engine_for",
+]

@@ -8,38 +8,40 @@ import numpy as np
 from numba import config
 
 from qtabq.exact.lanes import WIDTH, backs, evens, fronts, load, odds, spread, store, total
-from qtabq.exact.plan import TRANSPOSE
+from qtabq.exact.plan import GROW, REFLECT, TRANSPOSE
 from qtabq.jit import compiled
 
 _TILE = 16  # a transpose works in strips of so many rows, which stay in the fastest cache
 _SCALAR_TILE = 128  # the same, where the sides do not suit the vector loop
 _PADDING = 168  # keeps equal places of the three vectors out of the same cache set
 _MOST_THREADS = 8  # a sweep is bound by memory, which more threads only share
+_SHARED_STEP = 1 << 16  # pairs of numbers; fewer are done before a thread wakes
 
 
 @compiled
-def _rotate(state: np.ndarray, pairs: np.ndarray, run: int, angle: float) -> None:
+def _rotate(state: np.ndarray, pairs: np.ndarray, run: int, angle: float, sign: float) -> None:
+    """Multiply the second run of each pair by `sign`, and rotate the two into each other."""
     cos, sin = math.cos(angle / 2), math.sin(angle / 2)
-    c, s = spread(cos), spread(sin)
+    c, s, cc, ss = spread(cos), spread(sin), spread(sign * cos), spread(sign * sin)
     whole = run - run % WIDTH
     for pair in range(len(pairs)):
         first, second = np.int64(pairs[pair, 0]), np.int64(pairs[pair, 1])
         for i in range(0, whole, WIDTH):
             a, b = load(state, first + i), load(state, second + i)
-            store(state, first + i, c * a - s * b)
-            store(state, second + i, s * a + c * b)
+            store(state, first + i, c * a - ss * b)
+            store(state, second + i, s * a + cc * b)
         for i in range(whole, run):
-            x, y = state[first + i], state[second + i]
+            x, y = state[first + i], sign * state[second + i]
             state[first + i], state[second + i] = cos * x - sin * y, sin * x + cos * y
 
 
 @compiled
 def _unrotate(
-    state: np.ndarray, adjoint: np.ndarray, pairs: np.ndarray, run: int, angle: float
+    state: np.ndarray, adjoint: np.ndarray, pairs: np.ndarray, run: int, angle: float, sign: float
 ) -> float:
-    """Undo a rotation on both vectors, and return the loss's derivative by its angle."""
+    """Undo `_rotate` on both vectors, and return the loss's derivative by its angle."""
     cos, sin = math.cos(angle / 2), math.sin(angle / 2)
-    c, s = spread(cos), spread(sin)
+    c, s, cc, ss = spread(cos), spread(sin), spread(sign * cos), spread(sign * sin)
     whole = run - run % WIDTH
     lanes, rest = spread(0.0), 0.0
     for pair in range(len(pairs)):
@@ -49,21 +51,22 @@ def _unrotate(
             p, q = load(adjoint, first + i), load(adjoint, second + i)
             lanes = lanes + (q * a - p * b)
             store(state, first + i, c * a + s * b)
-            store(state, second + i, c * b - s * a)
+            store(state, second + i, cc * b - ss * a)
             store(adjoint, first + i, c * p + s * q)
-            store(adjoint, second + i, c * q - s * p)
+            store(adjoint, second + i, cc * q - ss * p)
         for i in range(whole, run):
             x, y = state[first + i], state[second + i]
             u, v = adjoint[first + i], adjoint[second + i]
             rest += v * x - u * y
-            state[first + i], state[second + i] = cos * x + sin * y, cos * y - sin * x
-            adjoint[first + i], adjoint[second + i] = cos * u + sin * v, cos * v - sin * u
+            state[first + i], state[second + i] = cos * x + sin * y, sign * (cos * y - sin * x)
+            adjoint[first + i], adjoint[second + i] = cos * u + sin * v, sign * (cos * v - sin * u)
     return total(lanes) + rest
 
 
 @compiled
 def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, parts: int) -> None:
-    for base in range(0, parts * rows * columns, rows * columns):
+    size = len(source) - _PADDING
+    for base in range(0, size, size // parts):
         if rows % WIDTH or columns % WIDTH:
             for top in range(0, rows, _SCALAR_TILE):
                 for column in range(columns):
@@ -85,29 +88,53 @@ def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, 
 
 
 @compiled
-def new_work(size: int) -> np.ndarray:
-    """Room for three vectors, of which the first is the starting state."""
-    work = np.empty((3, size + _PADDING))
-    for i in range(size):
-        work[0, i] = 0.0
+def _grow(state: np.ndarray, old: int, new: int, parts: int) -> None:
+    size = len(state) - _PADDING
+    for base in range(0, size, size // parts):
+        for i in range(base + old, base + new):
+            state[np.uint64(i)] = 0.0
+
+
+@compiled
+def new_work(states: int, parts: int) -> np.ndarray:
+    """Room for three vectors. The first is the starting state, which has no axis yet."""
+    work = np.empty((3, states * parts + _PADDING))
+    work[0, states * (parts - 1)] = 0.0
     work[0, 0] = 1.0
     return work
 
 
 @compiled
-def add_squares(work: np.ndarray, roles: np.ndarray, probabilities: np.ndarray) -> None:
-    state = work[roles[0]]
-    for base in range(0, len(state) - _PADDING, len(probabilities)):
-        for i in range(len(probabilities)):
-            probabilities[i] += state[np.uint64(base + i)] ** 2
+def add_terms(
+    out: np.ndarray, targets: np.ndarray, values: np.ndarray, sources: np.ndarray, by: np.ndarray
+) -> np.ndarray:
+    """Add a sparse matrix times `values` to `out`, without SciPy's overhead for each call."""
+    for k in range(len(by)):
+        out[targets[k]] += by[k] * values[sources[k]]
+    return out
 
 
 @compiled
-def start_adjoint(work: np.ndarray, roles: np.ndarray, slopes: np.ndarray) -> None:
+def squares(work: np.ndarray, roles: np.ndarray, outcomes: np.ndarray, count: int) -> np.ndarray:
+    state, probabilities = work[roles[0]], np.zeros(count)
+    is_complex, size = len(state) - _PADDING > len(outcomes), len(outcomes)
+    for i in range(size):
+        imaginary = state[np.uint64(size + i)] if is_complex else 0.0
+        probabilities[outcomes[i]] += state[i] ** 2 + imaginary**2
+    return probabilities
+
+
+@compiled
+def start_adjoint(
+    work: np.ndarray, roles: np.ndarray, outcomes: np.ndarray, slopes: np.ndarray
+) -> None:
     state, adjoint = work[roles[0]], work[roles[1]]
-    for base in range(0, len(state) - _PADDING, len(slopes)):
-        for i in range(len(slopes)):
-            adjoint[np.uint64(base + i)] = slopes[i] * state[np.uint64(base + i)]
+    is_complex, size = len(state) - _PADDING > len(outcomes), len(outcomes)
+    for i in range(size):
+        slope = slopes[outcomes[i]]
+        adjoint[i] = slope * state[i]
+        if is_complex:
+            adjoint[np.uint64(size + i)] = slope * state[np.uint64(size + i)]
 
 
 @compiled
@@ -119,24 +146,30 @@ def sweep(
     roles: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Apply the steps; or, given room for a `gradient`, undo them and add to it.
+    """Apply the steps at their `angles`; or, given room for a `gradient`, undo them and fill it.
 
     `roles` says which of `work`'s rows are the state, the adjoint and the spare.
     """
-    for k in range(len(steps)):
-        index, size, start, stop = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
+    backwards = len(gradient) > 0
+    for taken in range(len(steps)):
+        k = len(steps) - 1 - taken if backwards else taken
+        kind, size, start, stop = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
         state, adjoint, spare = work[roles[0]], work[roles[1]], work[roles[2]]
-        if index == TRANSPOSE and len(gradient):
+        sign = -1.0 if kind == REFLECT else 1.0
+        if kind == GROW:
+            if not backwards:  # what is dropped on the way back is zero, and adds to no slope
+                _grow(state, size, start, stop)
+        elif kind == TRANSPOSE and backwards:
             _transpose(state, spare, start, size, stop)
             _transpose(adjoint, state, start, size, stop)
             roles[0], roles[1], roles[2] = roles[2], roles[0], roles[1]
-        elif index == TRANSPOSE:
+        elif kind == TRANSPOSE:
             _transpose(state, spare, size, start, stop)
             roles[0], roles[2] = roles[2], roles[0]
-        elif len(gradient):
-            gradient[index] += _unrotate(state, adjoint, pairs[start:stop], size, angles[index])
+        elif backwards:
+            gradient[k] = _unrotate(state, adjoint, pairs[start:stop], size, angles[k], sign)
         else:
-            _rotate(state, pairs[start:stop], size, angles[index])
+            _rotate(state, pairs[start:stop], size, angles[k], sign)
 
 
 def sweep_threaded(
@@ -147,20 +180,21 @@ def sweep_threaded(
     roles: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """The same, with each step's pairs shared among threads."""
+    """The same, with the pairs of each long step shared among threads."""
     threads = min(config.NUMBA_NUM_THREADS, _MOST_THREADS)
     sums = np.zeros((threads, len(gradient)))
     with ThreadPoolExecutor(threads) as pool:
-        for index, size, start, stop in steps.tolist():
+        for k in range(len(steps))[:: -1 if len(gradient) else 1]:
+            kind, size, start, stop = steps[k].tolist()
             edges = [start, stop]
-            if index != TRANSPOSE:
+            if kind not in (GROW, TRANSPOSE) and size * (stop - start) >= _SHARED_STEP:
                 edges = [start + (stop - start) * t // threads for t in range(threads + 1)]
-            shares = [np.array([[index, size, *ends]]) for ends in pairwise(edges)]
-            others = [
-                pool.submit(sweep, share, pairs, angles, work, roles, own)
-                for share, own in zip(shares[1:], sums[1:], strict=False)
-            ]
-            sweep(shares[0], pairs, angles, work, roles, sums[0])
+            mine, *shares = (
+                (np.array([[kind, size, *ends]]), pairs, angles[k:], work, roles, own[k : k + 1])
+                for ends, own in zip(pairwise(edges), sums, strict=False)
+            )
+            others = [pool.submit(sweep, *share) for share in shares]
+            sweep(*mine)
             for other in others:
                 other.result()
     gradient += sums.sum(axis=0)

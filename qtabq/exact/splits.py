@@ -36,6 +36,8 @@ class Splits(NamedTuple):
 
 def find_splits(ansatz: Ansatz) -> Splits | None:
     """Return the ansatz's splits, or None if its amplitudes can interfere."""
+    if ansatz.gates:
+        return None
     registers = zip(ansatz.spans, ansatz.registers, strict=True)
     filled = {span[0] for span, register in registers if register.one_hot}
     frozen: set[int] = set()

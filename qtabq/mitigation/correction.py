@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from qtabq.exact.gate_angles import backing_off
 from qtabq.mitigation.contingency_tables import ContingencyTables
 from qtabq.model import Model
 from qtabq.storage import added, storable
@@ -130,4 +131,6 @@ def corrected(
         return tables.weights @ sizes + price, gradient + _STIFFNESS * shift
 
     still, options = np.zeros(len(angles)), {"maxiter": _STEPS}
-    return angles + minimize(loss, still, jac=True, method="L-BFGS-B", options=options).x
+    return (
+        angles + minimize(backing_off(loss), still, jac=True, method="L-BFGS-B", options=options).x
+    )

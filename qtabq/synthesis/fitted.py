@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from qtabq.ansatz import Ansatz
+from qtabq.ansatz import Ansatz, restored_ansatz, stored_ansatz
 from qtabq.mitigation.correction import Correction
 from qtabq.model import Model
 from qtabq.privacy import PrivacyReport
@@ -202,6 +202,7 @@ class FittedCircuit(BaseEstimator):
         settings = self.get_params(deep=False)
         if isinstance(settings["random_state"], np.random.Generator | np.random.RandomState):
             del settings["random_state"]
+        settings["ansatz"] = stored_ansatz(settings["ansatz"])
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
         fitted["history_"] = {name: column.to_numpy() for name, column in self.history_.items()}
         settings = {k: v for k, v in settings.items() if k not in _UNSAVED_SETTINGS}
@@ -220,7 +221,8 @@ class FittedCircuit(BaseEstimator):
         -------
         Synthesizer
         """
-        model = cls(**state["settings"])
+        settings = state["settings"]
+        model = cls(**settings | {"ansatz": restored_ansatz(settings["ansatz"])})
         model.__dict__.update(state["fitted"], history_=pd.DataFrame(state["fitted"]["history_"]))
         return model
 

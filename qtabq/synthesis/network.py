@@ -25,12 +25,13 @@ class GeneratorNetwork(NeuralNetwork):
                 "qtabq.exact.DenseEngine.differentiate, which needs no Jacobian."
             )
         self._rule = shift_rule(ansatz)
+        self._shifted_engine = DenseEngine(self._rule.ansatz)
         super().__init__(0, ansatz.num_angles, sparse=False, output_shape=states)
 
     @property
     def bits(self) -> np.ndarray:
         """The valid outcomes, as Booleans (outputs, qubits)."""
-        return self._engine.ansatz.to_bits(self._engine.values(np.arange(self._engine.num_states)))
+        return self._engine.bits(np.arange(self._engine.num_states))
 
     def distribution(self, bits: np.ndarray) -> np.ndarray:
         """Return the share of encoded rows at each output: the target for a loss."""
@@ -41,5 +42,6 @@ class GeneratorNetwork(NeuralNetwork):
         return self._engine.probabilities(weights)[None]
 
     def _backward(self, input_data: np.ndarray | None, weights: Any) -> tuple[None, np.ndarray]:
-        shifted = [self._engine.probabilities(weights + shift) for shift in self._rule.shifts]
-        return None, (self._rule.weights @ np.array(shifted)).T[None]
+        rows = self._rule.gate_angles(weights) + self._rule.shifts
+        shifted = np.array([self._shifted_engine.probabilities(row) for row in rows])
+        return None, self._rule.gradient(weights, shifted).T[None]

@@ -2,15 +2,20 @@
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from qtabq.ansatz import Ansatz, Register
+from qtabq.ansatz import Ansatz
 from qtabq.exact import MAX_STATES
+from qtabq.synthesis.own_circuit import lay_on_circuit, qubit_roles
 from qtabq.table import ColumnSpec, Draft, Rule, Schema, infer, paper_layout
 from qtabq.table.specs import SubjectSpec, subject_names
+
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
 
 
 class ReplacedColumnsWarning(UserWarning):
@@ -62,25 +67,23 @@ def read_columns(
 
 
 def fixed_circuit(
-    draft: Draft, ansatz: Ansatz | str, depth: int, wiring: str, encoding: str
+    draft: Draft, ansatz: "Ansatz | QuantumCircuit | str", depth: int, wiring: str, encoding: str
 ) -> tuple[Schema, Ansatz]:
-    """Lay the table out as in the paper, under the layered ansatz or the user's own."""
-    if not isinstance(ansatz, Ansatz):
+    """Lay the table out under the layered ansatz or the user's own."""
+    if isinstance(ansatz, str):
         schema = paper_layout(draft, encoding, MAX_STATES)
         if not schema.registers:
             raise ValueError(
                 "No column varies, so there is no circuit to train. Add one that does."
             )
         return schema, Ansatz.layered(schema.registers, depth, wiring=wiring)
+    if not isinstance(ansatz, Ansatz) or ansatz.gates:
+        return lay_on_circuit(draft, ansatz, encoding)
     binary = sum(register.size for register in ansatz.registers if not register.one_hot)
     schema = paper_layout(draft, encoding, np.inf, binary)
-    if _qubit_roles(schema.registers) != _qubit_roles(ansatz.registers):
+    if qubit_roles(schema.registers) != qubit_roles(ansatz.registers):
         raise ValueError(
             f"The ansatz has the registers {ansatz.layout}, but this table is encoded as "
             f"{schema.layout}. Build it on those, or change `columns` or `encoding`."
         )
     return schema, Ansatz(schema.registers, ansatz.rotations, borrows=ansatz.borrows)
-
-
-def _qubit_roles(registers: Sequence[Register]) -> list[int]:
-    return [r.size if r.one_hot else 0 for r in registers for _ in range(r.size)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from qtabq.ansatz import WIRINGS, Ansatz
+from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
 from qtabq.arguments import (
     RandomState,
     boolean,
@@ -27,6 +27,8 @@ from qtabq.table.specs import SubjectSpec
 from qtabq.training.likelihood import STEPS, fit_angles, random_angles
 
 if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
     from qtabq.hardware import Device, DeviceLike
     from qtabq.training.adversarial.trainer import GanSettings
 
@@ -54,8 +56,9 @@ class TabularQGAN(Synthesizer):
         The layers of the paper's circuit.
     wiring : {"star", "chain"}, default "star"
         "star" fits better, and "chain" needs no SWAP on a line of qubits.
-    ansatz : Ansatz, optional
-        Your own circuit, in place of the layered one.
+    ansatz : QuantumCircuit or Ansatz, optional
+        Your own parameterised circuit, such as ``efficient_su2(6)``, in place of the layered one.
+        The table is fitted to its width, and `angles_` follow its `parameters`.
     encoding : {"boolean", "one-hot", "row-index"}, default "boolean"
         "boolean" puts a column of two labels on one qubit, and "one-hot" on two, as in the paper's
         non-Boolean design. "row-index" numbers all possible rows in one register.
@@ -116,7 +119,7 @@ class TabularQGAN(Synthesizer):
         subject: SubjectSpec = None,
         depth: int = 4,
         wiring: str = "star",
-        ansatz: Ansatz | None = None,
+        ansatz: "Ansatz | QuantumCircuit | None" = None,
         encoding: str = "boolean",
         epochs: int = 3000,
         batch_size: int | float | None = None,
@@ -222,15 +225,16 @@ class TabularQGAN(Synthesizer):
             subject=self.subject,
             detect_rules=False,
         )
-        shape = self.ansatz or "layered", self.depth, self.wiring, self.encoding
-        schema, ansatz = fixed_circuit(draft, *shape)
+        circuit = "layered" if self.ansatz is None else self.ansatz
+        schema, ansatz = fixed_circuit(draft, circuit, self.depth, self.wiring, self.encoding)
         return Model(schema, ansatz, random_angles(ansatz, rng)), schema.encode_raw(draft.raw)[0]
 
     def _check_settings(self) -> None:
         """Check also the settings that `ansatz` or `init` leaves unused: a typo must not pass."""
-        if not isinstance(self.ansatz, Ansatz | None):
+        if self.ansatz is not None and not is_own_ansatz(self.ansatz):
             raise TypeError(
-                f"ansatz must be an Ansatz, or None for the paper's; got {self.ansatz!r}."
+                "ansatz must be a QuantumCircuit, an Ansatz, or None for the paper's; got "
+                f"{self.ansatz!r}."
             )
         one_of("wiring", self.wiring, WIRINGS)
         one_of("encoding", self.encoding, ENCODINGS)

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from qtabq.ansatz import WIRINGS, Ansatz
+from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
 from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
 from qtabq.mitigation.chip_search import ChipSearch
 from qtabq.mitigation.correction import Correction
@@ -29,6 +29,8 @@ from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.likelihood import STEPS, fit_angles, random_starts
 
 if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
     from qtabq.hardware import Device, DeviceLike
 
 _SEARCH_RESTARTS = 3  # a search trains a dozen circuits, and only has to rank them
@@ -39,9 +41,11 @@ class QuantumSynthesizer(Synthesizer):
 
     Parameters
     ----------
-    ansatz : {"grown", "layered"} or Ansatz, default "grown"
+    ansatz : {"grown", "layered"}, QuantumCircuit or Ansatz, default "grown"
         "grown" builds the circuit from the data, and suits a table of any width. "layered" is the
-        circuit of the TabularQGAN paper, and an `Ansatz` is your own. Both suit a few columns.
+        circuit of the TabularQGAN paper. Your own may be any parameterised `QuantumCircuit`, such
+        as ``efficient_su2(6)``: the table is fitted to its width, and `angles_` follow its
+        `parameters`. All but the grown one suit only a few columns.
     columns : dict, optional
         `Numeric`, `Categorical` or `Identifier` for each column whose inferred type is wrong.
     rules : list of Ordering or Sum, optional
@@ -108,7 +112,7 @@ class QuantumSynthesizer(Synthesizer):
     def __init__(
         self,
         *,
-        ansatz: str | Ansatz = "grown",
+        ansatz: "str | Ansatz | QuantumCircuit" = "grown",
         columns: Mapping[Hashable, ColumnSpec] | None = None,
         rules: Sequence[Rule] | None = None,
         target: Hashable = None,
@@ -202,9 +206,10 @@ class QuantumSynthesizer(Synthesizer):
 
     def _check_settings(self) -> None:
         """Check every setting, also those that this ansatz ignores: a typo must not pass."""
-        if not isinstance(self.ansatz, Ansatz) and self.ansatz not in ("grown", "layered"):
+        if not is_own_ansatz(self.ansatz) and self.ansatz not in ("grown", "layered"):
             raise ValueError(
-                f"ansatz must be 'grown', 'layered' or an Ansatz; got {self.ansatz!r}."
+                f"ansatz must be 'grown', 'layered', a QuantumCircuit or an Ansatz; got "
+                f"{self.ansatz!r}."
             )
         one_of("wiring", self.wiring, WIRINGS)
         one_of("encoding", self.encoding, ENCODINGS)
@@ -273,7 +278,7 @@ class QuantumSynthesizer(Synthesizer):
         rng: np.random.Generator,
     ) -> tuple[Model, Correction]:
         search = ChipSearch(table, chip, rng, sample_weight=weights, progress=self.progress)
-        if isinstance(source, Model) or isinstance(self.ansatz, Ansatz):
+        if isinstance(source, Model) or is_own_ansatz(self.ansatz):
             return search.corrected(self._train(table, weights, source, rng))
         if self.ansatz == "grown":
             return grow_for_chip(search, source, self._bounds, rng)

@@ -9,8 +9,10 @@ from scipy.optimize import OptimizeResult, minimize
 
 from qtabq.ansatz import Ansatz
 from qtabq.exact import Engine, engine_for
+from qtabq.exact.gate_angles import backing_off
 from qtabq.model import Model
 from qtabq.table import Schema
+from qtabq.training.own_starts import angles_near_even
 from qtabq.training.progress import progress_bar
 
 STEPS = 1000  # L-BFGS has converged well before on the paper's circuits
@@ -75,6 +77,8 @@ def random_angles(
     Each qubit's first plain rotation spreads the probability evenly.
     """
     angles = rng.normal(0, spread, ansatz.num_angles)
+    if ansatz.gates:
+        return angles_near_even(ansatz, angles)
     opened = set()
     passed_on = {r.targets[0] for r in ansatz.rotations if r.kind == "givens"}
     for index, rotation in enumerate(ansatz.rotations):
@@ -109,4 +113,6 @@ def maximise(
 
     record(angles, -loss(angles)[0])
     options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-8}
-    minimize(loss, angles, jac=True, method="L-BFGS-B", callback=callback, options=options)
+    minimize(
+        backing_off(loss), angles, jac=True, method="L-BFGS-B", callback=callback, options=options
+    )

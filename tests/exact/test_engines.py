@@ -4,7 +4,7 @@ from scipy.optimize import approx_fprime
 from scipy.stats import chisquare
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.exact import ChainEngine, DenseEngine, chain, dense, engine_for, plan
+from qtabq.exact import ChainEngine, DenseEngine, chain, dense, engine_for, passes, plan, turns
 from tests.random_circuits import all_values, library_probabilities, random_ansatz, random_chain
 
 
@@ -100,6 +100,7 @@ def test_threads_give_the_same_gradient(monkeypatch):
     probabilities, pullback = DenseEngine(ansatz).differentiate(angles)
     monkeypatch.setattr(dense, "_THREADED_STATES", 1)
     monkeypatch.setattr(plan, "_SHARED_RUN", 64)
+    monkeypatch.setattr(passes, "_SHARED_STEP", 256)
     threaded, threaded_pullback = DenseEngine(ansatz).differentiate(angles)
     np.testing.assert_allclose(threaded, probabilities, atol=1e-14)
     np.testing.assert_allclose(threaded_pullback(slopes), pullback(slopes), atol=1e-12)
@@ -135,9 +136,9 @@ def test_joining_turns_changes_no_probability_and_no_gradient(seed, monkeypatch)
     ansatz, angles, rng = case(seed, build)
     slopes = rng.normal(size=24)
     expected = DenseEngine(ansatz).differentiate(angles)[1](slopes)
-    monkeypatch.setattr(plan, "_JOINED_STATES", 0)
+    monkeypatch.setattr(turns, "_JOINED_STATES", 0)
     engine = DenseEngine(ansatz)
     probabilities, pullback = engine.differentiate(angles)
-    assert engine._plan.joined.size
+    assert len(engine._plan.terms[0]) > ansatz.num_angles
     np.testing.assert_allclose(probabilities, library_probabilities(ansatz, angles), atol=1e-10)
     np.testing.assert_allclose(pullback(slopes), expected, atol=1e-10)

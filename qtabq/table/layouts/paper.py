@@ -1,6 +1,9 @@
-"""The paper's layout: one binary register for numbers and Booleans, then one-hot registers."""
+"""Layouts for a circuit that is given, and not grown.
 
-from collections.abc import Hashable
+The paper's has one binary register for numbers and Booleans, then one-hot registers.
+"""
+
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from math import prod
 
@@ -13,7 +16,8 @@ from qtabq.table.inference.draft import Draft
 from qtabq.table.layouts.bins import quantile_starts, uniform_starts
 from qtabq.table.specs import Numeric
 
-ENCODINGS = ("boolean", "one-hot", "row-index")
+_MOST_PACKED_LABELS = {"boolean": 2, "one-hot": 0, "row-index": np.inf}  # in a binary register
+ENCODINGS = tuple(_MOST_PACKED_LABELS)
 _PAPER_BITS = 5  # the most that the paper gives a numeric column
 _COMFORTABLE_STATES = 1 << 14  # a layered circuit with no more trains in seconds
 
@@ -24,26 +28,14 @@ def paper_layout(
     """Place the columns. Numeric ones without stated bits share `binary_qubits`, if given."""
     if encoding not in ENCODINGS:
         raise ValueError(f"encoding must be one of {ENCODINGS}; got {encoding!r}.")
-    bits = {
-        n: _most_bits(c, draft) for n, c in draft.columns.items() if isinstance(c, NumericColumn)
-    }
-    free = [name for name in bits if draft.spec(name).bits is None and not draft.derivation(name)]
-    labelled = [c.num_levels for c in draft.columns.values() if not isinstance(c, NumericColumn)]
-    booleans = labelled.count(2) * (encoding == "boolean")
+    labelled = _label_counts(draft)
     if binary_qubits is None:
         # With many more states than rows, most bins are empty and training chases single rows.
         states = min(_COMFORTABLE_STATES, 2 * draft.rows)
-        room, least = np.log2(states) - sum(map(np.log2, labelled)), 2
+        bits = _share_bits(draft, np.log2(states) - sum(map(np.log2, labelled)), least=2)
     else:
-        room, least = binary_qubits - booleans, 1
-        while free and sum(bits.values()) < room:
-            bits[min(free, key=bits.__getitem__)] += 1
-    while (
-        free
-        and sum(bits.values()) > room
-        and bits[widest := max(free, key=bits.__getitem__)] > least
-    ):
-        bits[widest] -= 1
+        packed = [count for count in labelled if count <= _MOST_PACKED_LABELS[encoding]]
+        bits = _share_bits(draft, binary_qubits - (prod(packed) - 1).bit_length(), fill=True)
     if (needed := sum(bits.values()) + sum(map(np.log2, labelled))) > np.log2(max_states):
         raise ValueError(
             f"This table is too wide for the layered ansatz: it has about 2^{needed:.0f} valid "
@@ -51,14 +43,64 @@ def paper_layout(
             "columns, give numeric ones fewer bits with columns={name: Numeric(bits=...)}, or use "
             "QuantumSynthesizer(), which has no such limit."
         )
-    columns = [
+    columns = _cut(draft, bits)
+    registers, fields = _place([c for c in columns if c.num_levels > 1], encoding)
+    return Schema(columns, draft.rules, tuple(registers), tuple(fields), draft.level_names)
+
+
+def binary_layout(draft: Draft, qubits: int) -> Schema:
+    """Give each column a binary register, in the table's order, on `qubits` in all if possible."""
+    room = qubits - sum((count - 1).bit_length() for count in _label_counts(draft))
+    # A column that already has a bin for each value gets more only if no other can take them.
+    enough = [
+        n
+        for n, c in draft.columns.items()
+        if isinstance(c, NumericColumn) and _few_values(c, draft)
+    ]
+    columns = _cut(draft, _share_bits(draft, room, fill=True, enough=enough))
+    registers, fields = [], []
+    for column in (c for c in columns if c.num_levels > 1):
+        count, size = column.num_levels, (column.num_levels - 1).bit_length()
+        fields.append(Field(column.name, len(registers), np.arange(count), count))
+        registers.append(Register(size, labels=tuple(bit_labels(column.name, size))))
+    return Schema(columns, draft.rules, tuple(registers), tuple(fields), draft.level_names)
+
+
+def _label_counts(draft: Draft) -> list[int]:
+    return [c.num_levels for c in draft.columns.values() if not isinstance(c, NumericColumn)]
+
+
+def _share_bits(
+    draft: Draft,
+    room: float,
+    *,
+    least: int = 1,
+    fill: bool = False,
+    enough: Collection[Hashable] = (),
+) -> dict[Hashable, int]:
+    """Give the numeric columns at most `room` bits, or with `fill` exactly so many, if possible."""
+    bits = {
+        n: _most_bits(c, draft) for n, c in draft.columns.items() if isinstance(c, NumericColumn)
+    }
+    free = [name for name in bits if draft.spec(name).bits is None and not draft.derivation(name)]
+    while fill and free and sum(bits.values()) < room:
+        bits[min(free, key=lambda name: (name in enough, bits[name]))] += 1
+    while (
+        free
+        and sum(bits.values()) > room
+        and bits[widest := max(free, key=bits.__getitem__)] > least
+    ):
+        bits[widest] -= 1
+    return bits
+
+
+def _cut(draft: Draft, bits: Mapping[Hashable, int]) -> tuple[Column, ...]:
+    return tuple(
         cut_evenly(c, draft, (1 << bits[name]) - c.has_missing)
         if isinstance(c, NumericColumn)
         else c
         for name, c in draft.columns.items()
-    ]
-    registers, fields = _place([c for c in columns if c.num_levels > 1], encoding)
-    return Schema(tuple(columns), draft.rules, tuple(registers), tuple(fields), draft.level_names)
+    )
 
 
 def cut_evenly(column: NumericColumn, draft: Draft, count: int) -> NumericColumn:
@@ -114,8 +156,9 @@ def _most_bits(column: NumericColumn, draft: Draft) -> int:
 
 def _place(columns: list[Column], encoding: str) -> tuple[list[Register], list[Field]]:
     packed: list[Column] = [column for column in columns if isinstance(column, NumericColumn)]
-    most_packed_labels = {"boolean": 2, "one-hot": 0, "row-index": np.inf}[encoding]
-    packed += [c for c in columns if c not in packed and c.num_levels <= most_packed_labels]
+    packed += [
+        c for c in columns if c not in packed and c.num_levels <= _MOST_PACKED_LABELS[encoding]
+    ]
     registers, fields = [], []
     stride = prod(column.num_levels for column in packed)
     if packed:

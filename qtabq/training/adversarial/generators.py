@@ -68,7 +68,7 @@ class ExactGenerator:
         return Epoch(probabilities[self.real] + FLOOR, batch, descend)
 
     def _bits(self, indices: np.ndarray) -> np.ndarray:
-        return self.engine.ansatz.to_bits(self.engine.values(indices))
+        return self.engine.bits(indices)
 
 
 class ShotGenerator:
@@ -81,12 +81,13 @@ class ShotGenerator:
 
         self.engine, self.real = engine, engine.indices(real)
         self.shots, self.batches, self.device = shots, batches, device
-        self.program, self.rule = AnsatzProgram(engine.ansatz), shift_rule(engine.ansatz)
-        self.offsets = np.vstack([np.zeros((batches, engine.ansatz.num_angles)), self.rule.shifts])
+        self.rule = rule = shift_rule(engine.ansatz)
+        self.program = AnsatzProgram(rule.ansatz)
+        self.offsets = np.vstack([np.zeros((batches, rule.ansatz.num_angles)), rule.shifts])
 
     def run(self, angles: np.ndarray, rng: np.random.Generator) -> Epoch:
         bits = self.device.run(
-            self.program, angles + self.offsets, self.shots, random_state=rng
+            self.program, self.rule.gate_angles(angles) + self.offsets, self.shots, random_state=rng
         ).bits
         distinct, which = _distinct_rows(bits.reshape(-1, bits.shape[-1]))
         which = which.reshape(bits.shape[:2])
@@ -97,7 +98,7 @@ class ShotGenerator:
 
         def descend(loss: Loss) -> tuple[float, np.ndarray]:
             means = loss(distinct)[which].mean(axis=1, dtype=float)
-            return means[: self.batches].mean(), self.rule.weights @ means[self.batches :]
+            return means[: self.batches].mean(), self.rule.gradient(angles, means[self.batches :])
 
         return Epoch(self._seen(bits[: self.batches]), batch, descend)
 
