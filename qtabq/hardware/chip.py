@@ -128,11 +128,16 @@ class Chip:
     def all_to_all(self) -> bool:
         return any(None in sites and arity(name) == 2 for name, sites in self.gates.items())
 
+    @cached_property
+    def couplers(self) -> frozenset[tuple[int, int]]:
+        """The pairs that have a gate of their own, with the lower qubit first."""
+        sites = (site for own in self.gates.values() for site in own if site and len(site) == 2)
+        return frozenset((min(site), max(site)) for site in sites)
+
     @property
     def family(self) -> str:
         """The name of the profile that suits this chip."""
-        pairs = {frozenset(q) for sites in self.gates.values() for q in sites if q and len(q) == 2}
-        degree = max(Counter(q for pair in pairs for q in pair).values(), default=0)
+        degree = max(Counter(q for pair in self.couplers for q in pair).values(), default=0)
         if self.all_to_all or 3 < degree == len(self.coherence) - 1:
             return "all_to_all"
         if "rzz" in self.gates:

@@ -1,16 +1,12 @@
 """What one circuit takes on a device."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
-
-from qtabq.hardware.compiling.compiled import Compiled, Operation
+from qtabq.hardware.compiling.compiled import Compiled
 from qtabq.hardware.compiling.gate_counts import GateCounts
-from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
-from qtabq.hardware.simulation.noise import Noise
+from qtabq.hardware.simulation.execution import Execution
 
 
 @dataclass(frozen=True)
@@ -54,15 +50,10 @@ class CircuitResources:
     qpu_seconds: float
 
 
-def fidelity_and_duration(
-    compiled: Compiled, noise: Noise | AerNoise, method: str
-) -> tuple[float, float]:
-    """Return the two figures of `CircuitResources`, for a scheduling `method`."""
-    noise.check_touches(compiled.sites)
-    waits, duration = compiled.waits(method, noise.duration)
-    steps = Counter(dict(zip(compiled.kinds, np.bincount(compiled.order).tolist(), strict=True)))
-    idle = Counter((qubit, round(seconds, 13)) for _, qubit, seconds in waits)
-    steps.update({Operation("delay", (q,), wait=seconds): n for (q, seconds), n in idle.items()})
-    read = math.prod(1 - sum(noise.misread(qubit)) / 2 for qubit in compiled.measured)
-    channels = Channels(noise)
-    return float(read * math.prod(channels.fidelity(s) ** n for s, n in steps.items())), duration
+def fidelity_and_duration(compiled: Compiled, execution: Execution) -> tuple[float, float]:
+    """Return the two figures of `CircuitResources`."""
+    execution.check_noise(compiled)
+    counts, seconds = execution.counted_steps(compiled)
+    read = math.prod(1 - execution.readout(compiled).marginal.mean(axis=1))
+    channels = Channels(execution.noise)
+    return float(read * math.prod(channels.fidelity(s) ** n for s, n in counts.items())), seconds

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Runner(ABC):
     name: str
     spends_qpu_time = False
     uses_sampler = False
+    own_options: dict[str, Any] | None = None  # of the user's Sampler for IBM's hardware
 
     @property
     @abstractmethod

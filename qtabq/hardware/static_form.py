@@ -18,6 +18,7 @@ from qtabq.hardware.pricing import MAX_VALUES
 from qtabq.hardware.resources import CircuitResources, fidelity_and_duration
 from qtabq.hardware.shots import Job
 from qtabq.hardware.simulation.aer_noise import AerNoise
+from qtabq.hardware.simulation.execution import Execution
 from qtabq.hardware.simulation.noise import Noise
 from qtabq.hardware.simulation.simulator import Simulation
 
@@ -50,7 +51,8 @@ class StaticCompiler:
 class StaticForm:
     def __init__(self, compiler: StaticCompiler, template: Template, compiled: Compiled) -> None:
         self._compiler, self._template, self._compiled = compiler, template, compiled
-        self._noise, self._schedule = compiler.noise, compiler.profile.scheduling.method
+        self._noise = compiler.noise
+        self._execution = Execution(compiler.chip, compiler.noise or Noise(), compiler.profile)
         self.key, self.layout, self.num_bits = compiled.key, compiled.layout, compiled.num_clbits
 
     @property
@@ -91,8 +93,7 @@ class StaticForm:
         self._compiled.check(target, values)
 
     def check_noise(self) -> None:
-        if self._noise is not None:
-            self._noise.check_touches(self._compiled.sites)
+        self._execution.check_noise(self._compiled)
 
     def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
         return [site for site in self._compiled.sites if chip.site(*site)[0] >= DEAD]
@@ -101,14 +102,12 @@ class StaticForm:
         return self._simulation.signature
 
     def readout_errors(self) -> np.ndarray:
-        measured, noise = self._compiled.measured, self._noise or Noise()
-        return np.array([noise.misread(q) for q in sorted(measured, key=measured.__getitem__)])
+        return self._execution.readout(self._compiled).marginal
 
     def resources(self) -> CircuitResources:
         compiled, known = self._compiled, self._compiler.figures
         if compiled not in known:
-            noise = self._noise or Noise()
-            fidelity, duration = fidelity_and_duration(compiled, noise, self._schedule)
+            fidelity, duration = fidelity_and_duration(compiled, self._execution)
             known[compiled] = CircuitResources(
                 backend=self._compiler.chip.name,
                 profile=self._compiler.profile.name,
@@ -135,7 +134,7 @@ class StaticForm:
     def _simulation(self) -> Simulation:
         kept = self._compiler.simulations
         if (simulation := kept.get(self._compiled)) is None:
-            simulation = Simulation(self._compiled, self._noise, self._schedule)
+            simulation = Simulation(self._compiled, self._execution, noisy=self._noise is not None)
             if len(kept) >= _KEPT_SIMULATIONS:
                 kept.clear()
             kept[self._compiled] = simulation

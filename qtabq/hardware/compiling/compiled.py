@@ -2,40 +2,28 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from numbers import Number
-from typing import NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction, Parameter, ParameterExpression
+from qiskit.circuit import Parameter, ParameterExpression
 from qiskit.transpiler import Target
 from qiskit.utils import apply_prefix
 from scipy import sparse
 
 from qtabq.circuits.template import Template
 from qtabq.hardware.chip import Chip
+from qtabq.hardware.compiling.derived import PLACED
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.placement import place
 from qtabq.hardware.compiling.profiles import Profile
-
-Durations = Callable[[str, tuple[int, ...]], float]
+from qtabq.hardware.compiling.schedule import Durations, Operation, Schedule
 
 _ROUNDING = 1e-10  # the slack that Runtime's own check of rzz angles allows
-_INSTANT = 1e-15  # a wait this short is rounding error
 _KEPT = 64  # compiled circuits; enough for the candidates of a search or the cells of a study
 _RECENT: "OrderedDict[tuple, Compiled]" = OrderedDict()
-
-
-class Operation(NamedTuple):
-    """An instruction on physical qubits. `slots` are the columns of its unbound angles."""
-
-    name: str
-    qubits: tuple[int, ...]
-    gate: Instruction | None = None
-    slots: tuple[int, ...] = ()
-    wait: float = 0.0
 
 
 class Compiled:
@@ -70,11 +58,16 @@ class Compiled:
 
     @cached_property
     def duration(self) -> float:
-        return self.waits("alap", lambda *site: self._chip.site(*site)[1])[1]
+        return self.schedule("alap", lambda *site: self._chip.site(*site)[1]).seconds
 
     @property
     def steps(self) -> list[Operation]:
         return self._with_gates[0]
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether it calibrates or folds another circuit, whose noise has been checked."""
+        return PLACED in self.circuit.metadata
 
     @property
     def num_clbits(self) -> int:
@@ -119,70 +112,34 @@ class Compiled:
     @cached_property
     def sites(self) -> list[tuple[str, tuple[int, ...]]]:
         """Each distinct instruction, with its qubits."""
-        return sorted({(step.name, step.qubits) for step in self.kinds})
+        return sorted({(step.name, step.qubits) for step in self.kinds if step.name != "barrier"})
 
-    def waits(self, method: str, duration: Durations) -> tuple[list[tuple[int, int, float]], float]:
-        """Return each wait as (step that it precedes, qubit, seconds), and the whole's seconds."""
-        late, count = method == "alap", len(self.order)
-        timed = [
-            (s.qubits[0], s.qubits[-1], s.wait or duration(s.name, s.qubits)) for s in self.kinds
-        ]
-        busy_until, waits = [0.0] * self.circuit.num_qubits, []
-        for index in reversed(range(count)) if late else range(count):
-            for qubits in self._barriers.get(index + late, [])[:: -1 if late else 1]:
-                start = max(busy_until[qubit] for qubit in qubits)
-                for qubit in qubits:
-                    if start > (free := busy_until[qubit]) + _INSTANT and (late or free):
-                        waits.append((index + late, qubit, start - free))
-                    busy_until[qubit] = start
-            early, other, seconds = timed[self.order[index]]
-            if busy_until[early] > busy_until[other]:
-                early, other = other, early
-            free, start = busy_until[early], busy_until[other]
-            if start > free + _INSTANT and (late or free):
-                waits.append((index + late, early, start - free))
-            busy_until[early] = busy_until[other] = start + seconds
-        # A barrier can make a qubit wait before its first gate, where it rests in |0>.
-        waits = [wait for wait in waits if wait[0] > self._first_use.get(wait[1], count)]
-        return waits[::-1] if late else waits, max(busy_until, default=0.0)
-
-    def scheduled(self, method: str, duration: Durations) -> list[Operation]:
-        """Return the steps, with a delay wherever a qubit waits."""
-        padded, done = [], 0
-        for index, qubit, seconds in self.waits(method, duration)[0]:
-            padded += [*self.steps[done:index], Operation("delay", (qubit,), wait=seconds)]
-            done = index
-        return padded + self.steps[done:]
+    def schedule(self, method: str, duration: Durations) -> Schedule:
+        return Schedule(self.kinds, self.order, method, duration)
 
     def _outline(self) -> None:
         circuit = self.circuit
         known: dict[tuple, int] = {}
         index = {bit: i for bits in (circuit.qubits, circuit.clbits) for i, bit in enumerate(bits)}
         self.kinds: list[Operation] = []
-        self.order: list[int] = []
         self.measured: dict[int, int] = {}  # physical qubit: clbit
-        self._first_use: dict[int, int] = {}  # qubit: step
-        self._barriers: dict[int, list[list[int]]] = {}  # by the step that they precede
+        order = []
         for item in circuit.data:
-            if (name := item.name) == "barrier":
-                if unread := [index[q] for q in item.qubits if index[q] not in self.measured]:
-                    self._barriers.setdefault(len(self.order), []).append(unread)
-                continue
-            key = name, item.qubits, name == "delay" and (item.params[0], item.operation.unit)
+            name, bits = item.name, item.qubits
+            if name == "barrier":  # it holds no qubit back that has been measured
+                bits = tuple(bit for bit in bits if index[bit] not in self.measured)
+            key = name, bits, name == "delay" and (item.params[0], item.operation.unit)
             if (kind := known.get(key)) is None:
                 kind = known[key] = len(self.kinds)
-                qubits = tuple(index[q] for q in item.qubits)
-                for qubit in qubits:
-                    self._first_use.setdefault(qubit, len(self.order))
-                self.kinds.append(
-                    Operation(name, qubits, wait=apply_prefix(*key[2]) if key[2] else 0.0)
-                )
+                wait = apply_prefix(*key[2]) if key[2] else 0.0
+                self.kinds.append(Operation(name, tuple(index[bit] for bit in bits), wait=wait))
             qubits = self.kinds[kind].qubits
             if self.measured and not self.measured.keys().isdisjoint(qubits):
                 raise ValueError("A template measures each qubit at most once, as its last step.")
             if name == "measure":
                 self.measured[qubits[0]] = index[item.clbits[0]]
-            self.order.append(kind)
+            order.append(kind)
+        self.order = np.array(order)
         if sorted(self.measured.values()) != list(range(self.num_clbits)):
             raise ValueError("A template measures one qubit into each bit of 'meas'.")
 
@@ -191,10 +148,9 @@ class Compiled:
         """The steps, and the expression in each of their slots."""
         steps: list[Operation] = []
         expressions: list[ParameterExpression | float] = []
-        items = (item for item in self.circuit.data if item.name != "barrier")
-        for kind, item in zip(self.order, items, strict=True):
+        for kind, item in zip(self.order.tolist(), self.circuit.data, strict=True):
             step, first = self.kinds[kind], len(expressions)
-            if step.name not in ("measure", "delay"):
+            if step.name not in ("measure", "delay", "barrier"):
                 expressions += item.params if item.is_parameterized() else []
                 slots = tuple(range(first, len(expressions)))
                 step = Operation(step.name, step.qubits, item.operation, slots)
@@ -225,8 +181,8 @@ class Compiled:
 def compile_once(
     template: Template, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
 ) -> Compiled:
-    """Transpile a template, unless any device with this chip and profile did so lately."""
-    key = (template.key, chip.key, profile, layout)
+    """Transpile a template, unless any device with this chip and these settings did so lately."""
+    key = (template.key, chip.key, (profile.layout, profile.routing, profile.optimization), layout)
     compiled = _RECENT.pop(key, None) or Compiled(template, chip, profile, layout)
     _RECENT[key] = _RECENT[(*key[:3], compiled.layout)] = compiled
     while len(_RECENT) > _KEPT:

@@ -56,13 +56,13 @@ class Profile(_Section):
     Attributes
     ----------
     name : str
-        The name that reports show.
+        The name that reports show. A device names a profile without one after its chip's.
     chip : str
         The chip that stands in when no backend is given.
     layout, routing, optimization, scheduling
         How the transpiler places, routes, optimises and schedules a circuit.
     dynamical_decoupling, twirling
-        Options of IBM's Sampler. Simulations ignore them.
+        Options of IBM's Sampler, which a simulated chip applies too.
     feed_forward
         Whether controls become classical conditions, how long each takes, and whether the angles
         make up for the calibrated noise.
@@ -73,7 +73,7 @@ class Profile(_Section):
     True
     """
 
-    name: str
+    name: str = "custom"
     chip: str = Field(default="all_to_all", pattern=r"^(line|all_to_all|fake_\w+)$")
     layout: Layout = Layout()
     routing: Routing = Routing()
@@ -105,10 +105,11 @@ class Profile(_Section):
         """Return this profile, with the settings of `usual` wherever it gives none."""
         if self.feed_forward.enable and not usual.feed_forward.enable:
             usual = load_profile("heron_dynamic")  # a static profile's settings do not apply
-        settings = usual.model_dump()
-        for name, own in self.model_dump(exclude_unset=True).items():
-            settings[name] = settings[name] | own if isinstance(own, dict) else own
-        return Profile.model_validate(settings)
+        return _merged(usual.model_dump(), self.model_dump(exclude_unset=True))
+
+    def changed(self, settings: dict[str, Any]) -> "Profile":
+        """Return a copy with other keys, given by table as in ``{"layout": {"seeds": 4}}``."""
+        return _merged(self.model_dump(exclude_unset=True), settings)
 
 
 def profile_names() -> tuple[str, ...]:
@@ -156,9 +157,21 @@ def load_profile(source: StrPath | Profile) -> Profile:
             f"No profile {str(source)!r}. Give a TOML file or one of {', '.join(profile_names())}."
         )
     try:
-        return Profile.model_validate({"name": path.stem} | tomllib.loads(path.read_text("utf-8")))
+        settings = tomllib.loads(path.read_text("utf-8"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"Profile {path} is not valid TOML: {error}.") from None
+    return _checked({"name": path.stem} | settings, f"Profile {path}")
+
+
+def _merged(settings: dict[str, Any], changes: dict[str, Any]) -> Profile:
+    for name, own in changes.items():
+        settings[name] = settings.get(name, {}) | own if isinstance(own, dict) else own
+    return _checked(settings, "The profile")
+
+
+def _checked(settings: dict[str, Any], subject: str) -> Profile:
+    try:
+        return Profile.model_validate(settings)
     except ValidationError as error:
         faults = "; ".join(
             f"{'.'.join(map(str, fault['loc']))} = {fault['input']!r}: {fault['msg']}"
@@ -166,7 +179,7 @@ def load_profile(source: StrPath | Profile) -> Profile:
             else fault["msg"]
             for fault in error.errors()
         )
-        raise ValueError(f"Profile {path} is not valid: {faults}.") from None
+        raise ValueError(f"{subject} is not valid: {faults}.") from None
 
 
 def _folder() -> Path:

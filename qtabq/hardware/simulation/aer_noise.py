@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 class AerNoise:
     """The errors of `model`, with the gate durations of `chip`."""
 
-    over_rotation = 0.0
+    over_rotation = zz = detuning = correlated_readout = 0.0
+    idle_phases = False
 
     def __init__(self, model: "NoiseModel", chip: Chip) -> None:
         self._model = copy.deepcopy(model)

@@ -13,8 +13,10 @@ from qiskit.circuit import Instruction
 from scipy.linalg import schur
 
 from qtabq.hardware.chip import is_simple_gate, standard_gate
-from qtabq.hardware.compiling.compiled import Operation
+from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.simulation.aer_noise import AerNoise
+from qtabq.hardware.simulation.decoupling import PULSES
+from qtabq.hardware.simulation.detuning import is_drawn
 from qtabq.hardware.simulation.noise import Noise, side_by_side
 
 Block = tuple[tuple[int, ...], np.ndarray]
@@ -31,28 +33,35 @@ class Channels:
 
     def __init__(self, noise: Noise | AerNoise) -> None:
         self.noise = noise
-        self._after = cache(noise.channel)
+        self._errors: dict[tuple, np.ndarray] = {}
         self._fixed: dict[tuple, np.ndarray] = {}
 
     def error(self, step: Operation) -> np.ndarray:
-        if step.name == "delay":
-            return self.noise.idle(step.qubits[0], step.wait)
-        return self._after(step.name, step.qubits)
+        """Return the channel that follows a step's gate. For detuning it is the shots' mean."""
+        if (error := self._errors.get(kind := kind_of(step))) is None:
+            error = self._errors[kind] = self._error(step)
+        return error
+
+    def over_rotation(self, step: Operation) -> float:
+        """Return the share by which a step's gate turns too far, where `error` leaves that out."""
+        if not self.noise.over_rotation or step.name == "rz" or not is_simple_gate(step.name):
+            return 0.0
+        absorbed = step.twirled and not standard_gate(step.name).params
+        return 0.0 if step.ideal or absorbed else self.noise.over_rotation
 
     def fidelity(self, step: Operation) -> float:
         """Return a step's average fidelity. A gate with a free angle counts as a quarter turn."""
         error, d = self.error(step), 2 ** len(step.qubits)
-        if self.noise.over_rotation and is_simple_gate(step.name):
-            gate = standard_gate(step.name)
-            angles = np.full((1, len(gate.params)), np.pi / 2)
-            meant, made = (
-                _gate(gate, angles, excess)[0] for excess in (0, self.noise.over_rotation)
-            )
-            error = error @ made @ meant.conj().T
+        if share := self.over_rotation(step):
+            error = error @ _excess(step.name, share)
         return float(np.trace(error).real / d + 1) / (d + 1)
 
     def fuse(self, steps: Iterable[Operation], angles: np.ndarray) -> Iterator[Block]:
-        """Yield channels that do what `steps` do, one for each run of gates on a pair."""
+        """Yield channels that do what `steps` do, one for each run of gates on a pair.
+
+        Detuning that is drawn for each shot is no channel. It ends the run, and is yielded as its
+        angle, in an array without axes.
+        """
         pending: dict[int, np.ndarray] = {}
         pairs: dict[tuple[int, ...], np.ndarray] = {}
         pair_of: dict[int, tuple[int, ...]] = {}
@@ -60,7 +69,17 @@ class Channels:
         def absorb(pair: tuple[int, ...]) -> np.ndarray:
             return side_by_side(*(pending.pop(q, _NOTHING) for q in pair))
 
+        def end_run(qubit: int) -> Iterator[Block]:
+            if pair := pair_of.get(qubit):
+                del pair_of[pair[0]], pair_of[pair[1]]
+                yield pair, absorb(pair) @ pairs.pop(pair)
+            elif qubit in pending:
+                yield (qubit,), pending.pop(qubit)
+
         for step in steps:
+            if is_drawn(step):
+                yield from (*end_run(step.qubits[0]), (step.qubits, np.array(step.angle)))
+                continue
             channel, pair = self._noisy_gate(step, angles), step.qubits
             if len(pair) == 1:
                 pending[pair[0]] = channel @ pending[pair[0]] if pair[0] in pending else channel
@@ -84,30 +103,66 @@ class Channels:
     def _noisy_gate(self, step: Operation, angles: np.ndarray) -> np.ndarray:
         if step.gate is None:
             return np.array(self.error(step), ndmin=3)
-        excess = self.noise.over_rotation
         if step.slots:
-            return self.error(step) @ _gate(step.gate, angles[:, step.slots], excess)
-        key = (step.name, step.qubits, *step.gate.params)
+            turned = _gate(step.gate, angles[:, step.slots], self.over_rotation(step))
+            return self.error(step) @ turned
+        key = (kind_of(step), *step.gate.params)
         if key not in self._fixed:
-            fixed = np.array([step.gate.params], float)
-            self._fixed[key] = self.error(step) @ _gate(step.gate, fixed, excess)
+            turned = _gate(step.gate, np.array([step.gate.params], float), self.over_rotation(step))
+            self._fixed[key] = self.error(step) @ turned
         return self._fixed[key]
+
+    def _error(self, step: Operation) -> np.ndarray:
+        name, qubits = step.name, step.qubits
+        if step.ideal:
+            return np.eye(4 ** len(qubits))
+        if name == "delay":
+            error = self._wait(step)
+        elif name == "phase":
+            error = _z_rotation(step.angle, len(qubits))
+        elif name == "detuning":
+            kept = math.exp(-(step.angle**2) / 2)
+            error = np.diag([1.0, kept, kept, 1.0])
+        else:
+            error = self.noise.channel(name, qubits)
+        if not step.twirled:
+            return error
+        if is_simple_gate(name) and not self.over_rotation(step):
+            error = error @ _excess(name, self.noise.over_rotation)
+        paulis = _twirling_group(name, len(qubits))
+        return (paulis @ error @ paulis).mean(axis=0)
+
+    def _wait(self, step: Operation) -> np.ndarray:
+        (qubit,), axes = step.qubits, PULSES.get(step.pulses)
+        if not axes:
+            return self.noise.idle(qubit, step.wait)
+        turned = _gate(standard_gate("x"), np.empty((1, 0)), self.noise.over_rotation)[0]
+        pulse = self.noise.channel("x", step.qubits) @ turned
+        space = step.wait / len(axes) - self.noise.duration("x", step.qubits)
+        channel, half = np.eye(4), self.noise.idle(qubit, space / 2)
+        for axis in axes:
+            channel = half @ _z_rotation(-axis, 1) @ pulse @ _z_rotation(axis, 1) @ half @ channel
+        return channel
 
 
 class WithAndWithoutErrors(Channels):
     """Gives two rows for one row of angles: the noisy channels, and the gates alone.
 
-    The gates still over-rotate, as that is not random.
+    The second keeps the errors that are not random: over-rotation and ZZ, unless they are twirled.
     """
 
     def __init__(self, noise: Noise | AerNoise) -> None:
         super().__init__(noise)
-        self._both: dict[tuple, np.ndarray] = {}
+        self._coherent = Channels(Noise(over_rotation=noise.over_rotation))
 
-    def error(self, step: Operation) -> np.ndarray:
-        if (key := (step.name, step.qubits, step.wait)) not in self._both:
-            self._both[key] = np.array([super().error(step), np.eye(4 ** len(step.qubits))])
-        return self._both[key]
+    def _error(self, step: Operation) -> np.ndarray:
+        coherent = self._coherent.error(step._replace(ideal=step.ideal or step.twirled))
+        return np.array([super()._error(step), coherent])
+
+
+def kind_of(step: Operation) -> tuple:
+    """Return what decides a step's error: everything but its gate's angles."""
+    return step[:2] + step[4:]
 
 
 @cache
@@ -135,7 +190,34 @@ def _gate(gate: Instruction, angles: np.ndarray, over_rotation: float) -> np.nda
         u = np.cos(half) * np.eye(d) + np.sin(half) * _half_turn(kind)
     else:
         u = np.array([_power(kind(*row).to_matrix(), stretch) for row in angles])
-    return (u.conj()[:, :, None, :, None] * u[:, None, :, None, :]).reshape(-1, d * d, d * d)
+    return _superoperators(u)
+
+
+def _superoperators(u: np.ndarray) -> np.ndarray:
+    size = u.shape[-1] ** 2
+    return (u.conj()[:, :, None, :, None] * u[:, None, :, None, :]).reshape(-1, size, size)
+
+
+def _z_rotation(angle: float, qubits: int) -> np.ndarray:
+    return _gate(standard_gate("r" + "z" * qubits), np.array([[angle]]), 0.0)[0]
+
+
+def _excess(name: str, over_rotation: float) -> np.ndarray:
+    """Return what over-rotation adds to a gate, whose free angles are quarter turns."""
+    gate = standard_gate(name)
+    angles = np.full((1, len(gate.params)), np.pi / 2)
+    meant, made = (_gate(gate, angles, share)[0] for share in (0, over_rotation))
+    return made @ meant.conj().T
+
+
+@cache
+def _twirling_group(name: str, qubits: int) -> np.ndarray:
+    """Return the Pauli words as channels; for a gate with an angle, those that commute with it."""
+    words = _superoperators(pauli_basis(qubits).reshape(-1, 2**qubits, 2**qubits))
+    if not is_simple_gate(name) or not (gate := standard_gate(name)).params:
+        return words
+    turn = _gate(gate, np.ones((1, len(gate.params))), 0.0)[0]
+    return words[np.isclose(words @ turn, turn @ words).all(axis=(1, 2))]
 
 
 @cache

@@ -20,28 +20,43 @@ _ROUNDING = 1e-7  # far above rounding error in a block, and far below what shot
 
 
 def find_classical(
-    wires: np.ndarray, read: np.ndarray, noisy: np.ndarray, ideal: np.ndarray, slack: float
+    wires: np.ndarray,
+    read: np.ndarray,
+    noisy: np.ndarray,
+    ideal: np.ndarray,
+    detuned: np.ndarray,
+    slack: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return which outputs stay quantum (blocks, 2), and the others' axes (blocks, 2, 3).
 
     Block i acts on `wires[i]` with the transfer matrix `noisy[i]`, or `ideal[i]` without its
-    errors. `read` marks the wires that are measured at the end. Where only the errors keep a qubit
-    quantum, terms up to `slack` are neglected.
+    errors. `read` marks the wires that are measured at the end. `detuned` (2, blocks, 2) marks the
+    inputs and the outputs that turn about Z by an unknown angle, and so have no other fixed axis.
+    Where only the errors keep a qubit quantum, terms up to `slack` are neglected.
     """
     exact = np.full((2, len(wires), 2), QUANTUM)
-    intended = _both_ways(wires, read, ideal, exact, 0.0)[0]
-    _, kinds, axes = _both_ways(wires, read, noisy, intended, slack)
+    intended = _both_ways(wires, read, ideal, detuned, exact, 0.0)[0]
+    _, kinds, axes = _both_ways(wires, read, noisy, detuned, intended, slack)
     return kinds == QUANTUM, axes
 
 
 def _both_ways(
-    wires: np.ndarray, read: np.ndarray, transfer: np.ndarray, intended: np.ndarray, slack: float
+    wires: np.ndarray,
+    read: np.ndarray,
+    transfer: np.ndarray,
+    detuned: np.ndarray,
+    intended: np.ndarray,
+    slack: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return what each direction finds by itself, then the outputs' kinds and axes."""
     ends, starts = np.where(read, CLASSICAL, IGNORED), np.full(len(read), CLASSICAL)
     nothing = np.full((len(wires), 2), QUANTUM), np.zeros((len(wires), 2, 3))
-    pulled, granted, _ = _follow(wires, transfer, True, ends, *nothing, intended[0], slack)
-    pushed, _, (kinds, axes) = _follow(wires, transfer, False, starts, *granted, intended[1], slack)
+    pulled, granted, _ = _follow(
+        wires, transfer, True, ends, *nothing, detuned[0], intended[0], slack
+    )
+    pushed, _, (kinds, axes) = _follow(
+        wires, transfer, False, starts, *granted, detuned[1], intended[1], slack
+    )
     return np.array([pulled, pushed]), kinds, axes
 
 
@@ -53,6 +68,7 @@ def _follow(
     kind: np.ndarray,
     granted: np.ndarray,
     granted_axes: np.ndarray,
+    detuned: np.ndarray,
     intended: np.ndarray,
     slack: float,
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
@@ -89,6 +105,8 @@ def _follow(
         for side in range(2):
             wire = wires[b, side]
             along, across = _main_axis(images, side, axis[wire])
+            if detuned[b, side]:
+                across = max(across, along * math.hypot(axis[wire, 0], axis[wire, 1]))
             own = QUANTUM
             if along <= _ROUNDING + slack * (intended[b, side] == IGNORED):
                 own = IGNORED

@@ -7,12 +7,15 @@ from functools import cached_property, lru_cache
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.circuit.library import RZZGate
 
-from qtabq.hardware.compiling.compiled import Operation, plain_circuit
+from qtabq.hardware.compiling.compiled import plain_circuit
+from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation import aer_methods
 from qtabq.hardware.simulation.channels import Channels, WithAndWithoutErrors
 from qtabq.hardware.simulation.density import outcome_chances
+from qtabq.hardware.simulation.detuning import Quadrature
 from qtabq.hardware.simulation.instruments import Transfers, instruments
 from qtabq.hardware.simulation.noise import Noise
 from qtabq.hardware.simulation.trajectories import SHOT_SECONDS, Trajectories
@@ -32,6 +35,7 @@ _SMALL_TERM, _QUICK_WIDTH = 0.02, 8
 # Seconds of one core, as measured. They choose the method, and quote the time of long calls.
 _SETUP_SECONDS = 3e-5  # to turn one step into trajectories
 _DENSITY_SECONDS, _VECTOR_SECONDS = (1e-4, 2e-9), (3e-6, 3e-9)  # for a gate, and for each entry
+_NODE_SECONDS = 1e-5  # to multiply out a block's channels for one more value of the detuning
 _SITE_SECONDS, _HOP_SECONDS = 6e-6, 2e-8  # the latter times the bond dimension cubed
 _LONGEST_QUOTE = 3  # callers ask for a quote to avoid long waits
 _WORTH_A_PROBE, _LONGEST_PASS = 0.2, 120  # the range in which a matrix product state is tried
@@ -51,18 +55,27 @@ class Component:
         self.slots = [slot for step in steps for slot in step.slots]
         self._read = [qubits.index(q) for q in measured]
         self._pairs = 1 + sum(len(step.qubits) == 2 for step in steps)
+        self._quadrature = Quadrature(steps)
         # A row is quoted before it is run, and both need these.
         self._trajectories = lru_cache(maxsize=1)(self._make_trajectories)
         self._bond = lru_cache(maxsize=1)(self._probe_bond)
 
     @property
     def has_distribution(self) -> bool:
-        return len(self.qubits) <= (MAX_DENSITY_QUBITS if self.channels else MAX_VECTOR_QUBITS)
+        if not self.channels:
+            return len(self.qubits) <= MAX_VECTOR_QUBITS
+        return self._quadrature.size * self._entries <= 4**MAX_DENSITY_QUBITS
+
+    @property
+    def is_detuned(self) -> bool:
+        return self._quadrature.size > 1
 
     @property
     def exact_seconds(self) -> float:
         fixed, each = _DENSITY_SECONDS if self.channels else _VECTOR_SECONDS
-        return self._pairs * (fixed + each * (4 if self.channels else 2) ** len(self.qubits))
+        entries = (4 if self.channels else 2) ** len(self.qubits)
+        further = (self._quadrature.size - 1) * (_NODE_SECONDS + each * entries)
+        return self._pairs * (fixed + each * entries + further)
 
     def plan(self, row: np.ndarray, shots: int) -> tuple[str, float]:
         """Return the method for a row, and roughly how many seconds of one core it takes."""
@@ -73,13 +86,14 @@ class Component:
                 costs["trajectories"] = setup + trajectories.seconds(shots)
             costs |= self._matrix_product_cost(row, shots, min(costs.values(), default=math.inf))
             if not costs:
+                noise = (self.channels or self._clean).noise
                 raise TooLargeError(
                     f"A connected part of {len(self.qubits)} qubits is too entangled to simulate: "
                     f"{trajectories.width} of them would have to be held at once (at most "
                     f"{MAX_ENTANGLED_QUBITS}), and a matrix product state grows too large. Use "
                     "fewer columns, bits or layers, or sample without a device, which is exact."
-                    + " Over-rotation entangles every qubit that a SWAP moves: try without it."
-                    * bool(self.channels and self.channels.noise.over_rotation)
+                    + " Over-rotation, ZZ and detuning entangle every qubit that a SWAP moves: "
+                    "try without them." * bool(noise.over_rotation or noise.idle_phases)
                 )
         method = min(costs, key=costs.__getitem__)
         return method, self.exact_seconds if method == "exact" else costs[method]
@@ -95,8 +109,10 @@ class Component:
     def distribution(self, angles: np.ndarray) -> np.ndarray:
         """Return (rows, outcomes) before readout error; `measured[0]` is the lowest bit."""
         n = len(self.qubits)
-        if self.channels or n <= _FEW_QUBITS:
-            found = [self._evolve(rows) for rows in _batches(angles, max(4**n, 16 * 16))]
+        if self.is_detuned:
+            found = [self._averaged(row) for row in angles]
+        elif self.channels or n <= _FEW_QUBITS:
+            found = [self._evolve(rows) for rows in _batches(angles, self._entries)]
         else:
             found = [self._state_vectors(rows) for rows in _batches(angles, max(2**n, self._pairs))]
         chances = np.concatenate(found).clip(min=0)
@@ -115,9 +131,21 @@ class Component:
             circuit = self._bound(row)
         return aer_methods.matrix_product_shots(circuit, self._read, shots, rng).T
 
+    @property
+    def _entries(self) -> int:
+        """The numbers in a density matrix, or in a block's channel if that has more."""
+        return max(4 ** len(self.qubits), 16 * 16)
+
     @cached_property
     def _plain(self) -> tuple[QuantumCircuit, dict[Parameter, int]]:
-        return plain_circuit(self.steps, self.qubits)
+        """The gates, and the ZZ, which entangles as they do."""
+        steps = (
+            step._replace(gate=RZZGate(step.angle))
+            if step.angle and len(step.qubits) == 2 and not step.twirled
+            else step
+            for step in self.steps
+        )
+        return plain_circuit(steps, self.qubits)
 
     @cached_property
     def _clean(self) -> Channels:
@@ -141,7 +169,7 @@ class Component:
         site = {qubit: index for index, qubit in enumerate(self.qubits)}
         hops = 1 + sum(abs(site[step.qubits[0]] - site[step.qubits[-1]]) for step in self.steps)
         passes, fixed = shots if self.channels else 1, self._pairs * len(site) * _SITE_SECONDS
-        if to_beat <= max(_WORTH_A_PROBE, passes * fixed):
+        if self.is_detuned or to_beat <= max(_WORTH_A_PROBE, passes * fixed):
             return {}
         allowed = min(to_beat / passes, _LONGEST_PASS)
         limit = min(MAX_BOND, int(math.cbrt(allowed / _HOP_SECONDS / hops)))
@@ -157,8 +185,14 @@ class Component:
         return circuit.assign_parameters(row[[slots[p] for p in circuit.parameters]])
 
     def _evolve(self, angles: np.ndarray) -> np.ndarray:
-        blocks = (self.channels or self._clean).fuse(self.steps, angles)
+        blocks = (self.channels or self._clean).fuse(self._quadrature.steps, angles)
         return outcome_chances(blocks, self.measured, len(angles))
+
+    def _averaged(self, row: np.ndarray) -> np.ndarray:
+        # All of a batch's blocks are held at once, and most now differ from row to row.
+        most = max(1, _BATCH_ENTRIES // (self._entries + 16 * 16 * self._pairs))
+        batches = self._quadrature.batches(row, most)
+        return np.sum([weights[None] @ self._evolve(rows) for weights, rows in batches], axis=0)
 
     def _state_vectors(self, angles: np.ndarray) -> np.ndarray:
         circuit, slots = self._plain

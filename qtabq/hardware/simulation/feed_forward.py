@@ -13,8 +13,8 @@ import numpy as np
 from qiskit.circuit.library import RZGate, SXGate
 
 from qtabq.circuits.feed_forward import FeedForwardPlan, Stage, record
-from qtabq.hardware.compiling.compiled import Operation
 from qtabq.hardware.compiling.feed_forward import stage_seconds
+from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.bloch import chances_of_one, conditions_met

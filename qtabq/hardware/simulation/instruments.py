@@ -24,7 +24,7 @@ class Instrument(NamedTuple):
 
     The others are classical bits, in the bases that are the columns of `enter` and `leave`, with
     `wires[0]` as the high bit. `transfer` is the block's Pauli transfer matrix, and `error` its
-    chance of an error.
+    chance of an error. First, each wire turns about Z by its `detuning` times its shot's offset.
     """
 
     wires: tuple[int, int]
@@ -33,6 +33,7 @@ class Instrument(NamedTuple):
     transfer: np.ndarray
     enter: np.ndarray
     leave: np.ndarray
+    detuning: tuple[float, float]
     error: float
 
     def kraus(self) -> np.ndarray:
@@ -59,13 +60,14 @@ class Instrument(NamedTuple):
 class Transfers(NamedTuple):
     """A circuit as Pauli transfer matrices (blocks, 16, 16), with and without its errors.
 
-    `read` marks the wires that are measured at the end.
+    `read` marks the wires that are measured at the end, and `detuning` is as in `Instrument`.
     """
 
     wires: list[tuple[int, int]]
     read: np.ndarray
     noisy: np.ndarray
     ideal: np.ndarray
+    detuning: list[tuple[float, float]]
 
     @classmethod
     def of(cls, blocks: Iterable[Block], qubits: list[int], measured: list[int]) -> "Transfers":
@@ -74,32 +76,42 @@ class Transfers(NamedTuple):
         Wire i is `qubits[i]`. A block on one qubit gets a spare wire, numbered after those.
         """
         wire = {qubit: index for index, qubit in enumerate(qubits)}
-        spares, wires = iter(range(len(qubits), 2 * len(qubits))), []
+        spares: dict[int, int] = {}
+        due: dict[int, float] = {}
+        wires, detuning = [], []
         left, right = pauli_basis(2).conj() / 4, pauli_basis(2).T.copy()
 
         def matrices() -> Iterator[np.ndarray]:
             for (low, *high), channel in blocks:
-                wires.append((wire[high[0]] if high else next(spares), wire[low]))
+                if not channel.ndim:
+                    due[wire[low]] = float(channel)
+                    continue
+                other = wire[high[0]] if high else spares.setdefault(low, len(qubits) + len(spares))
+                wires.append((other, wire[low]))
+                detuning.append((due.pop(other, 0.0), due.pop(wire[low], 0.0)))
                 yield (left @ (channel if high else side_by_side(channel, np.eye(4))) @ right).real
 
         both = np.fromiter(matrices(), np.dtype((float, (2, 16, 16))))
         read = np.isin(range(2 * len(qubits)), [wire[qubit] for qubit in measured])
-        return cls(wires, read, both[:, 0], both[:, 1])
+        return cls(wires, read, both[:, 0], both[:, 1], detuning)
 
 
 def instruments(circuit: Transfers, most: float) -> list[Instrument]:
     """Return the blocks in an order that is cheap to run, neglecting no term above `most`."""
-    wires, read, noisy, ideal = circuit
+    wires, read, noisy, ideal, detuning = circuit
     # A transfer matrix's squared norm is 16 times the sum of its Kraus operators' squared chances.
     errors = (1 - np.sqrt(np.einsum("bij,bij->b", noisy, noisy) / 16)).clip(min=0)
     slack = min(most, _SLACK_PER_ERROR * float(errors.mean()))
-    quantum, axes = find_classical(np.array(wires), read, noisy, ideal, slack)
 
     # Row 2 i + side describes that output of block i, and the last row the start of a wire.
     latest, sources = [-1] * len(read), []
     for index, (first, second) in enumerate(wires):
         sources.append((latest[first], latest[second]))
         latest[first], latest[second] = 2 * index, 2 * index + 1
+    inputs, outputs = np.array(detuning) > 0, np.zeros(2 * len(wires) + 1, bool)
+    outputs[np.array(sources)[inputs]] = True
+    detuned = np.array([inputs, outputs[:-1].reshape(-1, 2)])
+    quantum, axes = find_classical(np.array(wires), read, noisy, ideal, detuned, slack)
     was_quantum = np.append(quantum, False)[sources]
     axes[quantum] = _Z
     enter, leave = _eigenbases(np.vstack([axes.reshape(-1, 3), _Z])[sources]), _eigenbases(axes)
@@ -113,6 +125,7 @@ def instruments(circuit: Transfers, most: float) -> list[Instrument]:
             noisy[i],
             enter[i],
             leave[i],
+            detuning[i],
             errors[i],
         )
         for i in light_cone_order(wires, (growth > 0).tolist(), (growth < 0).tolist())

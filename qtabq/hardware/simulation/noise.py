@@ -7,14 +7,24 @@ after each gate, depolarising error and then relaxation for the gate's duration.
 import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from qtabq.hardware.chip import Chip, Sites, arity
 from qtabq.hardware.simulation.coverage import Site, refuse_missed
-from qtabq.storage import storable
+from qtabq.hardware.simulation.rates import (
+    PairRates,
+    QubitRates,
+    as_table,
+    check_rates,
+    mapped,
+    refuse_elsewhere,
+)
+from qtabq.storage import added, storable
 
-SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation")
+STATIC_ONLY = ("zz", "detuning", "correlated_readout")  # feed-forward has no model of these
+SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *STATIC_ONLY)
 
 ByQubit = dict[int | None, tuple[float, float]]
 
@@ -24,8 +34,8 @@ ByQubit = dict[int | None, tuple[float, float]]
 class Noise:
     """Error rates by qubit and by gate.
 
-    Start from `Noise.uniform` or from a device's `noise`, and change it with `scaled` and
-    `without`. In every table the key None stands for all other qubits.
+    Start from `Noise.uniform` or from a device's `noise`, and change it with `scaled`, `without`
+    and `replace`. In every table the key None stands for all other qubits.
 
     Parameters
     ----------
@@ -38,6 +48,15 @@ class Noise:
         P(read 1 | 0) and P(read 0 | 1), by qubit.
     over_rotation : float, default=0.0
         Every gate but `rz` turns too far by this share of its angle.
+    zz : float or dict, default=0.0
+        The hertz by which a qubit in |1> shifts its neighbour's frequency, at all times. A number
+        holds for every coupled pair, and a dict gives it by pair of physical qubits.
+    detuning : float or dict, default=0.0
+        The standard deviation in hertz of a waiting qubit's frequency, which is constant within
+        a shot and drawn anew for the next. A dict gives it by qubit.
+    correlated_readout : float or dict, default=0.0
+        The chance that the readings of two coupled qubits flip together, on top of `readout`.
+        A dict gives it by pair.
 
     Raises
     ------
@@ -54,6 +73,9 @@ class Noise:
     coherence: ByQubit = field(default_factory=dict)
     readout: ByQubit = field(default_factory=dict)
     over_rotation: float = 0.0
+    zz: PairRates = added(0.0)  # noqa: RUF009
+    detuning: QubitRates = added(0.0)  # noqa: RUF009
+    correlated_readout: PairRates = added(0.0)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         for name, sites in self.gates.items():
@@ -71,6 +93,11 @@ class Noise:
                 raise ValueError(f"Readout errors are two chances from 0 to 1; got {pair}.")
         if not math.isfinite(self.over_rotation):
             raise ValueError(f"over_rotation must be finite; got {self.over_rotation}.")
+        check_rates("zz", self.zz, 2, -math.inf, math.inf, "a finite frequency in hertz")
+        check_rates(
+            "detuning", self.detuning, 1, 0, math.inf, "a finite number of hertz, 0 or more"
+        )
+        check_rates("correlated_readout", self.correlated_readout, 2, 0, 1, "a chance from 0 to 1")
 
     def __repr__(self) -> str:
         found: dict[str, list[float]] = {"one_qubit": [], "two_qubit": []}
@@ -79,8 +106,19 @@ class Noise:
                 found[SOURCES[_arity(name) - 1]] += [error for error, _ in sites.values()]
         found["t1"], found["t2"] = ([pair[i] for pair in self.coherence.values()] for i in (0, 1))
         found["readout"] = [sum(pair) / 2 for pair in self.readout.values()]
+        found |= {name: [*as_table(getattr(self, name)).values()] for name in self.static_only}
         medians = "".join(f"{name}={np.median(v):.3g}, " for name, v in found.items() if v)
         return f"<Noise: median {medians}over_rotation={self.over_rotation:g}>"
+
+    @property
+    def static_only(self) -> list[str]:
+        """Those of "zz", "detuning" and "correlated_readout" that are present."""
+        return [name for name in STATIC_ONLY if any(as_table(getattr(self, name)).values())]
+
+    @property
+    def idle_phases(self) -> bool:
+        """Whether there is ZZ or detuning, which dynamical decoupling can echo."""
+        return not {"zz", "detuning"}.isdisjoint(self.static_only)
 
     @classmethod
     def uniform(
@@ -92,6 +130,9 @@ class Noise:
         t2: float | None = None,
         readout: float | tuple[float, float] = 0.0,
         over_rotation: float = 0.0,
+        zz: float = 0.0,
+        detuning: float = 0.0,
+        correlated_readout: float = 0.0,
         one_qubit_seconds: float = 32e-9,
         two_qubit_seconds: float = 80e-9,
     ) -> "Noise":
@@ -109,6 +150,12 @@ class Noise:
             The chance of a wrong reading, or P(read 1 | 0) and P(read 0 | 1).
         over_rotation : float, default=0.0
             Every gate but `rz` turns too far by this share of its angle.
+        zz : float, default=0.0
+            The ZZ interaction of every coupled pair, in hertz.
+        detuning : float, default=0.0
+            The standard deviation of each qubit's frequency from shot to shot, in hertz.
+        correlated_readout : float, default=0.0
+            The chance that the readings of two coupled qubits flip together.
         one_qubit_seconds : float, default=32e-9
             The duration of a one-qubit gate.
         two_qubit_seconds : float, default=80e-9
@@ -131,7 +178,8 @@ class Noise:
         }
         zero, one = np.broadcast_to(readout, 2).tolist()
         coherence = (t1, 2 * t1 if t2 is None else t2)
-        return cls(gates, {None: coherence}, {None: (zero, one)}, over_rotation)
+        others = over_rotation, zz, detuning, correlated_readout
+        return cls(gates, {None: coherence}, {None: (zero, one)}, *others)
 
     @classmethod
     def from_chip(cls, chip: Chip) -> "Noise":
@@ -155,6 +203,25 @@ class Noise:
         }
         return replace(noise, gates=gates)
 
+    def replace(self, **changes: Any) -> "Noise":
+        """Return a copy with other values, for instance to add to a calibration.
+
+        Parameters
+        ----------
+        **changes
+            Any of the class's parameters.
+
+        Returns
+        -------
+        Noise
+
+        Examples
+        --------
+        >>> Noise.uniform(readout=0.1).replace(zz={(0, 1): 4e3}, detuning=1e4).detuning
+        10000.0
+        """
+        return replace(self, **changes)
+
     def scaled(self, factor: float, *sources: str) -> "Noise":
         """Multiply error rates by a factor, up to the point of pure noise.
 
@@ -162,8 +229,9 @@ class Noise:
         ----------
         factor : float
             At least 0. Relaxation is scaled by dividing T1 and T2.
-        *sources : {"one_qubit", "two_qubit", "relaxation", "readout", "over_rotation"}
-            The sources to scale; by default all.
+        *sources : str
+            The sources to scale; by default all. They are "one_qubit", "two_qubit", "relaxation",
+            "readout", "over_rotation", "zz", "detuning" and "correlated_readout".
 
         Returns
         -------
@@ -198,6 +266,9 @@ class Noise:
                 for q, (zero, one) in self.readout.items()
             },
             self.over_rotation * by["over_rotation"],
+            mapped(self.zz, lambda hertz: hertz * by["zz"]),
+            mapped(self.detuning, lambda hertz: hertz * by["detuning"]),
+            mapped(self.correlated_readout, lambda p: grown(p, "correlated_readout", 0.5)),
         )
 
     def without(self, source: str, *more: str) -> "Noise":
@@ -205,8 +276,8 @@ class Noise:
 
         Parameters
         ----------
-        source, *more : {"one_qubit", "two_qubit", "relaxation", "readout", "over_rotation"}
-            The sources whose rates become zero. Gates keep their durations.
+        source, *more : str
+            The sources whose rates become zero, named as for `scaled`. Gates keep their durations.
 
         Returns
         -------
@@ -225,6 +296,8 @@ class Noise:
         listed = [(name, _arity(name)) for name in erring]
         listed += [("measure", 1)] * any(map(any, self.readout.values()))
         refuse_missed(listed, self._covers, sites)
+        for name in self.static_only:
+            refuse_elsewhere(name, getattr(self, name), {q for _, qubits in sites for q in qubits})
 
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
         """Return an instruction's seconds."""

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from qtabq.hardware.compiling.compiled import Compiled, Operation
-from qtabq.hardware.compiling.derived import PLACED
+from qtabq.hardware.compiling.compiled import Compiled
+from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.errors import TooLargeError
-from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
 from qtabq.hardware.simulation.component import MAX_DENSITY_QUBITS, MAX_VECTOR_QUBITS, Component
+from qtabq.hardware.simulation.detuning import is_drawn
+from qtabq.hardware.simulation.execution import Execution
 from qtabq.hardware.simulation.noise import Noise
 
 MAX_SECONDS = 4 * 3600  # a longer call is more likely a slip than a plan
@@ -25,12 +26,14 @@ _SIGNATURE_DECIMALS = 13  # above rounding error, and far below any error that s
 class Simulation:
     """A compiled circuit under one noise, with its latest exact distributions."""
 
-    def __init__(self, compiled: Compiled, noise: Noise | AerNoise | None, schedule: str) -> None:
-        self._compiled, self._noise = compiled, noise
-        steps = compiled.scheduled(schedule, noise.duration) if noise else compiled.steps
-        if noise and PLACED not in compiled.circuit.metadata:  # else its source was checked
-            noise.check_touches(compiled.sites)
-        self._parts = _split(steps, compiled.measured, Channels(noise) if noise else None)
+    def __init__(self, compiled: Compiled, execution: Execution, *, noisy: bool) -> None:
+        self._compiled, self._noisy, self._readout = compiled, noisy, execution.readout(compiled)
+        if noisy:
+            execution.check_noise(compiled)
+            steps, channels = execution.steps(compiled)[0], Channels(execution.noise)
+        else:
+            steps, channels = [step for step in compiled.steps if step.name != "barrier"], None
+        self._parts = _split(steps, compiled.measured, channels)
         self._kept: OrderedDict[tuple[int, int, bytes], np.ndarray] = OrderedDict()
         self._kept_size = 0
 
@@ -45,10 +48,11 @@ class Simulation:
                 error = (channels.error(step) - np.eye(4 ** len(step.qubits))).astype(complex)
                 error = error.round(_SIGNATURE_DECIMALS) + 0  # adding 0 turns -0.0 into 0.0
                 if step.name != "delay" or error.any():
-                    excess = channels.noise.over_rotation if step.gate and step.name != "rz" else 0
-                    outline = step.name, [wire[q] for q in step.qubits], float(excess)
+                    wires, excess = [wire[q] for q in step.qubits], channels.over_rotation(step)
+                    outline = step.name, wires, float(excess), is_drawn(step)
                     digest.update(repr(outline).encode() + error.tobytes())
-            digest.update(np.array([self._misread(q) for q in part.measured], float).tobytes())
+            digest.update(self._readout.own[self._clbits(part)].tobytes())
+        digest.update(repr(sorted(self._readout.joint.items())).encode())
         return digest.hexdigest()
 
     def seconds(self, values: np.ndarray, shots: int) -> float:
@@ -62,7 +66,7 @@ class Simulation:
         _check_time(len(values) * sum(part.plan(angles[0], shots)[1] for part in self._parts))
         bits = np.empty((self._compiled.num_clbits, len(values), shots), dtype=bool)
         for part in self._parts:
-            clbits = [self._compiled.measured[q] for q in part.measured]
+            clbits = self._clbits(part)
             size = max(1, _KEPT_PROBABILITIES // max(2 ** len(clbits), shots))
             done = 0
             while done < len(values):
@@ -75,21 +79,23 @@ class Simulation:
                         bits[clbit, rows] = outcomes >> position & 1
                 else:
                     true = part.sample(angles[done], shots, method, rng)
-                    for clbit, qubit, own in zip(clbits, part.measured, true, strict=True):
-                        zero, one = self._misread(qubit)
-                        bits[clbit, done] = rng.random(shots) < np.where(own, 1 - one, zero)
+                    for clbit, own in zip(clbits, true, strict=True):
+                        bits[clbit, done] = self._readout.misread(clbit, own, rng)
                 done = rows.stop
+        self._readout.flip_pairs(bits, rng)
         return np.ascontiguousarray(bits.transpose(1, 2, 0))
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """Return the chance of each outcome (rows, 2**clbits); clbit 0 is the lowest bit."""
         rows, width = len(values), self._compiled.num_clbits
         if rows << width > MAX_PROBABILITIES or not all(p.has_distribution for p in self._parts):
-            limit = MAX_DENSITY_QUBITS if self._noise else MAX_VECTOR_QUBITS
+            limit = MAX_DENSITY_QUBITS if self._noisy else MAX_VECTOR_QUBITS
             raise TooLargeError(
                 f"An exact distribution holds {limit} connected qubits and {MAX_PROBABILITIES:,} "
                 f"numbers; got {max(len(p.qubits) for p in self._parts)} qubits and {rows} x "
                 f"2^{width} numbers. Draw shots with run() instead."
+                + " Under detuning it holds fewer qubits, as it averages over each one's frequency."
+                * any(part.is_detuned for part in self._parts)
             )
         _check_time(rows * sum(part.exact_seconds for part in self._parts))
         angles = self._compiled.gate_angles(values)
@@ -98,23 +104,19 @@ class Simulation:
             joint = (self._distribution(part, angles)[:, :, None] * joint[:, None]).reshape(
                 rows, -1
             )
-            clbits += [self._compiled.measured[q] for q in part.measured]
+            clbits += self._clbits(part)
         axes = [width - clbits.index(clbit) for clbit in reversed(range(width))]
-        return joint.reshape(rows, *[2] * width).transpose(0, *axes).reshape(rows, -1)
+        joint = joint.reshape(rows, *[2] * width).transpose(0, *axes).reshape(rows, -1)
+        return self._readout.flip_pair_chances(joint)
 
-    def _misread(self, qubit: int) -> tuple[float, float]:
-        return self._noise.misread(qubit) if self._noise else (0.0, 0.0)
+    def _clbits(self, part: Component) -> list[int]:
+        return [self._compiled.measured[qubit] for qubit in part.measured]
 
     def _distribution(self, part: Component, angles: np.ndarray) -> np.ndarray:
         key = (id(part), len(angles), angles[:, part.slots].tobytes())
         if (chances := self._kept.get(key)) is not None:
             return chances
-        chances = part.distribution(angles)
-        for position, qubit in enumerate(part.measured if self._noise else ()):
-            zero, one = self._misread(qubit)
-            split = chances.reshape(-1, 2, 2**position)
-            moved = zero * split[:, 0] - one * split[:, 1]
-            chances = (split + np.stack([-moved, moved], axis=1)).reshape(len(angles), -1)
+        chances = self._readout.misread_chances(self._clbits(part), part.distribution(angles))
         self._kept[key] = chances
         self._kept_size += _size(key, chances)
         while self._kept_size > _KEPT_PROBABILITIES:

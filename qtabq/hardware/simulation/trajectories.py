@@ -30,8 +30,19 @@ class _Stage(NamedTuple):
     left: tuple[int, ...]
 
     @property
+    def held(self) -> list[int]:
+        return [wire for group in self.joined for wire in group]
+
+    @property
     def width(self) -> int:
         return max(sum(map(len, self.joined)), len(self.left))
+
+    @property
+    def turns(self) -> list[tuple[int, int, float]]:
+        """The wire, its bit in the joined group and the angle, for each detuned qubit."""
+        held, own = self.held, self.instrument
+        pairs = zip(own.wires, own.detuning, strict=True)
+        return [(w, held.index(w), angle) for w, angle in pairs if angle and w in own.before]
 
 
 class _Group(NamedTuple):
@@ -54,6 +65,17 @@ class _Group(NamedTuple):
             return (upper.build(high)[:, :, None] * self.build(low)[:, None]).reshape(len(ids), -1)
 
         return _Group(owner.astype(np.uint32), len(used), build)
+
+    def turned(self, bit: int, angles: np.ndarray) -> "_Group":
+        """Turn a qubit about Z by each shot's own angle, after which no shots share a state."""
+
+        def build(shots: np.ndarray) -> np.ndarray:
+            states = self.build(self.owner[shots])
+            ones = states.reshape(len(shots), -1, 2, 1 << bit)[:, :, 1]
+            ones *= np.exp(1j * angles[shots])[:, None, None]
+            return states
+
+        return _Group(np.arange(len(angles), dtype=np.uint32), len(angles), build)
 
 
 class Trajectories:
@@ -80,6 +102,7 @@ class Trajectories:
             wires, before, after, *_, error = stage.instrument
             earlier = [histories[group] for group in stage.joined]
             bits = len(used & {*wires}) - len(before) + 2 - len(after) + sum(b for b, _ in earlier)
+            error += bool(stage.turns)  # detuning tells all shots apart
             histories[stage.left] = bits, (errors := error + sum(e for _, e in earlier))
             used.update(wires)
             states = min(shots, min(2**bits, shots) + shots * errors)
@@ -101,6 +124,8 @@ class Trajectories:
 
     def _run(self, tables: list["_Table"], shots: int, rng: np.random.Generator) -> np.ndarray:
         final = np.zeros((self._wires, shots), np.uint8)
+        detuned = dict.fromkeys(wire for table in tables for wire, *_ in table.turns)
+        offsets = {wire: rng.standard_normal(shots) for wire in detuned}
         groups: dict[tuple[int, ...], _Group] = {}
         batches = [(0, np.arange(shots), final.copy(), groups)]
         while batches:
@@ -109,6 +134,8 @@ class Trajectories:
             for index in range(start, len(tables)):
                 stage = self._stages[index]
                 group = reduce(_Group.join, [groups[name] for name in stage.joined] or [alone])
+                for wire, bit, angle in tables[index].turns:
+                    group = group.turned(bit, angle * offsets[wire][members])
                 if group.states > 1 and group.states << stage.width > _BATCH_AMPLITUDES:
                     # With the smaller half first, at most log2(shots) batches wait.
                     lower = group.owner < group.states // 2
@@ -130,7 +157,7 @@ class _Table:
 
     def __init__(self, stage: _Stage) -> None:
         self._wires, self._goes_on = stage.instrument.wires, bool(stage.left)
-        held = [wire for group in stage.joined for wire in group]
+        self.turns, held = stage.turns, stage.held
         positions = [held.index(wire) for wire in stage.instrument.before]
         offsets = [0]
         for position in reversed(positions):

@@ -1,0 +1,65 @@
+"""Rates that are one number for a whole chip, or a dict by qubit or by pair of qubits."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import combinations
+from numbers import Integral, Real
+from typing import Any
+
+from qtabq.hardware.chip import Chip
+
+Pair = tuple[int, int]
+QubitRates = float | dict[int | None, float]
+PairRates = float | dict[Pair | None, float]
+
+
+def as_table(rates: QubitRates | PairRates) -> dict[Any, float]:
+    return rates if isinstance(rates, dict) else {None: rates}
+
+
+def mapped(rates: Any, change: Callable[[float], float]) -> Any:
+    if isinstance(rates, dict):
+        return {key: change(rate) for key, rate in rates.items()}
+    return change(rates) if rates else rates
+
+
+def check_rates(name: str, rates: Any, size: int, least: float, most: float, what: str) -> None:
+    """Raise unless each key names `size` qubits, and each rate is finite and within the bounds."""
+    seen: set[frozenset] = set()
+    for key, rate in as_table(rates).items():
+        if not (isinstance(rate, Real) and least <= float(rate) <= most and math.isfinite(rate)):
+            raise ValueError(f"{name} must be {what}; got {rate!r}.")
+        if key is None:
+            continue
+        listed = key if isinstance(key, tuple) and size == 2 else (key,)
+        qubits = frozenset(q for q in listed if isinstance(q, Integral) and int(q) >= 0)
+        if not len(qubits) == len(listed) == size or qubits in seen:
+            keys = "qubits, such as 3" if size == 1 else "pairs, such as (3, 4), in one order"
+            raise ValueError(f"The keys of {name} are physical {keys}; got {key!r}.")
+        seen.add(qubits)
+
+
+def on_qubits(rates: QubitRates, qubits: Iterable[int]) -> dict[int, float]:
+    table = as_table(rates)
+    return {qubit: table.get(qubit, table.get(None, 0.0)) for qubit in qubits}
+
+
+def on_pairs(rates: PairRates, qubits: Iterable[int], chip: Chip) -> dict[Pair, float]:
+    """Return the rates above zero among `qubits`: the listed pairs', and the other couplers'."""
+    table, used, found = as_table(rates), set(qubits), {}
+    if everywhere := table.get(None):
+        coupled = combinations(sorted(used), 2) if chip.all_to_all else sorted(chip.couplers)
+        found = dict.fromkeys(coupled, everywhere)
+    found |= {(min(pair), max(pair)): rate for pair, rate in table.items() if pair}
+    return {pair: rate for pair, rate in found.items() if rate and used.issuperset(pair)}
+
+
+def refuse_elsewhere(name: str, rates: QubitRates | PairRates, qubits: set[int]) -> None:
+    """Raise if the rates are listed only for qubits that a circuit does not use."""
+    listed = [key for key, rate in as_table(rates).items() if rate]
+    sites = ({*key} if isinstance(key, tuple) else {key} for key in listed)
+    if listed and not any(site <= qubits | {None} for site in sites):
+        raise ValueError(
+            f"The noise has {name} on {listed}, but touches none of the circuit's qubits "
+            f"{sorted(qubits)}. Add it to those, or pin a layout on the qubits that have it."
+        )
