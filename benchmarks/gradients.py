@@ -1,8 +1,8 @@
 """The exact gradient, against PennyLane's Lightning (adjoint) and JAX (jit).
 
-`layered` times the paper's circuit at depth 4, and `own` times Qiskit circuits. The loss is a random
-weight on each valid outcome, as the generator's is. Every peer's gradient is checked against ours
-before it is timed.
+`layered` times the paper's circuit at depth 4, and `own` times Qiskit circuits. The loss is a
+random weight on each valid outcome, as the generator's is. Every peer's gradient is checked against
+ours before it is timed.
 """
 
 import sys

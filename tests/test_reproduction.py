@@ -8,7 +8,7 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import minmax_scale
 
-from benchmarks import datasets, reproduce_kmeans, reproduce_qgan
+from benchmarks import ansatz_comparison, datasets, reproduce_kmeans, reproduce_qgan
 from benchmarks.reproduce_tables import DESIGNS, paper_table
 
 KINDS = ["EMERGENCY"] * 119 + ["ELECTIVE"] * 8 + ["URGENT"] * 2
@@ -161,3 +161,10 @@ def test_a_failed_fit_stops_the_report(tmp_path, monkeypatch):
     monkeypatch.setattr(KMeans, "fit_predict", broken)
     with pytest.warns(UserWarning), pytest.raises(SystemExit, match=r"6 cells failed.*memory"):
         quick(reproduce_kmeans, tmp_path, "--tables", "iris")
+
+
+def test_the_ansatz_comparison_gives_every_circuit_the_same_two_qubit_gates(tmp_path):
+    only = "--tables", "adult10", "--depths", 1, "--trainers", "likelihood"
+    (summary,) = quick(ansatz_comparison, tmp_path, *only)
+    assert summary["qubits"].tolist() == [10, 8, 8, 10]
+    assert summary["CZ"].nunique() == 1

@@ -49,10 +49,14 @@ class ShiftRule:
 
     def gradient(self, angles: ArrayLike, means: np.ndarray) -> np.ndarray:
         """Turn `means`, with a row for each circuit, into a row for each of the model's angles."""
-        gradient, vector = self.weights @ means, self._model.check_angles(angles)
+        return self.coefficients(angles) @ means
+
+    def coefficients(self, angles: ArrayLike) -> sparse.csr_array:
+        """Return the matrix (model's angles, circuits) that `gradient` applies at `angles`."""
+        vector = self._model.check_angles(angles)
         if formulas := self._formulas:
-            return formulas.chain(formulas.evaluate(vector)[1], gradient)
-        return gradient
+            return formulas.jacobian(formulas.evaluate(vector)[1]) @ self.weights
+        return self.weights
 
 
 def shift_rule(ansatz: Ansatz | QuantumCircuit) -> ShiftRule:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from qtabq.ansatz.formulas import FUNCTIONS, OPERATORS, angle_index, substitute
 from qtabq.ansatz.plain import PlainCircuit
@@ -68,12 +69,19 @@ class GateAngles:
         return values, slopes[self._leaves]
 
     def chain(self, partials: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Turn a gradient by the gate angles, along its first axis, into one by the model's."""
+        """Turn a gradient by the gate angles into one by the model's."""
+        terms = self._finite(partials) * gradient[self._slots]
+        return np.bincount(self._angles, terms, self._num_angles)
+
+    def jacobian(self, partials: np.ndarray) -> sparse.csr_array:
+        """Return the matrix of `chain`: (model's angles, gate angles)."""
+        shape = self._num_angles, len(self._circuit.formulas)
+        return sparse.csr_array((self._finite(partials), (self._angles, self._slots)), shape=shape)
+
+    def _finite(self, partials: np.ndarray) -> np.ndarray:
         if not (defined := np.isfinite(partials)).all():
             raise self._undefined(self._slots[defined.argmin()], "derivative")
-        result = np.zeros((self._num_angles, *gradient.shape[1:]))
-        np.add.at(result, self._angles, (gradient[self._slots].T * partials).T)
-        return result
+        return partials
 
     def _undefined(self, slot: int, what: str) -> UndefinedAngleError:
         text = substitute(self._circuit.formulas[slot], self._circuit.qiskit_parameters())

@@ -1,14 +1,15 @@
 """How the gradient shrinks with qubits and depth, and the shots that it takes to see it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
+from qiskit import QuantumCircuit
 from sklearn.base import clone
 
-from qtabq.ansatz import Ansatz
+from qtabq.ansatz import Ansatz, as_ansatz, is_own_ansatz
 from qtabq.arguments import positive_number, whole_number
 from qtabq.circuits import ShiftRule, shift_rule
 from qtabq.exact import MAX_STATES, DenseEngine
@@ -20,12 +21,14 @@ from qtabq.studies.store import Store
 from qtabq.studies.sweeps import fit_copy
 from qtabq.studies.workers import Result
 from qtabq.synthesis import QuantumSynthesizer, Synthesizer
+from qtabq.synthesis.own_circuit import circuit_widths, lay_on_circuit
 from qtabq.synthesis.preparation import read_columns
 from qtabq.table import Draft, Schema, paper_layout
 from qtabq.table.checks import TableLike, as_frame
 from qtabq.training.likelihood import random_angles, tally
 
 STARTS = ("random", "initial", "fitted")
+_EXTRA_QUBITS = range(0, 10, 2)  # the default widths, beyond the least that the table needs
 _PROBED_ANGLES = 8  # at each point, for the shot noise; all would cost a whole shift rule
 
 
@@ -36,6 +39,7 @@ def gradient_study(
     depths: int | Iterable[int] = (1, 2, 4, 8),
     starts: str | Iterable[str] = ("random", "fitted"),
     model: Synthesizer | None = None,
+    circuits: Callable[[int, int], QuantumCircuit] | None = None,
     points: int = 32,
     spread: float = 0.1,
     seeds: int | Iterable[int] = 3,
@@ -43,7 +47,7 @@ def gradient_study(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> GradientReport:
-    """Measure the generator's exact gradient on `table`, for layered circuits of many sizes.
+    """Measure the generator's exact gradient on `table`, for circuits of many sizes.
 
     The loss is the mean over shots x of p(x) / (p(x) + q(x)), held fixed while differentiating:
     the chance that the best discriminator between the circuit p and the table q calls x fake.
@@ -61,7 +65,11 @@ def gradient_study(
         around "fitted" ones.
     model : QuantumSynthesizer or TabularQGAN, optional
         Gives the columns, wiring and encoding, and trains the fitted start, exactly. By default,
-        a short fit by likelihood.
+        a short fit by likelihood. If its `ansatz` is a Qiskit circuit, that one circuit is
+        studied, and is listed with depth 1.
+    circuits : callable, optional
+        Takes the qubits and the depth, and returns your circuit of that size, as
+        ``lambda n, depth: efficient_su2(n, reps=depth)`` does. By default, the layered circuit.
     points : int, default 32
         Angle vectors for each cell.
     spread : float, default 0.1
@@ -92,35 +100,61 @@ def gradient_study(
         raise ValueError(f"starts must be among {STARTS}; got {unknown[0]!r}.")
     points, spread = whole_number("points", points, 2), positive_number("spread", spread)
     own, depths = model.get_params(deep=False), counts("depths", depths)
-    draft = read_columns(
-        table, own["columns"], own["rules"], private=own["private"], detect_rules=False
-    )
-    schemas = _schemas(draft, own["encoding"], qubits)
-    check_cell_count(len(schemas) * len(depths) * len(starts) * len(seeds))
+    privacy = {"private": own["private"], "subject": own["subject"]}
+    draft = read_columns(table, own["columns"], own["rules"], detect_rules=False, **privacy)
+    if circuits is not None and (is_own_ansatz(circuits) or not callable(circuits)):
+        raise TypeError(
+            "circuits must be a function of the qubits and the depth. To study one circuit, pass "
+            f"model=QuantumSynthesizer(ansatz=circuit). Got {circuits!r}."
+        )
+    given = own["ansatz"]
+    if circuits is None and getattr(as_ansatz(given), "gates", None):
+        if qubits is not None:
+            raise ValueError("The model's circuit has one width. To vary it, pass circuits=.")
+        sized = [(1, *lay_on_circuit(draft, given, own["encoding"]))]
+    else:
+        widths = None if qubits is None else counts("qubits", qubits)
+        check_cell_count(len(widths or _EXTRA_QUBITS) * len(depths) * len(starts) * len(seeds))
+        sized = list(_sized_circuits(draft, own, circuits, widths, depths))
     exact = {name: None for name in ("device", "optimize_for") if name in own}
     data, cells = digest(table), []
-    for width, schema in schemas.items():
+    for depth, schema, ansatz in sized:
         outcomes = tally(schema.encode_raw(draft.raw)[0])
-        for depth in depths:
-            ansatz = Ansatz.layered(schema.registers, depth, wiring=own["wiring"])
-            trainer = clone(model).set_params(ansatz=ansatz, **exact)
-            identity = [data, digest(trainer), points, spread]
-            for start, seed in product(starts, seeds):
-                fit = partial(fit_copy, trainer, table, seed) if start == "fitted" else None
-                call = partial(_measure, ansatz, outcomes, start, fit, points, spread, seed)
-                labels = {"start": start, "qubits": width, "depth": depth, "seed": seed}
-                cells.append(Cell(labels, [*identity, start, seed], call))
+        trainer = clone(model).set_params(ansatz=ansatz, **exact)
+        identity = [data, digest(trainer), points, spread]
+        for start, seed in product(starts, seeds):
+            fit = partial(fit_copy, trainer, table, seed) if start == "fitted" else None
+            call = partial(_measure, ansatz, outcomes, start, fit, points, spread, seed)
+            labels = {"start": start, "qubits": ansatz.num_qubits, "depth": depth, "seed": seed}
+            cells.append(Cell(labels, [*identity, start, seed], call))
     results, computed = run_cells(cells, Store(store, "gradient"), n_jobs=n_jobs, progress=progress)
     return GradientReport(results, computed, ("variance", "shots"))
 
 
-def _schemas(draft: Draft, encoding: str, qubits: int | Iterable[int] | None) -> dict[int, Schema]:
+def _sized_circuits(
+    draft: Draft,
+    settings: dict[str, Any],
+    circuits: Callable[[int, int], QuantumCircuit] | None,
+    qubits: list[int] | None,
+    depths: list[int],
+) -> Iterator[tuple[int, Schema, Ansatz]]:
+    """Yield the depth, the table's encoding and the ansatz at each width and depth."""
+    encoding, wiring = settings["encoding"], settings["wiring"]
+    if circuits is None:
+        for schema, depth in product(_schemas(draft, encoding, qubits), depths):
+            yield depth, schema, Ansatz.layered(schema.registers, depth, wiring=wiring)
+        return
+    for width, depth in product(qubits or circuit_widths(draft, encoding, _EXTRA_QUBITS), depths):
+        yield depth, *lay_on_circuit(draft, circuits(width, depth), encoding)
+
+
+def _schemas(draft: Draft, encoding: str, qubits: list[int] | None) -> list[Schema]:
     """Return the table's encoding at each width."""
     smallest = paper_layout(draft, encoding, np.inf, 0).registers
     least = sum(register.size for register in smallest)
     sizes = [register.size for register in smallest if register.one_hot]
     one_hot, schemas = sum(sizes), {}
-    for width in range(least, least + 10, 2) if qubits is None else counts("qubits", qubits):
+    for width in qubits or [least + extra for extra in _EXTRA_QUBITS]:
         if width - one_hot + np.log2(sizes).sum() > np.log2(MAX_STATES):
             raise ValueError(
                 f"On {width} qubits this table has over {MAX_STATES:,} valid states, the limit of "
@@ -137,7 +171,7 @@ def _schemas(draft: Draft, encoding: str, qubits: int | Iterable[int] | None) ->
         schemas[found] = schema
     if not least:
         raise ValueError("No column varies, so there is no circuit to study. Add one that does.")
-    return schemas
+    return list(schemas.values())
 
 
 def _measure(
@@ -150,6 +184,7 @@ def _measure(
     seed: int,
 ) -> Result:
     engine, rule, rng = DenseEngine(ansatz), shift_rule(ansatz), np.random.default_rng([seed, 1])
+    shifted = engine if rule.ansatz is ansatz else DenseEngine(rule.ansatz)
     real = np.bincount(engine.indices(outcomes[0]), outcomes[1], engine.num_states)
     shape = points, ansatz.num_angles
     if start == "random":  # a controlled rotation repeats only after 4 pi
@@ -164,7 +199,7 @@ def _measure(
         loss = chances / (chances + real + np.finfo(float).tiny)
         gradient[:] = pullback(loss)
         probed = rng.permutation(ansatz.num_angles)[:_PROBED_ANGLES]
-        noise += [shot_variance(engine, rule, angles, loss, index) for index in probed]
+        noise += [shot_variance(shifted, rule, angles, loss, index) for index in probed]
     mean_square = np.mean(gradients**2)
     shots = np.mean(noise) / mean_square if mean_square else np.inf
     row = {
@@ -181,9 +216,12 @@ def _measure(
 def shot_variance(
     engine: DenseEngine, rule: ShiftRule, angles: np.ndarray, loss: np.ndarray, index: int
 ) -> float:
-    """Return the variance of one angle's parameter-shift estimate, at one shot per circuit."""
-    row, total = rule.weights[[index]], 0.0
-    for circuit, weight in zip(row.indices, row.data, strict=True):
-        chances = engine.probabilities(angles + rule.shifts[circuit])
+    """Return the variance of one angle's parameter-shift estimate, at one shot per circuit.
+
+    `engine` simulates `rule.ansatz`.
+    """
+    weights, centre, total = rule.coefficients(angles)[[index]], rule.gate_angles(angles), 0.0
+    for circuit, weight in zip(weights.indices, weights.data, strict=True):
+        chances = engine.probabilities(centre + rule.shifts[circuit])
         total += weight**2 * (chances @ (loss - chances @ loss) ** 2)
     return total

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from qtabq.hardware import Device, check_device
 from qtabq.studies.identity import OWN_SETTINGS, digest
@@ -94,4 +95,4 @@ def _axis(name: str, values: Any) -> list[GridValue]:
 def _label(value: Any) -> Any:
     if isinstance(value, str | int | float):
         return value
-    return value.name if isinstance(value, Device) else repr(value)
+    return value.name if isinstance(value, Device | QuantumCircuit) else repr(value)

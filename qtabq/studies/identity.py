@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from qtabq.ansatz import stored_ansatz
 from qtabq.hardware import Device
 from qtabq.hardware.simulation.aer_noise import noise_key
 from qtabq.storage import fingerprint
@@ -42,8 +43,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Device):
         return _device(value)
     try:
-        return fingerprint(value)
-    except TypeError:
+        return fingerprint(stored_ansatz(value))
+    except (TypeError, ValueError):
         # Such as a kernel. Equal ones may pickle differently, which costs time but never truth.
         return hashlib.sha256(pickle.dumps(value)).hexdigest()
 

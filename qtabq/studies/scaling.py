@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from qtabq.ansatz import Ansatz
+from qtabq.ansatz import Ansatz, as_ansatz
 from qtabq.circuits import AnsatzProgram, two_qubit_count
 from qtabq.display.figures import GREY, panels, plain_label
 from qtabq.display.report import BaseReport, Block, Picture, Table
@@ -172,10 +172,12 @@ def _ansaetze(families: Mapping[str, Iterable[Any]]) -> dict[str, list[Ansatz]]:
         raise ValueError("families must map names to circuits, as in {'mine': [ansatz, ...]}.")
     found = {}
     for name, members in families.items():
-        family = [getattr(member, "ansatz_", member) for member in members]
+        family = [as_ansatz(getattr(member, "ansatz_", member)) for member in members]
         for member in family:
             if not isinstance(member, Ansatz):
-                raise TypeError(f"Family {name!r} takes ansätze or fitted models; got {member!r}.")
+                raise TypeError(
+                    f"Family {name!r} takes ansätze, circuits or fitted models; got {member!r}."
+                )
         if len(widths := {ansatz.num_qubits for ansatz in family}) < MIN_SIZES:
             raise ValueError(
                 f"Family {name!r} needs {MIN_SIZES} widths or more to fit an exponent; "

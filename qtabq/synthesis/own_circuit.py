@@ -1,7 +1,7 @@
 """Lay a table on a user's Qiskit circuit, or say why the two do not suit each other."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -45,6 +45,12 @@ def lay_on_circuit(
     schema, ansatz = next((each for each in options if _keeps_one_hot(each[1])), options[0])
     _check_reach(ansatz, schema.encode_raw(draft.raw)[0])
     return schema, ansatz
+
+
+def circuit_widths(draft: Draft, encoding: str, extras: Iterable[int]) -> list[int]:
+    """Return the distinct widths that the table fills, at so many qubits beyond its least."""
+    least = _width(_layouts(draft, encoding, 0)[0])
+    return sorted({_width(_layouts(draft, encoding, least + extra)[0]) for extra in extras})
 
 
 def qubit_roles(registers: Sequence[Register]) -> list[int]:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from qtabq.arguments import whole_number
+from qtabq.arguments import boolean, whole_number
 from qtabq.display.report import BaseReport, Block, Table, short_number
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.jobs import planned_shots
 from qtabq.synthesis.qgan import SHOT_BATCH, TabularQGAN
 from qtabq.synthesis.row_bits import RowBits, row_bits
+from qtabq.synthesis.row_request import planned_shots, request_size
 
 if TYPE_CHECKING:
     from qtabq.hardware import CircuitResources, DeviceLike
@@ -85,6 +85,7 @@ def resources(
     *,
     n: int = 10_000,
     invalid: str = "drop",
+    readout_mitigation: bool = False,
     rounds: int = ROUNDS,
     shots: int = SHOTS,
     epochs: int | None = None,
@@ -102,6 +103,8 @@ def resources(
         The rows of the `sample` call that is priced, with the shots that dropping costs.
     invalid : {"drop", "repair", "auto"}, default "drop"
         That call's policy. The outlook judges unrepaired shots whatever it is.
+    readout_mitigation : bool, default False
+        Price that call with its calibration shots.
     rounds, shots : int, default 2 and 20000
         The size of the `fine_tune` call that is priced.
     epochs, batch_size : int, optional
@@ -128,6 +131,7 @@ def resources(
             "Ansatz, use device.resources(qtabq.circuits.AnsatzProgram(ansatz))."
         )
     check_policy(invalid)
+    calibrates = boolean("readout_mitigation", readout_mitigation)
     n, rounds = whole_number("n", n), whole_number("rounds", rounds)
     gan = model if isinstance(model, TabularQGAN) else TabularQGAN()
     epochs = whole_number("epochs", gan.epochs if epochs is None else epochs)
@@ -137,8 +141,9 @@ def resources(
     angles, restore = model.angles_for(device), model.restores_on(device)
     outlook = Outlook.of(model.model_, device, angles, restore=restore)
     shifted = len(shift_rule(model.ansatz_).shifts) + gan.discriminator_steps
+    sampled = request_size(planned_shots(n, invalid, outlook.valid_share), calibrates)
     plans = {
-        "sampling": (f"{n:,} rows", [(1, planned_shots(n, invalid, outlook.valid_share))]),
+        "sampling": (f"{n:,} rows", [(1, sampled)]),
         "fine-tuning": (f"{rounds} rounds", tuning_calls(rounds, whole_number("shots", shots))),
         "parameter shift": (
             f"{epochs:,} epochs",

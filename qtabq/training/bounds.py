@@ -20,8 +20,9 @@ class Bounds:
 
     def excess(self, ansatz: Ansatz) -> str | None:
         """Name the bound that `ansatz` is over, if any."""
-        if self.max_qubits is not None and ansatz.num_qubits > self.max_qubits:
-            return f"max_qubits={ansatz.num_qubits}; got {self.max_qubits}"
+        width = ansatz.gates.width if ansatz.gates else ansatz.num_qubits
+        if self.max_qubits is not None and width > self.max_qubits:
+            return f"max_qubits={width}; got {self.max_qubits}"
         if self.max_two_qubit_gates is not None:
             from qtabq.circuits import two_qubit_count
 

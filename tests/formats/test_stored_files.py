@@ -63,6 +63,13 @@ def test_clusterings_of_version_2_give_the_same_labels(name, columns):
     assert labels[:20].tolist() == expected(folder, name)
 
 
+def test_a_qiskit_circuit_of_version_2_gives_the_same_probabilities():
+    folder = Path(__file__).parent / "v2"
+    model, scores = qtabq.load(folder / "circuit.qtabq"), np.load(folder / "circuit-scores.npy")
+    np.testing.assert_allclose(model.score_samples(orders()[FEW])[:20], scores, atol=1e-7)
+    assert model.ansatz.num_parameters == len(model.angles_) == 21
+
+
 def test_a_checkpoint_resumes(folder):
     history = gan(folder / "checkpoint.qtabq", 8).fit(orders()[FEW]).history_
     assert len(history) == 8 and history[:5].equals(qtabq.load(folder / "qgan.qtabq").history_)

@@ -1,6 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import Statevector
 
 from qtabq import Ansatz, TabularQGAN
@@ -86,3 +89,27 @@ def test_decay_is_the_factor_per_qubit():
 def test_bad_input_is_refused(given, message):
     with pytest.raises(ValueError, match=message):
         study(**given)
+
+
+def test_a_family_of_qiskit_circuits_is_studied_at_each_width_and_depth():
+    def family(qubits, depth):
+        return efficient_su2(qubits, reps=depth)
+
+    rows = study(circuits=family, depths=[1, 2], starts="random", points=2).table
+    assert rows["qubits"].unique().tolist() == [4, 6, 8, 10, 12]
+    assert (rows["angles"] == 2 * rows["qubits"] * (rows["depth"] + 1)).all()
+    with pytest.raises(TypeError, match="To study one circuit"):
+        study(circuits=efficient_su2(4))
+
+
+def test_a_models_own_circuit_is_studied_with_the_noise_of_each_shifted_gate():
+    """Two RY(t/2) have one RY(t)'s gradient. Four circuits of weight 1/4 have half its noise."""
+    coin, t = pd.DataFrame({"heads": [False] * 70 + [True] * 30}), Parameter("t")
+    halves = QuantumCircuit(1)
+    halves.ry(t / 2, 0)
+    halves.ry(t / 2, 0)
+    options = {"depths": 1, "starts": "random", "points": 20}
+    whole = study(coin, **options).table.iloc[0]
+    shared = study(coin, model=TabularQGAN(ansatz=halves), **options).table.iloc[0]
+    assert shared["variance"] == pytest.approx(whole["variance"])
+    assert shared["shots"] == pytest.approx(whole["shots"] / 2)
