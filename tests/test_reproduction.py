@@ -10,6 +10,8 @@ from sklearn.preprocessing import minmax_scale
 
 from benchmarks import ansatz_comparison, datasets, reproduce_kmeans, reproduce_qgan
 from benchmarks.reproduce_tables import DESIGNS, paper_table
+from qtabq.ansatz import as_ansatz
+from qtabq.circuits import AnsatzProgram
 
 KINDS = ["EMERGENCY"] * 119 + ["ELECTIVE"] * 8 + ["URGENT"] * 2
 
@@ -163,8 +165,8 @@ def test_a_failed_fit_stops_the_report(tmp_path, monkeypatch):
         quick(reproduce_kmeans, tmp_path, "--tables", "iris")
 
 
-def test_the_ansatz_comparison_gives_every_circuit_the_same_two_qubit_gates(tmp_path):
-    only = "--tables", "adult10", "--depths", 1, "--trainers", "likelihood"
-    (summary,) = quick(ansatz_comparison, tmp_path, *only)
-    assert summary["qubits"].tolist() == [10, 8, 8, 10]
-    assert summary["CZ"].nunique() == 1
+def test_the_ansatz_comparison_gives_every_circuit_the_same_two_qubit_gates():
+    rivals = ansatz_comparison.rivals("n6,c4", 4).values()
+    circuits = [AnsatzProgram(as_ansatz(each)).template().circuit for each in rivals]
+    assert [circuit.num_qubits for circuit in circuits] == [10, 8, 8, 10]
+    assert {circuit.num_nonlocal_gates() for circuit in circuits} == {75}

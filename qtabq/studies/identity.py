@@ -72,4 +72,5 @@ def _device(device: Device) -> list[Any]:
         noise_key(device.noise),
         [settings.get("layout"), settings.get("run"), version("qiskit")],
         repr(getattr(settings["target"], "options", None)),
+        *(["decoupled"] if settings.get("dynamical_decoupling") else []),
     ]

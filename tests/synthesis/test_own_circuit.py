@@ -10,6 +10,7 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import efficient_su2, excitation_preserving, real_amplitudes
+from qiskit_aer.primitives import SamplerV2
 
 import qtabq
 from qtabq import Ansatz, Device, Numeric, QuantumSynthesizer, TabularQGAN
@@ -105,7 +106,7 @@ def test_studies_take_circuits_and_know_them_again(model, table, tmp_path):
     counts = qtabq.scaling_report({"mine": family}, profiles="line", progress=False).table
     assert counts["unrouted_two_qubit_gates"].tolist() == [2, 4, 6, 8]
     options = {"shots": 500, "seeds": 1, "store": False, "progress": False}
-    noisy = qtabq.noise_study(model, table, device="fake_fez", scales=[0, 5], **options).table
+    noisy = qtabq.noise_study(model, table, {"scale": [0, 5]}, device="fake_fez", **options).table
     near, far = noisy["distance_from_ideal"].dropna()
     assert near < 1e-6 < 0.05 < far
 
@@ -116,11 +117,12 @@ def test_optimize_for_keeps_the_circuit_and_corrects_it(table):
     assert len(model.correction_.layout) == 4
 
 
-@pytest.mark.parametrize("fractional", [False, True])
-def test_a_devices_shots_follow_shared_parameters_and_expressions(fractional):
+@pytest.mark.parametrize("kind", ["simulator", "fractional", "sampler"])
+def test_a_devices_shots_follow_shared_parameters_and_expressions(kind):
     circuit = CIRCUITS["expressions"]()
     angles = np.array([0.4, -2.2, 2.9])
-    device = Device("aer", profile="heron_fractional") if fractional else Device("aer")
+    profile = {"profile": "heron_fractional"} if kind == "fractional" else {}
+    device = Device(SamplerV2(seed=0) if kind == "sampler" else "aer", **profile)
     bits = device.run(Ansatz.from_circuit(circuit), angles, 20_000, random_state=0).bits[0]
     shares = np.bincount(bits @ [4, 2, 1], minlength=8) / 20_000
     np.testing.assert_allclose(shares, born(circuit, angles), atol=0.012)
