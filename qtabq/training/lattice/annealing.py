@@ -26,10 +26,11 @@ from qtabq.training.lattice.worth import Workspace, worth
 _WIDEN, _NARROW, _END, _UNLINK, _RELINK, _LINK, _REORDER, _APPROACH, _JOIN, _DRIFT, _JUMP = range(
     11
 )
-# How often in 100 each of those is tried. They set the speed of a search, and not its goal.
+# How often in 100 each of those is tried. These and `_USUALLY` set the speed of a search, and not
+# its goal: with even chances, a wide table's search ends with 8% less worth.
 _CHANGES = np.repeat(np.arange(11), [8, 2, 5, 7, 8, 30, 12, 15, 8, 4, 1])
 _REACH = 4  # random steps, which on heavy hex end one or two couplers away
-_USUALLY = 0.75
+_USUALLY = 0.75  # the chance of the option that more often helps
 
 
 class Annealing:

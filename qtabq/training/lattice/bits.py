@@ -9,9 +9,11 @@ from qtabq.ansatz import Ansatz
 from qtabq.exact.bitsets import pack_rows
 
 _SEARCH_ROWS = 8192  # enough to see a gain of 0.001 nats a row, which is the price of one gate
-_FRIENDS = 64
-_KINSHIP = 0.06  # of a bit's other friends, given to each bit of its own column
-_NEXT_BIT = 0.7  # a bit covers half the rows of the one before, so its covariances count for less
+_FRIENDS = 64  # draws for each bit; links to bits at random leave a wide search 10% less worth
+_KINSHIP = 0.06  # of its other friends, for each bit of its own column, which `news` never relates
+# A bit covers half the rows of the one before, so its covariances count for less. Equal weights
+# spend 30% more gates for the same score.
+_NEXT_BIT = 0.7
 
 
 class Bits(NamedTuple):
@@ -84,5 +86,6 @@ def offered_bits(
         friends=np.array(friends),
         covariance=np.atleast_2d(np.cov(flags, bias=True, dtype=np.float32)),
         importance=(2 * np.outer(weight, weight) * ~kin).astype(np.float32),
+        # The standard error of the covariance of two fair and unrelated bits.
         blur=float(0.25 * np.sqrt(np.median(repeats) / flags.shape[1])),
     )

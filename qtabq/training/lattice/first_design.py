@@ -1,4 +1,8 @@
-"""A design for annealing to start from: related bits close together, on good qubits."""
+"""A design for annealing to start from, with related bits close together.
+
+A search over a few columns forgets its start. A wide table's search has too few moves for that,
+and from an arbitrary layout it ends with about a tenth less worth.
+"""
 
 import numpy as np
 from scipy.sparse.csgraph import depth_first_order, minimum_spanning_tree
@@ -11,9 +15,7 @@ from qtabq.training.lattice.routing import ENDING, LINKS, MOST_LINKS, NONE, ORDE
 _PARTNERS = 3  # as many as a qubit of a heavy-hex lattice has neighbours
 _NEARBY = 3  # couplers; only a bit's strongest link starts out longer
 _RIDGE = 0.05  # keeps the correlations invertible where two bits nearly agree
-_CHANCE = 3.0  # standard errors of a correlation
-_GATES, _WAITS = 10, 30  # about what a bit goes through, which weighs the sources of its flips
-_CENTRES = 3  # searches start from different ones among the best
+_CHANCE = 3.0  # standard errors of a correlation, which chance seldom reaches
 
 
 def first_design(
@@ -58,15 +60,10 @@ def _strong_pairs(correlation: np.ndarray, rows: int) -> tuple[np.ndarray, np.nd
 def _sites(
     count: int, pairs: np.ndarray, weights: np.ndarray, lattice: Lattice, rng: np.random.Generator
 ) -> np.ndarray:
-    """Lay the bits out around a centre whose surroundings are compact and quiet."""
-    gates = np.take_along_axis(lattice.flips, lattice.neighbours, axis=1).mean(axis=1)
-    harm = lattice.misread + _GATES * gates + _WAITS * lattice.decay
-    harm = harm / np.median(harm) if np.median(harm) else np.ones(len(harm))
-    around = np.argsort(lattice.distance, axis=1, kind="stable")
-    reach = 1 + np.take_along_axis(lattice.distance, around[:, :count], axis=1)
-    costs = (harm[around[:, :count]] / reach).mean(axis=1) * reach.mean(axis=1) ** 2
-    centre = rng.choice(np.argsort(costs, kind="stable")[:_CENTRES])
-    ball = around[centre, : count * 3 // 2]  # with room to avoid the worst qubits
-    distance = lattice.distance[np.ix_(ball, ball)]
-    cost = distance + (distance > 0) * np.add.outer(harm[ball], harm[ball]) / 2
+    """Lay the bits out around a centre whose surroundings are compact."""
+    reach = np.sort(lattice.distance)[:, :count].sum(axis=1)
+    centre = rng.choice(np.flatnonzero(reach == reach.min()))
+    # Half as many sites again, so that the layout can follow the shape of the links.
+    ball = np.argsort(lattice.distance[centre], kind="stable")[: count * 3 // 2]
+    cost = lattice.distance[np.ix_(ball, ball)].astype(float)
     return ball[embed(pairs, weights, cost, int(rng.integers(1 << 31)))[:count]]

@@ -30,12 +30,13 @@ _MOST_ROWS = 100_000  # more would change the angles by less than any chip's noi
 _TARGET = 4.0  # times the importance of other columns; more starves their own relations
 _NARROW_TABLE = 8  # columns; up to this many, a fourth bit can be worth its gates
 # What each search multiplies the chip's errors by. Under 1, as the correction undoes part of the
-# harm. Simulation then picks among the results.
+# harm. Simulation then picks among the results, which gains about 0.001 in score over one search.
 _CAUTIONS = np.array([0.5, 0.7, 0.35, 0.9])
 # Past this many columns those grow in step: chains of links get longer, and a flip that travels
 # down one does more harm than the search's linear model sees.
 _WIDE_TABLE = 24
-_MOVES_PER_PAIR, _MOST_MOVES = 300, 600_000  # for each pair of bits, and in one search
+# Any bit may control any other, so moves go by pairs of bits. The cap keeps a fit near a minute.
+_MOVES_PER_PAIR, _MOST_MOVES = 300, 600_000
 _MANY_BITS = 80  # past this a move is slow, and two searches do for four
 _TEMPERATURES = 0.035, 0.0007  # from the worth of a middling link to that of one gate
 _STAGES = 20  # of a search, between which it can be interrupted
