@@ -21,15 +21,13 @@ _MAX_MAP_DECAY = 0.4
 # On the bandwidth of kernel k-means where clusters touch, or outliers would form their own.
 BROADENING = 0.5
 _STEP = np.sqrt(2)  # between the bandwidths that are tried; it doubles -log F
-_MAX_STEPS = 20
+_MAX_STEPS = 20  # a factor of 1,000 in all
 _PROBED_ROWS = 64  # enough for a mean fidelity to a few percent
 _SPECTRUM_ROWS = 2_000  # some 30 for each landmark
 
-# The kernel can only follow a curve while a row still resembles a few landmarks.
+# The kernel can only follow a curve while a row still resembles a few landmarks, so the search
+# for a bandwidth ends there.
 _NEIGHBOURS, _NEIGHBOUR_DECAY = 3, 5.0
-# The ratio of the cost of the wanted cut to that of one more cut. In a compact cloud it is
-# near 1, and for parts that do not touch it is near 0.
-_SEPARATED = 0.5
 _MAX_CUT = 0.02  # the share of a separate part's fidelities that may lead out of it
 _LEAST_PART = 0.3  # of an even share; smaller parts are outliers, which any narrow kernel isolates
 
@@ -69,13 +67,14 @@ def separating_bandwidth(
     weights: np.ndarray,
     landmarks: np.ndarray,
     clusters: int,
-) -> float | None:
-    """Return the bandwidth at which the table falls most clearly into `clusters` separate parts.
+) -> tuple[float | None, float]:
+    """Return the bandwidth at which the table falls most clearly into `clusters` parts.
 
-    It is the encoding's own or a larger one, or None if the table has no such parts.
+    It is the encoding's own or a larger one, or None if no cut is cheap. The second number is the
+    cost of the last cut over that of one more, which is near 0 for parts that do not touch.
     """
     rows, weights = sample_rows(rows, weights, _SPECTRUM_ROWS, np.random.default_rng(0))
-    shares, best, best_ratio = weights / weights.sum(), None, _SEPARATED
+    shares, best, best_ratio = weights / weights.sum(), None, 1.0
     ladder = encoding.bandwidth * _STEP ** np.arange(_MAX_STEPS)
     for bandwidth in ladder[ladder <= MAX_BANDWIDTH] if clusters > 1 else ():
         trial = replace(encoding, bandwidth=float(bandwidth))
@@ -95,7 +94,7 @@ def separating_bandwidth(
         cheap = cuts[:clusters].sum() <= clusters * _MAX_CUT
         if cheap and _has_separate_parts(points, degrees, shares, clusters):
             best, best_ratio = trial.bandwidth, ratio
-    return best
+    return best, best_ratio
 
 
 def _has_separate_parts(

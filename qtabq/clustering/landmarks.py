@@ -8,7 +8,7 @@ from qtabq.clustering.seeding import Seeder
 from qtabq.table.privacy import MIN_SUBJECTS
 
 _ROWS_PER_LANDMARK = 100  # in the sample that places them; more would hardly move a mean
-_ROUNDS = 5  # of Lloyd's iteration, by which landmarks have spread evenly
+_ROUNDS = 5  # of Lloyd's iteration, which turns the real rows that start it into means of several
 _BLUR = 0.25  # less than half, so that a blurred point is still nearest to its own row
 
 

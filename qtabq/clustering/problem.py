@@ -27,7 +27,7 @@ from qtabq.table.privacy import MIN_SUBJECTS
 AnyEncoding = Encoding | FeatureMap | UserKernel
 
 MAX_ITER = 300  # as in scikit-learn
-_USUAL_STARTS = 10
+_USUAL_STARTS = 10  # a single start now and then merges two clusters and splits a third
 _ROWS_IN_ALL_STARTS = 200_000  # a long table's starts end alike, and cost the most
 
 
@@ -35,9 +35,9 @@ _ROWS_IN_ALL_STARTS = 200_000  # a long table's starts end alike, and cost the m
 class Problem:
     """A table's features and their encoding. Setting it up runs nothing on a device.
 
-    `start` holds the first centres if the user gave them. `separate_parts` says that the bandwidth
-    was chosen to keep apart parts that do not touch. Lloyd's iteration ends on moves whose
-    squares add up to `tolerance`.
+    `start` holds the first centres if the user gave them. `cut_ratio` is that of
+    `separating_bandwidth`, or else 1. Lloyd's iteration ends on moves whose squares add up to
+    `tolerance`.
     """
 
     settings: Settings
@@ -47,7 +47,7 @@ class Problem:
     encoding: AnyEncoding
     start: np.ndarray | None
     landmarks: np.ndarray | None
-    separate_parts: bool
+    cut_ratio: float
     tolerance: float
     rng: np.random.Generator
 
@@ -76,7 +76,7 @@ class Problem:
             most = max(int(np.count_nonzero(weights)) // MIN_SUBJECTS, 2 * settings.n_clusters)
             count = min(settings.n_landmarks, most)
             landmarks = place_landmarks(rows, weights, count, rng)
-        (means, variances), separate_parts = _moments(rows, weights), False
+        (means, variances), cut_ratio = _moments(rows, weights), 1.0
         if not isinstance(settings.bandwidth, str):
             encoding = replace(encoding, bandwidth=float(settings.bandwidth))
         # The Euclidean factor of the weighted distance needs no help where fidelities vanish.
@@ -87,13 +87,11 @@ class Problem:
                 bandwidth = broad_bandwidth(means[[*encoding.angle]], variances[[*encoding.angle]])
             encoding = replace(encoding, bandwidth=bandwidth)
             if landmarks is not None:
-                clusters = settings.n_clusters
-                narrow = separating_bandwidth(encoding, rows, weights, landmarks, clusters)
-                broad = bandwidth * (BROADENING if isinstance(encoding, Encoding) else 1)
-                encoding, separate_parts = (
-                    replace(encoding, bandwidth=narrow or broad),
-                    bool(narrow),
+                narrow, cut_ratio = separating_bandwidth(
+                    encoding, rows, weights, landmarks, settings.n_clusters
                 )
+                broad = bandwidth * (BROADENING if isinstance(encoding, Encoding) else 1)
+                encoding = replace(encoding, bandwidth=narrow or broad)
         return cls(
             settings,
             space,
@@ -102,7 +100,7 @@ class Problem:
             encoding,
             None if isinstance(settings.init, str) else _given_centres(settings, space),
             landmarks,
-            separate_parts,
+            cut_ratio,
             settings.tol * variances.sum() / max(len(varying), 1),
             rng,
         )

@@ -27,12 +27,14 @@ _MAX_STARTS, _ROWS_IN_ALL_STARTS = 10, 6_000  # so that a candidate takes a tent
 _METHODS = (
     {"algorithm": "lloyd", "encoding": "angle", "distance": "bures"},
     {"algorithm": "lloyd", "encoding": "amplitude", "distance": "bures"},
-    {"algorithm": "lloyd", "encoding": "amplitude", "distance": "weighted"},
     {"algorithm": "lloyd", "encoding": "hybrid", "distance": "weighted"},
     {"algorithm": "kernel", "encoding": "angle", "distance": "bures"},
 )
 # Nats per row by which another method must beat the plain one, which is the best on average.
 _HANDICAP = 0.03
+# Parts do not touch if cutting them apart costs under this share of one more cut. For the pieces of
+# one curve or cloud, the share is nearer 1.
+_SEPARATED = 0.5
 # Separate parts are curved if more than this share of rows is nearer to another part's mean.
 _MISPLACED = 0.05
 
@@ -139,14 +141,14 @@ def _trials(
         except ValueError as refusal:  # such as amplitudes of a single column
             refusals.append(refusal)
             continue
-        by_kernel = settings.algorithm == "kernel"
-        if by_kernel and not problem.separate_parts and by_lloyd:
+        by_kernel, separate = settings.algorithm == "kernel", problem.cut_ratio < _SEPARATED
+        if by_kernel and not separate and by_lloyd:
             continue  # a broad kernel finds what centres find
         found = (fit_kernel_exactly if by_kernel else fit_exactly)(problem)
         gain, plain = yardstick.gain(found.labels), method.items() >= _METHODS[0].items()
         score = gain - yardstick.price * (count - 1) - _HANDICAP * (not plain)
         by_centres = cdist(problem.rows, found.centres, "sqeuclidean").argmin(axis=1)
-        curved = problem.separate_parts and np.mean(by_centres != found.labels) > _MISPLACED
+        curved = separate and np.mean(by_centres != found.labels) > _MISPLACED
         lines.append(
             {"n_clusters": count} | method | {"gain": gain, "score": score, "curved": curved}
         )

@@ -3,6 +3,9 @@
 Inertia and silhouette favour whichever clustering was made in their own space. So a clustering is
 judged by how well it describes the table: each cluster as a Gaussian in the numbers, once their
 skew is taken out, and as shares of the labels. This is the classification likelihood.
+
+A value stands for the whole interval up to its neighbours. Otherwise a cluster that gathers the
+rows of one rating or count would have no variance there, and would win by that alone.
 """
 
 import numpy as np
@@ -10,8 +13,8 @@ from scipy.special import xlogy
 from sklearn.preprocessing import PowerTransformer, scale
 from sklearn.utils.extmath import randomized_svd
 
-_MAX_DIMENSIONS = 32  # a cluster has too few rows for a larger covariance matrix
-_RIDGE = 0.01  # of a column's variance, so that repeated values earn only so much
+_MAX_DIMENSIONS = 32  # a determinant takes cubic time, and more dimensions change no choice
+_RIDGE = 0.01  # of a column's variance, so that a column that others determine earns nothing
 
 
 class Yardstick:
@@ -24,9 +27,10 @@ class Yardstick:
         points = numbers[:, distinct > 2]
         if points.size:
             points = PowerTransformer().fit_transform(scale(points))
+        self._axes = np.eye(min(points.shape[1], _MAX_DIMENSIONS))
         if points.shape[1] > _MAX_DIMENSIONS:
-            points = points @ randomized_svd(points, _MAX_DIMENSIONS, random_state=0)[2].T
-        self._points = points
+            self._axes = randomized_svd(points, _MAX_DIMENSIONS, random_state=0)[2]
+        self._points, self._rounding = points @ self._axes.T, _rounding_variances(points)
         self._one_cluster = self._log_likelihood(np.zeros(len(points), int))
 
     def gain(self, labels: np.ndarray) -> float:
@@ -46,8 +50,7 @@ class Yardstick:
     def _log_likelihood(self, labels: np.ndarray) -> float:
         sizes, width = np.bincount(labels), self._points.shape[1]
         total = sizes @ np.log(sizes / len(labels))
-        members = (self._points[labels == cluster] for cluster in range(len(sizes)))
-        scatters = np.array([(c := rows - rows.mean(axis=0)).T @ c for rows in members])
+        scatters = np.array([self._scatter(labels == cluster) for cluster in range(len(sizes))])
         # Each covariance is drawn towards the pooled one, as if by `width` more rows.
         covariances = scatters + width * scatters.sum(axis=0) / len(labels)
         covariances /= (sizes + width)[:, None, None]
@@ -57,3 +60,17 @@ class Yardstick:
             np.add.at(counts, (labels, codes), 1)
             total += xlogy(counts, counts / sizes[:, None]).sum()
         return float(total / len(labels))
+
+    def _scatter(self, members: np.ndarray) -> np.ndarray:
+        centred = self._points[members] - self._points[members].mean(axis=0)
+        return centred.T @ centred + self._axes * self._rounding[members].sum(axis=0) @ self._axes.T
+
+
+def _rounding_variances(points: np.ndarray) -> np.ndarray:
+    """Return each cell's variance if it lay anywhere up to halfway to its column's next values."""
+    variances = np.zeros(points.shape)
+    for column, own in zip(points.T, variances.T, strict=True):
+        values, positions = np.unique(column, return_inverse=True)
+        if len(values) > 1:
+            own[:] = np.gradient(values)[positions] ** 2 / 12
+    return variances

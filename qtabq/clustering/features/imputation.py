@@ -6,12 +6,12 @@ The column's mean would pull every such row towards the middle cluster.
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from qtabq.storage import storable
 
 # The centres of k clusters span k - 1 directions, so this serves the usual numbers of clusters.
 _MAX_COMPONENTS = 8
-_ROUNDS = 5  # of estimating and refitting; later ones change the estimates little
 _FITTED_ROWS = 2_000  # plenty for so few components
 _CHUNK = 16_384  # rows solved at once, to bound memory
 
@@ -34,19 +34,15 @@ class Imputation:
         present = ~np.isnan(rows)
         model = cls(weights @ np.where(present, rows, 0) / (weights @ present), no_loadings)
         some = np.random.default_rng(0).permutation(len(rows))[:_FITTED_ROWS]
+        if not (count := min(_MAX_COMPONENTS, len(means) // 2, len(some) - 1)):
+            return model
         roots = np.sqrt(weights[some] / weights[some].sum())[:, None]
-        count = min(_MAX_COMPONENTS, len(means) // 2, len(some) - 1)
-        directions = np.random.default_rng(0).normal(size=(count, len(means)))
-        for _ in range(_ROUNDS if count else 0):
-            centred = roots * (model.fill(rows[some]) - model.means)
-            # A step of subspace iteration, which goes on from the last round's directions.
-            basis = np.linalg.qr(centred @ (centred.T @ (centred @ directions.T))).Q
-            _, lengths, directions = np.linalg.svd(basis.T @ centred, full_matrices=False)
-            left = np.square(centred).sum() - np.square(lengths).sum()
-            variance = max(left / (len(means) - count), 1e-12)
-            strengths = np.sqrt(np.maximum(lengths**2 / variance - 1, 0))
-            model = cls(model.means, strengths[:, None] * directions)
-        return model
+        centred = roots * (model.fill(rows[some]) - model.means)
+        _, lengths, directions = randomized_svd(centred, count, random_state=0)
+        left = np.square(centred).sum() - np.square(lengths).sum()
+        variance = max(left / (len(means) - count), 1e-12)
+        strengths = np.sqrt(np.maximum(lengths**2 / variance - 1, 0))
+        return cls(model.means, strengths[:, None] * directions)
 
     def fill(self, rows: np.ndarray) -> np.ndarray:
         """Replace each NaN, in place, by its expected value given the rest of the row."""
