@@ -10,7 +10,8 @@ from qtabq.clustering.assignment import Assigner, Assignment
 from qtabq.clustering.encodings import Encoding
 from qtabq.clustering.meter import Call, FidelityMeter
 
-# Shots for each pair in doubt, in the successive jobs of one iteration.
+# Shots for each pair in doubt, in the successive jobs of one iteration. Each cuts the error to
+# about a third, so three jobs settle all rows but those on a boundary.
 ROUNDS = (64, 512, 4096)
 # A job's fixed cost is that of about 6,000 executions, so smaller ones than this save nothing.
 _MIN_EXECUTIONS = 2048

@@ -71,7 +71,7 @@ def separating_bandwidth(
     """Return the bandwidth at which the table falls most clearly into `clusters` parts.
 
     It is the encoding's own or a larger one, or None if no cut is cheap. The second number is the
-    cost of the last cut over that of one more, which is near 0 for parts that do not touch.
+    cost of the last cut over that of one more, which is the lower the clearer the parts are.
     """
     rows, weights = sample_rows(rows, weights, _SPECTRUM_ROWS, np.random.default_rng(0))
     shares, best, best_ratio = weights / weights.sum(), None, 1.0

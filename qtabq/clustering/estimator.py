@@ -19,9 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 from qtabq.arguments import RandomState
 from qtabq.clustering import saving
 from qtabq.clustering.features import read_table_like, read_weights
-from qtabq.clustering.kernel_fit import KernelOnDevice, fit_kernel_exactly
+from qtabq.clustering.fitting import doubts, fit_on_device, solve
 from qtabq.clustering.landmarks import blur_real_rows
-from qtabq.clustering.lloyd_fit import LloydOnDevice, fit_exactly
 from qtabq.clustering.prediction import Predictor
 from qtabq.clustering.problem import Problem
 from qtabq.clustering.results import Clustering
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from qiskit_machine_learning.kernels import BaseKernel
 
     from qtabq.hardware import DeviceLike
-
-_MIN_AGREEMENT = 0.9  # shot noise alone moves only the few rows on a boundary
 
 
 class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -197,15 +194,11 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             If the device's budget cannot cover the fit.
         """
         problem = Problem.of(self._settings(), X, sample_weight)
-        if self.device is not None:
-            found = fit_on_device(problem).run()
-        else:
-            found = (fit_kernel_exactly if self.algorithm == "kernel" else fit_exactly)(problem)
+        found = solve(problem)
         self._adopt(problem, found)
         # So that a report on the same rows can judge what the device measured.
         self.rows_hash_ = found.usage and self.features_.fingerprint(read_table_like(X))
-        found_clusters = int(np.count_nonzero(np.bincount(found.labels, problem.weights)))
-        for message in self._doubts(found_clusters):
+        for message in doubts(problem, found):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -318,28 +311,3 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.stored_centers_ = found.centres.copy()
         if (small := sizes < MIN_SUBJECTS).any():
             self.stored_centers_[small] = blur_real_rows(found.centres[small], problem.rows)
-
-    def _doubts(self, found: int) -> list[str]:
-        doubts = []
-        if self.stop_reason_ == "budget":
-            doubts.append(
-                "The QPU budget ran out, so this is the best model so far. Raise max_qpu_seconds "
-                "and fit again under the same run: finished jobs are not paid for twice."
-            )
-        elif self.stop_reason_ == "max_iter":
-            doubts.append(f"No convergence in {self.n_iter_} iterations. Raise max_iter.")
-        if self.shots and self.device is None:
-            doubts.append(f"This fit was exact: shots={self.shots} applies only on a device.")
-        if found < self.n_clusters:
-            doubts.append(
-                f"Found only {found} of {self.n_clusters} clusters: the rows may have too few "
-                "distinct states under this encoding."
-            )
-        if self.device_usage_ and self.device_usage_.agreement < _MIN_AGREEMENT:
-            doubts.append(f"Noise has changed many labels. {self.device_usage_}.")
-        return doubts
-
-
-def fit_on_device(problem: Problem) -> LloydOnDevice | KernelOnDevice:
-    """Return the fit that the settings ask for, before any of it has run."""
-    return (KernelOnDevice if problem.settings.algorithm == "kernel" else LloydOnDevice)(problem)

@@ -10,7 +10,7 @@ import numpy as np
 
 from qtabq.jit import compiled
 
-_BLOCK = 256
+_BLOCK = 256  # rows, of which a few lines of doubles fit a core's first cache
 # Taylor terms of sin(pi x / 2), highest first: exact to rounding on [-1, 1].
 _SINE = tuple(
     (-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(10, -1, -1)

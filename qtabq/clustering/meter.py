@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Call = tuple[int, int]  # rows of angles, shots
 
-DEFAULT_SHOTS = 1024
+DEFAULT_SHOTS = 1024  # as in Qiskit; a fidelity is then right to about 0.02
 MAX_BITS_PER_JOB = 2_000_000_000  # each takes a byte of memory
 _CALIBRATION_SHOTS = 2048  # gives each place's rates to about 1%
 _MIN_CONTRAST = 0.1  # below this, the correction multiplies shot noise more than tenfold
@@ -46,7 +46,7 @@ class FidelityMeter:
         one = OverlapProgram.for_one_pair(encoding)
         self.program, self.placed = pack(device, one.block, pairs * one.copies)
         self._blocks_per_pair = one.copies
-        # The places that calibrate worst are left idle.
+        # The worst tenth stay idle, so a qubit that failed after IBM's calibration ends no fit.
         self._places_used = self.program.copies - correct * (self.program.copies // 10)
         self._probes, self.correct = 1 if one.qubits == 1 else _PROBES, correct
         self._calibration: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None

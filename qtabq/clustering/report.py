@@ -39,8 +39,9 @@ class ClusterReport(BaseReport):
     centres : pandas.DataFrame
         Each cluster's centre, as a row of the table.
     traits : pandas.DataFrame
-        Up to three columns that set each cluster apart. `in_cluster` and `overall` are means, or
-        the shares of `label`; `effect` is their difference in standard deviations.
+        Up to three columns that set each cluster apart. `in_cluster` and `overall` are means of
+        the values that are present, or the shares of `label`; `effect` is their difference in
+        standard deviations.
     notes : tuple of str
         The columns that were left out, and what a device measured.
     """

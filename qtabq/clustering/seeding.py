@@ -15,9 +15,8 @@ class Seeder:
     """Draws centres from the rows. Neither their order nor repeats in place of weights matter.
 
     `squared(rows, centres)` is the squared quantum distance, which "circuit" needs.
-    `measure(masses)` runs a circuit that
-    picks one of `options` in proportion to its mass; without it, that distribution is sampled
-    exactly.
+    `measure(masses)` runs a circuit that picks one of `options` in proportion to its mass; without
+    it, that distribution is sampled exactly.
     """
 
     def __init__(
@@ -43,7 +42,8 @@ class Seeder:
             if not unused.any():
                 candidates = self._draw(weights)
             elif init == "k-means++":
-                candidates = self._draw(weights * nearest, 2 + int(np.log(count)))
+                tries = 2 + int(np.log(count))  # as in scikit-learn
+                candidates = self._draw(weights * nearest, tries)
             elif init == "circuit":
                 assert self._squared is not None
                 costs = np.minimum(costs, self._squared(rows, rows[chosen[-1:]])[0])

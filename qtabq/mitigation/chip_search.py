@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from qtabq.evaluation import Scorer
     from qtabq.hardware import Device
 
-_MOST_SCORED_ROWS = 50_000
+_MOST_SCORED_ROWS = 50_000  # about as many as the shots that they are compared with
 # Shots for each candidate: chance then moves a score by about 0.0003, at any width.
 _CELLS, _LEAST_SHOTS, _MOST_SHOTS = 400_000, 10_000, 60_000
 _JOINT_WEIGHT = 0.1  # the score sees only columns and pairs

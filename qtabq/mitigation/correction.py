@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 _SAMPLED_ROWS = 1 << 14  # stand in for the outcomes where there are more; about a round's shots
 _STEPS = 30  # of L-BFGS; the next round measures the bias again, so convergence gains nothing
-_PRICE_PER_NAT = 0.03  # of moving the distribution: the bias was measured where it stands now
-_STIFFNESS = 0.005  # angles far apart can share a distribution, but not a bias
+# The price of moving the angles. The bias was measured where they stand, and angles far away can
+# share their distribution but not their bias.
+_STIFFNESS = 0.005
 
 
 @storable
@@ -123,11 +124,11 @@ def corrected(
     def loss(shift: np.ndarray) -> tuple[float, np.ndarray]:
         weights = softmax(log_weights(angles + shift))
         errors = cells @ weights - wanted
-        sizes, moved = np.sqrt(errors**2 + blur), np.log((weights + 1e-12) / (start + 1e-12))
-        slopes = (tables.weights * errors / sizes) @ cells + _PRICE_PER_NAT * moved
+        sizes = np.sqrt(errors**2 + blur)
+        slopes = (tables.weights * errors / sizes) @ cells
         pulls = weights * (slopes - weights @ slopes)
         gradient = engine.log_likelihood(angles + shift, values, pulls)[1]
-        price = _PRICE_PER_NAT * weights @ moved + _STIFFNESS / 2 * shift @ shift
+        price = _STIFFNESS / 2 * shift @ shift
         return tables.weights @ sizes + price, gradient + _STIFFNESS * shift
 
     still, options = np.zeros(len(angles)), {"maxiter": _STEPS}

@@ -24,9 +24,12 @@ from qtabq.training.progress import progress_bar
 if TYPE_CHECKING:
     from qtabq.hardware import Device, FeedForwardResources
 
-# The most qubits for a column, and the nats added to a rotation's price, from rich to lean.
+# The most qubits for a column, and the nats added to a rotation's price, from rich to lean. Each
+# price doubles the one before, and the last leaves the columns independent.
 _SIZES = ((None, 0), (None, 1), (7, 2), (6, 4), (5, 8), (4, 16), (3, 32), (2, 64), (1, 1e9))
-_SIZE_RATIO = 1.7  # one size seldom needs under 1/1.7 of the broadcasts of the one before
+# What a step between sizes typically divides the broadcasts by: from 1.1 among the rich to over 2
+# among the lean. It spares a wide table the growth of sizes that cannot fit.
+_SIZE_RATIO = 1.7
 _SHOTS = 30_000
 # Two samples of that size differ by this much in score. A finer circuit also has detail that the
 # score does not see, so a coarser one must beat it by more.

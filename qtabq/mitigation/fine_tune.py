@@ -19,8 +19,8 @@ from qtabq.model import Model
 if TYPE_CHECKING:
     from qtabq.hardware import Device
 
-ROUNDS = 2
-SHOTS = 20_000
+ROUNDS = 2  # the first gives nine tenths of the gain, and further ones almost nothing
+SHOTS = 20_000  # a share is then right to 0.004, for about 10 QPU seconds a round
 
 
 @dataclass(frozen=True)

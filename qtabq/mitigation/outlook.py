@@ -14,7 +14,7 @@ from qtabq.model import Model
 if TYPE_CHECKING:
     from qtabq.hardware import Device
 
-_SHOTS = 20_000
+_SHOTS = 20_000  # chance then moves a score by about 0.003
 _CHANCE_ERROR = 0.4  # two samples of n rows differ in score by about this over sqrt(n)
 _LEAST_ROWS = 100  # with fewer, that error is as large as the score's whole useful range
 

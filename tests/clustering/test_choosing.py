@@ -29,6 +29,13 @@ def test_the_gain_is_a_ratio_of_classification_likelihoods():
     assert Yardstick(numbers[:, :0], [labels]).gain(labels) == pytest.approx(0)
 
 
+def test_gathering_the_rows_of_one_rating_gains_nothing():
+    rng = np.random.default_rng(0)
+    numbers = np.c_[rng.integers(3, size=2000), rng.normal(size=2000)]
+    # Three uniform ratings fit three Gaussians no better than they fit one.
+    assert Yardstick(numbers, []).gain(numbers[:, 0]) == pytest.approx(0, abs=0.1)
+
+
 def test_the_number_of_clusters_is_found_on_a_sample_and_shown(monkeypatch):
     monkeypatch.setattr(choose, "_SAMPLE_ROWS", 200)
     rows, truth = make_blobs(600, n_features=4, centers=4, random_state=3)

@@ -20,6 +20,15 @@ def test_curved_shapes_are_found_and_new_rows_placed(make, shape, seed):
     assert model.score(rows[:400]) == pytest.approx(-model.inertia_)
 
 
+def test_three_rings_are_found_though_a_fourth_cut_would_cost_little_more():
+    rng = np.random.default_rng(0)
+    ring, turn = rng.integers(3, size=450), rng.uniform(0, 2 * np.pi, 450)
+    rows = np.c_[np.cos(turn), np.sin(turn)] * (1 + 1.5 * ring[:, None])
+    rows += rng.normal(0, 0.06, rows.shape)
+    labels = QuantumKMeans(3, algorithm="kernel", random_state=0).fit_predict(rows)
+    assert adjusted_rand_score(ring, labels) > 0.95
+
+
 def test_clusters_that_touch_get_a_broad_kernel():
     rows, truth = load_breast_cancer(return_X_y=True)
     model = QuantumKMeans(2, algorithm="kernel", random_state=0).fit(rows)

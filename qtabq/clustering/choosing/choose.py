@@ -15,8 +15,7 @@ from qtabq.clustering.choosing.report import ClusteringChoice
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.features import FeatureSpace, Table, read_table_like
 from qtabq.clustering.features.scaling import SCALINGS
-from qtabq.clustering.kernel_fit import fit_kernel_exactly
-from qtabq.clustering.lloyd_fit import fit_exactly
+from qtabq.clustering.fitting import solve
 from qtabq.clustering.problem import Problem
 from qtabq.clustering.settings import Settings
 from qtabq.table.privacy import MIN_SUBJECTS
@@ -32,8 +31,8 @@ _METHODS = (
 )
 # Nats per row by which another method must beat the plain one, which is the best on average.
 _HANDICAP = 0.03
-# Parts do not touch if cutting them apart costs under this share of one more cut. For the pieces of
-# one curve or cloud, the share is nearer 1.
+# Parts count as separate if the last cut costs under this share of one more. In a cloud of rows
+# the share is near 1.
 _SEPARATED = 0.5
 # Separate parts are curved if more than this share of rows is nearer to another part's mean.
 _MISPLACED = 0.05
@@ -48,9 +47,9 @@ def choose_clustering(
 ) -> ClusteringChoice:
     """Choose the number of clusters, the scaling, the encoding and the algorithm, without labels.
 
-    Candidates are fitted exactly to at most 2,000 rows. If kernel k-means finds parts that do not
-    touch and that centres miss, it wins. Otherwise the candidate that describes the table best
-    does, by its classification likelihood less a price for each cluster.
+    Candidates are fitted exactly to at most 2,000 rows. If kernel k-means finds curved parts that
+    centres miss, it wins. Otherwise the candidate that describes the table best does, by its
+    classification likelihood less a price for each cluster.
 
     Parameters
     ----------
@@ -141,10 +140,10 @@ def _trials(
         except ValueError as refusal:  # such as amplitudes of a single column
             refusals.append(refusal)
             continue
-        by_kernel, separate = settings.algorithm == "kernel", problem.cut_ratio < _SEPARATED
-        if by_kernel and not separate and by_lloyd:
-            continue  # a broad kernel finds what centres find
-        found = (fit_kernel_exactly if by_kernel else fit_exactly)(problem)
+        separate = problem.cut_ratio < _SEPARATED
+        if settings.algorithm == "kernel" and not separate and by_lloyd:
+            continue  # where clusters touch, a kernel finds what centres find
+        found = solve(problem)
         gain, plain = yardstick.gain(found.labels), method.items() >= _METHODS[0].items()
         score = gain - yardstick.price * (count - 1) - _HANDICAP * (not plain)
         by_centres = cdist(problem.rows, found.centres, "sqeuclidean").argmin(axis=1)

@@ -28,7 +28,7 @@ class ClusteringChoice(BaseReport):
     table : pandas.DataFrame
         Each candidate's settings; its `gain` in log-likelihood per row over a single cluster; its
         `score`, which is the gain less the price of its clusters and its method; whether it found
-        `curved` parts that do not touch; and whether it was `chosen`.
+        `curved` parts that centres miss; and whether it was `chosen`.
     rows : int
         The number of rows that the candidates were fitted to.
     """
@@ -79,7 +79,7 @@ class ClusteringChoice(BaseReport):
         ranked = self.table.sort_values(["chosen", "score"], ascending=False)
         best, reason = ranked.iloc[0], "It has the highest score."
         if best["curved"]:
-            reason = "It found curved parts that do not touch, which centres cannot represent."
+            reason = "It found curved parts, which centres cannot represent."
         elif best["score"] <= 0:
             reason += " A single cluster describes the table as well, so these clusters overlap."
         yield f"Compared {len(ranked)} candidates on {self.rows:,} rows. {reason}"
