@@ -13,7 +13,6 @@ from qtabq.circuits import Program
 from qtabq.circuits.feed_forward import feed_forward_plan
 from qtabq.hardware.chip import DEAD, Chip
 from qtabq.hardware.compiling.feed_forward import (
-    Durations,
     broadcast_shares,
     choose_qubits,
     dynamic_target,
@@ -23,6 +22,7 @@ from qtabq.hardware.compiling.feed_forward import (
 )
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile
+from qtabq.hardware.compiling.schedule import Durations
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.feed_forward_resources import FeedForwardResources, feed_forward_fidelity
 from qtabq.hardware.shots import DecodedJob, Job

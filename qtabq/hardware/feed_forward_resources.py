@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from qtabq.circuits.feed_forward import FeedForwardPlan
-from qtabq.hardware.compiling.compiled import Operation
+from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels

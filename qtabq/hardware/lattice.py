@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from qtabq.hardware.chip import arity
-from qtabq.hardware.compiling.compiled import Operation
 from qtabq.hardware.compiling.regions import regions
+from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.device import Device
 from qtabq.hardware.simulation.aer_noise import AerNoise
 from qtabq.hardware.simulation.channels import Channels
