@@ -87,6 +87,25 @@ def drop_invalid(model: Model, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return values[valid], valid
 
 
+def guess_invalid(
+    model: Model, bits: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a valid shot for every shot, by chance alone, and which were valid as measured.
+
+    A broken one-hot register takes one of its 1s, or any value if it has none. An unused index
+    becomes any used one. This is the baseline against which dropping and repairing are judged.
+    """
+    ansatz, values = model.ansatz, model.ansatz.to_values(bits)
+    valid = model.schema.is_row(values)
+    for register in np.flatnonzero((values < 0).any(axis=0)).tolist():
+        own = bits[broken := values[:, register] < 0][:, ansatz.spans[register]]
+        values[broken, register] = (own + rng.random(own.shape)).argmax(axis=1)
+    for register, used in model.schema.row_evidence().items():
+        unused = ~used[values[:, register]]
+        values[unused, register] = rng.choice(np.flatnonzero(used), unused.sum())
+    return ansatz.to_bits(values), valid
+
+
 def repair_invalid(
     model: Model, bits: np.ndarray, misread: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:

@@ -12,8 +12,9 @@ from qtabq.arguments import positive_number
 from qtabq.hardware import TooLargeError, check_device
 from qtabq.storage import StrPath
 from qtabq.studies.judges import check_model
+from qtabq.studies.noise_methods import methods_of
 from qtabq.studies.noise_report import REFERENCES, NoiseReport, sameness_note
-from qtabq.studies.noise_settings import settings_of, usual_factors
+from qtabq.studies.noise_settings import compared_factors, settings_of, usual_factors
 from qtabq.studies.noisy_clusters import ClusterStudy
 from qtabq.studies.noisy_rows import RowStudy
 from qtabq.studies.runner import (
@@ -35,7 +36,8 @@ _COMPENSATED = (
     "The feed-forward form makes up for each setting's readout error in its angles. This study "
     "knows that error exactly, and a real chip's drifts from its calibration."
 )
-_COUNTS = ["rows", "gates", "two_qubit_gates", "circuit_depth", "circuit_qubits", "executions"]
+_COUNTS = ["rows", "overhead_shots", "executions"]
+_COUNTS += ["gates", "two_qubit_gates", "circuit_depth", "circuit_qubits"]
 
 
 def noise_study(
@@ -45,6 +47,7 @@ def noise_study(
     *,
     device: Any = None,
     shots: int | Iterable[int] | None = None,
+    mitigation: bool | str | Iterable[str] = False,
     invalid: str | Iterable[str] = "drop",
     fine_tune: bool | Mapping[str, int] = False,
     labels: Any = None,
@@ -66,20 +69,27 @@ def noise_study(
         The real rows to score against, or to cluster.
     vary : dict, optional
         Values by factor, varied one factor at a time. "one_qubit", "two_qubit", "t1", "t2",
-        "readout" and "over_rotation" apply that error alone. "scale", "without" and "only" change
-        the noise of `device`. "device" lists backends, "noise" your own models, and "shots" shot
-        counts. A dict in place of a list names the values. By default the device's noise is
-        scaled and switched off by source or, if it has none, each error is tried alone.
+        "readout", "over_rotation", "zz", "detuning" and "correlated_readout" apply that error
+        alone. "scale", "without" and "only" change the noise of `device`. "device" lists backends,
+        "noise" your own models, and "shots" shot counts. A dict in place of a list names the
+        values. By default the device's noise is scaled and switched off by source or, if it has
+        none, the first six errors are tried alone. With `mitigation`, it is the device's noise:
+        a calibration both as it is, and with typical values of the last four errors.
     device : Device or str, optional
         The chip that circuits are compiled for. By default the model's own `device` or
         `optimize_for`, or else "aer".
     shots : int or list of int, optional
-        The shots of every setting. By default 4,096, or the k-means model's own.
+        The shots of every setting. By default 4,096, or 40,000 with `mitigation`, or the k-means
+        model's own.
+    mitigation : bool or list of str, default False
+        Compare methods at equal shots, those of calibration and tuning included. True compares
+        "nothing", "drop", "readout", "twirling", "decoupling" and "fine_tune". A list can also
+        have "restore" and "repair", and join methods, as in "decoupling + readout".
     invalid : {"drop", "repair", "auto"} or a list of them, default "drop"
         What becomes of a synthesizer's invalid shots.
     fine_tune : bool or dict, default False
         Also score a synthesizer after `fine_tune` under each noise. A dict gives its `rounds`
-        and `shots`.
+        and `shots`, also for the method of that name in `mitigation`.
     labels : array-like, optional
         Each row's true class, to score k-means by ARI.
     seeds : int or list of int, default 3
@@ -120,13 +130,18 @@ def noise_study(
     study: Any
     notes: list[str] = []
     if isinstance(model, Synthesizer):
-        study = RowStudy(model, as_frame(table), policies, fine_tune)
+        study = RowStudy(model, as_frame(table), methods_of(mitigation, policies, fine_tune, base))
         notes.append(str(row_bits(model.model_)))
-    elif fine_tune or policies != ["drop"]:
-        raise ValueError("invalid= and fine_tune= are for synthesizers, not for QuantumKMeans.")
+    elif mitigation is not False or fine_tune or policies != ["drop"]:
+        raise ValueError(
+            "mitigation=, invalid= and fine_tune= are for synthesizers, not for QuantumKMeans."
+        )
     else:
         study = ClusterStudy(model, table, labels)
     usual = [study.usual_shots] if shots is None else counts("shots", shots)
+    if vary is None and mitigation is not False:
+        vary, assumed = compared_factors(base)
+        notes += assumed
     vary = usual_factors(base, entangled=study.entangled) if vary is None else vary
     settings = settings_of(vary, base, study.place)
     by_setting = [[s.label] if s.factor == "shots" else usual for s in settings]
@@ -154,7 +169,7 @@ def noise_study(
     references = results[is_reference].rename(columns={"factor": "reference"})
     references = references.filter(["reference", "shots", "seed", *study.scores, "error"])
     measured = results[~is_reference].infer_objects()
-    if measured["error"].isna().all():  # the references' gaps had made floats of these
+    if measured["error"].isna().all():  # the references' missing values had made floats of these
         measured = measured.astype(dict.fromkeys(measured.columns.intersection(_COUNTS), int))
     elif measured["error"].notna().all():
         raise StudyError(f"Every noisy cell failed. The first: {measured['error'][0]}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qtabq.display.figures import COLOURS, GREY, add_legend, name_ticks, panels
+from qtabq.display.figures import COLOURS, GREY, add_legend, name_ticks, panels, plain_label
 from qtabq.studies.report import title
 
 if TYPE_CHECKING:
@@ -27,9 +27,20 @@ _AXES = {
     "t2": "T2 (seconds)",
     "readout": "readout error",
     "over_rotation": "over-rotation (share of angle)",
+    "zz": "ZZ interaction (Hz)",
+    "detuning": "detuning (Hz)",
+    "correlated_readout": "correlated readout error",
     "scale": "multiple of the device's noise",
     "without": "switched off",
     "only": "only source left on",
+}
+_METHODS = {
+    "nothing": "no mitigation",
+    "drop": "dropping invalid shots",
+    "readout": "readout mitigation",
+    "fine_tune": "fine-tuning",
+    "restore": "restored columns",
+    "repair": "repair by exact model",
 }
 
 
@@ -73,6 +84,34 @@ def draw_panels(factors: Sequence[Panel], metric: str, references: References, a
     return figure
 
 
+def draw_methods(
+    factors: Sequence[Panel], metric: str, references: References, ax: Any
+) -> "Figure":
+    """Give each method a row, and each named setting a colour."""
+    height = 0.8 + 0.32 * factors[0].rows["mitigation"].nunique()
+    figure, axes = panels(len(factors), columns=2, size=(5.2, height), ax=ax)
+    entries: dict[str, Any] = {}
+    marks: dict[str, Any] = {}
+    for axis, panel in zip(axes, factors, strict=True):
+        methods, shots = pd.Index(panel.rows["mitigation"].unique()), panel.rows["shots"]
+        groups = panel.rows.groupby(["setting", "shots"], sort=False)
+        for index, ((setting, count), rows) in enumerate(groups):
+            label = f"{_AXES[panel.factor]}: " if panel.factor in ("without", "only") else ""
+            label += plain_label(setting) + f", {count:,} shots" * (shots.nunique() > 1)
+            spread = rows.groupby("mitigation")[metric].agg(["mean", "std"]).reindex(methods)
+            places = np.arange(len(methods)) + (index - (len(groups) - 1) / 2) * 0.5 / len(groups)
+            style = _style([*entries, label].index(label), joined=False)
+            entries[label] = axis.errorbar(spread["mean"], places, xerr=spread["std"], **style)
+        for (label, score_at), style in zip(references.items(), _REFERENCE_STYLES, strict=False):
+            marks[label] = axis.axvline(score_at(shots.nlargest(1)).iloc[0], **style)
+        axis.set_yticks(range(len(methods)), [_describe("mitigation", name) for name in methods])
+        axis.set_ylim(len(methods) - 0.5, -0.5)
+        axis.grid(axis="y", color=GREY, lw=0.4, alpha=0.6)
+        axis.set_xlabel(f"{title(metric)}, mean ± sd".replace("\n", " "))
+    add_legend(axes, entries | marks, inside=ax is not None)
+    return figure
+
+
 def _draw_lines(
     ax: "Axes", panel: Panel, metric: str, x: pd.Series, entries: dict[str, Any], *, numeric: bool
 ) -> None:
@@ -84,15 +123,13 @@ def _draw_lines(
         rank = [*entries, label].index(label)
         nudge = 0 if numeric else (index - (len(panel.lines) - 1) / 2) * 0.4 / len(panel.lines)
         spread = line[metric].groupby(x[line.index] + nudge).agg(["mean", "std"])
-        entries[label] = ax.errorbar(
-            spread.index,
-            spread["mean"],
-            spread["std"],
-            fmt="osD^v"[rank % 5] + ("-", ":", "-.")[rank // 6 % 3] * joined,
-            color=COLOURS[rank % (len(COLOURS) - 1)],
-            ms=4,
-            capsize=2,
-        )
+        style = _style(rank, joined=joined)
+        entries[label] = ax.errorbar(spread.index, spread["mean"], spread["std"], **style)
+
+
+def _style(rank: int, *, joined: bool) -> dict[str, Any]:
+    shape = "osD^v"[rank % 5] + ("-", ":", "-.")[rank // 6 % 3] * joined
+    return {"fmt": shape, "color": COLOURS[rank % (len(COLOURS) - 1)], "ms": 4, "capsize": 2}
 
 
 def _draw_references(ax: "Axes", panel: Panel, references: References) -> dict[str, Any]:
@@ -110,6 +147,8 @@ def _draw_references(ax: "Axes", panel: Panel, references: References) -> dict[s
 def _describe(name: str, value: Any) -> str:
     if name == "fine_tuned":
         return "fine-tuned" if value else "untuned"
+    if name == "mitigation":
+        return " + ".join(_METHODS.get(step, step) for step in value.split(" + "))
     if name == "corrected":
         return "corrected" if value else "uncorrected"
     return f"{value:,.0f} shots" if name == "shots" else value

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.display.report import Block
-from qtabq.studies.noise_plot import Panel, draw_panels
+from qtabq.studies.noise_plot import Panel, draw_methods, draw_panels
 from qtabq.studies.report import StudyReport, direction
 
 if TYPE_CHECKING:
@@ -25,6 +25,12 @@ _EXTRAS = [
     "fidelity_error",
     "two_qubit_gates",
 ]
+_COSTS = ["valid_share", "rows", "overhead_shots", "qpu_seconds"]
+_EQUAL_SHOTS = (
+    "Every method has the same shots, of which overhead_shots go to calibration or tuning. All "
+    "drop invalid shots, but 'nothing' guesses a row for each, and 'repair' fills them from the "
+    "exact model. Twirling and decoupling are off unless they are named."
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -89,6 +95,31 @@ class NoiseReport(StudyReport):
         table = pd.DataFrame(found or {"gain": []})
         return table.sort_values("gain", ascending=False, ignore_index=True)
 
+    def methods(self, metric: str | None = None) -> pd.DataFrame:
+        """Return the table of a study with `mitigation`: a row for each setting and method.
+
+        Parameters
+        ----------
+        metric : str, optional
+            A numeric column of `table`. By default the first of `metrics`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The metric's mean and `sd` over seeds, its `gain` over the first method with that
+            gain's `standard_error`, and what the method costs. It is empty for other studies.
+        """
+        metric, rows = self._metric(metric), self._succeeded()
+        if "mitigation" not in rows:
+            return pd.DataFrame(columns=["setting", "mitigation", metric, "gain"])
+        keys = ["factor", "setting", "shots"]
+        first = rows[metric].where(rows["mitigation"] == self.table["mitigation"].iloc[0])
+        first = first.groupby([rows[key] for key in (*keys, "seed")]).transform("first")
+        rows = rows.assign(gain=direction(metric) * (rows[metric] - first))
+        plan = {metric: (metric, "mean"), "sd": (metric, "std"), "gain": ("gain", "mean")}
+        plan |= {"standard_error": ("gain", "sem")} | {name: (name, "mean") for name in _COSTS}
+        return rows.groupby([*keys, "mitigation"], sort=False).agg(**plan).reset_index()
+
     def indistinguishable(self) -> list[tuple[str, list[str]]]:
         """Return the settings that the simulation could not tell apart, in groups by factor.
 
@@ -110,6 +141,8 @@ class NoiseReport(StudyReport):
 
     def plot(self, metric: str | None = None, *, ax: Any = None) -> "Figure":
         """Draw a panel per factor: means with one standard deviation, and both references.
+
+        Methods of mitigation get a line each or, under named settings, a row each.
 
         Parameters
         ----------
@@ -138,6 +171,8 @@ class NoiseReport(StudyReport):
             )
             for factor, own in self.table.groupby("factor", sort=False)
         ]
+        if "mitigation" in self.table and self.table["value"].isna().all():
+            return draw_methods(factors, metric, references, ax)
         return draw_panels(factors, metric, references, ax)
 
     def _level(self, name: str, metric: str, shots: pd.Series) -> pd.Series:
@@ -149,8 +184,8 @@ class NoiseReport(StudyReport):
 
     def _variants(self) -> list[str]:
         rows = self.table.assign(shots=self.table["shots"].where(self.table["factor"] != "shots"))
-        names = [name for name in ("shots", "invalid", "fine_tuned", "corrected") if name in rows]
-        return [name for name in names if rows[name].nunique() > 1]
+        how = ["mitigation"] if "mitigation" in rows else ["invalid", "fine_tuned", "corrected"]
+        return [name for name in ("shots", *how) if name in rows and rows[name].nunique() > 1]
 
     def _lines(self, rows: pd.DataFrame) -> list[tuple[dict[str, Any], pd.DataFrame]]:
         """Split one factor's rows by what else differs between them."""
@@ -167,6 +202,7 @@ class NoiseReport(StudyReport):
     def _blocks(self) -> Iterator[Block]:
         yield from (sameness_note(*group) for group in self.indistinguishable())
         yield from super()._blocks()
+        yield _EQUAL_SHOTS * ("mitigation" in self.table)
         yield from self.notes
 
     def _references_at_most_shots(self, metric: str) -> list[float]:
@@ -181,10 +217,12 @@ class NoiseReport(StudyReport):
         limits = self.limits().map(lambda x: f"{x:g}" if isinstance(x, float) else x)
         blanks = {"better_until": "none tried", "no_better_from": "not reached"}
         limits = limits.replace({name: {"nan": text} for name, text in blanks.items()})
+        compared = "mitigation" in self.table
         return {
+            "Methods at equal shots": self.methods(),
             f"Where {self.metrics[0]} falls to that of {self.baseline}": limits,
             f"Gain in {self.metrics[0]} from switching off one source": self.sources(),
-            "Means over seeds": self.summary,
+            "Means over seeds": self.summary.iloc[:0] if compared else self.summary,
         }
 
 

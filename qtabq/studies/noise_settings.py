@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qtabq.hardware import Device, Noise, check_device
-from qtabq.hardware.simulation.noise import SOURCES
+from qtabq.hardware.simulation.noise import SOURCES, STATIC_ONLY
 from qtabq.studies.grids import choices
 from qtabq.studies.runner import counts, listed
 
-RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
+RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation", *STATIC_ONLY)
 FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "shots")
 
 # Each runs from about today's best chips to where a small circuit fails.
@@ -23,6 +23,9 @@ _USUAL_RATES = {
     "readout": (0.003, 0.01, 0.03, 0.1),
     "over_rotation": (0.003, 0.01, 0.03, 0.1),
 }
+# Round figures for what IBM's calibrations leave out. Eagle's fixed couplers have far more ZZ.
+_UNCALIBRATED = {"zz": 4e3, "detuning": 1e4, "over_rotation": 0.01, "correlated_readout": 0.002}
+_EAGLE_ZZ = 6e4
 
 
 class Setting(NamedTuple):
@@ -48,6 +51,27 @@ def usual_factors(base: Device, *, entangled: bool) -> dict[str, Any]:
         return {"device": [base]}
     present = [source for source in SOURCES if base.noise.without(source) != base.noise]
     return {"scale": (0, 0.5, 1, 2, 4, 8), "without": present or list(SOURCES)}
+
+
+def compared_factors(base: Device) -> tuple[dict[str, Any], list[str]]:
+    """Return the settings for comparing methods on a device, and what must be said of them.
+
+    A calibration lacks what twirling and decoupling act on, so it is also tried with that added.
+    """
+    if (own := base.noise) is None:
+        raise ValueError(
+            f"{base!r} has no noise to mitigate. Pass a noisy device, as in device='fake_fez', or "
+            "the errors to try, as in vary={'readout': [0.01, 0.05]}."
+        )
+    if "noise" in base.settings or not isinstance(own, Noise) or base.feed_forward:
+        return {"device": [base]}, []
+    added = _UNCALIBRATED | ({"zz": _EAGLE_ZZ} if base.chip.family == "eagle" else {})
+    note = (
+        "A calibration does not list the errors that twirling and decoupling act on. The setting "
+        f"'with assumed errors' adds {', '.join(f'{k}={v:g}' for k, v in added.items())}. These "
+        "are typical values, and were not measured on this chip."
+    )
+    return {"noise": {"as calibrated": own, "with assumed errors": own.replace(**added)}}, [note]
 
 
 def settings_of(
@@ -80,7 +104,9 @@ def settings_of(
 def check_touches(setting: Setting, fidelity: float) -> None:
     """Refuse errors that all miss the circuit. A `Device` does so itself for Aer's models."""
     noise = setting.device.noise
-    if setting.factor == "without" or not isinstance(noise, Noise) or noise.over_rotation:
+    if setting.factor == "without" or not isinstance(noise, Noise):
+        return
+    if noise.over_rotation or noise.static_only:  # which the estimated fidelity leaves out
         return
     if noise != noise.scaled(0) and fidelity > 1 - 1e-14:
         raise ValueError(

@@ -1,6 +1,6 @@
 """The cells of a noise study for a fitted synthesizer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
 from itertools import product
@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from qtabq.arguments import whole_number
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.exact import DenseEngine
-from qtabq.mitigation.fine_tune import ROUNDS, SHOTS
-from qtabq.mitigation.invalid_shots import check_policy
+from qtabq.hardware import Device, Noise
+from qtabq.mitigation.fine_tune import tuning_calls
+from qtabq.mitigation.invalid_shots import guess_invalid
+from qtabq.mitigation.requests import MitigatedRequest
 from qtabq.studies.devices import circuit_facts
 from qtabq.studies.identity import digest
 from qtabq.studies.judges import ROW_SCORES, score_rows
+from qtabq.studies.noise_methods import Method
 from qtabq.studies.noise_settings import Setting, check_touches
 from qtabq.studies.runner import Cell
 from qtabq.studies.workers import Result
@@ -25,56 +27,51 @@ from qtabq.synthesis import Synthesizer
 
 _MOST_LISTED_QUBITS = 12  # beyond this, a density matrix costs more than the shots of a study
 _ENDLESS_SHOTS = 10**9  # a device prices so many as one exact distribution
+_SHARED_SHOTS = 200_000  # about what the cells of one setting take together
 _SECONDS_PER_BIT = 2e-7  # to decode and score
+_COMPARED_SHOTS = 40_000  # 16 QPU seconds; fewer leave fine-tuning too little to measure its bias
 
 
 class RowStudy:
-    """A model and the table that its rows are scored against."""
+    """A model, the table that its rows are scored against, and what is done about the noise."""
 
     scores = ROW_SCORES
     baseline = "shuffled columns"
-    usual_shots = 4096
 
-    def __init__(
-        self,
-        model: Synthesizer,
-        table: pd.DataFrame,
-        invalid: Sequence[str],
-        fine_tune: bool | Mapping[str, int],
-    ) -> None:
+    def __init__(self, model: Synthesizer, table: pd.DataFrame, methods: Sequence[Method]) -> None:
         check_is_fitted(model)
-        for policy in invalid:
-            check_policy(policy)
-        self.model, self.invalid = copy(model), list(dict.fromkeys(invalid))
+        self.model, self.table, self.methods = copy(model), table, methods
         self.model.correction_ = None
         # Workers need neither, and a device on IBM's hardware has no business there.
         self.model.set_params(**{k: None for k in ("device", "optimize_for") if k in vars(model)})
         self.scorer = Scorer(table, schema=model.schema_)
         score_rows(self.scorer, model.sample(2, random_state=0))  # other columns are refused now
-        self.table, self.tuning = table, _tuning(fine_tune)
-        if self.tuning:
+        if any(method.tuning is not None for method in methods):
             model.schema_.encode(table)
         self.entangled = any(len(rotation.qubits) > 1 for rotation in model.ansatz_.rotations)
         self.identity = digest(table, model.schema_, model.ansatz_, model.angles_)
-        self.place, self.variants = model.placed_on, len(self.invalid) * (1 + bool(self.tuning))
+        self.place, self.variants = model.placed_on, len(methods)
+        self.usual_shots = _COMPARED_SHOTS if methods[0].name else 4096
 
     def cells(
         self, setting: Setting, shot_counts: Sequence[int], seeds: Sequence[int]
     ) -> Iterator[tuple[Cell, Any]]:
         """Yield each cell, with a function that prices its work as seconds by piece."""
-        tune = self.tuning and partial(self.model.fine_tune, self.table, **self.tuning)
-        noisy = _NoisyModel(self.model, self.scorer, setting, tune)
-        where = digest(setting.device)
-        for tuned, shots, invalid, seed in product(
-            [False, True] if self.tuning else [False], shot_counts, self.invalid, seeds
-        ):
-            own = {"shots": shots, "invalid": invalid, "fine_tuned": tuned, "seed": seed}
-            tuning = self.tuning if tuned else None
-            circuit = where, seed if tuned else None
-            call = partial(noisy.measure, tuned, shots, invalid, seed)
-            group = circuit if tuned or noisy.listed else None
-            cell = Cell(setting.labels | own, [self.identity, where, own, tuning], call, group)
-            yield cell, partial(noisy.price, cell.key, circuit, shots, tuning)
+        models: dict[str, _NoisyModel] = {}  # by the device's switches
+        for method, shots, seed in product(self.methods, shot_counts, seeds):
+            if (key := str(switches := method.switches(setting.device))) not in models:
+                device = setting.device.replace(**switches) if switches else setting.device
+                models[key] = _NoisyModel(self, device)
+                check_touches(setting, models[key].facts["circuit_fidelity"])
+            noisy, (tuning, left) = models[key], method.plan(shots)
+            own = {"shots": shots} | method.labels | {"seed": seed}
+            circuit = noisy.where, (seed, str(tuning)) if tuning else None
+            call = partial(noisy.measure, method, shots, seed)
+            group = circuit if tuning or noisy.listed else None
+            cell = Cell(
+                setting.labels | own, [self.identity, noisy.where, own, tuning], call, group
+            )
+            yield cell, partial(noisy.price, cell.key, circuit, left, tuning)
 
     def reference(self, name: str, shots: int, seed: int) -> partial[Result]:
         """Return the call that scores the "noiseless" model or the "baseline"."""
@@ -85,16 +82,19 @@ class RowStudy:
 class _NoisyModel:
     """One model on one device. Each noisy distribution is worked out once, for all its cells."""
 
-    def __init__(self, model: Synthesizer, scorer: Scorer, setting: Setting, tune: Any) -> None:
-        self.model, self.scorer, self.device = model, scorer, setting.device
-        self.angles = model.angles_  # a correction fits one noise, and a study tries many
-        self.facts, self.tune = circuit_facts(self.device, model.program()), tune
-        check_touches(setting, self.facts["circuit_fidelity"])
-        width = max(self.facts["circuit_qubits"], model.ansatz_.num_qubits)  # qubits may be reused
-        self.listed = width <= _MOST_LISTED_QUBITS
-        self._tuned: dict[int, np.ndarray] = {}
+    def __init__(self, study: RowStudy, device: Device) -> None:
+        self.model, self.scorer, self.table = study.model, study.scorer, study.table
+        self.angles = self.model.angles_  # a correction fits one noise, and a study tries many
+        self.device, self.where = device, digest(device)
+        self.facts = circuit_facts(device, self.model.program())
+        self._tuned: dict[tuple[int, str], np.ndarray] = {}
         self._chances: dict[bytes, np.ndarray] = {}
         self._prices: dict[int, float] = {}
+        width = max(self.facts["circuit_qubits"], self.model.ansatz_.num_qubits)  # some are reused
+        self.listed = width <= _MOST_LISTED_QUBITS
+        if self.listed and isinstance(device.noise, Noise) and device.noise.detuning:
+            # Its distribution is an average over each qubit's frequency, which few qubits allow.
+            self.listed = self._seconds(_ENDLESS_SHOTS) <= self._seconds(_SHARED_SHOTS)
 
     def price(self, key: str, circuit: Any, shots: int, tuning: Any) -> dict[Any, float]:
         """Return seconds by piece of work. Cells that share a piece give it the same name."""
@@ -108,23 +108,50 @@ class _NoisyModel:
             pieces[circuit, "tuning"] = (tuning["rounds"] + 1) * self._seconds(tuning["shots"])
         return pieces
 
-    def measure(self, tuned: bool, shots: int, invalid: str, seed: int) -> Result:
-        angles = self._tuned_angles(seed) if tuned else self.angles
-        rng, program = np.random.default_rng([seed, 1]), self.model.program()
-        if self.listed:
-            if (key := angles.tobytes()) not in self._chances:
-                self._chances[key] = self.device.probabilities(program, angles)[0]
-            chances = self._chances[key]
-            outcomes = rng.choice(len(chances), shots, p=chances)
-            bits = (outcomes[:, None] & self._bit_values) > 0
-            distance = max(0.0, 1 - np.minimum(chances, self._ideal).sum())
+    def measure(self, method: Method, shots: int, seed: int) -> Result:
+        (tuning, left), rng = method.plan(shots), np.random.default_rng([seed, 1])
+        angles = self._tuned_angles(seed, tuning) if tuning else self.angles
+        program: Any = self.model.program()
+        calls = [*(tuning_calls(**tuning) if tuning else []), (1, left)]
+        errors: Any = False
+        if "readout" in method.steps:
+            request = MitigatedRequest.of(self.device, program, angles)
+            program, rows, each = request.call(left)
+            taken = self.device.run(program, rows, each, random_state=rng)
+            (bits,), calibration = request.split(taken.bits)
+            errors, calls = request.readout_errors(calibration), [(len(rows), each)]
+        elif self.listed:
+            chances = self._distribution(angles)
+            bits = (rng.choice(len(chances), left, p=chances)[:, None] & self._bit_values) > 0
         else:
-            bits = self.device.run(program, angles, shots, random_state=rng).bits[0]
-            distance = np.nan
-        rows = self.model.decode(bits, invalid=invalid, device=self.device, random_state=rng)
+            bits = self.device.run(program, angles, left, random_state=rng).bits[0]
+        found = self._scored(bits, method, errors, rng) | {"distance_from_ideal": np.nan}
+        if self.listed:
+            shared = np.minimum(self._distribution(angles), self._ideal).sum()
+            found["distance_from_ideal"] = max(0.0, 1 - shared)
+        if method.name:
+            found["overhead_shots"] = sum(count * each for count, each in calls) - len(bits)
+            found["qpu_seconds"] = self.device.estimate_seconds(program, calls)
+        return Result([found | self.facts])
+
+    def _scored(
+        self, bits: np.ndarray, method: Method, errors: Any, rng: np.random.Generator
+    ) -> dict[str, float]:
+        invalid, measured = method.invalid, {}
+        if invalid == "guess":
+            bits, valid = guess_invalid(self.model.model_, bits, rng)
+            invalid, measured = "drop", {"valid_share": float(valid.mean())}
+        cures: dict[str, Any] = {"readout_mitigation": errors, "restore": "restore" in method.steps}
+        rows = self.model.decode(
+            bits, invalid=invalid, **cures, device=self.device, random_state=rng
+        )
         found = {name: rows.attrs[name] for name in ("valid_share", "repaired_share")}
-        found |= {"rows": len(rows), "distance_from_ideal": distance}
-        return Result([score_rows(self.scorer, rows) | found | self.facts])
+        return score_rows(self.scorer, rows) | found | measured | {"rows": len(rows)}
+
+    def _distribution(self, angles: np.ndarray) -> np.ndarray:
+        if (key := angles.tobytes()) not in self._chances:
+            self._chances[key] = self.device.probabilities(self.model.program(), angles)[0]
+        return self._chances[key]
 
     def _seconds(self, shots: int) -> float:
         if shots not in self._prices:
@@ -132,13 +159,14 @@ class _NoisyModel:
             self._prices[shots] = self.device.simulation_seconds(program, self.angles, shots)
         return self._prices[shots]
 
-    def _tuned_angles(self, seed: int) -> np.ndarray:
-        if seed not in self._tuned:
-            correction = self.tune(self.device, random_state=seed).correction_
-            if correction.stop_reason == "interrupted":
+    def _tuned_angles(self, seed: int, tuning: dict[str, Any]) -> np.ndarray:
+        if (key := (seed, str(tuning))) not in self._tuned:
+            tuned = self.model.fine_tune(self.table, self.device, **tuning, random_state=seed)
+            assert tuned.correction_ is not None
+            if tuned.correction_.stop_reason == "interrupted":
                 raise KeyboardInterrupt
-            self._tuned[seed] = correction.angles
-        return self._tuned[seed]
+            self._tuned[key] = tuned.correction_.angles
+        return self._tuned[key]
 
     @property
     def _bit_values(self) -> np.ndarray:
@@ -154,14 +182,3 @@ class _NoisyModel:
 
 def _score_draw(scorer: Scorer, draw: Any, shots: int, seed: int) -> Result:
     return Result([score_rows(scorer, draw(shots, random_state=seed))])
-
-
-def _tuning(fine_tune: bool | Mapping[str, int]) -> dict[str, Any] | None:
-    usual = {"rounds": ROUNDS, "shots": SHOTS}
-    if isinstance(fine_tune, bool):
-        return usual if fine_tune else None
-    if not isinstance(fine_tune, Mapping) or not fine_tune.keys() <= usual.keys():
-        raise ValueError(
-            f"fine_tune must be True, False or a dict like {usual}; got {fine_tune!r}."
-        )
-    return usual | {name: whole_number(name, value) for name, value in fine_tune.items()}
