@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, one_of, random_generator
@@ -12,8 +11,7 @@ from qtabq.table import Schema
 POLICIES = ("drop", "repair", "auto")
 _LEAST_VALID_SHARE = 0.25  # below this, "auto" repairs: dropping would take four shots a row
 _CELLS_PER_BATCH = 1 << 22  # 32 MB of candidates at a time
-_DOUBT = 0.02  # the rest of a shot is noisy too, so no value is ruled out by it
-_TYPICAL_ROWS = 4096  # give each value's share to under 0.01, for a first guess
+_FLIP_RANGE = 1e-9, 0.49  # keeps logarithms finite, and a reading better than a guess
 
 
 class TooFewRowsError(ValueError):
@@ -123,7 +121,7 @@ def repair_invalid(
     # Gate errors flip bits as well: often enough to explain how many registers broke.
     sizes = [register.size for register in ansatz.registers]
     flips = np.maximum(readout, np.repeat(broken.mean(axis=0) / sizes, sizes)[:, None])
-    repairer = _Repairer(model, flips.clip(1e-9, 0.49), rng)
+    repairer = _Repairer(model, flips.clip(*_FLIP_RANGE), rng)
     rows = np.flatnonzero(broken.any(axis=1))
     height = max(1, _CELLS_PER_BATCH // (max(sizes) * len(sizes)))
     for start in range(0, len(rows), height):
@@ -136,7 +134,7 @@ class _Repairer:
     def __init__(self, model: Model, flips: np.ndarray, rng: np.random.Generator) -> None:
         self.ansatz, self.angles, self.rng = model.ansatz, model.angles, rng
         self.engine, self.used = model.engine, model.schema.row_evidence()
-        self.flips, self.typical = flips, self.engine.sample(model.angles, _TYPICAL_ROWS, rng)
+        self.flips = flips
 
     def repaired(self, values: np.ndarray, bits: np.ndarray, broken: np.ndarray) -> np.ndarray:
         """Fill each broken register from its own bits, then redraw it given all the others."""
@@ -144,18 +142,15 @@ class _Repairer:
         for register in np.flatnonzero(broken.any(axis=0)).tolist():
             rows = np.flatnonzero(broken[:, register])
             candidates, fit = self._candidates(register, values[rows, register], bits[rows])
-            seen = np.sort(self.typical[:, register])
-            counts = seen.searchsorted(candidates, "right") - seen.searchsorted(candidates) + 0.5
-            usual = counts / counts.sum(axis=1, keepdims=True)
-            values[rows, register] = self._draw(candidates, fit + np.log(usual))
-            options[register] = rows, candidates, fit, usual
-        for register, (rows, candidates, fit, usual) in options.items():
+            values[rows, register] = self._draw(candidates, fit)
+            options[register] = rows, candidates, fit
+        for register, (rows, candidates, fit) in options.items():
             tried = np.repeat(values[rows], candidates.shape[1], axis=0)
             tried[:, register] = candidates.ravel()
-            logs = self.engine.log_probabilities(self.angles, tried).reshape(candidates.shape)
-            known = np.isfinite(logs).any(axis=1, keepdims=True)
-            prior = known * softmax(np.where(known, logs, 0), axis=1) + _DOUBT * usual
-            values[rows, register] = self._draw(candidates, fit + np.log(prior))
+            logs = fit + self.engine.log_probabilities(self.angles, tried).reshape(fit.shape)
+            # Noise in the rest of the shot may have made every value impossible.
+            possible = np.isfinite(logs).any(axis=1, keepdims=True)
+            values[rows, register] = self._draw(candidates, np.where(possible, logs, fit))
         return values
 
     def _candidates(

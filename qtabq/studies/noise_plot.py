@@ -155,6 +155,7 @@ def _describe(name: str, value: Any) -> str:
 
 
 def _scale_axis(ax: "Axes", values: np.ndarray) -> None:
+    """Use logarithms where a plain axis would crowd the smallest values into its first 5%."""
     if (values > 0).any() and values.min() >= 0 and values.max() > 20 * values[values > 0].min():
         if values.min():
             ax.set_xscale("log")

@@ -24,7 +24,7 @@ from qtabq.table.encoding.given_cells import read_filter
 if TYPE_CHECKING:
     from qtabq.hardware import Device, Shots
 
-_TRIAL_ROWS = 50_000
+_TRIAL_ROWS = 50_000  # take milliseconds, and show a condition that one row in 2,000 meets
 _LEAST_HITS = 25  # of those exact rows: gives their rate to a fifth
 
 

@@ -10,7 +10,7 @@ from qtabq.arguments import RandomState, boolean, random_generator, whole_number
 from qtabq.mitigation.invalid_shots import check_policy, drops
 from qtabq.mitigation.requests import with_calibration
 
-_PESSIMISM = 1.5  # a chip loses more than its calibration says
+_PESSIMISM = 1.5  # enough shots for a chip with half as much noise again as its calibration says
 _LEAST_VALID_SHARE = 1e-4  # a forecast cannot tell a smaller one from none
 _LEAST_CALIBRATED_SHOTS = 4096  # with their calibration, as long as IBM takes to load any job
 
@@ -43,6 +43,7 @@ class RowRequest:
 
     @property
     def most_shots(self) -> int:
+        # By default: a valid share of 1%, and room for a few rows under a rare condition.
         return self.shots or self.max_tries or 100 * self.n + 100_000
 
     @property

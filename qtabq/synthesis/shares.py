@@ -16,7 +16,8 @@ Plain = dict[Hashable, Any]
 
 _ROUNDING = 0.011  # lets 0.33, 0.33 and 0.33 pass for thirds
 _MOST_COMBINATIONS = 1000  # each is sampled by a call of its own
-_TRIAL_ROWS = 4000
+_TRIAL_ROWS = 4000  # place about 99% of the rows in the right combination; 400 place 97%
+_RAKING_ROUNDS = 100  # after 20, a few rows in a thousand still move
 _UNSEEN = 1e-9  # the weight of a combination that no trial row had: it is used only if it must be
 
 
@@ -101,10 +102,10 @@ def _raked(joint: np.ndarray, totals: list[np.ndarray]) -> np.ndarray:
     """Scale `joint` to the `totals` along each axis, and round it so that they still hold."""
     unseen, places = joint.ravel() < 1, np.indices(joint.shape).reshape(joint.ndim, -1)
     table = joint.ravel()
-    for _ in range(500):  # iterative proportional fitting, ending on no more than the totals
+    for _ in range(_RAKING_ROUNDS):  # iterative proportional fitting
         for place, total in zip(places, totals, strict=True):
             table = table * (total / np.maximum(np.bincount(place, table), 1e-300))[place]
-    for place, total in zip(places, totals, strict=True):
+    for place, total in zip(places, totals, strict=True):  # end on no more than the totals
         table = table * np.minimum(total / np.maximum(np.bincount(place, table), 1e-300), 1)[place]
     sums = np.vstack([p == np.arange(len(t))[:, None] for p, t in zip(places, totals, strict=True)])
     left = np.concatenate(totals) - sums @ (whole := np.floor(table))
