@@ -1,7 +1,10 @@
-"""A 20-point, 3-seed noise study of Adult10, against the plain loop that a user would write.
+"""Noise studies of Adult10.
 
-The loop transpiles the model's circuit, runs it on `AerSimulator` and scores it with SDMetrics,
-60 times. Its runs are alike, so only `--plain-runs` of them, spread over the range, are timed.
+`speed` times a 20-point, 3-seed study against the plain loop that a user would write. The loop
+transpiles the model's circuit, runs it on `AerSimulator` and scores it with SDMetrics, 60 times.
+Its runs are alike, so only `--plain-runs` of them, spread over the range, are timed.
+
+`methods` compares the methods of mitigation on FakeFez, at equal shots.
 """
 
 import argparse
@@ -36,12 +39,17 @@ def plain_run(model, table, error: float, seed: int, shots: int = SHOTS) -> floa
     return report.get_score()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plain-runs", type=int, default=6, help="of the loop's 60")
-    runs = parser.parse_args().plain_runs
-    table = load("adult10")
-    model = QuantumSynthesizer(ansatz="layered", restarts=1, random_state=0).fit(table)
+def methods(model, table, seeds: int, figure: str | None) -> None:
+    options = {"seeds": seeds, "store": False, "progress": False}
+    report = noise_study(model, table, device="fake_fez", mitigation=True, **options)
+    print(f"{report.table['two_qubit_gates'][0]} two-qubit gates")
+    print(report, report.methods("joint_total_variation").round(4).to_string(), sep="\n")
+    print(report.references.groupby("reference")[list(report.metrics)].mean())
+    if figure:
+        report.plot().savefig(figure)
+
+
+def speed(model, table, runs: int) -> None:
     plain_run(model, table, 0.01, 0, shots=16)  # imports are in neither time
     with tempfile.TemporaryDirectory() as store:
         vary = {"two_qubit": ERRORS}
@@ -56,6 +64,20 @@ def main() -> None:
         f"score at the lowest error: study {report.summary['score'][0]:.3f}, loop {scores[0]:.3f}"
     )
     verdict("times faster than the plain loop", theirs / ours, at_least=10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["speed", "methods"], default="speed")
+    parser.add_argument("--plain-runs", type=int, default=6, help="of the loop's 60")
+    parser.add_argument("--seeds", type=int, default=5, help="for each method")
+    parser.add_argument("--figure", help="a file for the figure of the methods")
+    args, table = parser.parse_args(), load("adult10")
+    model = QuantumSynthesizer(ansatz="layered", restarts=1, random_state=0).fit(table)
+    if args.part == "speed":
+        speed(model, table, args.plain_runs)
+    else:
+        methods(model, table, args.seeds, args.figure)
 
 
 if __name__ == "__main__":
