@@ -65,10 +65,7 @@ class ContingencyTables:
 
 def _groups(schema: Schema, ansatz: Ansatz, sizes: list[int]) -> list[list[tuple[int, ...]]]:
     homes = [field.register for field in schema.fields]
-    linked = [{register} for register in range(len(ansatz.registers))]
-    for rotation in ansatz.rotations:
-        own = linked[ansatz.register_of[rotation.targets[0]]]
-        own.update(ansatz.register_of[qubit] for qubit, _ in rotation.controls)
+    linked = ansatz.links
     pairs = list(combinations(range(len(homes)), 2))
     if len(pairs) > _MOST_PAIRS:  # keep those that a gate joins, as only they can be corrected
         pairs = [

@@ -48,7 +48,7 @@ class RowStudy:
         score_rows(self.scorer, model.sample(2, random_state=0))  # other columns are refused now
         if any(method.tuning is not None for method in methods):
             model.schema_.encode(table)
-        self.entangled = any(len(rotation.qubits) > 1 for rotation in model.ansatz_.rotations)
+        self.entangled = model.ansatz_.entangles
         self.identity = digest(table, model.schema_, model.ansatz_, model.angles_)
         self.place, self.variants = model.placed_on, len(methods)
         self.usual_shots = _COMPARED_SHOTS if methods[0].name else 4096
@@ -175,7 +175,7 @@ class _NoisyModel:
     @cached_property
     def _ideal(self) -> np.ndarray:
         engine = DenseEngine(self.model.ansatz_)
-        bits = engine.ansatz.to_bits(engine.values(np.arange(engine.num_states)))
+        bits = engine.bits(np.arange(engine.num_states))
         chances = engine.probabilities(self.model.angles_)
         return np.bincount(bits @ self._bit_values, chances, 1 << bits.shape[1])
 
