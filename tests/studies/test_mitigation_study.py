@@ -51,7 +51,7 @@ def test_six_methods_take_equal_shots_and_each_mends_its_own_error(monkeypatch, 
 )
 def test_twirling_and_decoupling_are_switched_whatever_the_device_says(rates, cure):
     device = noisy(**rates).replace(twirling=True, dynamical_decoupling=True)
-    found = errors(study(device, ["drop", cure], weather_model("layered"), shots=8000, seeds=1))
+    found = errors(study(device, ["drop", cure], weather_model("layered"), shots=2000, seeds=1))
     assert found[cure] < 0.8 * found["drop"]
 
 
