@@ -72,6 +72,11 @@ def with_calibration(shots: int) -> int:
     return math.ceil(shots / _ROWS) * (_ROWS + _CALIBRATION_ROWS)
 
 
+def calibration_shots(shots: int) -> int:
+    """Return calibration's part of a request of `shots` shots for one circuit."""
+    return shots * _CALIBRATION_ROWS // (_ROWS + _CALIBRATION_ROWS)
+
+
 def check_static(device: "Device") -> None:
     if device.feed_forward:
         raise ValueError(

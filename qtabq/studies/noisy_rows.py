@@ -15,7 +15,7 @@ from qtabq.exact import DenseEngine
 from qtabq.hardware import Device, Noise
 from qtabq.mitigation.fine_tune import tuning_calls
 from qtabq.mitigation.invalid_shots import guess_invalid
-from qtabq.mitigation.requests import MitigatedRequest
+from qtabq.mitigation.requests import MitigatedRequest, calibration_shots
 from qtabq.studies.devices import circuit_facts
 from qtabq.studies.identity import digest
 from qtabq.studies.judges import ROW_SCORES, score_rows
@@ -67,11 +67,11 @@ class RowStudy:
             own = {"shots": shots} | method.labels | {"seed": seed}
             circuit = noisy.where, (seed, str(tuning)) if tuning else None
             call = partial(noisy.measure, method, shots, seed)
-            group = circuit if tuning or noisy.listed else None
+            group = circuit if noisy.listed else (circuit, left, seed)
             cell = Cell(
                 setting.labels | own, [self.identity, noisy.where, own, tuning], call, group
             )
-            yield cell, partial(noisy.price, cell.key, circuit, left, tuning)
+            yield cell, partial(noisy.price, cell.key, group, left, tuning)
 
     def reference(self, name: str, shots: int, seed: int) -> partial[Result]:
         """Return the call that scores the "noiseless" model or the "baseline"."""
@@ -89,6 +89,7 @@ class _NoisyModel:
         self.facts = circuit_facts(device, self.model.program())
         self._tuned: dict[tuple[int, str], np.ndarray] = {}
         self._chances: dict[bytes, np.ndarray] = {}
+        self._latest: dict[tuple[bytes, int, int], np.ndarray] = {}
         self._prices: dict[int, float] = {}
         width = max(self.facts["circuit_qubits"], self.model.ansatz_.num_qubits)  # some are reused
         self.listed = width <= _MOST_LISTED_QUBITS
@@ -96,35 +97,27 @@ class _NoisyModel:
             # Its distribution is an average over each qubit's frequency, which few qubits allow.
             self.listed = self._seconds(_ENDLESS_SHOTS) <= self._seconds(_SHARED_SHOTS)
 
-    def price(self, key: str, circuit: Any, shots: int, tuning: Any) -> dict[Any, float]:
+    def price(self, key: str, group: Any, shots: int, tuning: Any) -> dict[Any, float]:
         """Return seconds by piece of work. Cells that share a piece give it the same name."""
         pieces: dict[Any, float] = {
             key: 0.01 + shots * self.model.ansatz_.num_qubits * _SECONDS_PER_BIT
         }
-        pieces[circuit if self.listed else (key, "shots")] = self._seconds(
-            _ENDLESS_SHOTS if self.listed else shots
-        )
+        pieces[group] = self._seconds(_ENDLESS_SHOTS if self.listed else shots)
         if tuning:
-            pieces[circuit, "tuning"] = (tuning["rounds"] + 1) * self._seconds(tuning["shots"])
+            pieces[group, "tuning"] = (tuning["rounds"] + 1) * self._seconds(tuning["shots"])
         return pieces
 
     def measure(self, method: Method, shots: int, seed: int) -> Result:
-        (tuning, left), rng = method.plan(shots), np.random.default_rng([seed, 1])
+        (tuning, left), rng = method.plan(shots), np.random.default_rng([seed, 2])
         angles = self._tuned_angles(seed, tuning) if tuning else self.angles
-        program: Any = self.model.program()
+        bits, program = self._shots(angles, left, seed), self.model.program()
         calls = [*(tuning_calls(**tuning) if tuning else []), (1, left)]
         errors: Any = False
         if "readout" in method.steps:
-            request = MitigatedRequest.of(self.device, program, angles)
-            program, rows, each = request.call(left)
-            taken = self.device.run(program, rows, each, random_state=rng)
-            (bits,), calibration = request.split(taken.bits)
-            errors, calls = request.readout_errors(calibration), [(len(rows), each)]
-        elif self.listed:
-            chances = self._distribution(angles)
-            bits = (rng.choice(len(chances), left, p=chances)[:, None] & self._bit_values) > 0
-        else:
-            bits = self.device.run(program, angles, left, random_state=rng).bits[0]
+            request = MitigatedRequest.of(self.device, program, angles, factors=())
+            bundle, rows, each = request.call(calibration_shots(left))
+            taken = self.device.run(bundle, rows, each, random_state=rng)
+            errors, bits = request.readout_errors(taken.bits), bits[len(rows) * each :]
         found = self._scored(bits, method, errors, rng) | {"distance_from_ideal": np.nan}
         if self.listed:
             shared = np.minimum(self._distribution(angles), self._ideal).sum()
@@ -147,6 +140,18 @@ class _NoisyModel:
         )
         found = {name: rows.attrs[name] for name in ("valid_share", "repaired_share")}
         return score_rows(self.scorer, rows) | found | measured | {"rows": len(rows)}
+
+    def _shots(self, angles: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Methods that differ only after measuring get the same shots, simulated once."""
+        if (key := (angles.tobytes(), count, seed)) not in self._latest:
+            rng, program = np.random.default_rng([seed, 1]), self.model.program()
+            if self.listed:
+                chances = self._distribution(angles)
+                bits = (rng.choice(len(chances), count, p=chances)[:, None] & self._bit_values) > 0
+            else:
+                bits = self.device.run(program, angles, count, random_state=rng).bits[0]
+            self._latest = {key: bits}
+        return self._latest[key]
 
     def _distribution(self, angles: np.ndarray) -> np.ndarray:
         if (key := angles.tobytes()) not in self._chances:

@@ -30,11 +30,12 @@ def test_six_methods_take_equal_shots_and_each_mends_its_own_error(monkeypatch, 
     monkeypatch.setattr("qtabq.studies.noisy_rows._MOST_LISTED_QUBITS", 0)  # so all shots are run
     report = study(noisy(readout=(0.02, 0.15)), shots=30_000, store=tmp_path)
     table, found = report.methods(METRIC).set_index("mitigation"), errors(report)
-    assert sum(spent) == 6 * 2 * 30_000
+    assert sum(spent) == 2 * (4 * 30_000 + 6000)  # the first three methods share their shots
     overheads = {"readout": 6000, "fine_tune": 15_000}
     usual = "nothing", "drop", "readout", "twirling", "decoupling", "fine_tune"
     assert table["overhead_shots"].to_dict() == {name: overheads.get(name, 0) for name in usual}
     assert table.loc["nothing", "rows"] == 30_000 > table.loc["drop", "rows"] + 3000
+    assert 24_000 >= table.loc["readout", "rows"] > 23_000 > 15_000 > table.loc["fine_tune", "rows"]
     assert table.loc["nothing", "valid_share"] == table.loc["drop", "valid_share"]
     assert max(found["readout"], found["fine_tune"]) < found["drop"] / 2 < found["nothing"] / 2
     assert found["decoupling"] == found["drop"]
