@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from qtabq.clustering import QuantumKMeans
-from qtabq.clustering.estimator import fit_on_device
+from qtabq.clustering.fitting import fit_on_device
 from qtabq.clustering.kernel_fit import KernelOnDevice
 from qtabq.clustering.lloyd_fit import LloydOnDevice
 from qtabq.clustering.problem import Problem
