@@ -39,9 +39,10 @@ class Population:
         if self.subjects is None:
             return np.ones(len(columns[0]), bool)
         combined = self.subjects
-        for column in columns:
+        for index, column in enumerate(columns):
             codes, distinct = pd.factorize(column, use_na_sentinel=False)
-            combined = pd.factorize(combined * len(distinct) + codes)[0]
+            # Renumbering keeps the next product within 64 bits.
+            combined = (pd.factorize(combined)[0] if index else combined) * len(distinct) + codes
         return ~pd.Series(combined).duplicated().to_numpy()
 
     def holders(self, codes: np.ndarray, size: int = 0) -> np.ndarray:

@@ -134,7 +134,8 @@ class TimeStyle:
         return pd.Series(index if self.element == "timestamp" else getattr(index, self.element))
 
     def _read_stamps(self, values: pd.Series) -> np.ndarray:
-        stamps = pd.to_datetime(values, errors="coerce", utc=not self.zone, format="mixed")
+        cache = values.dtype.kind != "M"  # pandas' look for repeats costs more than it saves here
+        stamps = pd.to_datetime(values, "coerce", utc=not self.zone, format="mixed", cache=cache)
         seconds = self._seconds(pd.DatetimeIndex(stamps))
         # In bulk, pandas takes one zone only, and only the years 1677 to 2262.
         for row in np.flatnonzero(np.isnan(seconds) & values.notna()):

@@ -155,7 +155,7 @@ def fit_identifier(values: pd.Series) -> IdentifierColumn:
     else:
         texts = present.astype(str)
         stem = "synthetic-"
-        while texts.str.startswith(stem).any():
+        while any(text.startswith(stem) for text in texts.tolist()):
             stem += "x-"
         pattern = (
             stem + "{}" + "@example.com" * bool(texts.head(100).str.contains("@").mean() > 0.5)

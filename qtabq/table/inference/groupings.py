@@ -21,6 +21,7 @@ from qtabq.table.parsing.numbers import FEW_LABELS
 from qtabq.table.privacy import CROWD
 
 _PROBES = 48  # rows whose best match is sought; each costs a pass over the table
+_BLOCK_ROWS = 2048  # their comparisons with the probes stay in the processor's cache
 _MOST_TRAITS = 30  # pruning more would take long, and they tell subjects apart as they are
 _SPLITS = 0.05  # a trait that adds fewer groups only tells apart subjects who are much alike
 
@@ -102,7 +103,9 @@ def _shared_traits(table: RankedTable) -> np.ndarray:
     surprise = np.zeros((len(probes), table.num_rows), np.float32)
     for codes, counts, ranks in zip(table.codes, table.counts, table.ranks, strict=True):
         rarity = np.log(table.num_rows / counts[codes[probes] + 1], dtype=np.float32)
-        surprise += (ranks == ranks[probes, None]) * rarity[:, None]
+        for start in range(0, table.num_rows, _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            surprise[:, rows] += (ranks[rows] == ranks[probes, None]) * rarity[:, None]
     surprise[np.arange(len(probes)), probes] = -1
     # Some probes are the only row of their subject, and have no true match.
     best = surprise.max(axis=1).argsort()[len(probes) // 3 :]

@@ -186,9 +186,9 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
 
 def _object_style(cells: pd.Series, rows: np.ndarray) -> NumberStyle | TimeStyle | None:
     """Return the style of Python's own numbers or times, which may have a few strays among them."""
-    is_text = np.array([isinstance(cell, str) for cell in cells], bool)
-    if is_text.all():
+    if types.infer_dtype(cells, skipna=False) in ("string", "empty"):
         return None
+    is_text = np.array([isinstance(cell, str) for cell in cells], bool)
     is_number = np.array([isinstance(cell, Number) for cell in cells])
     typed = max(is_number, ~is_number & ~is_text, key=np.count_nonzero)
     filled = ~is_text

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from qtabq.training.growth.split_kernels import centre_and_scale
 from qtabq.training.growth.split_model import SplitModel, gather
 from qtabq.training.growth.term_search import TermSearch
 
@@ -16,9 +17,7 @@ _ROUNDS, _EXTENDING_ROUNDS = 4, 2  # a round closes about half of what is left
 # Terms that carry out a tilt are not fitted to the rows, so they pay just enough to keep the
 # circuit small; where nothing is to be shrunk, less still.
 _SHARE_OF_PRICE, _UNSHRUNK_SHARE = 0.01, 0.003
-_LONGEST_STEP = (
-    3.0  # times the tilt; terms that carry out less than a third of it are the wrong ones
-)
+_LONGEST_STEP = 3.0  # times the tilt; terms that carry out under a third of it are the wrong ones
 _CLOSE_ENOUGH = 0.1  # squared standard errors, over all the features
 _CLEAR_NATS = 2.0  # odds of seven to one, and what a split's likelihood varies by chance
 _LEAST_RATE = 0.05  # a branch whose rows are nearly certain cannot make up for a shift
@@ -41,8 +40,8 @@ def match_covariances(
         rates, design = model.rates, features(model.rows)
         weights = np.square(rates) + np.float32(1e-9)
         means = np.add.reduceat(design * weights[:, None], model.starts[:-1])
-        design -= np.repeat(means / model.by_branch(weights)[:, None], model.sizes, axis=0)
-        design *= np.repeat(lever, model.sizes).astype(np.float32)[:, None]
+        means = means / model.by_branch(weights)[:, None]
+        centre_and_scale(design, model.starts, means, lever.astype(np.float32))
         designs.append(design)
     information = np.eye(designs[0].shape[1])  # a prior of unit effects
     for model, design in zip(models, designs, strict=True):

@@ -203,6 +203,18 @@ def branch_boosts(
 
 
 @compiled
+def centre_and_scale(
+    design: np.ndarray, starts: np.ndarray, means: np.ndarray, factors: np.ndarray
+) -> None:
+    """Subtract each branch's means from its rows of `design`, and multiply by its factor."""
+    for branch in range(len(factors)):
+        for row in range(np.uint64(starts[branch]), np.uint64(starts[branch + 1])):
+            for feature in range(design.shape[1]):
+                centred = np.float32(design[row, feature] - means[branch, feature])
+                design[row, feature] = centred * factors[branch]
+
+
+@compiled
 def count_subjects(sets: np.ndarray, subjects: np.ndarray, most: int, out: np.ndarray) -> None:
     """Count the distinct subjects in each set, up to `most`."""
     seen = np.empty(most, np.int64)
