@@ -75,6 +75,7 @@ def choose_qubits(plan: FeedForwardPlan, chip: Chip, profile: Profile) -> tuple[
     usable = np.flatnonzero(good if good.any() else alive)
     turns = -(-len(plan.stages) // len(usable))
     count = -(-len(plan.stages) // turns)
+    # A stage is one reading and, at the least, one rotation of two SX gates.
     chosen = usable[np.argsort((misread + 2 * gate)[usable], kind="stable")[:count]]
     # A qubit waits through the tests of its stages, so the most tests get the longest coherence.
     tests = np.bincount(np.arange(len(plan.stages)) % count, [s.num_tests for s in plan.stages])

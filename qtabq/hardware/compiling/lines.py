@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 _STEPS_PER_SITE = 1_000  # on heavy hex, longer searches add at most a qubit or two
-_RETREAT = 0.15  # the share of steps that shorten the path, so that it leaves dead ends
+_RETREAT = 0.15  # of steps shorten the path; without them it stays in its first dead end
 
 
 def line_of(distance: np.ndarray, length: int) -> list[int]:

@@ -87,6 +87,7 @@ def disjoint_lines(chip: Chip, profile: Profile, length: int) -> list[list[int]]
 def regions(chip: Chip, profile: Profile) -> Iterator[Region]:
     """Admit poor qubits step by step, for circuits that need them, but never dead ones."""
     limits = profile.layout
+    # Without the steps between, a wide circuit is offered the very poorest qubits at once.
     for slack in (1, 2, 4, math.inf):
         two_qubit = min(DEAD, limits.max_two_qubit_error * slack)
         good = {
