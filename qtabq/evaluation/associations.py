@@ -12,10 +12,10 @@ import pandas as pd
 from qtabq.evaluation.coding import Coder, Ranks, Rows
 from qtabq.evaluation.splitting import some_subjects
 
-_FALSE_DISCOVERY_RATE = 0.05
+_FALSE_DISCOVERY_RATE = 0.05  # the usual level; without it, unrelated columns often get a pair
 # Even a perfect generator loses every false discovery, so their expected number is bounded too.
 _MOST_FALSE_DISCOVERIES = 0.5
-_LOST_BELOW = 0.5  # of the real association
+_LOST_BELOW = 0.5  # of the real association: more of it is gone than is left
 _STANDARD_ERRORS = 2  # by which it must fall short too, or a small sample would seem to lose many
 _MOST_CELLS = 25_000_000  # of features, which keeps each array near 100 MB
 _REDUNDANT = 1e-9  # of the largest variance: what rounding leaves of a repeated feature

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-# Below this, smaller trees do as well in half the time, and smaller leaves let tiny tables split.
+# Below this, smaller trees do as well in less time, and smaller leaves let tiny tables split.
 SMALL_TABLE_ROWS = 2_000
 _MOST_LABELS = 255  # scikit-learn's limit
 

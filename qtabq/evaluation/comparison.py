@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.evaluation.coding import Coder, Labels, Rows, checked_table
-from qtabq.evaluation.splitting import number_subjects
+from qtabq.evaluation.splitting import number_subjects, subjects_of_parts
 from qtabq.table.checks import TableLike
 from qtabq.table.specs import SubjectSpec
 
@@ -71,14 +71,7 @@ def _joint_subjects(
     real: pd.DataFrame, holdout: pd.DataFrame, own: np.ndarray, subject: SubjectSpec
 ) -> tuple[np.ndarray, np.ndarray]:
     """Number the subjects of both tables alike. `own` is what the real table shows by itself."""
-    joined = pd.concat([real, holdout], join="inner")
-    # Runs of adjacent rows can show subjects, and a split cuts each run in two. So the rows go back
-    # in their table's order if the index tells it, and otherwise in none.
-    if joined.index.is_unique and joined.index.dtype.kind == "i":
-        order = joined.index.argsort()
-    else:
-        order = np.random.default_rng(0).permutation(len(joined))
-    both = number_subjects(joined.iloc[order], subject)[order.argsort()]
+    both = subjects_of_parts(pd.concat([real, holdout], join="inner"), subject)
     subjects, others = np.split(both, [len(real)])
     if pd.Index(subjects).is_unique and not pd.Index(own).is_unique:  # joining hid them
         return own, len(real) + number_subjects(holdout, subject)

@@ -9,7 +9,7 @@ _MOST_RESIZINGS = 30  # of one step, by a factor of two each
 # Newton's decrement is the squared distance to the optimum, in standard errors. Within `_NEAR`,
 # whole steps are safe, and rounding would mislead a comparison of losses.
 _NEAR, _CONVERGED = 1e-6, 1e-12
-_BLOCK_CELLS = 100_000  # of the design, which then stay in the processor's cache
+_BLOCK_CELLS = 100_000  # of the design, which stay in the cache, and need no second design
 
 
 def fit_logistic(

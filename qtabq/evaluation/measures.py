@@ -21,6 +21,9 @@ from qtabq.evaluation.splitting import shuffle_columns
 from qtabq.table.checks import TableLike
 from qtabq.table.specs import SubjectSpec
 
+_MANY_REBINNED = 0.5  # of a column's values; its pairs then tell more of its range than of them
+_MISSING_OFF = 0.1  # over twice the sampling error of a share in 100 rows
+
 
 def evaluate(
     real: TableLike,
@@ -106,6 +109,7 @@ def evaluate(
     figures = {name: pair for name, pair in figures.items() if pair[0] is not None}
 
     columns = _column_table(scorer, sample.values, *parts)
+    rebinned = scorer.similarity.rebinned(sample.values)
     return Report(
         summary=pd.DataFrame.from_dict(figures, "index", float, ["synthetic", "shuffled"]),
         columns=columns,
@@ -114,7 +118,7 @@ def evaluate(
         downstream=downstream,
         regression=compare_coefficients(coder, target, training, sample, rng) if task else None,
         identifiers=tuple(coder.identifiers),
-        notes=(*_notes(tables, figures, parts, columns, downstream), *bins_note),
+        notes=(*_notes(tables, figures, parts, columns, downstream, rebinned), *bins_note),
         history=getattr(model, "history_", None),
         _tables=tables,
     )
@@ -186,6 +190,7 @@ def _notes(
     parts: list[Parts],
     columns: pd.DataFrame,
     downstream: Downstream | None,
+    rebinned: np.ndarray,
 ) -> Iterator[str]:
     """Say what a reader would otherwise get wrong."""
     coder, (sample, shuffled) = tables.coder, parts
@@ -194,18 +199,24 @@ def _notes(
         yield f"Left out as identifiers or free text: {quoted(coder.identifiers)}."
     if sample.score <= shuffled.score and len(coder.names) > 1:
         yield (
-            "The overall score is no better than that of shuffled columns. Those keep the real "
-            "extremes, which set the score's bins, so read the detection AUC too."
+            "The overall score is no better than that of shuffled columns. It favours them, as "
+            "they hold the real values themselves, so read the detection AUC too."
+        )
+    if len(moved := np.flatnonzero(rebinned > _MANY_REBINNED)):
+        yield (
+            "Pairs of a number and a label can score low in spite of a well-kept relation: each "
+            "table is binned on its own range, and the ranges differ in "
+            f"{quoted(coder.names[index] for index in moved)}."
         )
     if len(lost := np.flatnonzero(np.isnan(sample.columns) & ~np.isnan(shuffled.columns))):
         yield (
             "The score overlooks columns that have no usable synthetic value: "
             f"{quoted(coder.names[index] for index in lost)}."
         )
-    if (off := (columns["synthetic_missing"] - columns["real_missing"]).abs() > 0.1).any():
+    if (off := (columns["synthetic_missing"] - columns["real_missing"]).abs() > _MISSING_OFF).any():
         yield (
-            "Column shapes overlook missing and unreadable values, whose share is over 10 points "
-            f"off in {quoted(columns.index[off])}."
+            "Column shapes overlook missing and unreadable values, whose share is over "
+            f"{100 * _MISSING_OFF:g} points off in {quoted(columns.index[off])}."
         )
     if count := (np.isnan(sample.pairs) & ~np.isnan(shuffled.pairs)).sum():
         yield (

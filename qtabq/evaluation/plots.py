@@ -81,6 +81,7 @@ def _histogram(ax: Axes, columns: tuple[np.ndarray, ...], *, dates: bool) -> Non
     points = np.unique(np.concatenate(present))
     if not len(points):
         return
+    # The square-root rule, within what a small panel can show.
     bins = int(np.clip(np.sqrt(len(present[0])), 10, 40))
     small = None if dates else _start_of_long_tail(np.concatenate(present))
     edges = (
@@ -157,6 +158,8 @@ def coefficients(regression: Regression, terms: pd.DataFrame, given: Panels) -> 
     ax.set_ylim(len(terms) - 0.5, -0.5)
     ax.set_xlabel("coefficient per standard deviation of the term", fontsize=9)
     title = f"{regression.model.capitalize()} regression of {plain_label(regression.outcome)}"
+    if len(terms) < (count := len(regression.coefficients)):
+        title += f"\nthe {len(terms)} most significant of {count} terms"
     ax.set_title(title, fontsize=9)
     add_legend([ax], entries, inside=given is not None)
     return figure

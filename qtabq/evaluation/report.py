@@ -196,7 +196,9 @@ class Report(BaseReport):
         lost = self.lost_associations
         caption = f"Lost: {len(lost)} of {len(self.associations)} clear real associations"
         caption += f"; the strongest {_MOST_LISTED}" * (len(lost) > _MOST_LISTED)
-        yield Table(lost.head(_MOST_LISTED).round({"strength": 2, "kept": 2}), caption, index=False)
+        listed = lost.head(_MOST_LISTED).round({"strength": 2, "kept": 2})
+        listed["p_value"] = listed["p_value"].map("{:.0e}".format)
+        yield Table(listed, caption, index=False)
         yield "\n".join([*self._remarks(), *self.notes])
         if self.regression:
             yield Picture(self.plot_coefficients, "Real and synthetic regression coefficients")

@@ -68,6 +68,16 @@ class Similarity:
         ]
         return Parts(columns, pairs, correlations)
 
+    def rebinned(self, values: np.ndarray) -> np.ndarray:
+        """Return each column's share of values that the real range would put in another bin."""
+        shares = np.zeros(len(values))
+        for index, levels in self._discretise(values).items():
+            if not self._coder.categorical[index] and index in self._levels:
+                present = ~np.isnan(values[index])
+                on_real = self._binned(index, values[index], self._coder.real[index])
+                shares[index] = (levels != on_real).sum() / max(present.sum(), 1)
+        return shares
+
     def _shape(self, index: int, column: np.ndarray) -> float:
         """One minus the total variation (labels) or the Kolmogorov-Smirnov statistic."""
         points, counts = self._marginals[index]
@@ -89,17 +99,20 @@ class Similarity:
         if self.correlated.all():
             return levels
         for index, (column, size) in enumerate(zip(values, self._sizes, strict=True)):
-            missing = np.isnan(column)
             if self._coder.categorical[index]:
-                level = np.where(missing, size - 1, np.minimum(column, size - 2))
+                level = np.where(np.isnan(column), size - 1, np.minimum(column, size - 2))
             else:
-                column = column * 1e9 if self._coder.kinds[index] == "datetime" else column
                 try:
-                    level = np.digitize(column, np.histogram_bin_edges(column[~missing]))
+                    level = self._binned(index, column, column)
                 except ValueError:  # too narrow a range for ten bins, such as one constant date
                     continue
             levels[index] = level.astype(np.min_scalar_type(size))
         return levels
+
+    def _binned(self, index: int, column: np.ndarray, on: np.ndarray) -> np.ndarray:
+        """Cut a column at ten even steps over the range of `on`. Times are cut in nanoseconds."""
+        unit = 1e9 if self._coder.kinds[index] == "datetime" else 1.0
+        return np.digitize(column * unit, np.histogram_bin_edges(on[~np.isnan(on)] * unit))
 
     def _contingency(self, i: int, j: int, levels: dict[int, np.ndarray]) -> float:
         """One minus the total variation between two contingency tables."""

@@ -83,7 +83,12 @@ def split_holdout(
     if not isinstance(share, Real) or not 0 < share < 1:
         raise ValueError(f"share must be a number between 0 and 1; got {share!r}.")
     table, rng = checked_table(table, "real"), random_generator(random_state)
-    held_out = in_random_share(number_subjects(table, subject), share, rng)
+    subjects = number_subjects(table, subject)
+    # What detection finds can hang on the order of rows, and an audit must accept this split.
+    reordered = not (_has_row_numbers(table) and table.index.is_monotonic_increasing)
+    if reordered and subject is None and pd.Index(subjects).is_unique:
+        subjects = subjects_of_parts(table, subject)
+    held_out = in_random_share(subjects, share, rng)
     return table[~held_out], table[held_out]
 
 
@@ -91,6 +96,21 @@ def number_subjects(table: pd.DataFrame, subject: SubjectSpec) -> np.ndarray:
     """Number each row's subject. Without subjects, number the rows."""
     subjects = find_subjects(table, subject)
     return np.arange(len(table)) if subjects is None else subjects
+
+
+def subjects_of_parts(joined: pd.DataFrame, subject: SubjectSpec) -> np.ndarray:
+    """Number the subjects of a table that was split and joined, whatever the split was.
+
+    Runs of adjacent rows can show subjects, and a split cuts each run in two. So the rows go back
+    in their table's order if the index tells it, and otherwise in that of their hashes.
+    """
+    keys = joined.index if _has_row_numbers(joined) else pd.util.hash_pandas_object(joined)
+    order = np.argsort(keys.to_numpy())
+    return number_subjects(joined.iloc[order], subject)[order.argsort()]
+
+
+def _has_row_numbers(table: pd.DataFrame) -> bool:
+    return table.index.dtype.kind == "i" and table.index.is_unique
 
 
 def in_random_share(subjects: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

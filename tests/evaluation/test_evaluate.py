@@ -77,6 +77,12 @@ def test_what_the_score_overlooks_is_said():
     assert "points off in 'y'" in notes
 
 
+def test_a_range_that_moves_the_bins_is_named():
+    outlier = REAL.assign(y=REAL["y"].mask(REAL.index == 0, 50))
+    assert "the ranges differ in 'y'." in " ".join(evaluate(outlier, REAL).notes)
+    assert "ranges differ" not in " ".join(evaluate(REAL, REAL[::-1]).notes)
+
+
 def test_the_seed_decides_and_inputs_are_untouched():
     real = REAL.set_axis([7] * 200)
     first, again, other = (evaluate(real, real, target="y", random_state=s) for s in (1, 1, 2))

@@ -74,3 +74,16 @@ def test_joining_the_tables_neither_makes_nor_hides_runs(length, keep_index, cou
     monkeypatch.setattr(splitting, "find_subjects", twenty_five_runs_or_more)
     own = splitting.number_subjects(real, None)
     assert tuple(len(set(side)) for side in _joint_subjects(real, holdout, own, None)) == counts
+
+
+@pytest.mark.parametrize("index", [np.arange(240), [f"row {n}" for n in range(240)], [7] * 240])
+def test_a_split_of_shuffled_rows_is_accepted_whatever_their_order_hid(index, monkeypatch):
+    table = related(240, 0).set_axis(index).sample(frac=1, random_state=0)
+
+    def pairs_in_any_other_order(rows, subject):
+        return None if rows.equals(table) else np.arange(len(rows)) // 2
+
+    monkeypatch.setattr(splitting, "find_subjects", pairs_in_any_other_order)
+    train, holdout = split_holdout(table)
+    ours, theirs = _joint_subjects(train, holdout, np.arange(len(train)), None)
+    assert len(set(theirs)) == 30 and set(ours).isdisjoint(theirs)

@@ -7,12 +7,10 @@ then have exponential spacings, whose scale Hill's estimator gives.
 
 import numpy as np
 
-from qtabq.evaluation.auditing.findings import LEAK, NO_LEAK, Finding
+from qtabq.evaluation.auditing.findings import LARGE_FACTOR, LEAK, NO_LEAK, Finding
 from qtabq.evaluation.auditing.population import AuditData
 
-_MOST_TAIL_VALUES = 50  # more would reach into the bulk of a small table, and overrate its tail
-# A tail that ends at a cap has no spacing at all, yet a step past it is no trace.
-_LEAST_REACH = 2.0
+_MOST_TAIL_VALUES = 50  # more reach into the bulk, overrate the tail and miss most outliers
 
 
 def extreme_values(people: AuditData, alpha: float) -> list[Finding]:
@@ -55,4 +53,4 @@ def _reach(
     with np.errstate(over="ignore"):
         chance = np.exp(scale * spacings * (alpha ** (-1 / spacings) - 1))
     reach = max(min(members.max(), synthetic) - median, 0) / tail[-1]
-    return float(reach), float(max(chance, _LEAST_REACH))
+    return float(reach), float(max(chance, LARGE_FACTOR))  # as in any attack, a leak is large

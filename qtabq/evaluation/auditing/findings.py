@@ -9,7 +9,7 @@ VERDICTS = NO_LEAK, SLIGHT, LEAK = "no leak found", "slight advantage", "leak"
 
 # With many subjects, chance explains not even the faint trace that any fitted model leaves. A leak
 # closes a quarter of the way from the baseline to certainty (an AUC of 0.625), or doubles it.
-_LARGE_SHARE, _LARGE_FACTOR = 0.25, 2.0
+_LARGE_SHARE, LARGE_FACTOR = 0.25, 2.0
 
 
 class Finding(NamedTuple):
@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 
 
 def judged(detail: str, success: float, low: float, high: float, baseline: float) -> Finding:
-    large = min(baseline + _LARGE_SHARE * (1 - baseline), _LARGE_FACTOR * baseline)
+    large = min(baseline + _LARGE_SHARE * (1 - baseline), LARGE_FACTOR * baseline)
     verdict = NO_LEAK if low <= baseline else LEAK if success >= large else SLIGHT
     return Finding(detail, success, low, high, baseline, verdict)
 

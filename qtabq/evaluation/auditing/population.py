@@ -17,7 +17,7 @@ from qtabq.evaluation.splitting import random_ranks, some_subjects
 
 FEWEST_SUBJECTS = 10  # a side; with fewer, even a copy of the table could hardly be shown to leak
 
-_MOST_ROWS_EACH = 8  # to search for; more subjects then tell more than further rows of one
+_MOST_ROWS_EACH = 8  # to search for, or a few subjects with many rows use up the search
 _MOST_SHARED = 0.1  # of the held-out rows; dropping more would leave only those with few visits
 _UNLIKE = 1e-3  # the chance of calling any column of a random split unlike
 _MOST_COMPARED = 20_000  # subjects a side; they show any shift of over 2.5 percentiles
