@@ -1,6 +1,6 @@
 """Put the qubits that share gates close together on a chip, by simulated annealing.
 
-On a nearly full square lattice, this saves up to a quarter of the gates that a line needs.
+On a nearly full chip, this can save a quarter of the gates that a line of qubits needs.
 """
 
 import math
@@ -12,6 +12,9 @@ from qtabq.jit import compiled
 
 _TRIES_PER_QUBIT = 10_000  # a fraction of a second, like the routing that follows
 _NEIGHBOURS = 4  # the most that a qubit has on any IBM chip
+# Shares of the moves; the rest shift a stretch. Swaps alone do as well on a square lattice, but
+# break up the long lines that a full heavy-hex chip needs.
+_SWAPS, _REVERSALS = 0.5, 0.3
 # In mean weights. At first a pair may drift a site or two apart, and at the end never.
 _TEMPERATURES = 1.0, 0.1
 
@@ -41,7 +44,7 @@ def _anneal(
     start: int,
 ) -> None:
     seed(start)
-    cost = 1e300
+    trial, cost = sites.copy(), 1e300
     for temperature in temperatures:
         # Bring one end of a pair to a site beside the other.
         pair, end = int(random() * len(pairs)), int(random() * 2)
@@ -49,11 +52,19 @@ def _anneal(
         goal = nearest[sites[pairs[pair, 1 - end]], int(random() * nearest.shape[1])]
         while sites[there] != goal:
             there += 1
-        sites[here], sites[there] = goal, sites[here]
-        found = 0.0
+        kind, step = random(), 1 if there > here else -1
+        for index in range(len(sites)):
+            trial[index] = sites[index]
+        if kind < _SWAPS:
+            trial[there] = sites[here]
+        else:  # reverse the stretch between the two, or shift it along by one
+            for index in range(here + step, there + step, step):
+                reverse = kind < _SWAPS + _REVERSALS
+                trial[index] = sites[here + there - index if reverse else index - step]
+        trial[here], found = goal, 0.0
         for pair in range(len(pairs)):
-            found += weights[pair] * distance[sites[pairs[pair, 0]], sites[pairs[pair, 1]]]
+            found += weights[pair] * distance[trial[pairs[pair, 0]], trial[pairs[pair, 1]]]
         if found <= cost - temperature * math.log(1 - random()):
             cost = found
-        else:
-            sites[here], sites[there] = sites[there], goal
+            for index in range(len(sites)):
+                sites[index] = trial[index]
