@@ -1,6 +1,5 @@
 """A gate's angle as plain data: a formula in the model's angles."""
 
-import ast
 import math
 import operator
 import re
@@ -12,11 +11,8 @@ import numpy as np
 Formula = tuple[float | str, ...]
 """Numbers, angles and operations in postfix order: ``(2.0, "x0", "mul")`` is twice angle 0."""
 
-OPERATORS = ("add", "sub", "mul", "truediv", "pow")
+OPERATORS = ("add", "mul", "pow")
 FUNCTIONS = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log", "abs", "sign")
-
-_SYNTAX = dict(zip((ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow), OPERATORS, strict=True))
-_PRINTED_FUNCTIONS = {name.replace("arc", "a"): name for name in FUNCTIONS}
 
 
 def angle_index(token: float | str) -> int | None:
@@ -42,32 +38,6 @@ def check_formula(formula: Formula, num_angles: int) -> None:
             break
     if height != 1:
         raise ValueError(f"{formula} is no formula of finite numbers and {num_angles} angles.")
-
-
-def parse_formula(text: str, tokens: dict[str, str]) -> Formula:
-    """Read an expression as Qiskit prints it. `tokens` gives the token for each name in it."""
-    backwards: list[float | str] = []
-    waiting = [ast.parse(text, mode="eval").body]
-    while waiting:
-        match waiting.pop():
-            case ast.Constant(value=int(number) | float(number)):
-                backwards.append(float(number))
-            case ast.Name(id=name):
-                backwards.append(tokens[name])
-            case ast.BinOp(left=left, op=symbol, right=right):
-                backwards.append(_SYNTAX[type(symbol)])
-                waiting += [left, right]
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                backwards += ["mul", -1.0]
-                waiting.append(operand)
-            case ast.Call(func=ast.Name(id="conj"), args=[operand]):  # angles are real
-                waiting.append(operand)
-            case ast.Call(func=ast.Name(id=name), args=[operand]):
-                backwards.append(_PRINTED_FUNCTIONS[name])
-                waiting.append(operand)
-            case _:
-                raise SyntaxError(text)
-    return tuple(reversed(backwards))
 
 
 def substitute(formula: Formula, angles: Sequence[Any]) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import (
     CircuitInstruction,
@@ -13,9 +12,10 @@ from qiskit.circuit import (
     ParameterVectorElement,
 )
 
-from qtabq.ansatz.formulas import Formula, parse_formula, substitute
+from qtabq.ansatz.formulas import FUNCTIONS, OPERATORS, Formula
 from qtabq.ansatz.plain import BARRIER, PHASE, PlainCircuit, PlainGate, standard_gates
 
+_OPERATIONS = {name.replace("arc", "a"): name for name in (*OPERATORS, *FUNCTIONS)}  # by SymPy's
 _Unrolled = tuple[str, tuple[int, ...], Sequence[Any]]
 """A name, its qubits, and its angles. A measurement has its classical bit in their place."""
 
@@ -123,19 +123,27 @@ def _formula(angle: Any, tokens: dict[Parameter, str], gate: str) -> Formula:
         return (tokens[angle],)
     if not isinstance(angle, ParameterExpression) or not angle.parameters:
         return (float(angle),)
-    # Qiskit shows an expression's structure only as text, in which users' names could be anything.
+    import sympy  # loads slowly, and most circuits have no expression
+
+    # SymPy may evaluate names, so it sees none of the user's, which can come from a file.
     own = {p: Parameter(f"qtabq_{tokens[p]}") for p in angle.parameters}
-    point = np.linspace(0.3, 0.7, len(tokens))
+    real = {sympy.Symbol(q.name): sympy.Symbol(tokens[p], real=True) for p, q in own.items()}
     try:
-        formula = parse_formula(str(angle.subs(own)), {q.name: tokens[p] for p, q in own.items()})
-        with np.errstate(all="ignore"):
-            found = substitute(formula, point)  # type: ignore[arg-type]
-        values = {p: point[int(tokens[p][1:])] for p in own}
-        if not np.isfinite(found) or np.isclose(found, angle.bind_all(values), rtol=1e-9):
-            return formula
-    except (SyntaxError, KeyError):
-        pass
-    raise ValueError(
-        f"Cannot read the angle {angle} of a gate {gate!r} as a real formula. Write it with real "
-        "numbers, or in a simpler form."
-    )
+        return tuple(_postfix(angle.subs(own).sympify().xreplace(real)))
+    except (KeyError, TypeError):
+        raise ValueError(
+            f"The angle {angle} of a gate {gate!r} is no real formula. Write it with real numbers."
+        ) from None
+
+
+def _postfix(node: Any) -> Iterator[float | str]:
+    if node.is_number:
+        yield float(node)
+    elif node.is_Symbol:
+        yield node.name
+    else:
+        operation = _OPERATIONS[type(node).__name__.lower()]
+        for position, argument in enumerate(node.args):
+            yield from _postfix(argument)
+            if position or operation in FUNCTIONS:
+                yield operation

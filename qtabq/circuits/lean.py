@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from qiskit import QuantumCircuit
 
-from qtabq.ansatz import Ansatz, Register, Rotation
+from qtabq.ansatz import Ansatz, Register, Rotation, as_ansatz
 from qtabq.ansatz.parts import excited_qubits, parse_registers
 from qtabq.circuits.ladders import with_ladders
 from qtabq.circuits.own_gates import own_two_qubit_count
@@ -33,7 +34,7 @@ def lean_steps(ansatz: Ansatz, tape: AngleTape) -> list[GateStep]:
     return steps
 
 
-def two_qubit_count(ansatz: Ansatz) -> int:
+def two_qubit_count(ansatz: Ansatz | QuantumCircuit) -> int:
     """Count the two-qubit gates (CX or CZ) of the lean circuit, before routing.
 
     An ansatz with routes needs no routing, and this is its count on the chip.
@@ -41,7 +42,7 @@ def two_qubit_count(ansatz: Ansatz) -> int:
     >>> two_qubit_count(Ansatz.layered("n6,c4", depth=4))
     75
     """
-    if ansatz.gates:
+    if (ansatz := as_ansatz(ansatz)).gates:
         return own_two_qubit_count(ansatz.gates)
     if ansatz.routes is not None:
         return sum(1 + moves for walk in ansatz.routes.walks for _, moves in walk)

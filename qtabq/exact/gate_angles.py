@@ -98,30 +98,26 @@ def _apply(operation: int, x: float, y: float) -> tuple[float, float, float]:
         case 0:
             return x + y, 1.0, 1.0
         case 1:
-            return x - y, 1.0, -1.0
-        case 2:
             return x * y, y, x
-        case 3:
-            return x / y, 1 / y, -x / (y * y)
-        case 4:
+        case 2:
             return x**y, y * x ** (y - 1), x**y * np.log(x)
-        case 5:
+        case 3:
             return np.sin(x), np.cos(x), 0.0
-        case 6:
+        case 4:
             return np.cos(x), -np.sin(x), 0.0
-        case 7:
+        case 5:
             return np.tan(x), 1 / np.cos(x) ** 2, 0.0
-        case 8:
+        case 6:
             return np.arcsin(x), 1 / np.sqrt(1 - x * x), 0.0
-        case 9:
+        case 7:
             return np.arccos(x), -1 / np.sqrt(1 - x * x), 0.0
-        case 10:
+        case 8:
             return np.arctan(x), 1 / (1 + x * x), 0.0
-        case 11:
+        case 9:
             return np.exp(x), np.exp(x), 0.0
-        case 12:
+        case 10:
             return np.log(x), 1 / x, 0.0
-        case 13:
+        case 11:
             return abs(x), np.sign(x), 0.0
     return np.sign(x), 0.0, 0.0
 

@@ -4,10 +4,11 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
 from qtabq import Ansatz
+from qtabq.ansatz.formulas import FUNCTIONS
 from qtabq.ansatz.plain import PHASE, standard_gates
 from qtabq.circuits import AnsatzProgram, shift_rule
 from qtabq.exact import DenseEngine, UndefinedAngleError
-from tests.own_circuits import CIRCUITS, born, one_gate, slope
+from tests.own_circuits import CIRCUITS, born, one_gate, slope, stirred
 
 GATES = [name for name in standard_gates() if name != PHASE]
 
@@ -67,6 +68,15 @@ def test_random_circuits_survive_the_reordering_of_commuting_gates(seed):
         angles = [t[int(rng.integers(3))] + rng.normal() for _ in gate.params]
         qubits = rng.permutation(circuit.num_qubits)[: gate.num_qubits].tolist()
         circuit.append(gate.base_class(*angles), qubits)
+    check(circuit)
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, "__neg__"])
+def test_every_function_of_an_expression_is_exact(name):
+    circuit, (a, b) = stirred(1), ParameterVector("t", 2)
+    inner = 0.6 + 0.3 * (a * b).sin()
+    circuit.ry(getattr(inner, name)() * b + 2**a, 0)
+    circuit.rx(-1 / -((b * b + 1) / (a * a + 1)) + inner**b, 0)  # Qiskit prints it as -1/-x/y
     check(circuit)
 
 
