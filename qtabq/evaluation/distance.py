@@ -177,7 +177,7 @@ def _prepare(
 
 
 @compiled(inline="always")
-def _to_box(leaves: _Leaves, column: int, leaf: int, value: float) -> float:
+def _to_box(leaves: _Leaves, column: int, leaf: int, value: np.float32) -> np.float32:
     outside = max(leaves.low[column, leaf] - value, value - leaves.high[column, leaf])
     return min(max(outside, np.float32(0)), _ONE)
 
