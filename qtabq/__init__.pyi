@@ -26,6 +26,7 @@ from .studies.runner import StudyError as StudyError
 from .studies.scaling import scaling_report as scaling_report
 from .studies.store import stored_results as stored_results
 from .studies.sweeps import sweep as sweep
+from .studies.zero_noise import zero_noise_extrapolation as zero_noise_extrapolation
 from .synthesis import NoisyCircuitError as NoisyCircuitError
 from .synthesis import NoisyCircuitWarning as NoisyCircuitWarning
 from .synthesis import QuantumSynthesizer as QuantumSynthesizer
