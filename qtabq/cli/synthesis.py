@@ -23,6 +23,7 @@ from qtabq.cli.options import (
     reading_options,
     select,
 )
+from qtabq.cli.privacy import add_privacy, privacy_settings, public_columns, read_privately
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,21 +58,23 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
     )
     option("--report", action="store_true", help="print how close the rows are to the input")
     option("--target", metavar="NAME", help="the column that matters most; implies --report")
+    add_privacy(parser)
     add_conditions(parser)
 
 
 def synthesize(args: argparse.Namespace) -> None:
     """Learn a table and write synthetic rows."""
     check_distinct([args.conditions], [args.output, args.save])
+    privacy = privacy_settings(args)
     named = [*conditioned_columns(args), *filter(None, [args.target])]
     table, file = (
-        select(read_input(args), args.columns),
+        select(read_input(args) if args.epsilon is None else read_privately(args), args.columns),
         read_conditions_file(args, **reading_options(args)),
     )
     select(table, [*named, *(file[0] if file else ())])
     rules = [qtabq.Ordering(*pair) for pair in args.ordering]
     settings: dict[str, Any] = {
-        "columns": column_types(args),
+        "columns": column_types(args) | public_columns(args),
         "rules": [*rules, *(qtabq.Sum(total, terms) for total, *terms in args.sum)],
         "subject": args.subject,
         "random_state": args.seed,
@@ -80,7 +83,7 @@ def synthesize(args: argparse.Namespace) -> None:
     model: Synthesizer
     if args.model != "qgan":
         model = qtabq.QuantumSynthesizer(
-            ansatz=args.model, max_qubits=args.max_qubits, target=args.target, **settings
+            ansatz=args.model, max_qubits=args.max_qubits, target=args.target, **settings, **privacy
         )
     elif args.max_qubits is None:
         model = qtabq.TabularQGAN(**settings)
@@ -90,7 +93,9 @@ def synthesize(args: argparse.Namespace) -> None:
     if args.save:
         model.save(args.save)
     rows = _write_sample(model, args, file)
-    if args.report or args.target:
+    if model.privacy_ is not None:
+        print(model.privacy_)
+    elif args.report or args.target:
         print(qtabq.evaluate(table, rows, target=args.target, model=model))
 
 

@@ -17,13 +17,14 @@ from qtabq.mitigation.feed_forward_search import grow_for_feed_forward
 from qtabq.mitigation.grown_search import grow_for_chip
 from qtabq.mitigation.layered_search import layer_for_chip
 from qtabq.model import Model
+from qtabq.privacy.settings import checked_settings, refuse_other_sources
 from qtabq.synthesis.base import Synthesizer, model_of
 from qtabq.synthesis.preparation import fixed_circuit, read_columns
 from qtabq.table import ColumnSpec, Draft, Rule, Schema
 from qtabq.table.checks import TableLike, as_frame, split_columns
 from qtabq.table.inference.draft import checked_weights
 from qtabq.table.layouts.paper import ENCODINGS
-from qtabq.table.specs import SubjectSpec
+from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.likelihood import STEPS, fit_angles, random_starts
@@ -58,6 +59,16 @@ class QuantumSynthesizer(Synthesizer):
         found from the table's structure. False says that every row is a subject of its own.
     private : bool, default True
         Replace identifiers, and keep no label or number that only a few subjects have.
+    epsilon : float, optional
+        Make the model differentially private, for adding or removing one row, or with `subject`
+        one subject. Smaller is more private, and 1 is usual. It needs the extra "privacy". Subjects
+        and rules are then never detected, and `private` has no effect.
+    delta : float, optional
+        The guarantee's other parameter. By default it is 1e-6, or the power of ten under a tenth
+        of one over a noisy count of the subjects, if that is less.
+    max_subject_rows : int, optional
+        With `epsilon` and `subject`, the most rows of one subject that are used. By default it is
+        bought from the budget, so that two thirds of the subjects keep all their rows.
     detect_rules : bool, default True
         Find the orderings, sums and lookups that hold in every row. Only a grown circuit uses them.
     max_qubits : int, optional
@@ -80,7 +91,7 @@ class QuantumSynthesizer(Synthesizer):
     progress : bool, default True
         Show a progress bar once training has lasted two seconds.
     random_state : int or numpy.random.Generator, optional
-        Makes the fit repeatable.
+        Makes the fit repeatable, unless `epsilon` is set: it never seeds the privacy noise.
 
     Attributes
     ----------
@@ -98,7 +109,9 @@ class QuantumSynthesizer(Synthesizer):
     correction_ : Correction or None
         The layout and angles for the chip in `optimize_for`, or from `fine_tune`.
     n_rows_ : int
-        The length of the training table.
+        The length of the training table. With `epsilon`, a noisy count of the rows used.
+    privacy_ : PrivacyReport or None
+        With `epsilon`, the guarantee and what was spent on what.
 
     Examples
     --------
@@ -118,6 +131,9 @@ class QuantumSynthesizer(Synthesizer):
         target: Hashable = None,
         subject: SubjectSpec = None,
         private: bool = True,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        max_subject_rows: int | None = None,
         detect_rules: bool = True,
         max_qubits: int | None = None,
         max_two_qubit_gates: int | None = None,
@@ -136,6 +152,9 @@ class QuantumSynthesizer(Synthesizer):
         self.target = target
         self.subject = subject
         self.private = private
+        self.epsilon = epsilon
+        self.delta = delta
+        self.max_subject_rows = max_subject_rows
         self.detect_rules = detect_rules
         self.max_qubits = max_qubits
         self.max_two_qubit_gates = max_two_qubit_gates
@@ -173,10 +192,24 @@ class QuantumSynthesizer(Synthesizer):
         Returns
         -------
         self
+
+        Raises
+        ------
+        ValueError
+            If `sample_weight` or `init` comes with `epsilon`.
+
+        Warns
+        -----
+        SmallBudgetWarning
+            If `epsilon` is too small for the table.
         """
         self._check_settings()
+        subject = subject_names(self.subject)
+        privacy = checked_settings(self.epsilon, self.delta, subject, self.max_subject_rows)
         table, chip, seed = as_frame(table), None, self.random_state
-        if self.target is not None:
+        if privacy is not None:
+            refuse_other_sources(sample_weight, init)
+        elif self.target is not None:
             split_columns(table, [self.target])
         if self.optimize_for is not None:
             from qtabq.hardware import check_device
@@ -184,10 +217,19 @@ class QuantumSynthesizer(Synthesizer):
             chip = check_device(self.optimize_for, "optimize_for")
             seed = chip.seed(seed)  # so that the same lines later ask for the same jobs
         weights = None if sample_weight is None else checked_weights(sample_weight, len(table))
-        rng, correction = random_generator(seed), None
+        rng, correction, report = random_generator(seed), None, None
         # The linear algebra here is many tiny problems, which threads only slow down.
         with threadpool_limits(1, "blas"):
-            source = self._read(table, weights) if init is None else model_of(init)
+            source: Draft | Model
+            if privacy is None:
+                source = self._read(table, weights) if init is None else model_of(init)
+            else:
+                from qtabq.privacy.release import release  # OpenDP is an extra
+
+                # From here on, `table` holds no real row.
+                table, source, report = release(
+                    table, privacy, self.columns, self.rules, self.target, rng, self.progress
+                )
             if chip is None or chip.target is None:
                 model = self._train(table, weights, source, rng)
             elif chip.feed_forward:
@@ -196,6 +238,8 @@ class QuantumSynthesizer(Synthesizer):
                 model, correction = self._train_for(chip, table, weights, source, rng)
         self._adopt(model)
         self.n_rows_ = len(table)
+        if report is not None:
+            self.n_rows_, self.privacy_ = report.rows, report
         if correction is not None:
             self.correction_ = correction
         return self

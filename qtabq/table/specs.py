@@ -1,9 +1,15 @@
 """What users can say about their columns, where inference is not enough."""
 
-from collections.abc import Hashable, Sequence
+import datetime as dt
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Integral
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from pandas.api.types import is_list_like
 
 from qtabq.storage import storable
@@ -23,8 +29,9 @@ class Numeric:
     binning : {"uniform", "quantile"}, default=None
         Bins of equal width, as in the paper, or of equal probability. None means quantile bins for
         a grown circuit, and uniform bins for a layered one.
-    bounds : tuple of two floats, default=None
-        The range (low, high) that uniform bins divide. None takes it from the data.
+    bounds : tuple of two numbers or times, default=None
+        The range (low, high) that uniform bins divide. None takes it from the data. Times are kept
+        as seconds. With `epsilon`, the range is public, and values outside it are clamped.
 
     Raises
     ------
@@ -40,7 +47,7 @@ class Numeric:
 
     bits: int | None = None
     binning: str | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: tuple[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.bits is not None and not (
@@ -51,8 +58,23 @@ class Numeric:
             )
         if self.binning not in (None, "uniform", "quantile"):
             raise ValueError(f"binning must be 'uniform' or 'quantile'; got {self.binning!r}.")
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", _as_numbers(self.bounds))
         if self.bounds and (self.binning == "quantile" or not self.bounds[0] < self.bounds[1]):
             raise ValueError(f"bounds are (low, high), for uniform bins; got {self}.")
+
+
+def _as_numbers(bounds: Any) -> tuple[float, float]:
+    def number(end: Any) -> float:
+        if isinstance(end, dt.timedelta | np.timedelta64):
+            return pd.Timedelta(end).total_seconds()
+        return end if isinstance(end, Real) else pd.Timestamp(end).tz_localize(None).timestamp()
+
+    with suppress(TypeError, ValueError):
+        low, high = map(number, bounds)
+        if isfinite(low) and isfinite(high):
+            return low, high
+    raise ValueError(f"bounds are two finite numbers or two times, (low, high); got {bounds!r}.")
 
 
 @storable
@@ -64,7 +86,8 @@ class Categorical:
     ----------
     order : sequence, default=None
         Every label of the column, in the order of their qubits. None keeps the order of a category
-        dtype, and sorts other labels.
+        dtype, and sorts other labels. With `epsilon`, these labels are public, and any other
+        counts as missing.
 
     Examples
     --------
@@ -168,6 +191,23 @@ ColumnSpec = Numeric | Categorical | Identifier
 Rule = Ordering | Sum
 SubjectSpec = Hashable | list[Hashable] | None
 """The column or columns that name a row's subject; None to find them, False if there are none."""
+
+
+def checked_specs(
+    specs: Mapping[Hashable, ColumnSpec] | None, rules: Sequence[Rule] | None
+) -> Mapping[Hashable, ColumnSpec]:
+    """Check the types of the arguments `columns` and `rules`, and return the first."""
+    specs = specs or {}
+    if not isinstance(specs, Mapping):
+        raise TypeError(f"columns maps names to types, as in {{'age': Numeric()}}; got {specs!r}.")
+    for name, spec in specs.items():
+        if not isinstance(spec, ColumnSpec | None):
+            raise TypeError(
+                f"Column {name!r} must be Numeric(), Categorical() or Identifier(); got {spec!r}."
+            )
+    if not all(isinstance(rule, Rule) for rule in rules or ()):
+        raise TypeError(f"rules is a list of Ordering and Sum objects; got {rules!r}.")
+    return specs
 
 
 def subject_names(subject: SubjectSpec) -> list[Hashable]:

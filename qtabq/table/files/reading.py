@@ -83,6 +83,13 @@ def read_table_and_cells(path: StrPath, **options: Any) -> tuple[pd.DataFrame, p
     return table, table if rows is None else text_table(rows)
 
 
+def read_cells(
+    path: StrPath, separator: str | None, encoding: str, header_line: int
+) -> pd.DataFrame:
+    """Return a file's cells untyped, so that no row decides how another is read."""
+    return _read(path, separator, None, encoding, None, header_line, typed=False)[0]
+
+
 def _read(
     path: StrPath,
     separator: str | None = None,
@@ -90,6 +97,7 @@ def _read(
     encoding: str = "utf-8",
     dayfirst: bool | None = None,
     header_line: int | None = None,
+    typed: bool = True,
 ) -> tuple[pd.DataFrame, TextTable | None]:
     check_marks(separator, decimal)
     if header_line is not None:
@@ -108,6 +116,8 @@ def _read(
         if len(data) > MAX_CELLS and max(counts) > MAX_CELLS:
             raise _too_large(f"{MAX_CELLS:,} cells")
         rows = find_table(data, separator, SEPARATOR_OF.get(suffix, ","), header_line)
+        if not typed:
+            return text_table(rows), rows
         table = typed_table(rows, decimal, dayfirst)
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error

@@ -17,7 +17,7 @@ from qtabq.table.inference.lookups import find_lookups
 from qtabq.table.inference.rule_fitting import fit_rules
 from qtabq.table.inference.subjects import interpret_table
 from qtabq.table.privacy import MIN_SUBJECTS, Population
-from qtabq.table.specs import ColumnSpec, Numeric, Rule, SubjectSpec
+from qtabq.table.specs import ColumnSpec, Numeric, Rule, SubjectSpec, checked_specs
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,7 @@ def infer(
     key of the subjects; they are found if it is None, and there are none if it is False.
     `sample_weight` changes the shares of values, and no privacy threshold.
     """
-    specs = specs or {}
-    if not isinstance(specs, Mapping):
-        raise TypeError(f"columns maps names to types, as in {{'age': Numeric()}}; got {specs!r}.")
-    if not all(isinstance(rule, Rule) for rule in rules or ()):
-        raise TypeError(f"rules is a list of Ordering and Sum objects; got {rules!r}.")
+    specs = checked_specs(specs, rules)
     table = as_frame(table)
     cells = split_columns(table, specs)
     weights = None if sample_weight is None else checked_weights(sample_weight, len(table))

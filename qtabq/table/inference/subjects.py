@@ -41,7 +41,7 @@ class Subjects:
 def find_subjects(table: TableLike, subject: SubjectSpec = None) -> np.ndarray | None:
     """Number each row's subject from 0, or return None if every row is a subject of its own."""
     cells = split_columns(table)
-    keys = _declared_keys(subject, cells)
+    keys = declared_keys(subject, cells)
     if keys == []:
         return None
     types = {name: infer_type(values) for name, values in cells.items()}
@@ -60,7 +60,7 @@ def interpret_table(
 
     Without `keyless`, the slow search for subjects that have no key is left out.
     """
-    specs, keys = declared or {}, _declared_keys(subject, cells)
+    specs, keys = declared or {}, declared_keys(subject, cells)
     types = {name: _type(values, specs.get(name), None, private) for name, values in cells.items()}
     if not private and not keys:
         return types, Subjects()
@@ -84,7 +84,7 @@ def _of_rows(grouping: Grouping | None) -> np.ndarray | None:
     return grouping.groups if grouping is not None and grouping.repeats > 0 else None
 
 
-def _declared_keys(subject: SubjectSpec, cells: Mapping[Hashable, pd.Series]) -> list[int] | None:
+def declared_keys(subject: SubjectSpec, cells: Mapping[Hashable, pd.Series]) -> list[int] | None:
     """The places of the columns that `subject` names, or None if subjects are to be found."""
     if subject is None:
         return None
@@ -117,9 +117,6 @@ def _type(
                     f"{list(count_labels(values).index[:3])}. Convert it, or use Categorical()."
                 )
             return ColumnType("numeric" if scale.style.family == "number" else "datetime", scale)
-    raise TypeError(
-        f"Column {values.name!r} must be Numeric(), Categorical() or Identifier(); got {spec!r}."
-    )
 
 
 def _group(

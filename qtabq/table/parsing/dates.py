@@ -95,8 +95,9 @@ def read_dates(texts: pa.Array, patterns: Sequence[str]) -> np.ndarray:
     dated = matches(texts, r"\d")  # pandas would read "now" and "today"
     for pattern in patterns:
         unread = dated & np.isnan(seconds)
+        # pandas' cache would take texts that differ only after a zero byte for the same.
         seconds[unread] = to_seconds(
-            pd.to_datetime(cells[unread], format=pattern, errors="coerce", utc=True)
+            pd.to_datetime(cells[unread], format=pattern, errors="coerce", utc=True, cache=False)
         )
     unread_rows = np.flatnonzero(np.isnan(seconds))
     for row in unread_rows[matches(texts.take(unread_rows), rf"(?:^|\D){_FAR_YEAR}")]:

@@ -1,0 +1,129 @@
+"""Learn a column of labels: those that were declared, or else those that many subjects share."""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qtabq.privacy.budget import PrivacyBudget
+from qtabq.privacy.cells import BOOLEAN, label_key, label_of
+from qtabq.privacy.kinds import narrow_dtype
+from qtabq.privacy.levels import SURE, Histogram, Levels, merge_neighbours, without_excess
+from qtabq.privacy.questions import Question, Reading, WhatLabel, WhichBin, WhichGroup, WhichLabel
+from qtabq.table.encoding.columns import POOLED_LABEL
+
+_SEARCH_PART, _COUNT_PART = 0.6, 0.25
+_MOST_LEVELS = 32  # a marginal of two such columns already has a thousand noisy cells
+_OWN_LEVEL = 3  # standard deviations; a rarer label's relations would be all noise
+_TRACE = 0.01  # rows, so that a label whose count the noise has cancelled stays possible
+
+
+@dataclass(frozen=True, eq=False)
+class LabelColumn:
+    """`cells` has the value of each answer in the histogram of `levels`.
+
+    `lost_share` is the share of the present cells whose label is not known.
+    """
+
+    levels: Levels
+    cells: pd.Series
+    lost_share: float
+
+    def write(self, levels: np.ndarray, rng: np.random.Generator) -> pd.Series:
+        """Draw a cell for each level. Every label occurs, so that a circuit has a place for it."""
+        answers = self.levels.answers(levels, rng)
+        lacking = np.setdiff1d(np.flatnonzero(self.levels.histogram.weights), answers)[
+            : len(levels)
+        ]
+        answers[: len(lacking)] = lacking
+        return self.cells.take(answers).reset_index(drop=True)
+
+
+def learn_booleans(budget: PrivacyBudget, name: Hashable) -> LabelColumn:
+    question = WhichBin(Reading(name, BOOLEAN), np.array([0.0, 1.0]))
+    return _counted(budget, name, question, [False, True], [None], np.dtype(object))
+
+
+def learn_labels(
+    budget: PrivacyBudget, name: Hashable, dtype: Any, declared: Sequence[Hashable] | None
+) -> LabelColumn | None:
+    """Return None if no label is known. A category dtype's labels do not count as declared."""
+    if declared is None:
+        rho = budget.rho(_SEARCH_PART)
+        keys = budget.curator.common(WhatLabel(name), rho, ("labels", (name,)))
+        labels = _in_order(list(keys), dtype)
+    else:
+        labels = list({key: x for x in declared if (key := label_key(x)) != "null"}.values())
+    if not labels:
+        return None
+    pooled = declared is None and not getattr(dtype, "ordered", False)
+    pooled = pooled and any(isinstance(label, str) for label in labels)
+    if pooled and POOLED_LABEL in labels:
+        labels.remove(POOLED_LABEL)
+    question = WhichLabel(name, [label_key(label) for label in labels])
+    if pooled:
+        return _counted(budget, name, question, labels, [POOLED_LABEL, None], dtype)
+    unlisted_are_missing = WhichGroup(question, np.arange(question.size).clip(max=len(labels)))
+    return _counted(budget, name, unlisted_are_missing, labels, [None], dtype)
+
+
+def _in_order(keys: list[str], dtype: Any) -> list[Any]:
+    """Sort labels. Only an ordered dtype is asked, as another may list them as they first occur."""
+    if getattr(dtype, "ordered", False):
+        return [label_of(key) for key in map(label_key, dtype.categories) if key in keys]
+    labels = [label_of(key) for key in keys]
+    with suppress(TypeError):
+        return sorted(labels)
+    return labels
+
+
+def _counted(
+    budget: PrivacyBudget,
+    name: Hashable,
+    question: Question,
+    labels: list[Any],
+    extras: list[Any],
+    dtype: Any,
+) -> LabelColumn:
+    """Count the labels, and the `extras` that follow them, which stay only if they show."""
+    rho, known = budget.rho(_COUNT_PART), len(labels)
+    counts, noise = budget.curator.counts((question,), rho, ("histograms", (name,)))
+    kept = (np.arange(len(counts)) < known) | (counts > SURE * noise)
+    if pooled := len(extras) > 1:
+        kept[known] = counts[known] > _OWN_LEVEL * noise or not known
+    weights = np.zeros(len(counts))
+    weights[kept] = without_excess(counts[kept], budget.rows + noise) + _TRACE
+    ordered = bool(getattr(dtype, "ordered", False))
+    if ordered:
+        groups = merge_neighbours(weights[:known], _MOST_LEVELS, _OWN_LEVEL * noise)
+        groups = np.append(groups, groups[-1] + 1 + np.arange(len(extras)))
+    else:
+        ranks = np.argsort(-weights, kind="stable").argsort()
+        groups = ranks.clip(max=np.clip((weights > _OWN_LEVEL * noise).sum(), 1, _MOST_LEVELS - 1))
+    groups = np.unique(np.where(kept, groups, groups[weights.argmax()]), return_inverse=True)[1]
+    histogram = Histogram(question, counts, noise, weights)
+    levels = Levels(name, histogram, groups, groups[known - 1] + 1 if ordered else 0)
+    every = [*labels, *extras]
+    values = [
+        label if keep else every[kept.argmax()] for label, keep in zip(every, kept, strict=True)
+    ]
+    lost = weights[known] / weights[: known + 1].sum() if pooled else 0.0
+    return LabelColumn(levels, _typed(values, dtype), float(lost))
+
+
+def _typed(values: list[Any], dtype: Any) -> pd.Series:
+    """Give labels the dtype that pandas infers from them, or the column's own if it was chosen."""
+    cells = pd.Series([np.nan if value is None else value for value in values], dtype=object)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return cells.astype(pd.CategoricalDtype(list(cells.dropna().unique()), dtype.ordered))
+    cells = cells.infer_objects()
+    if dtype == "string" and pd.api.types.infer_dtype(cells) == "string":
+        return cells.astype(dtype)
+    if (narrow := narrow_dtype(dtype)) is not None and cells.dtype.kind in "if":
+        with np.errstate(all="ignore"):
+            narrowed = pd.Series(cells.to_numpy().astype(narrow))
+        return narrowed if narrowed.eq(cells).all() else cells
+    return cells

@@ -1,0 +1,170 @@
+"""Learn a column of numbers or times: its common values, range, precision and histogram."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qtabq.privacy.budget import PrivacyBudget
+from qtabq.privacy.levels import SURE, Histogram, Levels, merge_neighbours, without_excess
+from qtabq.privacy.questions import Reading, WhatNumber, WhichBin, WhichStep
+from qtabq.privacy.sketch import OCTAVES, Sketch, occupied
+from qtabq.table.encoding.grid import Grid
+from qtabq.table.encoding.styles import TimeStyle
+from qtabq.table.layouts.bins import uniform_starts
+from qtabq.table.specs import Numeric
+
+# Parts of the column's allowance. With its kind they come to 1.1 at most, and mostly to far less.
+_SPIKES_PART, _OCTAVES_PART, _PRECISION_PART, _COUNT_PART = 0.1, 0.2, 0.1, 0.2
+_ZOOM_PARTS = (0.12, 0.06, 0.06, 0.06)
+_NUMBER_GRIDS = tuple(Grid(10.0**power, max(-power, 0)) for power in range(6, -7, -1))
+_TIME_GRIDS = (*map(Grid, (86_400.0, 3_600.0, 60.0, 1.0)), Grid(1e-3, 3), Grid(1e-6, 6))
+_MOST_SPIKES = 100  # rarer ones are kept well enough by the histogram
+_PIECES = 32  # of a cell in one zoom; four zooms find an hour among the years of an octave
+_TAIL_CUTS = (1 / 16, 1 / 4)
+_HEAVY = 0.25  # a cell with this share of the rows hides the column's shape
+_FOUND_AGAIN = 0.8  # a zoom that shows less of the rows has spread them too thinly, and is dropped
+_ROWS_PER_PIECE, _ROWS_PER_CELL = 3, 8  # in standard deviations: to be seen, and to be measured
+_MOST_CELLS = 256  # as many as a grown circuit has bins
+_MOST_LEVELS, _MOST_DECLARED_LEVELS = 16, 32
+
+
+@dataclass(frozen=True, eq=False)
+class NumberColumn:
+    """Answer i of the histogram reaches from `edges[i]` up to the next. The last is missing."""
+
+    levels: Levels
+    reading: Reading
+    edges: np.ndarray
+
+    @property
+    def median(self) -> float:
+        sketch = Sketch(self.edges, self.levels.histogram.weights[:-1])
+        return float(sketch.quantiles(2, self.reading.grid)[0])
+
+    def draw(self, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        answers, grid = self.levels.answers(levels, rng), self.reading.grid
+        cells = answers.clip(max=len(self.edges) - 2)
+        low, high = self.edges[cells], self.edges[cells + 1]
+        numbers = grid.down(low + rng.random(len(low)) * (high - low)).clip(low, grid.before(high))
+        return np.where(answers == cells, numbers, np.nan)
+
+
+def learn_numbers(budget: PrivacyBudget, reading: Reading, spec: Numeric) -> NumberColumn | None:
+    """Return None if there are no bounds, and too few numbers to show where they lie."""
+    bounds = None if reading.lower else spec.bounds
+    if (sketch := _by_octaves(budget, reading, bounds)) is None:
+        return None
+    reading = replace(reading, grid=_precision(budget, reading, sketch, spec.bounds))
+    grid = reading.grid
+    coarse = sketch = sketch.on(grid)
+    for zoom, part in enumerate(_ZOOM_PARTS):
+        wide = ~sketch.is_point(grid)
+        heavy = wide & (sketch.masses > _HEAVY * sketch.masses.sum())
+        if not (heavy if zoom else wide).any():
+            break
+        if (finer := _zoomed(budget, reading, sketch, heavy, budget.rho(part))) is None:
+            break
+        sketch = finer
+
+    rho = budget.rho(_COUNT_PART)
+    cells = int(np.clip(sketch.masses.sum() / budget.noise(rho) / _ROWS_PER_CELL, 2, _MOST_CELLS))
+    apart = np.concatenate([[True], sketch.is_point(grid) | (sketch.masses == 0), [True]])
+    edges = np.concatenate([coarse.edges, sketch.quantiles(cells, grid)])
+    edges = np.append(edges.clip(*sketch.edges[[0, -1]]), sketch.edges[apart[:-1] | apart[1:]])
+    bins = None
+    if bounds and spec.bits and 1 << spec.bits <= _MOST_CELLS:
+        bins = uniform_starts(*bounds, 1 << spec.bits, grid).clip(max=grid.down(bounds[1]))
+        edges = np.concatenate([edges, bins, [grid.after(grid.down(bounds[1]))]])
+    return _counted(budget, reading, sketch.cut(np.unique(edges)), bins, rho)
+
+
+def _histogram(
+    budget: PrivacyBudget, reading: Reading, edges: np.ndarray, rho: float, purpose: str
+) -> tuple[np.ndarray, float]:
+    question = WhichBin(reading, edges[:-1])
+    counts, noise = budget.curator.counts((question,), rho, (purpose, (reading.name,)))
+    return counts[:-1], noise
+
+
+def _by_octaves(
+    budget: PrivacyBudget, reading: Reading, bounds: tuple[float, float] | None
+) -> Sketch | None:
+    """Find the common values, and the powers of two between which the other numbers lie."""
+    spikes, rho = np.empty(0), budget.rho(_SPIKES_PART)
+    if budget.curator.accountant.threshold(rho) < budget.subjects / 2:
+        found = budget.curator.common(WhatNumber(reading), rho, ("common values", (reading.name,)))
+        spikes = np.array(sorted(found, key=found.__getitem__)[-_MOST_SPIKES:], float)
+    edges = np.concatenate([OCTAVES, spikes, np.nextafter(spikes, np.inf)])
+    if bounds:
+        ends = np.array([bounds[0], np.nextafter(bounds[1], np.inf)])
+        edges = np.append(edges.clip(*ends), ends)
+    edges = np.unique(edges)
+    counts, noise = _histogram(budget, reading, edges, budget.rho(_OCTAVES_PART), "ranges")
+    if (masses := occupied(counts, noise, np.isin(edges[:-1], spikes))).any():
+        return Sketch(edges, masses).trimmed()
+    return Sketch(edges[[0, -1]], np.array([budget.rows])) if bounds else None
+
+
+def _precision(
+    budget: PrivacyBudget, reading: Reading, sketch: Sketch, bounds: tuple[float, float] | None
+) -> Grid:
+    """Return the coarsest grid that nearly all numbers lie on, or else one that suits the range."""
+    is_time = isinstance(reading.style, TimeStyle)
+    grids = _TIME_GRIDS if is_time else _NUMBER_GRIDS
+    question = WhichStep(replace(reading, grid=Grid(), lower=()), [grid.step for grid in grids])
+    rho = budget.rho_for_a_vote(_PRECISION_PART)
+    counts, noise = budget.curator.counts((question,), rho, ("precision", (reading.name,)))
+    choices = (*grids, grids[-1] if is_time else Grid())
+    needed = [g for g, count in zip(choices, counts, strict=False) if count > SURE * noise]
+    if needed and (not bounds or needed[-1].up(bounds[0]) <= bounds[1]):
+        return needed[-1]
+    if reading.grid.step:  # a dtype of whole numbers
+        return reading.grid
+    step = min(np.ptp(sketch.edges) / 10, np.inf if is_time else 1)
+    if sketch.is_point(Grid()).all():
+        return Grid.of_seconds(sketch.edges[:1]) if is_time else Grid.of_numbers(sketch.edges[:1])
+    return next((grid for grid in choices if grid.step <= step), choices[-1])
+
+
+def _zoomed(
+    budget: PrivacyBudget, reading: Reading, sketch: Sketch, heavy: np.ndarray, rho: float
+) -> Sketch | None:
+    """Cut the cells into pieces and count again, or return None if the pieces show too little."""
+    grid, edges = reading.grid, sketch.edges
+    pieces = (sketch.masses / budget.noise(rho) / _ROWS_PER_PIECE).astype(int).clip(1, _PIECES)
+    # The outermost cells' rows often lie close to their inner ends.
+    tails = edges[[1, -2]] + np.outer(_TAIL_CUTS, edges[[0, -1]] - edges[[1, -2]])
+    cuts = sketch.split(np.where(heavy, _PIECES, pieces), grid)
+    finer = sketch.cut(np.union1d(cuts, grid.up(tails)))
+    # Rows outside the range get cells of their own, or they would pass for a peak at its end.
+    outer = np.concatenate([[-np.inf], finer.edges, [np.inf]])
+    counts, noise = _histogram(budget, reading, outer, rho, "ranges")
+    counts, spikes = counts[1:-1], edges[:-1][sketch.is_point(grid) & (sketch.masses > 0)]
+    masses = occupied(counts, noise, np.isin(finer.edges[:-1], spikes))
+    masses[finer.masses == 0] = 0
+    if counts[masses > 0].sum() < _FOUND_AGAIN * sketch.masses.sum():
+        return None
+    return Sketch(finer.edges, masses).trimmed()
+
+
+def _counted(
+    budget: PrivacyBudget, reading: Reading, sketch: Sketch, bins: np.ndarray | None, rho: float
+) -> NumberColumn:
+    """Count the sketch's cells, and group them into levels, along the declared `bins` if any."""
+    question = WhichBin(reading, sketch.edges[:-1])
+    counts, noise = budget.curator.counts((question,), rho, ("histograms", (reading.name,)))
+    kept = np.append((sketch.masses > 0) | (bins is not None), False) | (counts > SURE * noise)
+    weights = np.zeros(len(counts))
+    weights[kept] = without_excess(counts[kept], budget.rows + noise)
+    weights[:-1] = np.maximum(weights[:-1], sketch.masses / 10)  # noise must not empty a cell
+    if bins is None:
+        most = int(np.clip(np.sqrt(budget.signal) / 2, 2, _MOST_LEVELS))
+        groups = merge_neighbours(weights[:-1], most, noise)
+    else:
+        in_bin = np.unique(bins).searchsorted(sketch.edges[:-1], "right") - 1
+        groups = merge_neighbours(np.bincount(in_bin, weights[:-1]), _MOST_DECLARED_LEVELS, noise)
+        groups = groups[in_bin]
+    ordered = int(groups[-1]) + 1
+    groups = np.append(groups, ordered if kept[-1] else np.bincount(groups, weights[:-1]).argmax())
+    levels = Levels(reading.name, Histogram(question, counts, noise, weights), groups, ordered)
+    return NumberColumn(levels, reading, sketch.edges)

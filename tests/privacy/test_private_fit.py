@@ -1,0 +1,167 @@
+import datetime as dt
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import ks_2samp, norm
+
+import qtabq
+from qtabq import Categorical, Numeric, QuantumSynthesizer
+from qtabq.cli import main
+from qtabq.privacy import SmallBudgetWarning
+from qtabq.privacy.accountant import Accountant
+
+FLAGS = pd.DataFrame({"wet": [True, False] * 1000, "sky": ["grey", "blue"] * 1000})
+
+
+@pytest.fixture(scope="module")
+def sales():
+    rng, n = np.random.default_rng(0), 4000
+    shop = rng.choice(["north", "south", "east"], n, p=[0.5, 0.3, 0.2])
+    net = (rng.lognormal(3, 1, n) * np.where(shop == "north", 5, 1)).round(2)
+    ordered = pd.Timestamp("2024-03-01", tz="Europe/Paris") + pd.to_timedelta(
+        rng.integers(0, 10**6, n), "s"
+    )
+    table = pd.DataFrame(
+        {
+            "shop": pd.Categorical(shop, ["south", "closed", "north", "east"]),
+            "net": net,
+            "fee": rng.choice([0, 5, 40], n).astype("int16"),
+            "ordered": ordered,
+            "sent": ordered + pd.to_timedelta(rng.integers(0, 3600, n), "s"),
+            "born": [dt.date(1950, 1, 1) + dt.timedelta(int(d)) for d in rng.integers(0, 9000, n)],
+            "balance": np.where(rng.random(n) < 0.2, np.nan, rng.normal(0, 50, n).round(1)),
+        }
+    )
+    table["gross"] = (table["net"] + table["fee"]).round(2)
+    rules = [qtabq.Ordering("ordered", "sent"), qtabq.Sum("gross", ["net", "fee"])]
+    model = QuantumSynthesizer(epsilon=10, rules=rules).fit(table)
+    return table, model, model.sample(5000)
+
+
+def test_a_table_is_learnt_without_declarations(sales):
+    table, model, rows = sales
+    assert rows.dtypes.astype(str).equals(table.dtypes.astype(str))
+    assert list(rows["shop"].cat.categories) == ["east", "north", "south"]
+    for name in ("net", "fee", "ordered", "born", "balance"):
+        ranks = pd.concat([table[name], rows[name]]).rank().to_numpy()
+        assert ks_2samp(ranks[: len(table)], ranks[len(table) :], nan_policy="omit")[0] < 0.08
+    medians = rows.groupby("shop", observed=True)["net"].median()
+    assert 3 < medians["north"] / medians["south"] < 7
+    assert rows["balance"].isna().mean() == pytest.approx(0.2, abs=0.05)
+    assert rows["net"].equals(rows["net"].round(2))
+    assert np.isfinite(model.score_samples(rows)).all()
+
+
+def test_declared_rules_hold(sales):
+    rows = sales[2]
+    assert (rows["sent"] - rows["ordered"]).dt.total_seconds().between(0, 7200).mean() > 0.99
+    assert (rows["sent"] >= rows["ordered"]).all()
+    np.testing.assert_allclose(rows["gross"], rows["net"] + rows["fee"])
+
+
+def test_the_noise_adds_up_to_the_claim(sales):
+    """One Gaussian mechanism of the same total rho has an exact curve (Balle and Wang, 2018)."""
+    report = sales[1].privacy_
+    frame = report.to_frame()
+    assert (frame["rho"] * 2 * frame["noise"] ** 2).to_numpy() == pytest.approx(1)
+    assert frame["share"].sum() == pytest.approx(1)
+    mu = np.sqrt(2 * frame["rho"].sum())
+
+    def delta(epsilon):
+        return norm.cdf(mu / 2 - epsilon / mu) - np.exp(epsilon) * norm.cdf(-mu / 2 - epsilon / mu)
+
+    assert delta(10) + frame["delta"].sum() < report.delta == 1e-6 < delta(9)
+
+
+def test_the_report_is_saved_and_needs_no_opendp(sales, tmp_path, monkeypatch):
+    model = sales[1]
+    model.save(tmp_path / "model")
+    for name in ("accountant", "release"):
+        monkeypatch.delitem(sys.modules, f"qtabq.privacy.{name}")
+    monkeypatch.setitem(sys.modules, "opendp.prelude", None)
+    loaded = qtabq.load(tmp_path / "model")
+    assert loaded.privacy_ == model.privacy_ and len(loaded.sample()) == model.privacy_.rows
+    assert "epsilon 10 and delta 1e-06" in loaded.privacy_._repr_html_()
+    assert loaded.with_angles(loaded.angles_).privacy_ is None
+    with pytest.raises(ImportError, match=r"qtabq\[privacy\]"):
+        loaded.fit(FLAGS)
+
+
+def test_the_seed_does_not_fix_the_noise_and_a_plain_refit_drops_the_claim():
+    model = QuantumSynthesizer(epsilon=1, random_state=0)
+    first, second = ((model.fit(FLAGS).n_rows_, model.angles_.tolist()) for _ in range(2))
+    assert first != second
+    assert model.set_params(epsilon=None).fit(FLAGS).privacy_ is None
+
+
+def test_delta_follows_a_noisy_count():
+    report = QuantumSynthesizer(epsilon=1).fit(pd.DataFrame({"x": np.arange(300_000) % 2})).privacy_
+    assert report.delta == 1e-7 and report.rho < Accountant(1, 1e-6, 1).total * 0.9
+
+
+def test_declared_bounds_and_labels_are_kept_to_in_silence():
+    table = pd.DataFrame({"x": [5, 20, 900, np.inf] * 500, "y": ["a", "b"] * 999 + ["c", None]})
+    columns = {"x": Numeric(bounds=(0, 100)), "y": Categorical(["b", "a", "unused"])}
+    model = QuantumSynthesizer(epsilon=5, columns=columns).fit(table)
+    rows = model.sample()
+    assert rows["x"].between(0, 100).all() and 0.4 < (rows["x"] == 100).mean() < 0.6
+    assert model.schema_.by_name["y"].labels[:3] == ("b", "a", "unused")
+
+
+@pytest.mark.parametrize("rows", [0, 1, 20])
+def test_a_tiny_table_gives_a_warning_and_no_error(rows):
+    table = FLAGS.assign(x=1.5)[:rows]
+    with pytest.warns(SmallBudgetWarning, match="too small") as caught:
+        model = QuantumSynthesizer(epsilon=0.1).fit(table)
+    assert " ".join(model.privacy_.notes) == str(caught[0].message)
+    assert list(model.sample(3)) == list(table)
+
+
+def test_a_layered_circuit_for_a_chip_is_tuned_without_real_rows():
+    chip = qtabq.Device("fake_manila")
+    model = QuantumSynthesizer(ansatz="layered", depth=1, epsilon=3, optimize_for=chip).fit(FLAGS)
+    tuned = model.fine_tune(None, chip, rounds=1, shots=500)
+    rows = tuned.sample(500, device=chip)
+    assert tuned.privacy_ == model.privacy_
+    assert (rows["wet"] == (rows["sky"] == "grey")).mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"epsilon": 0}, {}, "epsilon must be"),
+        ({"epsilon": True}, {}, "epsilon must be"),
+        ({"epsilon": 1, "delta": 0}, {}, "delta must be"),
+        ({"delta": 1e-6}, {}, "Pass epsilon too"),
+        ({"epsilon": 1, "max_subject_rows": 2}, {}, "needs subject"),
+        ({"epsilon": 1, "subject": "nobody"}, {}, "nobody"),
+        ({"epsilon": 1, "target": "nothing"}, {}, "nothing"),
+        ({"epsilon": 1}, {"sample_weight": np.ones(2000)}, "no sample_weight"),
+        ({"epsilon": 1}, {"init": QuantumSynthesizer()}, "no init"),
+    ],
+)
+def test_what_the_guarantee_cannot_cover_is_refused(settings, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        QuantumSynthesizer(**settings).fit(FLAGS, **arguments)
+
+
+def test_the_accountant_refuses_to_overspend():
+    accountant = Accountant(1, 1e-6, 1)
+    accountant.gaussian(np.zeros(1, int), 1, 0.6 * accountant.total, ("first", ()))
+    with pytest.raises(RuntimeError, match="second"):
+        accountant.gaussian(np.zeros(1, int), 1, 0.6 * accountant.total, ("second", ()))
+
+
+def test_the_command_says_nothing_of_the_real_rows(tmp_path, capsys):
+    source, output = tmp_path / "in.csv", tmp_path / "out.parquet"
+    lines = [f"{20 + i % 50},{'12'[i % 2]},{i % 7}.5" for i in range(2000)]
+    source.write_text("\n".join(["age,code,x", *lines, 'secret,secret,"1,5"']))
+    command = ["synthesize", str(source), "-o", str(output), "--epsilon", "5", "--target", "x"]
+    assert main([*command, *"--bounds age 0 60 --labels code 1 2".split()]) == 0
+    printed, rows = capsys.readouterr(), pd.read_parquet(output)
+    assert "epsilon 5" in printed.out and "secret" not in printed.out and not printed.err
+    assert rows.dtypes.tolist() == [np.int64, object, float] and rows["age"].max() == 60
+    assert main([*command, "--report"]) == 1 and "--report" in capsys.readouterr().err
+    assert main([*command[:4], "--delta", "1e-6"]) == 1
