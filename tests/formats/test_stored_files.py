@@ -88,3 +88,14 @@ def test_study_results_open(folder):
     assert qtabq.stored_results("sweep", store=folder / "studies")["score"].gt(0.9).tolist() == [
         True
     ]
+
+
+def test_a_private_model_of_version_2_keeps_its_report():
+    folder = Path(__file__).parent / "v2"
+    model = qtabq.load(folder / "private.qtabq")
+    scores = model.score_samples(orders())[:20]
+    np.testing.assert_allclose(scores, json.loads((folder / "private.json").read_text()), atol=1e-7)
+    report = model.privacy_
+    assert (report.epsilon, report.delta, report.subject) == (20, 1e-6, ("note",))
+    assert report.to_frame()["rho"].sum() == pytest.approx(report.rho)
+    assert len(model.sample()) == report.rows and report.max_subject_rows == 2
