@@ -39,8 +39,8 @@ def plain_run(model, table, error: float, seed: int, shots: int = SHOTS) -> floa
     return report.get_score()
 
 
-def methods(model, table, seeds: int, figure: str | None) -> None:
-    options = {"seeds": seeds, "store": False, "progress": False}
+def methods(model, table, shots: int, seeds: int, figure: str | None) -> None:
+    options = {"shots": shots, "seeds": seeds, "store": False, "progress": False}
     report = noise_study(model, table, device="fake_fez", mitigation=True, **options)
     print(f"{report.table['two_qubit_gates'][0]} two-qubit gates")
     print(report, report.methods("joint_total_variation").round(4).to_string(), sep="\n")
@@ -70,14 +70,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["speed", "methods"], default="speed")
     parser.add_argument("--plain-runs", type=int, default=6, help="of the loop's 60")
-    parser.add_argument("--seeds", type=int, default=5, help="for each method")
+    parser.add_argument("--shots", type=int, default=20_000, help="for each method")
+    parser.add_argument("--seeds", type=int, default=3, help="for each method")
     parser.add_argument("--figure", help="a file for the figure of the methods")
     args, table = parser.parse_args(), load("adult10")
     model = QuantumSynthesizer(ansatz="layered", restarts=1, random_state=0).fit(table)
     if args.part == "speed":
         speed(model, table, args.plain_runs)
     else:
-        methods(model, table, args.seeds, args.figure)
+        methods(model, table, args.shots, args.seeds, args.figure)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ _AXES = {
 }
 _METHODS = {
     "nothing": "no mitigation",
-    "drop": "dropping invalid shots",
+    "drop": "dropping",
     "readout": "readout mitigation",
     "fine_tune": "fine-tuning",
     "restore": "restored columns",
@@ -89,7 +89,7 @@ def draw_methods(
 ) -> "Figure":
     """Give each method a row, and each named setting a colour."""
     height = 0.8 + 0.32 * factors[0].rows["mitigation"].nunique()
-    figure, axes = panels(len(factors), columns=2, size=(5.2, height), ax=ax)
+    figure, axes = panels(len(factors), columns=2, size=(5.6, height), ax=ax)
     entries: dict[str, Any] = {}
     marks: dict[str, Any] = {}
     for axis, panel in zip(axes, factors, strict=True):
@@ -103,7 +103,12 @@ def draw_methods(
             style = _style([*entries, label].index(label), joined=False)
             entries[label] = axis.errorbar(spread["mean"], places, xerr=spread["std"], **style)
         for (label, score_at), style in zip(references.items(), _REFERENCE_STYLES, strict=False):
-            marks[label] = axis.axvline(score_at(shots.nlargest(1)).iloc[0], **style)
+            level, (low, high) = score_at(shots.nlargest(1)).iloc[0], axis.dataLim.intervalx
+            # A distant baseline would squeeze the methods into under half of the axis.
+            if style is _REFERENCE_STYLES[0] or max(low - level, level - high) <= high - low:
+                marks[label] = axis.axvline(level, **style)
+            else:
+                (marks[f"{label}: {level:.3f}, off the axis"],) = axis.plot([], **style)
         axis.set_yticks(range(len(methods)), [_describe("mitigation", name) for name in methods])
         axis.set_ylim(len(methods) - 0.5, -0.5)
         axis.grid(axis="y", color=GREY, lw=0.4, alpha=0.6)
@@ -148,7 +153,9 @@ def _describe(name: str, value: Any) -> str:
     if name == "fine_tuned":
         return "fine-tuned" if value else "untuned"
     if name == "mitigation":
-        return " + ".join(_METHODS.get(step, step) for step in value.split(" + "))
+        steps = value.split(" + ")
+        implied = ["drop"] * {"nothing", "drop", "repair"}.isdisjoint(steps)
+        return " + ".join(_METHODS.get(step, step) for step in implied + steps)
     if name == "corrected":
         return "corrected" if value else "uncorrected"
     return f"{value:,.0f} shots" if name == "shots" else value

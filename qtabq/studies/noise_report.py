@@ -217,13 +217,18 @@ class NoiseReport(StudyReport):
         limits = self.limits().map(lambda x: f"{x:g}" if isinstance(x, float) else x)
         blanks = {"better_until": "none tried", "no_better_from": "not reached"}
         limits = limits.replace({name: {"nan": text} for name, text in blanks.items()})
-        compared = "mitigation" in self.table
-        return {
-            "Methods at equal shots": self.methods(),
+        tables = {
             f"Where {self.metrics[0]} falls to that of {self.baseline}": limits,
             f"Gain in {self.metrics[0]} from switching off one source": self.sources(),
-            "Means over seeds": self.summary.iloc[:0] if compared else self.summary,
         }
+        if "mitigation" not in self.table:
+            return tables | {"Means over seeds": self.summary}
+        methods = self.methods().round(4)
+        constant = [name for name in ("factor", "setting", "shots") if methods[name].nunique() == 1]
+        caption = (
+            f"Methods at {methods['shots'][0]:,}" if "shots" in constant else "Methods at equal"
+        )
+        return {f"{caption} shots": methods.drop(columns=constant)} | tables
 
 
 def sameness_note(factor: str, settings: list[str]) -> str:

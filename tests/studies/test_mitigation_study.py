@@ -41,9 +41,9 @@ def test_six_methods_take_equal_shots_and_each_mends_its_own_error(monkeypatch, 
     assert found["decoupling"] == found["drop"]
     np.testing.assert_allclose(table["gain"], found["nothing"] - found, atol=1e-12)
     assert len(stored_results("noise", store=tmp_path).dropna(subset="mitigation")) == 12
-    assert "Methods at equal shots" in repr(report) and "<img" in report._repr_html_()
+    assert "Methods at 30,000 shots" in repr(report) and "<img" in report._repr_html_()
     (axis,) = report.plot().axes
-    assert axis.get_yticklabels()[2].get_text() == "readout mitigation"
+    assert axis.get_yticklabels()[2].get_text() == "dropping + readout mitigation"
     assert axis.containers[0].lines[0].get_xdata().tolist() == report.methods()["score"].tolist()
 
 
