@@ -51,6 +51,7 @@ class RowStudy:
         self.entangled = model.ansatz_.entangles
         self.identity = digest(table, model.schema_, model.ansatz_, model.angles_)
         self.place, self.variants = model.placed_on, len(methods)
+        self.latest_shots: dict[tuple, np.ndarray] = {}  # one draw, however many settings there are
         self.usual_shots = _COMPARED_SHOTS if methods[0].name else 4096
 
     def cells(
@@ -68,9 +69,8 @@ class RowStudy:
             circuit = noisy.where, (seed, str(tuning)) if tuning else None
             call = partial(noisy.measure, method, shots, seed)
             group = circuit if noisy.listed else (circuit, left, seed)
-            cell = Cell(
-                setting.labels | own, [self.identity, noisy.where, own, tuning], call, group
-            )
+            identity = [self.identity, noisy.where, own, tuning]
+            cell = Cell(setting.labels | own, identity, call, group)
             yield cell, partial(noisy.price, cell.key, group, left, tuning)
 
     def reference(self, name: str, shots: int, seed: int) -> partial[Result]:
@@ -89,7 +89,7 @@ class _NoisyModel:
         self.facts = circuit_facts(device, self.model.program())
         self._tuned: dict[tuple[int, str], np.ndarray] = {}
         self._chances: dict[bytes, np.ndarray] = {}
-        self._latest: dict[tuple[bytes, int, int], np.ndarray] = {}
+        self._latest = study.latest_shots
         self._prices: dict[int, float] = {}
         width = max(self.facts["circuit_qubits"], self.model.ansatz_.num_qubits)  # some are reused
         self.listed = width <= _MOST_LISTED_QUBITS
@@ -143,14 +143,15 @@ class _NoisyModel:
 
     def _shots(self, angles: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Methods that differ only after measuring get the same shots, simulated once."""
-        if (key := (angles.tobytes(), count, seed)) not in self._latest:
+        if (key := (self.where, angles.tobytes(), count, seed)) not in self._latest:
+            self._latest.clear()
             rng, program = np.random.default_rng([seed, 1]), self.model.program()
             if self.listed:
                 chances = self._distribution(angles)
                 bits = (rng.choice(len(chances), count, p=chances)[:, None] & self._bit_values) > 0
             else:
                 bits = self.device.run(program, angles, count, random_state=rng).bits[0]
-            self._latest = {key: bits}
+            self._latest[key] = bits
         return self._latest[key]
 
     def _distribution(self, angles: np.ndarray) -> np.ndarray:

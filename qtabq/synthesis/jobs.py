@@ -184,9 +184,7 @@ class SampleJob:
         """Return the decoded shots, those to keep, and the rows found and needed where scarcest."""
         decoded = DecodedShots.of(self._model, bits, how, rng)
         order = np.arange(len(decoded.shots))
-        if (
-            self._request.invalid == "auto"
-        ):  # a repaired shot is taken only where valid ones run out
+        if self._request.invalid == "auto":  # repaired shots only where valid ones run out
             order = np.argsort(~decoded.valid[decoded.shots], kind="stable")
         kept, filled = np.zeros(len(order), bool), []
         for wanted, count in self._quotas:
