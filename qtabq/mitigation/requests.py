@@ -43,7 +43,7 @@ class MitigatedRequest:
         template = program.template(fractional=device.profile.optimization.fractional_gates)
         transpiled = Transpiled(template, device.compile(program), device.layout(program))
         folded = [(program, 1.0) if x == 1 else transpiled.folded(x) for x in factors]
-        calibrations = list(transpiled.calibrations()) if calibrate else []
+        calibrations = list(transpiled.calibrations(device.chip.gates)) if calibrate else []
         members = [Member(circuit, angles, _ROWS) for circuit, _ in folded]
         members += [Member(circuit, angles, 1) for circuit, _ in calibrations]
         prepared = np.array([bits for _, bits in calibrations])

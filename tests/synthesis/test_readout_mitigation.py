@@ -4,6 +4,7 @@ import mthree
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit_aer.noise import NoiseModel, depolarizing_error
 
 from qtabq import BudgetError, Device, Noise, QuantumSynthesizer
 from qtabq.mitigation.requests import MitigatedRequest
@@ -122,6 +123,13 @@ def test_calibration_uses_the_qubits_on_which_a_routed_circuit_ends():
     request = MitigatedRequest.of(device, model.program(), model.angles_)
     calibration = request.split(device.run(*request.call(200_000), random_state=0).bits)[1]
     np.testing.assert_allclose(request.readout_errors(calibration), expected, atol=0.01)
+
+
+def test_calibration_runs_under_an_aer_model_without_x_or_readout_errors():
+    noise = NoiseModel(["rz", "sx", "cz"])
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.02, 2), "cz")
+    rows = weather_model().sample(9, device=Device("aer", noise=noise), readout_mitigation=True)
+    assert not np.any(rows.attrs["readout_errors"]) and rows.attrs["valid_share"] < 0.95
 
 
 def test_a_correction_and_mitigation_do_not_both_make_up_for_readout_errors():

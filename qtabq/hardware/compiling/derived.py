@@ -3,11 +3,11 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import RZGate, XGate
 
@@ -39,12 +39,15 @@ class Transpiled:
     circuit: QuantumCircuit
     layout: tuple[int, ...]
 
-    def calibrations(self) -> Iterator[tuple[DerivedProgram, np.ndarray]]:
+    def calibrations(self, gates: Iterable[str]) -> Iterator[tuple[DerivedProgram, np.ndarray]]:
         """Yield circuits that only prepare and measure known bits, each with those bits.
 
         They use the qubits on which the circuit ends. Each of those is prepared in 0 and in 1,
         beside neighbours in 0 and in 1, so that crosstalk counts at its average.
         """
+        flip = QuantumCircuit(1)
+        flip.x(0)
+        flip = transpile(flip, basis_gates=list(gates), optimization_level=0)  # a chip may lack x
         source = {x.clbits[0]: x.qubits[0] for x in self.circuit.data if x.name == "measure"}
         qubits = [self.circuit.find_bit(source[clbit]).index for clbit in self.circuit.clbits]
         for even, odd in (0, 0), (1, 1), (0, 1), (1, 0):
@@ -52,7 +55,7 @@ class Transpiled:
             circuit = self.circuit.copy_empty_like()
             circuit.global_phase = 0
             for qubit in np.compress(bits, qubits).tolist():
-                circuit.x(qubit)
+                circuit.compose(flip, [qubit], inplace=True)
             circuit.measure(qubits, circuit.clbits)
             yield self._program(circuit, lambda angles: angles[:, :0], qubits, even, odd), bits
 
