@@ -99,7 +99,8 @@ def _couplers(
         for region in regions(device.chip, device.profile):
             if len(qubits := region.connected) >= wanted:
                 break
-        if device.chip.family == "line":  # of any length, and alike all along
+        # A line is of any length and alike all along, and the tables of paths are quadratic in it.
+        if device.chip.family == "line":
             qubits = qubits[: max(2 * wanted, 200)]
         site = {qubit: index for index, qubit in enumerate(qubits)}
         errors, coupled = np.zeros((len(site), len(site))), np.zeros((len(site), len(site)), bool)

@@ -30,10 +30,9 @@ _SIZES = ((None, 0), (None, 1), (7, 2), (6, 4), (5, 8), (4, 16), (3, 32), (2, 64
 # What a step between sizes typically divides the broadcasts by: from 1.1 among the rich to over 2
 # among the lean. It spares a wide table the growth of sizes that cannot fit.
 _SIZE_RATIO = 1.7
-_SHOTS = 30_000
-# Two samples of that size differ by this much in score. A finer circuit also has detail that the
-# score does not see, so a coarser one must beat it by more.
-_CHANCE_GAIN = 0.0005
+# Two samples of this size differ by this much in score. A finer circuit also has detail that the
+# score does not see, so a coarser one must beat it by more, and the search ends where none can.
+_SHOTS, _CHANCE_GAIN = 30_000, 0.0005
 
 
 def grow_for_feed_forward(
