@@ -11,8 +11,7 @@ from benchmarks.datasets import load
 from benchmarks.timing import best_time, timed, verdict
 from qtabq import Device, Numeric, QuantumSynthesizer, TabularQGAN
 from qtabq.evaluation import Scorer, shuffle_columns
-from qtabq.exact import DenseEngine
-from qtabq.training.adversarial.generators import ShotGenerator
+from qtabq.training.adversarial.measuring import Measurer, ParameterShifts
 
 SEEDS = range(5)
 SHOTS = 1024
@@ -57,7 +56,7 @@ def speed() -> None:
     from qiskit_machine_learning.neural_networks import SamplerQNN
 
     table = load("adult10")
-    gan = TabularQGAN(patience=None, progress=False, random_state=0)
+    gan = TabularQGAN(optimizer="sgd", patience=None, progress=False, random_state=0)
     fit_seconds = best_time(lambda: gan.fit(table), at_least=2)
     circuit, angles = gan.circuit(bound=False, measure=False), gan.angles_
     manager = generate_preset_pass_manager(0, basis_gates=["cx", "h", "ry", "ryy", "rz", "sx", "x"])
@@ -72,14 +71,16 @@ def speed() -> None:
     verdict("backward pass over whole fit", backward / fit_seconds, at_least=1)
 
     peer = backward_seconds(sampler=SamplerV2(default_shots=SHOTS))
-    rng, real = np.random.default_rng(0), gan.schema_.encode(table[:1])
+    rng = np.random.default_rng(0)
     weights = rng.normal(size=gan.ansatz_.num_qubits)
     for label, device in [("the same Aer sampler", Device(SamplerV2())), ("'aer'", Device("aer"))]:
-        shots = ShotGenerator(DenseEngine(gan.ansatz_), real, SHOTS, 1, device)
-        ours = best_time(
-            lambda shots=shots: shots.run(rng.normal(angles), rng).descend(lambda b: b @ weights),
-            seconds=10,
-        )
+        measurer = Measurer(ParameterShifts(gan.ansatz_), device, SHOTS, 1)
+
+        def gradient(measurer=measurer) -> np.ndarray:
+            found = measurer.measure(rng.normal(angles), rng)
+            return found.slopes(found.outcomes @ weights)
+
+        ours = best_time(gradient, seconds=10)
         print(f"Shot gradient on {label}: {ours:.3f} s, against SamplerQNN's {peer:.2f} s.")
         verdict("times SamplerQNN's speed", peer / ours, at_least=5)
 
@@ -89,7 +90,7 @@ def size() -> None:
     table = load("adult15").assign(weight=adult["fnlwgt"], hours=adult["hours_per_week"])
     columns = {"age": Numeric(bits=5), "weight": Numeric(bits=6), "hours": Numeric(bits=5)}
     model, seconds = timed(
-        lambda: TabularQGAN(columns=columns, epochs=20, random_state=0).fit(table)
+        lambda: TabularQGAN(columns=columns, optimizer="sgd", epochs=20, random_state=0).fit(table)
     )
     kl = model.history_["kl"]
     print(f"\n{model.ansatz_}: 20 epochs in {seconds:.1f} s, KL {kl[0]:.2f} to {kl.min():.2f}.")

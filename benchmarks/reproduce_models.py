@@ -15,7 +15,6 @@ from qtabq.evaluation.scorer import overlap
 from qtabq.studies.judges import score_rows
 from qtabq.studies.sweeps import fit_copy
 from qtabq.studies.workers import Result
-from qtabq.synthesis.qgan import EXACT_BATCH
 
 Fitted = tuple[pd.DataFrame, dict]
 _SDV_BATCH = 500
@@ -24,9 +23,7 @@ _SDV_BATCH = 500
 def fit_circuit(draft, table: pd.DataFrame, samples: int, seed: int) -> Fitted:
     model = fit_copy(draft, table, seed)
     if isinstance(model, TabularQGAN):
-        batch = model.batch_size or EXACT_BATCH
-        batch = round(batch * len(table)) if isinstance(batch, float) else batch
-        budget = f"<= {model.epochs:,} batches of {batch:,}"
+        budget = f"<= {model.epochs_:,} batches of {model.batch_size_:,}"
     else:
         budget = f"{model.restarts} x <= {model.steps:,} L-BFGS steps"
     facts = {"layout": model.ansatz_.layout, "parameters": model.ansatz_.num_angles}

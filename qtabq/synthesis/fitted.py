@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from qtabq.ansatz import Ansatz, restored_ansatz, stored_ansatz
+from qtabq.arguments import RandomState
 from qtabq.mitigation.correction import Correction
 from qtabq.model import Model
 from qtabq.privacy import PrivacyReport
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
     from qtabq.hardware import Device, DeviceLike
     from qtabq.synthesis.network import GeneratorNetwork
 
-# These serve `fit` alone, and a file must not bring a device or a path to another machine.
-_UNSAVED_SETTINGS = ("device", "optimize_for", "checkpoint")
+# These serve `fit` alone, and a file must not bring a device, a path or code to another machine.
+_UNSAVED_SETTINGS = ("device", "optimize_for", "checkpoint", "discriminator", "callback")
 _ROWS_TO_MATCH = 50_000  # their own sampling error is below that of the shots that must match them
 
 
@@ -157,19 +158,35 @@ class FittedCircuit(BaseEstimator):
             return False
         return correction.restore and correction.is_for(self.placed_on(device))
 
-    def neural_network(self) -> "GeneratorNetwork":
+    def neural_network(
+        self,
+        device: "DeviceLike | None" = None,
+        *,
+        shots: int = 1024,
+        random_state: RandomState = None,
+    ) -> "GeneratorNetwork":
         """Return the generator as a network for qiskit-machine-learning's `TorchConnector`.
+
+        Parameters
+        ----------
+        device : Device or str, optional
+            Measure on it: one circuit for a forward pass, and all shifted ones for a backward pass.
+        shots : int, default 1024
+            The shots of each circuit on `device`.
+        random_state : int or numpy.random.Generator, optional
+            Makes the sequence of measurements repeatable.
 
         Returns
         -------
         qiskit_machine_learning.neural_networks.NeuralNetwork
             It has no inputs. Its weights are the angles, and its outputs are the probabilities of
-            the valid outcomes.
+            the valid outcomes, or their shares of a device's valid shots.
         """
         from qtabq.synthesis.network import GeneratorNetwork
 
         check_is_fitted(self)
-        return GeneratorNetwork(self.ansatz_)
+        placed = None if device is None else self.placed_on(device)
+        return GeneratorNetwork(self.ansatz_, placed, shots, random_state)
 
     def with_angles(self, angles: ArrayLike) -> Self:
         """Return a copy with other angles, such as those trained under your own loss.
@@ -203,7 +220,10 @@ class FittedCircuit(BaseEstimator):
         if isinstance(settings["random_state"], np.random.Generator | np.random.RandomState):
             del settings["random_state"]
         settings["ansatz"] = stored_ansatz(settings["ansatz"])
+        if not isinstance(settings.get("optimizer"), str | None):
+            del settings["optimizer"]
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        fitted.pop("discriminator_", None)
         fitted["history_"] = {name: column.to_numpy() for name, column in self.history_.items()}
         settings = {k: v for k, v in settings.items() if k not in _UNSAVED_SETTINGS}
         write_document(path, type(self).__name__, {"settings": settings, "fitted": fitted})

@@ -6,8 +6,19 @@ import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
 from qtabq.ansatz import Ansatz
+from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.circuits import shift_rule
 from qtabq.exact import DenseEngine
+from qtabq.hardware import Device
+from qtabq.training.adversarial.epoch import joined_rows
+from qtabq.training.adversarial.measuring import (
+    Measurement,
+    Measurer,
+    NoShifts,
+    ParameterShifts,
+    Shifts,
+)
+from qtabq.training.adversarial.planning import pooled_repeats
 
 _MAX_JACOBIAN_ENTRIES = 1 << 25  # 256 MB, and the shifted distributions take several times that
 
@@ -15,7 +26,15 @@ _MAX_JACOBIAN_ENTRIES = 1 << 25  # 256 MB, and the shifted distributions take se
 class GeneratorNetwork(NeuralNetwork):
     """No inputs; the weights are the angles, and output i is the probability of `bits[i]`."""
 
-    def __init__(self, ansatz: Ansatz) -> None:
+    def __init__(
+        self,
+        ansatz: Ansatz,
+        device: Device | None = None,
+        shots: int = 1024,
+        random_state: RandomState = None,
+    ) -> None:
+        self._device, self._shots = device, whole_number("shots", shots)
+        self._rng = random_generator(device.seed(random_state) if device else random_state)
         self._engine = DenseEngine(ansatz)
         states = self._engine.num_states
         if states * ansatz.num_angles > _MAX_JACOBIAN_ENTRIES:
@@ -39,9 +58,27 @@ class GeneratorNetwork(NeuralNetwork):
         return np.bincount(indices, minlength=self._engine.num_states) / len(bits)
 
     def _forward(self, input_data: np.ndarray | None, weights: Any) -> np.ndarray:
-        return self._engine.probabilities(weights)[None]
+        if self._device is None:
+            return self._engine.probabilities(weights)[None]
+        found = self._measure(NoShifts(self._engine.ansatz), 1, weights)
+        return self._by_output(found, found.shares[None])
 
     def _backward(self, input_data: np.ndarray | None, weights: Any) -> tuple[None, np.ndarray]:
-        rows = self._rule.gate_angles(weights) + self._rule.shifts
-        shifted = np.array([self._shifted_engine.probabilities(row) for row in rows])
-        return None, self._rule.gradient(weights, shifted).T[None]
+        if self._device is None:
+            rows = self._rule.gate_angles(weights) + self._rule.shifts
+            shifted = np.array([self._shifted_engine.probabilities(row) for row in rows])
+            return None, self._rule.gradient(weights, shifted).T[None]
+        repeats = pooled_repeats(len(self._rule.shifts))
+        found = self._measure(ParameterShifts(self._engine.ansatz), repeats, weights)
+        return None, self._by_output(found, found.jacobian()).T[None]
+
+    def _measure(self, shifts: Shifts, repeats: int, weights: Any) -> Measurement:
+        measurer = Measurer(shifts, self._device, self._shots, repeats)
+        return measurer.measure(self._engine.ansatz.check_angles(weights), self._rng)
+
+    def _by_output(self, found: Measurement, columns: np.ndarray) -> np.ndarray:
+        """Spread `columns`, one for each measured outcome, over all outputs."""
+        outcomes, outputs, measured = joined_rows(self.bits, found.outcomes)
+        spread = np.zeros((len(columns), len(outcomes)))
+        spread[:, measured] = columns
+        return spread[:, outputs]

@@ -1,20 +1,15 @@
 """TabularQGAN: the paper's circuit, trained adversarially."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
-from qtabq.arguments import (
-    RandomState,
-    boolean,
-    one_of,
-    positive_number,
-    random_generator,
-    whole_number,
-)
+from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
+from qtabq.mitigation.correction import Correction
 from qtabq.mitigation.outlook import Outlook
 from qtabq.model import Model
 from qtabq.storage import StrPath, check_writable
@@ -24,22 +19,20 @@ from qtabq.table import ColumnSpec, Rule
 from qtabq.table.checks import TableLike, as_frame
 from qtabq.table.layouts.paper import ENCODINGS
 from qtabq.table.specs import SubjectSpec
+from qtabq.training.adversarial.planning import TrainingPlan, plan_training
+from qtabq.training.adversarial.settings import GanOptions
 from qtabq.training.likelihood import STEPS, fit_angles, random_angles
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
+    from torch.nn import Module
 
     from qtabq.hardware import Device, DeviceLike
-    from qtabq.training.adversarial.trainer import GanSettings
-
-EXACT_BATCH = 8192  # an exact batch is drawn as counts, so a large one is free
-SHOT_BATCH = 256  # is paid for once for each shifted circuit
-# The odds are an exponential of the discriminator's output, so they need a steadier one.
-DISCRIMINATOR_RATES = {"paper": 0.1, "likelihood": 0.003}
+    from qtabq.training.adversarial.run import GanRun
 
 
 class TabularQGAN(Synthesizer):
-    """A quantum generator trained against a classical discriminator (the paper's Algorithm 1).
+    """A quantum generator trained against a classical discriminator, exactly or from shots.
 
     Parameters
     ----------
@@ -62,24 +55,37 @@ class TabularQGAN(Synthesizer):
     encoding : {"boolean", "one-hot", "row-index"}, default "boolean"
         "boolean" puts a column of two labels on one qubit, and "one-hot" on two, as in the paper's
         non-Boolean design. "row-index" numbers all possible rows in one register.
-    epochs : int, default 3000
-        The most generator steps. Each uses one batch.
+    epochs : int, optional
+        The most generator steps: by default 300, or 3,000 with "sgd", or what `qpu_seconds` buys.
     batch_size : int or float, optional
-        The rows of a batch, or their share of the table. On a device it is also the shots of each
-        circuit. By default 8,192, or 256 on a device.
-    discriminator_steps : int, default 1
-        The discriminator's steps before each of the generator's: the paper's k_D.
-    generator_rate : float, default 0.5
-        The learning rate of plain gradient descent.
+        The fake rows of a batch, or their share of the table. From shots, those of each circuit.
+    generator_loss : {"likelihood", "bounded", "paper", "mmd"}, optional
+        The discriminator's odds (the default); the same up to a bound (the default from shots,
+        except with "sgd"); Eq. 14; or the maximum mean discrepancy, which needs no discriminator.
+    gradient : {"parameter-shift", "spsa", "exact"}, optional
+        By default "exact", or "parameter-shift" on a device. On a device "exact" measures the
+        distribution and takes its Jacobian from a simulator.
+    optimizer : {"natural", "sgd"} or torch optimiser, optional
+        By default the natural gradient, or the paper's "sgd" if its loss or `generator_rate` is
+        given. A torch optimiser can be a class, a function of the parameters, or an instance.
+    generator_rate : float, optional
+        The optimiser's learning rate: by default 0.5 for "sgd".
+    discriminator : torch.nn.Module, optional
+        Takes rows of -1 and 1, one for each qubit, to their log-odds of being real. A copy of it
+        is trained in place of the paper's network.
+    discriminator_steps : int, optional
+        The discriminator's steps before each of the generator's: the paper's k_D. By default 10,
+        or 20 from shots, or 1 with "sgd".
     discriminator_rate : float, optional
-        Adam's learning rate. By default 0.003, or 0.1 for the paper's loss.
-    generator_loss : {"likelihood", "paper"}, default "likelihood"
-        "likelihood" weighs each outcome by the discriminator's odds. "paper" is Eq. 14, which can
-        drop whole groups of rows.
+        Its learning rate under Adam: by default 0.01. With "sgd" it is 0.003, or 0.1 for Eq. 14.
     patience : int or None, default 1000
         Stop after this many epochs in which the KL divergence fell by under 1%.
+    callback : callable, optional
+        Called after each epoch with a fitted copy at the present angles. Return True to stop.
     device : Device or str, optional
-        Train from its shots, by parameter shift. It serves `fit` alone.
+        Train from its shots. It serves `fit` alone.
+    qpu_seconds : float, optional
+        Choose the epochs, shots and step sizes to fit this much time on `device`, real or not.
     allow_noisy : bool, default False
         Spend QPU time even if the circuit's best rows on `device` are predicted to be worse than
         shuffled columns.
@@ -93,11 +99,18 @@ class TabularQGAN(Synthesizer):
     Attributes
     ----------
     history_ : pandas.DataFrame
-        Each epoch's KL divergence and losses. On a device they are all estimated from its shots.
+        Each epoch's KL divergence and losses. On a device they are estimated from its shots, and
+        there are also the `qpu_seconds` spent so far and `used_simulator`.
     best_epoch_ : int
-        The epoch of least KL divergence, whose angles the model has.
-    stop_reason_ : {"epochs", "plateau", "interrupted", "budget"}
+        The epoch whose angles the model has: that of least KL, or the last under `qpu_seconds`.
+    stop_reason_ : {"epochs", "plateau", "callback", "interrupted", "budget", "invalid shots"}
         Why training ended.
+    epochs_, batch_size_ : int
+        The most epochs and the batch size that were chosen.
+    used_simulator_ : bool or None
+        Whether the exact model had a part in the gradient or in `init`; None if it is not known.
+    discriminator_ : torch.nn.Module or None
+        The trained copy of `discriminator`. It is not saved.
     schema_, ansatz_, angles_, n_rows_, correction_
         As for `qtabq.synthesis.Synthesizer`.
 
@@ -110,6 +123,9 @@ class TabularQGAN(Synthesizer):
     (20, (5, 2))
     """
 
+    used_simulator_: bool | None = None
+    discriminator_: "Module | None" = None
+
     def __init__(
         self,
         *,
@@ -121,14 +137,19 @@ class TabularQGAN(Synthesizer):
         wiring: str = "star",
         ansatz: "Ansatz | QuantumCircuit | None" = None,
         encoding: str = "boolean",
-        epochs: int = 3000,
+        epochs: int | None = None,
         batch_size: int | float | None = None,
-        discriminator_steps: int = 1,
-        generator_rate: float = 0.5,
+        generator_loss: str | None = None,
+        gradient: str | None = None,
+        optimizer: Any = None,
+        generator_rate: float | None = None,
+        discriminator: "Module | None" = None,
+        discriminator_steps: int | None = None,
         discriminator_rate: float | None = None,
-        generator_loss: str = "likelihood",
         patience: int | None = 1000,
+        callback: "Callable[[TabularQGAN], object] | None" = None,
         device: "DeviceLike | None" = None,
+        qpu_seconds: float | None = None,
         allow_noisy: bool = False,
         checkpoint: StrPath | None = None,
         progress: bool = True,
@@ -144,12 +165,17 @@ class TabularQGAN(Synthesizer):
         self.encoding = encoding
         self.epochs = epochs
         self.batch_size = batch_size
-        self.discriminator_steps = discriminator_steps
-        self.generator_rate = generator_rate
-        self.discriminator_rate = discriminator_rate
         self.generator_loss = generator_loss
+        self.gradient = gradient
+        self.optimizer = optimizer
+        self.generator_rate = generator_rate
+        self.discriminator = discriminator
+        self.discriminator_steps = discriminator_steps
+        self.discriminator_rate = discriminator_rate
         self.patience = patience
+        self.callback = callback
         self.device = device
+        self.qpu_seconds = qpu_seconds
         self.allow_noisy = allow_noisy
         self.checkpoint = checkpoint
         self.progress = progress
@@ -165,7 +191,8 @@ class TabularQGAN(Synthesizer):
         y : None
             Ignored, and there for scikit-learn.
         init : Synthesizer, optional
-            A fitted model to go on from. Its encoding and circuit are taken over.
+            A fitted model to go on from. Its encoding and circuit are taken over, and so is its
+            correction for `device`.
 
         Returns
         -------
@@ -177,38 +204,58 @@ class TabularQGAN(Synthesizer):
         NoisyCircuitError
             If the circuit is not worth the QPU time of `device` and `allow_noisy` is false.
         BudgetError
-            If all the epochs would pass the budget of `device`.
+            If all the epochs would pass the budget of `device`, or one would pass `qpu_seconds`.
         """
-        from qtabq.training.adversarial.run import train_adversarially
+        from qtabq.training.adversarial.run import GanRun
 
         table = as_frame(table)
         self._check_settings()
-        settings, device = self._epoch_settings(len(table)), self._checked_device()
+        options = _options(self)
+        device = options.device
         seed = self.random_state if device is None else device.seed(self.random_state)
         rng = random_generator(seed)
         start, values = self._start(table, init, rng)
+        angles, correction = start.angles, None
+        if init is not None and device is not None:
+            options = replace(options, device=(device := init.placed_on(device)))
+            if (angles := init.angles_for(device)) is not init.angles_:
+                correction = init.correction_
+        helped = init is not None and getattr(init, "used_simulator_", None) is not False
+        seeded = isinstance(seed, int | np.integer)
+        run = GanRun(
+            start, angles, values, options, rng, path=self.checkpoint, seeded=seeded, helped=helped
+        )
         if device is not None and not device.is_simulator:
-            # Judge the circuit at its best. The exact fit is free, and training never sees it.
-            best = fit_angles(start.schema, start.ansatz, values, [start.angles], STEPS)
-            Outlook.of(best, device, best.angles).check(allow_noisy=self.allow_noisy)
-        model = train_adversarially(
-            start,
-            values,
-            settings,
-            rng,
-            epochs=self.epochs,
-            patience=self.patience,
-            device=device,
-            checkpoint=self.checkpoint,
-            seeded=isinstance(seed, int | np.integer),
-            progress=self.progress,
-        )
-        self._adopt(model)
-        self.n_rows_, self.best_epoch_ = (
-            len(table),
-            int(model.history["kl"].fillna(np.inf).idxmin()),
-        )
+            _outlook(start, values, device, correction).check(allow_noisy=self.allow_noisy)
+
+        def call_back() -> bool:
+            if self.callback is None:
+                return False
+            present = type(self)(**self.get_params(deep=False))
+            present._adopt_run(run, run.now.state.angles, "callback", len(table), correction)
+            answer = self.callback(present)
+            return isinstance(answer, bool | np.bool_) and bool(answer)
+
+        reason = run.train(call_back, progress=self.progress)
+        self._adopt_run(run, run.now.state.best_angles, reason, len(table), correction)
         return self
+
+    def _adopt_run(
+        self,
+        run: "GanRun",
+        angles: np.ndarray,
+        reason: str,
+        rows: int,
+        correction: Correction | None,
+    ) -> None:
+        self._adopt(run.model(angles, reason))
+        self.n_rows_, self.best_epoch_ = rows, run.now.state.best_epoch
+        self.epochs_, self.batch_size_ = run.plan.epochs, run.plan.settings.batch_size
+        self.used_simulator_, self.discriminator_ = run.used_simulator, run.discriminator()
+        if correction is not None:  # so that the device goes on using its layout and restoring
+            self.correction_ = replace(
+                correction, angles=self.angles_.copy(), stop_reason=reason, rounds=[]
+            )
 
     def _start(
         self, table: TableLike, init: Synthesizer | None, rng: np.random.Generator
@@ -238,8 +285,7 @@ class TabularQGAN(Synthesizer):
             )
         one_of("wiring", self.wiring, WIRINGS)
         one_of("encoding", self.encoding, ENCODINGS)
-        for name in ("depth", "epochs", *["patience"] * (self.patience is not None)):
-            whole_number(name, getattr(self, name))
+        whole_number("depth", self.depth)
         for name in ("private", "allow_noisy", "progress"):
             boolean(name, getattr(self, name))
         if not isinstance(self.checkpoint, str | os.PathLike | None):
@@ -247,28 +293,38 @@ class TabularQGAN(Synthesizer):
         if self.checkpoint is not None:
             check_writable(self.checkpoint)
 
-    def _epoch_settings(self, rows: int) -> "GanSettings":
-        from qtabq.training.adversarial.trainer import GanSettings
 
-        loss = one_of("generator_loss", self.generator_loss, tuple(DISCRIMINATOR_RATES))
-        size, rate = self.batch_size, self.discriminator_rate
-        if size is None:
-            size = EXACT_BATCH if self.device is None else SHOT_BATCH
-        elif isinstance(size, float) and 0 < size <= 1:
-            size = max(1, round(size * rows))
-        return GanSettings(
-            whole_number("batch_size", size),
-            whole_number("discriminator_steps", self.discriminator_steps),
-            positive_number("generator_rate", self.generator_rate),
-            positive_number(
-                "discriminator_rate", DISCRIMINATOR_RATES[loss] if rate is None else rate
-            ),
-            loss,
-        )
+def parameter_shift_plan(
+    model: Synthesizer, epochs: int | None, batch_size: int | None
+) -> TrainingPlan:
+    """Return what training a fitted model's circuit takes: by its own settings, or by default."""
+    gan = model if isinstance(model, TabularQGAN) else TabularQGAN()
+    sizes = {"epochs": gan.epochs, "batch_size": gan.batch_size}
+    if gan.qpu_seconds and gan.gradient in (None, "parameter-shift") and hasattr(gan, "epochs_"):
+        sizes = {"epochs": gan.epochs_, "batch_size": gan.batch_size_}
+    elif model.n_rows_ is None and isinstance(gan.batch_size, float):  # a share of unknown rows
+        sizes["batch_size"] = None
+    sizes |= {
+        k: v for k, v in {"epochs": epochs, "batch_size": batch_size}.items() if v is not None
+    }
+    options = _options(gan, gradient="parameter-shift", device=None, qpu_seconds=None, **sizes)
+    return plan_training(options, model.ansatz_, model.n_rows_ or 0)
 
-    def _checked_device(self) -> "Device | None":
-        if self.device is None:
-            return None
+
+def _options(gan: TabularQGAN, **changes: Any) -> GanOptions:
+    options = {field.name: getattr(gan, field.name) for field in fields(GanOptions)} | changes
+    if options["device"] is not None:
         from qtabq.hardware import check_device
 
-        return check_device(self.device)
+        options["device"] = check_device(options["device"])
+    return GanOptions(**options)
+
+
+def _outlook(
+    start: Model, values: np.ndarray, device: "Device", correction: Correction | None
+) -> Outlook:
+    """Judge the circuit at its best. The exact fit is free, and training never sees it."""
+    if correction is not None:
+        return Outlook.of(start, device, correction.angles, restore=correction.restore)
+    best = fit_angles(start.schema, start.ansatz, values, [start.angles], STEPS)
+    return Outlook.of(best, device, best.angles)

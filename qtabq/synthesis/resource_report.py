@@ -12,7 +12,7 @@ from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.qgan import SHOT_BATCH, TabularQGAN
+from qtabq.synthesis.qgan import parameter_shift_plan
 from qtabq.synthesis.row_bits import RowBits, row_bits
 from qtabq.synthesis.row_request import planned_shots, request_size
 
@@ -123,8 +123,6 @@ def resources(
     >>> int(report.costs.loc["sampling", "shots"]), report.bits.circuit_bits
     (500, 1.0)
     """
-    from qtabq.circuits import shift_rule
-
     if not isinstance(model, Synthesizer):
         raise TypeError(
             f"resources takes a fitted TabularQGAN or QuantumSynthesizer; got {model!r}. For an "
@@ -133,22 +131,15 @@ def resources(
     check_policy(invalid)
     calibrates = boolean("readout_mitigation", readout_mitigation)
     n, rounds = whole_number("n", n), whole_number("rounds", rounds)
-    gan = model if isinstance(model, TabularQGAN) else TabularQGAN()
-    epochs = whole_number("epochs", gan.epochs if epochs is None else epochs)
-    if batch_size is None:  # a share of the table cannot be priced without the table
-        batch_size = int(own) if (own := gan.batch_size or 0) > 1 else SHOT_BATCH
+    training = parameter_shift_plan(model, epochs, batch_size)
     device, program = model.placed_on(device), model.program()
     angles, restore = model.angles_for(device), model.restores_on(device)
     outlook = Outlook.of(model.model_, device, angles, restore=restore)
-    shifted = len(shift_rule(model.ansatz_).shifts) + gan.discriminator_steps
     sampled = request_size(planned_shots(n, invalid, outlook.valid_share), calibrates)
     plans = {
         "sampling": (f"{n:,} rows", [(1, sampled)]),
         "fine-tuning": (f"{rounds} rounds", tuning_calls(rounds, whole_number("shots", shots))),
-        "parameter shift": (
-            f"{epochs:,} epochs",
-            [(shifted, whole_number("batch_size", batch_size))] * epochs,
-        ),
+        "parameter shift": (f"{training.epochs:,} epochs", training.calls()),
     }
     costs = [
         {

@@ -137,8 +137,8 @@ def test_bad_options_are_named(options, message):
 
 def test_parameter_shift_trains_on_a_simulated_chip():
     table = TABLE[["sky", "wet"]]
-    gan = TabularQGAN(depth=1, epochs=150, device=Device("fake_fez"), random_state=0).fit(table)
-    assert gan.history_["kl"].tail(30).mean() < gan.history_["kl"].head(5).mean() / 2
+    gan = TabularQGAN(depth=1, epochs=25, device=Device("fake_fez"), random_state=0).fit(table)
+    assert gan.history_["kl"].tail(5).mean() < gan.history_["kl"][0] / 2
 
 
 def test_a_run_on_ibm_is_collected_and_replayed_without_paying_twice(ibm):

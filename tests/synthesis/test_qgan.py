@@ -7,43 +7,45 @@ import torch
 from qiskit_machine_learning.connectors import TorchConnector
 
 import qtabq
-from qtabq import Ansatz, Device, Numeric, QuantumSynthesizer, TabularQGAN
+from qtabq import Device, QuantumSynthesizer, TabularQGAN
 from qtabq.exact import DenseEngine
 from qtabq.storage import read_document, write_document
-from qtabq.training.adversarial import generators
-from qtabq.training.adversarial.discriminator import Discriminator
+from qtabq.training.adversarial import epoch
+from qtabq.training.adversarial.discriminator import PaperDiscriminator
 from qtabq.training.adversarial.trainer import GanTrainer
+from tests.synthesis.gans import SIZES, gan
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def table():
-    rng = np.random.default_rng(0)
-    size = rng.gamma(3, size=2000)
-    kind = np.where(
-        size + rng.normal(size=2000) > 4, "big", rng.choice(["a", "b"], 2000, p=[0.8, 0.2])
-    )
-    return pd.DataFrame({"size": size, "kind": kind})
+    return SIZES
 
 
-def gan(**settings):
-    defaults = {"columns": {"size": Numeric(bits=3)}, "depth": 2, "epochs": 60, "random_state": 0}
-    return TabularQGAN(**defaults | settings)
-
-
-@pytest.mark.parametrize("loss", ["paper", "likelihood"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"generator_loss": "paper", "epochs": 200, "discriminator_steps": 2},
+        {"optimizer": "sgd", "epochs": 200, "discriminator_steps": 2},
+        {"epochs": 15},
+        {"generator_loss": "bounded", "epochs": 15},
+        {"generator_loss": "mmd", "epochs": 15},
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("listed_states", [0, 4096], ids=["sampled", "listed"])
-def test_training_lowers_kl_and_keeps_the_best_epoch(table, loss, listed_states, monkeypatch):
-    monkeypatch.setattr(generators, "_MOST_LISTED_STATES", listed_states)
-    model = gan(epochs=300, generator_loss=loss, discriminator_steps=2).fit(table)
+def test_training_lowers_kl_and_keeps_the_best_epoch(table, method, listed_states, monkeypatch):
+    monkeypatch.setattr(epoch, "LISTED_STATES", listed_states)
+    model = gan(**method).fit(table)
     kl = model.history_.kl
-    assert len(kl) == 300 and kl.min() < 0.6 * kl[0] and model.best_epoch_ == kl.idxmin()
+    assert len(kl) == method["epochs"] and kl.min() < 0.6 * kl[0]
+    assert model.best_epoch_ == kl.idxmin()
     shares = np.unique(model.encode(table), axis=0, return_counts=True)[1] / len(table)
     assert shares @ np.log(shares) - model.score(table) == pytest.approx(kl.min(), abs=1e-6)
 
 
 def test_the_discriminator_steps_as_torchs_own_layers_and_adam_do():
     rng = np.random.default_rng(0)
-    ours = Discriminator(3)
+    ours = PaperDiscriminator(3)
     state, bits, shares = ours.start(rng), rng.random((8, 3)) < 0.5, rng.dirichlet([1] * 8, 2)
     layers = [torch.nn.Linear(*shape) for shape in [(3, 6), (6, 12), (12, 1)]]
     parts = torch.tensor(state[0]).split([18, 6, 72, 12, 12, 1])
@@ -63,7 +65,7 @@ def test_the_discriminator_steps_as_torchs_own_layers_and_adam_do():
         adam.zero_grad()
         expected.backward()
         adam.step()
-        state, loss = ours.step(state, bits, shares, 0.01, step)
+        state, loss = ours.step(state, epoch.Contrast(bits, *shares), 0.01, step)
         assert loss == pytest.approx(expected.item(), abs=1e-5)
 
 
@@ -86,17 +88,17 @@ def test_an_interrupt_leaves_a_model_and_a_checkpoint_resumes_exactly(
     run_epoch = GanTrainer.run_epoch
 
     def interrupted(self, state):
-        if state.epoch == 25:
+        if state.epoch == 5:
             raise KeyboardInterrupt
         return run_epoch(self, state)
 
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="after 25 epochs"):
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="after 5 epochs"):
         patch.setattr(GanTrainer, "run_epoch", interrupted)
         stopped = gan(checkpoint=tmp_path / "run", random_state=seed).fit(table)
     assert (stopped.stop_reason_, len(stopped.sample())) == ("interrupted", 2000)
     resumed = gan(checkpoint=tmp_path / "run", random_state=seed).fit(table)
-    pd.testing.assert_frame_equal(resumed.history_[:25], stopped.history_)
-    assert len(resumed.history_) == 60
+    pd.testing.assert_frame_equal(resumed.history_[:5], stopped.history_)
+    assert len(resumed.history_) == 10
     if seed is not None:
         straight = gan().fit(table)
         pd.testing.assert_frame_equal(resumed.history_, straight.history_, check_exact=True)
@@ -115,13 +117,13 @@ def test_another_runs_checkpoint_is_left_alone(table, tmp_path):
 def test_shots_lower_kl_with_one_sampler_call_an_epoch(table, monkeypatch):
     calls, run = [], Device.run
     monkeypatch.setattr(Device, "run", lambda *a, **k: calls.append(a) or run(*a, **k))
-    model = gan(depth=1, epochs=80, device=Device("aer")).fit(table)
-    assert len(calls) == 80
+    model = gan(depth=1, epochs=20, device=Device("aer")).fit(table)
+    assert len(calls) == 20
     assert model.history_.kl.min() < model.history_.kl[0] / 2
 
 
 def test_training_from_shots_never_consults_the_exact_distribution(table, monkeypatch):
-    start = gan(epochs=50).fit(table)
+    start = gan(epochs=10).fit(table)
     monkeypatch.delattr(DenseEngine, "differentiate")
     clean, faint = (
         gan(epochs=6, generator_rate=1e-9, device=device).fit(table, init=start)
@@ -133,32 +135,15 @@ def test_training_from_shots_never_consults_the_exact_distribution(table, monkey
 
 def test_exact_figures_in_an_old_checkpoint_do_not_outrank_those_from_shots(table, tmp_path):
     settings = {"depth": 1, "device": "aer", "checkpoint": tmp_path / "run"}
-    gan(epochs=2, **settings).fit(table)
+    gan(epochs=2, optimizer="sgd", **settings).fit(table)
     saved = read_document(tmp_path / "run", "checkpoint")[1]
-    del saved["exact_kl"]
+    saved = {name: saved[name] for name in ("task", "start", "state", "log")}
     saved["state"] = replace(saved["state"], best_kl=1e-6)
     write_document(tmp_path / "run", "checkpoint", saved)
     resumed = gan(epochs=4, **settings).fit(table)
     assert resumed.history_.kl.isna().tolist() == [True, True, False, False]
     assert not np.array_equal(resumed.angles_, saved["state"].best_angles)
-
-
-def test_the_shot_gradient_converges_to_the_adjoint_one():
-    rng = np.random.default_rng(0)
-    engine = DenseEngine(Ansatz.layered("n2,c3", 2))  # has every kind of gate
-    angles, real = rng.uniform(-2, 2, engine.ansatz.num_angles), np.zeros((1, 2), int)
-    weights = rng.normal(size=5)
-
-    def gradient(generator):
-        return generator.run(angles, rng).descend(lambda bits: np.sin(bits @ weights * 2))[1]
-
-    exact = gradient(generators.ExactGenerator(engine, real, 1))
-    coarse, fine = (
-        np.abs(gradient(generators.ShotGenerator(engine, real, shots, 1, Device("aer"))) - exact)
-        for shots in (100, 40_000)
-    )
-    assert fine.max() < 0.012 < np.abs(exact).mean() / 3
-    assert fine.mean() < coarse.mean() / 8
+    assert resumed.history_.qpu_seconds.diff()[1:].tolist() == [resumed.history_.qpu_seconds[0]] * 3
 
 
 def test_torch_connector_trains_the_generator_under_a_users_loss(table):
@@ -202,6 +187,11 @@ def test_global_state_is_left_alone(table):
         "private": "no",
         "device": 5,
         "checkpoint": 5,
+        "gradient": "adjoint",
+        "optimizer": "adam",
+        "discriminator": torch.nn.Linear,
+        "callback": 5,
+        "qpu_seconds": -1,
         "random_state": -1,
     }.items(),
     ids=str,
@@ -218,5 +208,5 @@ def test_the_defaults_beat_shuffled_columns_on_separate_groups():
     from qtabq.evaluation import overall_score, shuffle_columns
 
     iris = load_iris(as_frame=True).frame.iloc[:, 2:]
-    rows = TabularQGAN(epochs=600, random_state=0).fit(iris).sample(5000, random_state=0)
+    rows = TabularQGAN(epochs=120, random_state=0).fit(iris).sample(5000, random_state=0)
     assert overall_score(iris, rows) > overall_score(iris, shuffle_columns(iris, 5000)) + 0.1

@@ -11,6 +11,8 @@ def deadline_in(seconds: float | None) -> float:
     return time.monotonic() + (math.inf if seconds is None else seconds)
 
 
+# Pauses start short, for a job that ends at once, and grow by a tenth of the time waited, so
+# news is at most that late.
 def attempts(deadline: float, least_pause: float = 0.2) -> Iterator[None]:
     """Yield at once, and again after each pause until the deadline. Pauses grow with the wait."""
     began = time.monotonic()

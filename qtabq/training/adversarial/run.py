@@ -1,147 +1,163 @@
-"""A whole adversarial run: its stopping rules, its log and its checkpoint."""
+"""A whole adversarial run: its start, its stopping rules and its result."""
 
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.exact import DenseEngine
 from qtabq.model import Model
-from qtabq.storage import StrPath, fingerprint, read_document, write_document
+from qtabq.storage import StrPath, fingerprint
+from qtabq.training.adversarial.assembly import assemble_trainer
+from qtabq.training.adversarial.checkpoint import Checkpoint, task_of
 from qtabq.training.adversarial.discriminator import one_thread
-from qtabq.training.adversarial.generators import ExactGenerator, ShotGenerator
-from qtabq.training.adversarial.trainer import GanSettings, GanState, GanTrainer
+from qtabq.training.adversarial.epoch import Batch, NoValidShotsError
+from qtabq.training.adversarial.optimizers import TorchOptimizer
+from qtabq.training.adversarial.own_discriminator import OwnDiscriminator
+from qtabq.training.adversarial.planning import plan_training, price
+from qtabq.training.adversarial.settings import GanOptions
+from qtabq.training.adversarial.trainer import Figures
 from qtabq.training.likelihood import tally
 from qtabq.training.progress import progress_bar
 
-if TYPE_CHECKING:
-    from qtabq.hardware import Device
-
 _SECONDS_BETWEEN_CHECKPOINTS = 5  # where epochs are free; a paid one is saved at once
-_LOGGED = ["kl", "generator_loss", "discriminator_loss"]
 
 
-def train_adversarially(
-    start: Model,
-    values: np.ndarray,
-    settings: GanSettings,
-    rng: np.random.Generator,
-    *,
-    epochs: int,
-    patience: int | None,
-    device: "Device | None",
-    checkpoint: StrPath | None,
-    seeded: bool,
-    progress: bool,
-) -> Model:
-    """Train `start` on the real `values`, and return it at the epoch of least logged KL.
+class GanRun:
+    """Trains `start` on the real `values`, or goes on from the file at `path` if there is one.
 
-    A run that is not `seeded` resumes from its checkpoint's start, whatever was drawn this time.
+    Training begins at `angles`, which differ from the model's where those were corrected for the
+    device. A run that is not `seeded` resumes from its file's start, whatever was drawn this time.
+    `helped` says that a simulator had a part in the start.
     """
-    run = _Run(DenseEngine(start.ansatz), *tally(values), settings, device)
-    run.begin(start.angles, rng, checkpoint, same_start=seeded)
-    reason = run.train(epochs, patience, progress=progress)
-    history = pd.DataFrame(run.log, columns=_LOGGED, dtype=float).rename_axis("epoch").reset_index()
-    return Model(start.schema, start.ansatz, run.state.best_angles, history, reason)
-
-
-class _Run:
-    state: GanState
 
     def __init__(
         self,
-        engine: DenseEngine,
-        values: np.ndarray,
-        shares: np.ndarray,
-        settings: GanSettings,
-        device: "Device | None",
-    ) -> None:
-        size, steps = settings.batch_size, settings.discriminator_steps
-        self.shots = device and ShotGenerator(engine, values, size, steps, device)
-        generator = self.shots or ExactGenerator(engine, values, size)
-        self.trainer = GanTrainer(generator, engine.ansatz.to_bits(values), shares, settings)
-        self.task = fingerprint([engine.ansatz, values, shares, settings, device and device.name])
-        self.log: list[tuple[float, ...]] = []
-        self.exact_kl = device is None
-
-    def begin(
-        self,
+        start: Model,
         angles: np.ndarray,
+        values: np.ndarray,
+        options: GanOptions,
         rng: np.random.Generator,
-        checkpoint: StrPath | None,
         *,
-        same_start: bool,
+        path: StrPath | None,
+        seeded: bool,
+        helped: bool,
     ) -> None:
-        """Start at `angles`, or where `checkpoint` left off if it is this run's."""
-        self.state, self.checkpoint = self.trainer.start(angles, rng), checkpoint
-        self.start = fingerprint(self.state)
-        if checkpoint is None or not Path(checkpoint).expanduser().exists():
-            self._save()  # a folder that cannot be written to shows now
-            return
-        saved = read_document(checkpoint, "checkpoint")[1]
-        if saved["task"] != self.task or (same_start and saved["start"] != self.start):
+        saved, ansatz, real = Checkpoint.read(path), start.ansatz, tally(values)
+        if saved and saved.older and options.optimizer is None:
+            options = replace(options, optimizer="sgd")
+        self.start, self.options, self.path, self.device = start, options, path, options.device
+        self.plan, self.helped = plan_training(options, ansatz, len(values)), helped
+        rows = Batch(ansatz.to_bits(real[0]), real[1])
+        with one_thread():
+            self.trainer = assemble_trainer(ansatz, rows, options, self.plan, rng)
+        parts = self.trainer.discriminator, self.trainer.optimizer
+        own = [p.identity for p in parts if isinstance(p, OwnDiscriminator | TorchOptimizer)]
+        task = task_of(ansatz, real, self.plan.settings, self.device, *own)
+        state = self.trainer.start(start.angles, rng)
+        # A module that is built again after a restart has other weights, but is the same setting.
+        first = fingerprint(state if options.discriminator is None else replace(state, memory=None))
+        if saved and (saved.task != task or (seeded and saved.start != first)):
             raise ValueError(
-                f"The checkpoint {checkpoint} belongs to a run with other data, settings or seed. "
+                f"The checkpoint {path} belongs to a run with other data, settings or seed. "
                 "Restore those, or name another file."
             )
-        self.state, self.start = saved["state"], saved["start"]
-        self.log = [tuple(row) for row in saved["log"].tolist()]
-        # Format 1 does not say, and logged the exact KL on a noiseless device too.
-        self.exact_kl = saved.get("exact_kl", not self.shots or self.shots.device.target is None)
+        state = replace(state, angles=angles, best_angles=angles)
+        self.now = saved or Checkpoint(task, first, state, exact_kl=self.device is None)
+        if self.now.exact_kl is None:
+            self.now.exact_kl = self.device is None or self.device.target is None
+        self._price = 0.0
+        if self.device is not None:
+            self._price = price(self.device, start.program(), *self.plan.calls()[0])
+        # Where a file has no seconds, its epochs count at their price.
+        self.now.log = [
+            row._replace(qpu_seconds=self._price) if np.isnan(row.qpu_seconds) else row
+            for row in self.now.log
+        ]
 
-    def train(self, epochs: int, patience: int | None, *, progress: bool) -> str:
-        """Train until a stopping rule holds, and return its name."""
-        stops: tuple[type[BaseException], ...] = (KeyboardInterrupt,)
-        if self.shots:
+    @property
+    def used_simulator(self) -> bool:
+        """Whether the exact model gave the start or the gradient, or chose the best epoch."""
+        return self.helped or self.plan.settings.gradient == "exact" or bool(self.now.exact_kl)
+
+    def discriminator(self) -> Any:
+        """Return the trained copy of the user's module, if they gave one."""
+        own = self.trainer.discriminator
+        return own.copy_at(self.now.state.memory) if isinstance(own, OwnDiscriminator) else None
+
+    def model(self, angles: np.ndarray, reason: str) -> Model:
+        log = np.reshape(self.now.log, (-1, len(Figures._fields)))
+        columns = {"epoch": np.arange(len(log)), **dict(zip(Figures._fields, log.T, strict=True))}
+        seconds = columns.pop("qpu_seconds")
+        if self.device is not None:
+            columns["qpu_seconds"] = seconds.cumsum()
+            columns["used_simulator"] = np.full(len(log), self.used_simulator)
+        return Model(self.start.schema, self.start.ansatz, angles, pd.DataFrame(columns), reason)
+
+    def train(self, after_epoch: Callable[[], bool], *, progress: bool) -> str:
+        """Train until a stopping rule holds or `after_epoch` says so, and return the reason."""
+        reasons = {KeyboardInterrupt: "interrupted", NoValidShotsError: "invalid shots"}
+        self._save()  # a folder that cannot be written to shows now
+        if self.device is not None:
             from qtabq.hardware import BudgetError
 
-            stops += (BudgetError,)
-            calls = [(len(self.shots.offsets), self.shots.shots)] * (epochs - self.state.epoch)
-            self.shots.device.check_budget(self.shots.program, calls)
+            reasons[BudgetError] = "budget"
+            self.device.check_budget(self.start.program(), self.plan.calls(self.now.state.epoch))
         try:
-            with one_thread(), self.shots.device.session() if self.shots else nullcontext():
-                return self._run_epochs(epochs, patience, progress)
-        except stops as error:
-            if not self.state.epoch:
+            with one_thread(), self.device.session() if self.device else nullcontext():
+                return self._run_epochs(after_epoch, progress)
+        except tuple(reasons) as error:
+            if not self.now.state.epoch:
                 raise  # there is no model to keep
-            reason = "interrupted" if isinstance(error, KeyboardInterrupt) else "budget"
+            reason = next(name for kind, name in reasons.items() if isinstance(error, kind))
             warnings.warn(
-                f"Training stopped after {self.state.epoch} epochs ({str(error) or reason}). "
+                f"Training stopped after {self.now.state.epoch} epochs ({str(error) or reason}). "
                 "The model keeps the best of them.",
-                stacklevel=4,
+                stacklevel=3,
             )
             return reason
         finally:
-            del self.log[self.state.epoch :]
+            del self.now.log[self.now.state.epoch :]
             self._save()
 
-    def _run_epochs(self, epochs: int, patience: int | None, progress: bool) -> str:
-        saved_at = time.monotonic()
-        with progress_bar(epochs, "epoch", progress, self.state.epoch) as bar:
-            while self.state.epoch < epochs:
-                if self.shots and self.exact_kl:  # no estimate from shots would beat those figures
-                    self.log = [(np.nan, *losses) for _, *losses in self.log]
-                    self.state = replace(self.state, best_kl=np.inf, plateau_kl=np.inf)
-                    self.exact_kl = False
-                if patience and self.state.epoch - self.state.plateau_epoch > patience:
+    def _run_epochs(self, after_epoch: Callable[[], bool], progress: bool) -> str:
+        now, patience, saved_at = self.now, self.options.patience, time.monotonic()
+        with progress_bar(self.plan.epochs, "epoch", progress, now.state.epoch) as bar:
+            while now.state.epoch < self.plan.epochs:
+                if self.device and now.exact_kl:
+                    now.forget_exact_kl()
+                if patience and now.state.epoch - now.state.plateau_epoch > patience:
                     return "plateau"
-                state, figures = self.trainer.run_epoch(self.state)
-                self.log.append(figures)
-                self.state = state
+                self._check_spending()
+                state, figures = self.trainer.run_epoch(now.state)
+                now.log.append(figures)
+                now.state = state
                 bar.set_postfix_str(f"best KL {state.best_kl:.4f}", refresh=False)
                 bar.update()
-                if self.shots or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                if self.device or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                     self._save()
                     saved_at = time.monotonic()
+                if after_epoch():
+                    return "callback"
         return "epochs"
 
+    def _check_spending(self) -> None:
+        """Stop a plan short where the chip bills more than it was priced at."""
+        if (budget := self.options.qpu_seconds) is None:
+            return
+        from qtabq.hardware import BudgetError
+
+        bills = [row.qpu_seconds for row in self.now.log]
+        if sum(bills) + max([self._price, *bills]) > budget:
+            raise BudgetError(
+                f"epochs priced at {self._price:g} QPU seconds were billed up to {max(bills):g}, "
+                f"so another might pass qpu_seconds={budget:g}"
+            )
+
     def _save(self) -> None:
-        if self.checkpoint is not None:
-            saved = {"task": self.task, "start": self.start, "state": self.state}
-            saved |= {"log": np.array(self.log), "exact_kl": self.exact_kl}
-            write_document(self.checkpoint, "checkpoint", saved)
+        if self.path is not None:
+            self.now.write(self.path)

@@ -1,24 +1,21 @@
-"""Algorithm 1 of the TabularQGAN paper."""
+"""One epoch: Algorithm 1 of the TabularQGAN paper, with its parts exchangeable."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qtabq.storage import storable
+from qtabq.exact.gate_angles import GateAngles, UndefinedAngleError
+from qtabq.storage import added, storable
 from qtabq.training.adversarial.discriminator import Discriminator
-from qtabq.training.adversarial.generators import Generator
+from qtabq.training.adversarial.epoch import Batch, Contrast, Epoch, Generator, Loss
+from qtabq.training.adversarial.mmd import mmd_slopes
+from qtabq.training.adversarial.optimizers import Optimizer
+from qtabq.training.adversarial.settings import GanSettings
 
 _PROGRESS = 0.01  # the relative fall in KL that ends a plateau
-
-
-@storable
-@dataclass(frozen=True)
-class GanSettings:
-    batch_size: int
-    discriminator_steps: int
-    generator_rate: float
-    discriminator_rate: float
-    generator_loss: str
+_SETTLING = 0.5  # the share of a plan in which steps shrink to nothing, to average out shot noise
 
 
 @storable
@@ -29,54 +26,110 @@ class GanState:
     seed: int
     epoch: int
     angles: np.ndarray
-    memory: np.ndarray  # the discriminator's state; checkpoints fix this name
+    memory: Any  # the discriminator's state; checkpoints fix this name
     best_angles: np.ndarray
     best_epoch: int = 0
     best_kl: float = np.inf
     plateau_kl: float = np.inf
     plateau_epoch: int = 0
+    generator_state: Any = added(None)  # noqa: RUF009
+    optimizer_state: Any = added(None)  # noqa: RUF009
 
 
+class Figures(NamedTuple):
+    kl: float
+    generator_loss: float
+    discriminator_loss: float
+    qpu_seconds: float
+
+
+@dataclass(frozen=True)
 class GanTrainer:
-    """The generator, the discriminator, and the distinct real rows as `bits` and `shares`."""
+    """The parts of a run, and the table's distinct rows. The MMD loss has no discriminator."""
 
-    def __init__(
-        self, generator: Generator, bits: np.ndarray, shares: np.ndarray, settings: GanSettings
-    ) -> None:
-        self.generator, self.bits, self.shares, self.settings = generator, bits, shares, settings
-        self.discriminator = Discriminator(bits.shape[1])
+    generator: Generator
+    discriminator: Discriminator | None
+    optimizer: Optimizer
+    real: Batch
+    settings: GanSettings
+    formulas: GateAngles | None
 
     def start(self, angles: np.ndarray, rng: np.random.Generator) -> GanState:
         seed = int(rng.integers(1 << 62))
-        return GanState(seed, 0, angles, self.discriminator.start(rng), angles)
+        memory = self.discriminator and self.discriminator.start(rng)
+        return GanState(seed, 0, angles, memory, angles)
 
-    def run_epoch(self, state: GanState) -> tuple[GanState, tuple[float, float, float]]:
-        """Return the next state, and this one's KL, generator loss and discriminator loss."""
-        settings, weights = self.settings, state.memory
+    def run_epoch(self, state: GanState) -> tuple[GanState, Figures]:
+        """Return the next state, and the figures of this one."""
         rng = np.random.default_rng([state.seed, state.epoch])
-        epoch = self.generator.run(state.angles, rng)
-        for k in range(settings.discriminator_steps):
-            counts = rng.multinomial(settings.batch_size, self.shares)
-            drawn = np.flatnonzero(counts)
-            fake_bits, fake_shares = epoch.batch(k)
-            shares = np.zeros((2, len(drawn) + len(fake_bits)))
-            shares[0, : len(drawn)] = counts[drawn] / settings.batch_size
-            shares[1, len(drawn) :] = fake_shares
-            weights, discriminator_loss = self.discriminator.step(
-                weights,
-                np.concatenate([self.bits[drawn], fake_bits]),
-                shares,
-                settings.discriminator_rate,
-                state.epoch * settings.discriminator_steps + k + 1,
-            )
-        loss, gradient = epoch.descend(
-            lambda bits: self.discriminator.generator_loss(weights, bits, settings.generator_loss)
+        epoch = self.generator.run(state.angles, rng, state.generator_state)
+        memory, rows, discriminator_loss = self._discriminate(state, epoch, rng)
+        loss: Loss = partial(mmd_slopes, rows)
+        if self.discriminator:
+            kind = self.settings.generator_loss
+            loss = partial(self.discriminator.generator_loss, memory, kind=kind)
+        mean, gradient = epoch.descend(loss)
+        scale = 2.0  # brings a discriminator's losses to the log-odds, near odds of one
+        if not self.discriminator:
+            mean, scale = _mmd_and_scale(rows, loss(rows.bits))
+        if self.settings.optimizer == "natural":
+            gradient = scale * gradient
+        moments, change = self.optimizer.step(
+            state.optimizer_state, state.angles, gradient, epoch.metric
         )
-        kl = float(self.shares @ np.log(self.shares / epoch.seen))
+        if not np.isfinite(change).all():
+            raise FloatingPointError(
+                f"The step of epoch {state.epoch} is not finite. Lower the learning rates, or look "
+                "for a NaN in your own discriminator or optimiser."
+            )
+        state = self._stepped(self._ranked(state, epoch.kl), change)
+        state = replace(state, memory=memory, generator_state=epoch.kept, optimizer_state=moments)
+        return state, Figures(epoch.kl, mean, discriminator_loss, epoch.seconds)
+
+    def _discriminate(
+        self, state: GanState, epoch: Epoch, rng: np.random.Generator
+    ) -> tuple[Any, Contrast, float]:
+        """Return the discriminator's next state, the last rows that it saw, and its loss."""
+        settings, memory, loss = self.settings, state.memory, np.nan
+        pool, steps = epoch.batch(0) if settings.pooled else None, settings.discriminator_steps
+        whole = False
+        for k in range(steps if self.discriminator else 1):
+            if pool is None:
+                rows = Contrast.of(self.real.draw(settings.batch_size, rng), epoch.batch(k))
+            elif not whole:
+                real, fake = self.real.manageable(rng), pool.manageable(rng)
+                rows, whole = Contrast.of(real, fake), real is self.real and fake is pool
+            if self.discriminator:
+                number, rate = state.epoch * steps + k + 1, settings.discriminator_rate
+                memory, loss = self.discriminator.step(memory, rows, rate, number)
+        return memory, rows, loss
+
+    def _ranked(self, state: GanState, kl: float) -> GanState:
         if kl < state.best_kl:
             state = replace(state, best_angles=state.angles, best_epoch=state.epoch, best_kl=kl)
         if kl < state.plateau_kl * (1 - _PROGRESS):
             state = replace(state, plateau_kl=kl, plateau_epoch=state.epoch)
-        angles = state.angles - settings.generator_rate * gradient
-        state = replace(state, epoch=state.epoch + 1, angles=angles, memory=weights)
-        return state, (kl, loss, discriminator_loss)
+        return state
+
+    def _stepped(self, state: GanState, change: np.ndarray) -> GanState:
+        if planned := self.settings.planned_epochs:
+            change = change * min(1, (1 - state.epoch / planned) / _SETTLING)
+        while not self._is_defined(angles := state.angles + change):
+            change = change / 2
+        if planned:  # it has too few shots to rank its epochs, and the last angles hold them all
+            state = replace(state, best_angles=angles, best_epoch=state.epoch)
+        return replace(state, epoch=state.epoch + 1, angles=angles)
+
+    def _is_defined(self, angles: np.ndarray) -> bool:
+        """Say whether each expression in a Qiskit circuit, such as log(t), has a value."""
+        try:
+            return self.formulas is None or bool(self.formulas.evaluate(angles))
+        except UndefinedAngleError:
+            return False
+
+
+def _mmd_and_scale(rows: Contrast, slopes: np.ndarray) -> tuple[float, float]:
+    """Return the squared MMD, and the factor that brings its `slopes` closest to the log-odds."""
+    excess, both = (rows.fake - rows.real) @ slopes, (rows.fake + rows.real) / 2
+    variance = both @ (slopes - both @ slopes) ** 2
+    return excess / 2, excess / variance if variance else 0.0

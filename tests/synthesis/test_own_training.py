@@ -1,0 +1,210 @@
+"""The user's discriminator, optimiser, callback and gradient."""
+
+import shutil
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.circuit.library import efficient_su2
+from sklearn.base import clone
+from torch import nn
+
+import qtabq
+from qtabq import Device, Noise, QuantumSynthesizer, TabularQGAN
+from qtabq.exact import MAX_STATES, DenseEngine
+from qtabq.hardware import Profile
+from qtabq.storage import read_document, write_document
+from tests.formats.tables import FEW, orders
+from tests.synthesis.gans import SIZES, exact_kl, gan
+
+ADAM = partial(torch.optim.Adam, lr=0.05)
+
+
+def network():
+    """It has lazy weights, buffers and randomness, and other weights each time it is built."""
+    layers = nn.LazyLinear(12), nn.BatchNorm1d(12), nn.Tanh(), nn.Dropout(0.1), nn.Linear(12, 1)
+    return nn.Sequential(*layers)
+
+
+def test_own_parts_train_and_are_left_as_they_were(tmp_path):
+    module = nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 1))
+    optimizer, seen = ADAM(module.parameters()), []
+    before, generator = deepcopy(module.state_dict()), torch.get_rng_state()
+    parts = {"discriminator": module, "optimizer": optimizer, "callback": seen.append}
+    model = gan(epochs=30, **parts).fit(SIZES)
+    assert exact_kl(model) < model.history_.kl[0] / 2
+    assert all(torch.equal(before[name], value) for name, value in module.state_dict().items())
+    assert module.training and not optimizer.state and module[0].weight.grad is None
+    assert torch.equal(generator, torch.get_rng_state())
+    assert not torch.equal(model.discriminator_[0].weight, module[0].weight)
+    assert [len(each.history_) for each in seen] == list(range(1, 31))
+    assert exact_kl(seen[8]) == pytest.approx(model.history_.kl[9])
+    np.testing.assert_array_equal(clone(model).fit(SIZES).angles_, model.angles_)
+    model.save(tmp_path / "model")
+    loaded = qtabq.load(tmp_path / "model")
+    assert loaded.get_params() == model.get_params() | dict.fromkeys(parts)
+    assert loaded.score(SIZES) == model.score(SIZES) and loaded.discriminator_ is None
+
+
+def test_a_final_sigmoid_is_read_as_a_probability():
+    layers = nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 1)
+    plain, squashed = (
+        gan(epochs=3, discriminator=nn.Sequential(*layers, *ending)).fit(SIZES).history_
+        for ending in ((), (nn.Sigmoid(), nn.Flatten(0)))
+    )
+    pd.testing.assert_frame_equal(plain, squashed, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"discriminator": network, "optimizer": partial(torch.optim.NAdam, lr=0.05)},
+        {"generator_loss": "mmd", "optimizer": ADAM, "gradient": "spsa"},
+        {"device": "aer", "gradient": "exact", "discriminator": network},
+        {"device": "aer", "qpu_seconds": 30, "ansatz": efficient_su2(4, reps=1), "columns": None},
+    ],
+    ids=["torch", "mmd", "jacobian", "budget"],
+)
+def test_a_resumed_run_equals_an_unbroken_one(settings, tmp_path):
+    def fit(**more):
+        own = {"discriminator": network()} if "discriminator" in settings else {}
+        return gan(epochs=4, discriminator_steps=2, **settings | own | more).fit(SIZES)
+
+    first = network() if "discriminator" in settings else None
+    straight, file = fit(discriminator=first), tmp_path / "run"
+    stopped = fit(discriminator=first, checkpoint=file, callback=lambda m: len(m.history_) == 2)
+    assert (stopped.stop_reason_, len(stopped.history_)) == ("callback", 2)
+    resumed = fit(checkpoint=file, callback=lambda model: model.score(SIZES))
+    pd.testing.assert_frame_equal(resumed.history_, straight.history_, check_exact=True)
+    np.testing.assert_array_equal(resumed.angles_, straight.angles_)
+    with pytest.raises(ValueError, match="other data, settings or seed"):
+        fit(checkpoint=file, optimizer=partial(torch.optim.Adam, lr=0.01))
+
+
+def test_a_checkpoint_of_format_1_goes_on_by_plain_descent_under_the_new_defaults(tmp_path):
+    old = shutil.copy(Path(__file__).parents[1] / "formats/v1/checkpoint.qtabq", tmp_path)
+    settings = {"depth": 1, "epochs": 8, "random_state": 0}
+    paper = {"generator_loss": "paper", "discriminator_rate": 0.003}
+    resumed = TabularQGAN(checkpoint=old, **settings, **paper).fit(orders()[FEW])
+    straight = TabularQGAN(**settings, **paper).fit(orders()[FEW])
+    pd.testing.assert_frame_equal(resumed.history_, straight.history_, atol=1e-5)
+
+    file = tmp_path / "defaults"
+    gan(epochs=2, optimizer="sgd", checkpoint=file).fit(SIZES)
+    saved = read_document(file, "checkpoint")[1]
+    write_document(file, "checkpoint", {k: saved[k] for k in ("task", "start", "state", "log")})
+    for epochs in 3, 5:
+        resumed = gan(epochs=epochs, checkpoint=file).fit(SIZES)
+    assert resumed.history_.equals(gan(epochs=5, optimizer="sgd").fit(SIZES).history_)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"discriminator": nn.Linear(4, 1)}, r"shape \(rows, 6\)"),
+        ({"discriminator": nn.Linear(6, 2)}, r"returned the shape \(2, 2\)"),
+        ({"discriminator": nn.Linear(6, 1).requires_grad_(False)}, "no weights to train"),
+        ({"discriminator": nn.Linear(6, 1), "generator_loss": "mmd"}, "has no discriminator"),
+        ({"optimizer": torch.optim.LBFGS}, "needs no closure"),
+        ({"optimizer": len}, "must make a torch optimiser"),
+        ({"qpu_seconds": 60}, "needs a device"),
+    ],
+)
+def test_parts_that_cannot_work_are_refused_with_the_cure(settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gan(**settings).fit(SIZES)
+
+
+@pytest.mark.parametrize("gradient", ["parameter-shift", "spsa", "exact"])
+def test_each_gradient_trains_and_only_the_exact_one_uses_a_simulator(
+    gradient, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        if gradient != "exact":
+            patch.delattr(DenseEngine, "differentiate")
+        model = gan(depth=1, device="aer", gradient=gradient, discriminator_steps=8).fit(SIZES)
+    assert exact_kl(model) < model.history_.kl[0] / 2
+    model.save(tmp_path / "model")
+    for each in model, qtabq.load(tmp_path / "model"):
+        assert each.used_simulator_ is (gradient == "exact")
+        assert each.history_.used_simulator.tolist() == [gradient == "exact"] * 10
+    for start in model, gan(epochs=1).fit(SIZES):
+        next_one = gan(epochs=1, device="aer", gradient="spsa").fit(SIZES, init=start)
+        assert next_one.used_simulator_ is start.used_simulator_
+
+
+def test_the_exact_jacobian_fits_what_the_chip_gives_and_not_the_ideal_circuit():
+    table = pd.DataFrame({"wet": [True] * 30 + [False] * 70})
+    chip = Device("aer", noise=Noise.uniform(readout=(0.2, 0.0)))
+    model = TabularQGAN(depth=1, device=chip, gradient="exact", qpu_seconds=80, random_state=0)
+    model.fit(table)
+    assert chip.probabilities(model)[0, 1] == pytest.approx(0.3, abs=0.02)
+    assert np.exp(model.score(table[:1])) == pytest.approx(0.125, abs=0.025)
+
+
+def test_a_step_stays_where_a_circuits_expressions_have_a_value():
+    circuit = QuantumCircuit(1)
+    circuit.ry(Parameter("t").log(), 0)
+    table = pd.DataFrame({"wet": [True] * 95 + [False] * 5})
+    start = TabularQGAN(ansatz=circuit, epochs=1, random_state=0).fit(table).with_angles([0.5])
+    steps = []
+    model = TabularQGAN(generator_rate=500, epochs=20, callback=lambda m: steps.append(m.angles_))
+    model.set_params(random_state=0).fit(table, init=start)
+    assert 0 < min(steps) < 0.4
+
+
+@pytest.fixture(scope="module")
+def wide():
+    rng = np.random.default_rng(0)
+    flags = np.cumsum(rng.random((1500, 26)) < 0.2, axis=1) % 2 == 1
+    table = pd.DataFrame(flags).add_prefix("flag ")
+    model = QuantumSynthesizer(max_two_qubit_gates=30, random_state=0).fit(table)
+    assert 1 << model.ansatz_.num_qubits > MAX_STATES
+    return table, model
+
+
+@pytest.mark.parametrize("gradient", ["parameter-shift", "exact"])
+def test_a_grown_start_too_wide_for_a_state_vector_learns_a_chips_bias(wide, gradient):
+    table, start = wide
+    noise, plain = Noise.uniform(readout=(0.0, 0.15)), {"enable": True, "compensate": False}
+    chip = Device("aer", noise=noise, profile=Profile(name="plain", feed_forward=plain))
+    settings = {"gradient": gradient, "epochs": 6, "discriminator_steps": 10}
+    model = TabularQGAN(device=chip, random_state=0, **settings).fit(table, init=start)
+
+    def error(model):
+        return abs(model.sample(5000, device=chip, random_state=0).mean() - table.mean()).mean()
+
+    assert model.ansatz_ == start.ansatz_ and error(model) < 0.75 * error(start)
+
+
+def test_training_goes_on_from_a_correction_and_keeps_its_place_on_the_chip():
+    chip, table = Device("line", num_qubits=9), SIZES
+    start = QuantumSynthesizer(random_state=0, max_qubits=5).fit(table)
+    start = start.fine_tune(table, chip, rounds=1, shots=2000, random_state=0)
+    model = gan(epochs=1, device=chip, gradient="exact").fit(table, init=start)
+    assert model.correction_.layout == start.correction_.layout
+    np.testing.assert_array_equal(model.angles_for(model.placed_on(chip)), start.correction_.angles)
+
+
+def test_a_network_on_a_device_measures_its_outputs_and_their_jacobian():
+    model, chip = gan(depth=1).fit(SIZES), Device("aer", noise=Noise.uniform(readout=(0.02, 0.25)))
+    measured = model.neural_network(device=chip, shots=20_000, random_state=0)
+    angles, places = model.angles_, measured.bits @ (1 << np.arange(6))
+
+    def valid(angles):
+        chances = chip.probabilities(model.ansatz_, angles)[:, places]
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    steps = 1e-5 * np.eye(len(angles))
+    outputs, slopes = measured.forward(None, angles), measured.backward(None, angles)[1]
+    np.testing.assert_allclose(outputs, valid(angles), atol=0.012)
+    assert np.abs(outputs - model.neural_network().forward(None, angles)).max() > 0.025
+    true = (valid(angles + steps) - valid(angles - steps)).T / 2e-5
+    np.testing.assert_allclose(slopes[0], true, atol=0.012)
+    assert not np.array_equal(outputs, measured.forward(None, angles))
