@@ -6,6 +6,8 @@ from pathlib import Path
 import qtabq
 from qtabq.clustering import ClusteringChoice, ClusterReport
 from qtabq.evaluation import AuditReport, Report
+from qtabq.privacy import PrivacyReport
+from qtabq.studies.zero_noise_report import ExtrapolationReport
 from qtabq.synthesis import ResourceReport, Synthesizer
 from qtabq.table import Schema
 
@@ -19,7 +21,9 @@ RETURNED = (
     Schema,
     Report,
     AuditReport,
+    PrivacyReport,
     ResourceReport,
+    ExtrapolationReport,
     ClusterReport,
     ClusteringChoice,
 )

@@ -18,6 +18,7 @@ from .hardware import cancel_jobs as cancel_jobs
 from .hardware import list_jobs as list_jobs
 from .hardware import load_profile as load_profile
 from .loading import load as load
+from .privacy import SmallBudgetWarning as SmallBudgetWarning
 from .storage import StorageError as StorageError
 from .studies.gradients import gradient_study as gradient_study
 from .studies.grids import PAPER_GRID as PAPER_GRID
