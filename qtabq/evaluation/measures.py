@@ -143,8 +143,8 @@ def _cells(scorer: Scorer, model: Any, tables: list[Rows]) -> tuple[list[np.ndar
         try:
             packed = [np.packbits(model.encode(rows.frame), axis=1) for rows in tables]
             return [row_keys(bits.T) for bits in packed], []
-        except ValueError as error:
-            note = [f"The model could not encode every row, so default bins were used: {error}"]
+        except ValueError:  # usual with `epsilon`, as a private model drops rare values
+            note = ["The model could not encode every row, so default bins were used."]
     return [scorer.cells(rows.values) for rows in tables], note
 
 

@@ -197,7 +197,7 @@ class Report(BaseReport):
         caption = f"Lost: {len(lost)} of {len(self.associations)} clear real associations"
         caption += f"; the strongest {_MOST_LISTED}" * (len(lost) > _MOST_LISTED)
         listed = lost.head(_MOST_LISTED).round({"strength": 2, "kept": 2})
-        listed["p_value"] = listed["p_value"].map("{:.0e}".format)
+        listed["p_value"] = listed["p_value"].map("{:.1g}".format)
         yield Table(listed, caption, index=False)
         yield "\n".join([*self._remarks(), *self.notes])
         if self.regression:
