@@ -12,11 +12,14 @@ from qiskit_aer.noise import NoiseModel, coherent_unitary_error, depolarizing_er
 from qiskit_ibm_runtime import QiskitRuntimeService, Sampler
 
 from qtabq.hardware import Device, Noise
+from qtabq.hardware.simulation import execution
+from qtabq.hardware.simulation.idle_phases import uncorrelated
 from qtabq.hardware.switches import SWITCHES
 from tests.hardware.ibms_circuits import CHIP, CLEAN, coherent_outcomes, sent
-from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle
+from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle, walk
 from tests.hardware.standin import INSTANCE, stand_in
 from tests.hardware.test_noise import with_readout
+from tests.hardware.test_simulation import entangled_at_once
 
 
 def repeated(count, gate):
@@ -109,6 +112,23 @@ def test_twirling_pays_for_two_sx_gates_on_every_started_qubit_in_every_layer():
     layers = device.compile(Plain(circuit, [0])).count_ops()["cz"]
     found = 2 * device.probabilities(Plain(circuit, [0]), [])[0, 0] - 1
     assert layers >= 4 and found == pytest.approx(0.98 ** (2 * (layers + 1)))
+
+
+def test_twirling_keeps_a_wide_routed_circuit_quick_under_coherent_errors():
+    noise = Noise.uniform(two_qubit=0.003, over_rotation=0.01, zz=1e4, detuning=1e4)
+    device, program = Device("line", num_qubits=16, noise=noise), walk(16, 4)
+    assert entangled_at_once(device, program) > 6
+    assert entangled_at_once(device.replace(twirling=True), program) == 1
+
+
+def test_what_wide_circuits_neglect_of_twirled_zz_is_a_part_of_it(monkeypatch):
+    program, row = grown(6), grown(6).angles()[0]
+    device = Device("line", noise=Noise.uniform(zz=1e5), twirling=True)
+    exact = device.probabilities(program, row)[0]
+    whole = execution.with_phases
+    monkeypatch.setattr(execution, "with_phases", lambda *given: uncorrelated(whole(*given)))
+    apart = device.replace(twirling=True).probabilities(program, row)[0]
+    assert 0 < distance(apart, exact) < 0.3 * distance(exact, program.ideal(row))
 
 
 def test_measurement_twirling_makes_readout_symmetric():

@@ -10,7 +10,8 @@ from qiskit.circuit import Instruction, Parameter
 
 from qtabq.hardware.simulation.channels import Block, kraus_operators
 
-# The probe of a bond dimension stops Aer this often at most, and after no fewer gates than that.
+# The probe of a bond dimension stops Aer this often at most, and after no fewer gates than that,
+# as each restart costs more than a gate.
 _MOST_SLICES, _SHORTEST_SLICE = 200, 16
 
 

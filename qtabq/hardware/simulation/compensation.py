@@ -17,7 +17,7 @@ from qtabq.hardware.simulation.feed_forward import (
 )
 
 _SHOTS = 8192  # a condition that none of them meets is too rare to matter, and keeps its angle
-_MOST_ROUNDS = 8  # of Newton's method, which usually needs three
+_MOST_ROUNDS = 8  # of Newton's method; three give nearly all of the gain
 _TOLERANCE = 1e-6  # nats a shot: it would take a million shots to see a smaller gain
 _FLOOR = 1e-9  # keeps logarithms finite where there is no noise
 

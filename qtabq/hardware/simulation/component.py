@@ -16,6 +16,7 @@ from qtabq.hardware.simulation import aer_methods
 from qtabq.hardware.simulation.channels import Channels, WithAndWithoutErrors
 from qtabq.hardware.simulation.density import outcome_chances
 from qtabq.hardware.simulation.detuning import Quadrature
+from qtabq.hardware.simulation.idle_phases import is_zz, uncorrelated
 from qtabq.hardware.simulation.instruments import Transfers, instruments
 from qtabq.hardware.simulation.noise import Noise
 from qtabq.hardware.simulation.trajectories import SHOT_SECONDS, Trajectories
@@ -23,13 +24,14 @@ from qtabq.hardware.simulation.trajectories import SHOT_SECONDS, Trajectories
 MAX_DENSITY_QUBITS = 13  # 1 GiB
 MAX_VECTOR_QUBITS = 26  # 1 GiB
 MAX_ENTANGLED_QUBITS = 24  # 256 MiB for a trajectory's state, of which a few are held
-MAX_BOND = 128
+MAX_BOND = 128  # the work grows as its cube: here, 40 ms for each two-qubit gate
 
 _FEW_QUBITS = 2  # up to here Aer's start-up outweighs the work
 _BATCH_ENTRIES = 1 << 20  # 8 MiB of density matrices or probabilities at a time
 _REUSES = 4  # a distribution serves every later call, so it is worth a few times its cost
 # Terms of this size bias a bit by about 0.002, less than the shot noise of 20,000 shots. Very
-# strong noise has larger ones, which are kept as long as the trajectories stay quick.
+# strong noise has larger ones, which are kept as long as the trajectories stay quick, as is the
+# correlation in twirled ZZ.
 _SMALL_TERM, _QUICK_WIDTH = 0.02, 8
 
 # Seconds of one core, as measured. They choose the method, and quote the time of long calls.
@@ -37,8 +39,9 @@ _SETUP_SECONDS = 3e-5  # to turn one step into trajectories
 _DENSITY_SECONDS, _VECTOR_SECONDS = (1e-4, 2e-9), (3e-6, 3e-9)  # for a gate, and for each entry
 _NODE_SECONDS = 1e-5  # to multiply out a block's channels for one more value of the detuning
 _SITE_SECONDS, _HOP_SECONDS = 6e-6, 2e-8  # the latter times the bond dimension cubed
-_LONGEST_QUOTE = 3  # callers ask for a quote to avoid long waits
-_WORTH_A_PROBE, _LONGEST_PASS = 0.2, 120  # the range in which a matrix product state is tried
+_LONGEST_QUOTE = 3  # seconds of planning; callers ask for a quote to avoid long waits
+_WORTH_A_PROBE = 0.2  # seconds; a quicker method is taken at once, as the probe has to load Aer
+_LONGEST_PASS = 120  # seconds; the probe is one pass, so this bounds the wait for a refusal
 
 
 class Component:
@@ -71,6 +74,15 @@ class Component:
         return self._quadrature.size > 1
 
     @property
+    def advice(self) -> str:
+        """A sentence to end a refusal with, if coherent errors make the simulation harder."""
+        noise = (self.channels or self._clean).noise
+        return (
+            " Over-rotation, ZZ and detuning entangle every qubit that a SWAP moves: try without "
+            "them, or with twirling=True."
+        ) * bool(noise.over_rotation or noise.idle_phases)
+
+    @property
     def exact_seconds(self) -> float:
         fixed, each = _DENSITY_SECONDS if self.channels else _VECTOR_SECONDS
         entries = (4 if self.channels else 2) ** len(self.qubits)
@@ -86,14 +98,12 @@ class Component:
                 costs["trajectories"] = setup + trajectories.seconds(shots)
             costs |= self._matrix_product_cost(row, shots, min(costs.values(), default=math.inf))
             if not costs:
-                noise = (self.channels or self._clean).noise
                 raise TooLargeError(
                     f"A connected part of {len(self.qubits)} qubits is too entangled to simulate: "
                     f"{trajectories.width} of them would have to be held at once (at most "
                     f"{MAX_ENTANGLED_QUBITS}), and a matrix product state grows too large. Use "
                     "fewer columns, bits or layers, or sample without a device, which is exact."
-                    + " Over-rotation, ZZ and detuning entangle every qubit that a SWAP moves: "
-                    "try without them." * bool(noise.over_rotation or noise.idle_phases)
+                    + self.advice
                 )
         method = min(costs, key=costs.__getitem__)
         return method, self.exact_seconds if method == "exact" else costs[method]
@@ -140,9 +150,7 @@ class Component:
     def _plain(self) -> tuple[QuantumCircuit, dict[Parameter, int]]:
         """The gates, and the ZZ, which entangles as they do."""
         steps = (
-            step._replace(gate=RZZGate(step.angle))
-            if step.angle and len(step.qubits) == 2 and not step.twirled
-            else step
+            step._replace(gate=RZZGate(step.angle)) if is_zz(step) and not step.twirled else step
             for step in self.steps
         )
         return plain_circuit(steps, self.qubits)
@@ -156,7 +164,8 @@ class Component:
         return WithAndWithoutErrors((self.channels or self._clean).noise)
 
     def _make_trajectories(self, row: bytes) -> Trajectories:
-        blocks = self._both.fuse(self.steps, np.frombuffer(row)[None])
+        steps = self.steps if len(self.qubits) <= _QUICK_WIDTH else uncorrelated(self.steps)
+        blocks = self._both.fuse(steps, np.frombuffer(row)[None])
         circuit = Transfers.of(blocks, self.qubits, self.measured)
         careful = Trajectories(instruments(circuit, _SMALL_TERM))
         if careful.width <= _QUICK_WIDTH or not self.channels:

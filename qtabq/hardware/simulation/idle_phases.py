@@ -48,6 +48,22 @@ def with_phases(
     return phases.steps
 
 
+def is_zz(step: Operation) -> bool:
+    return step.name == "phase" and len(step.qubits) == 2
+
+
+def uncorrelated(steps: list[Operation]) -> list[Operation]:
+    """Let twirled ZZ flip the phases of its two qubits as often as before, but independently.
+
+    Then it no longer cuts through a SWAP, and finished qubits stay classical bits.
+    """
+    result = []
+    for step in steps:
+        apart = is_zz(step) and step.twirled
+        result += [step._replace(qubits=(qubit,)) for qubit in step.qubits] if apart else [step]
+    return result
+
+
 class _Phases:
     """The phases that have built up and are not yet among the `steps`."""
 

@@ -20,6 +20,7 @@ from qtabq.hardware.simulation.noise import Noise
 MAX_SECONDS = 4 * 3600  # a longer call is more likely a slip than a plan
 MAX_PROBABILITIES = 1 << 27  # 1 GiB
 _KEPT_PROBABILITIES = 1 << 22  # 32 MiB of recent distributions
+_FEW_OUTCOMES = 32  # up to here, comparing with each edge is at least twice as quick as a search
 _SIGNATURE_DECIMALS = 13  # above rounding error, and far below any error that shots could show
 
 
@@ -63,7 +64,7 @@ class Simulation:
     def sample(self, values: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
         """Return bits (rows, shots, clbits)."""
         angles = self._compiled.gate_angles(values)
-        _check_time(len(values) * sum(part.plan(angles[0], shots)[1] for part in self._parts))
+        self._check_time(len(values) * sum(part.plan(angles[0], shots)[1] for part in self._parts))
         bits = np.empty((self._compiled.num_clbits, len(values), shots), dtype=bool)
         for part in self._parts:
             clbits = self._clbits(part)
@@ -97,7 +98,7 @@ class Simulation:
                 + " Under detuning it holds fewer qubits, as it averages over each one's frequency."
                 * any(part.is_detuned for part in self._parts)
             )
-        _check_time(rows * sum(part.exact_seconds for part in self._parts))
+        self._check_time(rows * sum(part.exact_seconds for part in self._parts))
         angles = self._compiled.gate_angles(values)
         joint, clbits = np.ones((rows, 1)), []
         for part in self._parts:
@@ -108,6 +109,14 @@ class Simulation:
         axes = [width - clbits.index(clbit) for clbit in reversed(range(width))]
         joint = joint.reshape(rows, *[2] * width).transpose(0, *axes).reshape(rows, -1)
         return self._readout.flip_pair_chances(joint)
+
+    def _check_time(self, seconds: float) -> None:
+        if seconds > MAX_SECONDS:
+            raise TooLargeError(
+                f"This simulation would take about {seconds / 3600:.3g} hours; the limit is "
+                f"{MAX_SECONDS // 3600}. Use fewer shots, rows, qubits or layers."
+                + self._parts[0].advice
+            )
 
     def _clbits(self, part: Component) -> list[int]:
         return [self._compiled.measured[qubit] for qubit in part.measured]
@@ -153,14 +162,6 @@ def _draw(chances: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarr
     """Return independent outcomes (rows, shots) from each row's distribution."""
     uniform = rng.random((len(chances), shots))
     edges = chances.cumsum(axis=1)[:, :-1]
-    if edges.shape[1] < 16:  # a few comparisons beat a binary search
+    if edges.shape[1] < _FEW_OUTCOMES:
         return sum((uniform >= edge[:, None] for edge in edges.T), np.zeros(1, np.uint8))
     return np.array([e.searchsorted(u, "right") for e, u in zip(edges, uniform, strict=True)])
-
-
-def _check_time(seconds: float) -> None:
-    if seconds > MAX_SECONDS:
-        raise TooLargeError(
-            f"This simulation would take about {seconds / 3600:.3g} hours; the limit is "
-            f"{MAX_SECONDS // 3600}. Use fewer shots, rows, qubits or layers."
-        )

@@ -14,7 +14,7 @@ from qtabq.hardware.simulation.instruments import Instrument
 from qtabq.hardware.simulation.jumps import NO_BIT, apply_jumps, branch, draw_jumps
 from qtabq.threads import thread_map
 
-_BATCH_AMPLITUDES = 1 << 19  # 8 MiB: stays in the cache, and outweighs Python's share of a block
+_BATCH_AMPLITUDES = 1 << 19  # 8 MiB: bounds the memory, and outweighs Python's share of a block
 _CHUNK_SHOTS = 5_000  # for one thread; fixed, so that shots do not depend on the number of threads
 SHOT_SECONDS, _AMPLITUDE_SECONDS = 2.5e-8, 8e-9  # of one block, measured on one core
 
