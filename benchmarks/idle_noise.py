@@ -11,7 +11,7 @@ from qiskit.circuit.library import RZGate, UnitaryGate
 from qiskit.quantum_info import Kraus, SuperOp
 from qiskit_aer import AerSimulator
 
-from benchmarks.datasets import ADULT_TRAINING_ROWS, load
+from benchmarks.datasets import load
 from benchmarks.timing import timed, verdict
 from qtabq import Ansatz, Device, QuantumSynthesizer
 from qtabq.circuits import AnsatzProgram
@@ -22,7 +22,7 @@ from qtabq.hardware.simulation.execution import Execution
 
 SHOTS = 4096
 AER_DRAWS = 32  # of the detuning; qtabq draws one for every shot
-AER_SHOTS = 2, 12  # the difference between two runs leaves out the set-up
+AER_SECONDS = 0.3  # for the shots that its state vector is scaled from, without the set-up
 WIDEST_DENSITY = 10  # beyond it, Aer's state vector is the quicker
 LONGEST = 60  # seconds; a longer call is only quoted
 BOTH = {"zz": 4e3, "detuning": 1e4}
@@ -73,8 +73,11 @@ def aer_seconds(circuit: QuantumCircuit, runs: int) -> tuple[float, str]:
     def seconds(method: str, shots: int) -> float:
         return AerSimulator(method=method).run(circuit, shots=shots).result().results[0].time_taken
 
-    few, more = (seconds("statevector", shots) for shots in AER_SHOTS)
-    times = {"state vector": (more - few) / (AER_SHOTS[1] - AER_SHOTS[0]) * SHOTS}
+    seconds("statevector", 1)
+    shots, first = 2, seconds("statevector", 2)
+    while (further := seconds("statevector", shots := 4 * shots) - first) < AER_SECONDS:
+        pass
+    times = {"state vector": further / (shots - 2) * SHOTS}
     if circuit.num_qubits <= WIDEST_DENSITY:
         times["density matrix"] = runs * seconds("density_matrix", SHOTS // runs)
     return min((seconds, method) for method, seconds in times.items())
@@ -114,6 +117,6 @@ if __name__ == "__main__":
     if "adult" in sys.argv:
         boston = Device("fake_boston")
         grown = QuantumSynthesizer(optimize_for=boston, progress=False, random_state=0)
-        wide(grown.fit(load("adult")[:ADULT_TRAINING_ROWS]), boston)
+        wide(grown.fit(load("adult")[:8000]), boston)
     else:
         layered()

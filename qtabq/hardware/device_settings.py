@@ -238,6 +238,9 @@ class DeviceSettings:
 
     @property
     def _sampler_switches(self) -> dict[str, Any]:
+        """What the user's Sampler does in place of the profile's twirling and decoupling."""
+        if self.uses_sampler:
+            return dict.fromkeys(SWITCHES, False)
         return switches_in(self._runner.own_options) if self._runner.own_options else {}
 
     @property

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.simulation.decoupling import PULSES
 
@@ -26,7 +28,7 @@ def switched(profile: Profile | None, switches: dict[str, Any]) -> Profile | Non
     if not switches:
         return profile
     for name, value in switches.items():
-        if not isinstance(value, bool | str) or value not in _KEYS[name]:
+        if not isinstance(value, bool | np.bool_ | str) or value not in _KEYS[name]:
             raise ValueError(f"{name} must be one of {list(_KEYS[name])}; got {value!r}.")
     keys = {name: _KEYS[name][value] for name, value in switches.items()}
     return (profile or Profile()).changed(keys)

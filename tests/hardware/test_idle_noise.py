@@ -68,6 +68,14 @@ def test_detuning_gives_a_gaussian_decay_that_decoupling_echoes(hertz):
         assert contrast(ramsey(), sequence, detuning=hertz) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("hertz", [2e4, 1e9])
+def test_shots_show_the_gaussian_decay_however_strong_it_is(hertz, monkeypatch):
+    force(monkeypatch, "trajectories")
+    device = Device("line", noise=Noise.uniform(detuning=hertz, **INSTANT))
+    found = 2 * device.run(ramsey(), [], 10_000, random_state=0).bits[0, :, 1].mean() - 1
+    assert found == pytest.approx(np.exp(-((2 * np.pi * hertz * WAIT) ** 2) / 2), abs=0.03)
+
+
 def test_decoupling_does_not_echo_t2():
     assert contrast(ramsey(), "XY4", t2=WAIT) == pytest.approx(np.exp(-1))
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit.library import CZGate, RZXGate
-from qiskit.primitives import StatevectorSampler
+from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.quantum_info import Pauli, Statevector
+from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, coherent_unitary_error, depolarizing_error
 from qiskit_ibm_runtime import QiskitRuntimeService, Sampler
 
-from qtabq.hardware import Device, Noise
+from qtabq.hardware import Device, Noise, Profile
 from qtabq.hardware.simulation import execution
 from qtabq.hardware.simulation.idle_phases import uncorrelated
 from qtabq.hardware.switches import SWITCHES
@@ -169,6 +170,14 @@ def test_switches_change_only_their_own_keys():
 def test_switches_that_could_not_act_are_refused(target, switch, message):
     with pytest.raises(ValueError, match=message):
         Device(target, **switch)
+
+
+def test_a_profiles_twirling_is_not_credited_to_a_sampler_that_never_sees_it():
+    model = NoiseModel()
+    model.add_all_qubit_readout_error([[0.98, 0.02], [0.1, 0.9]])
+    sampler = BackendSamplerV2(backend=AerSimulator(noise_model=model))
+    device = Device(sampler, profile=Profile(twirling={"measure": True}))
+    np.testing.assert_allclose(device.readout_errors(coins(1)), [[0.02, 0.1]])
 
 
 def test_the_same_switches_reach_ibm_and_its_simulated_twin(tmp_path):

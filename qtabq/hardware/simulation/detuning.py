@@ -1,8 +1,8 @@
-"""Average an exact distribution over detuning, by Gauss-Hermite quadrature on each qubit."""
+"""Detuning as a few weighted frequency offsets for each qubit: Gauss-Hermite quadrature."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from itertools import count
 
@@ -28,10 +28,7 @@ class Quadrature:
 
     def __init__(self, steps: list[Operation]) -> None:
         self._given, self._drawn = steps, list(filter(is_drawn, steps))
-        spreads: dict[int, float] = defaultdict(float)
-        for step in self._drawn:
-            spreads[step.qubits[0]] += step.angle
-        self._counts = {qubit: _nodes_for(spread) for qubit, spread in spreads.items()}
+        self._counts = node_counts((step.qubits[0], step.angle) for step in self._drawn)
         self.size = math.prod(self._counts.values())
 
     @cached_property
@@ -55,6 +52,22 @@ class Quadrature:
             own = slice(start, start + most)
             drawn = np.transpose([offsets[s.qubits[0]][own] * s.angle for s in self._drawn])
             yield weights[own], np.hstack([np.tile(row, (len(drawn), 1)), drawn])
+
+
+def node_counts(turns: Iterable[tuple[int, float]]) -> dict[int, int]:
+    """Return how many offsets each qubit needs, given the qubit and the angle of every turn."""
+    spreads: dict[int, float] = defaultdict(float)
+    for qubit, angle in turns:
+        spreads[qubit] += angle
+    return {qubit: _nodes_for(spread) for qubit, spread in spreads.items()}
+
+
+def draw_offsets(nodes: int, shots: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return offsets, and which of them each shot has. Shots with the same can share a state."""
+    if nodes > shots:
+        return rng.standard_normal(shots), np.arange(shots, dtype=np.uint32)
+    offsets, weights = roots_hermitenorm(nodes)
+    return offsets, rng.choice(nodes, shots, p=weights / weights.sum()).astype(np.uint32)
 
 
 def _nodes_for(spread: float) -> int:

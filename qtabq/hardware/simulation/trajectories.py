@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qtabq.hardware.simulation.detuning import draw_offsets, node_counts
 from qtabq.hardware.simulation.instruments import Instrument
 from qtabq.hardware.simulation.jumps import NO_BIT, apply_jumps, branch, draw_jumps
 from qtabq.threads import thread_map
@@ -66,16 +67,18 @@ class _Group(NamedTuple):
 
         return _Group(owner.astype(np.uint32), len(used), build)
 
-    def turned(self, bit: int, angles: np.ndarray) -> "_Group":
-        """Turn a qubit about Z by each shot's own angle, after which no shots share a state."""
+    def turned(self, bit: int, angles: np.ndarray, drawn: np.ndarray) -> "_Group":
+        """Turn a qubit about Z by the one of the `angles` that each shot has `drawn`."""
+        owner, examples = branch(self.owner, self.states, drawn)
 
-        def build(shots: np.ndarray) -> np.ndarray:
+        def build(ids: np.ndarray) -> np.ndarray:
+            shots = examples[ids]
             states = self.build(self.owner[shots])
-            ones = states.reshape(len(shots), -1, 2, 1 << bit)[:, :, 1]
-            ones *= np.exp(1j * angles[shots])[:, None, None]
+            ones = states.reshape(len(ids), -1, 2, 1 << bit)[:, :, 1]
+            ones *= np.exp(1j * angles[drawn[shots]])[:, None, None]
             return states
 
-        return _Group(np.arange(len(angles), dtype=np.uint32), len(angles), build)
+        return _Group(owner, len(examples), build)
 
 
 class Trajectories:
@@ -92,17 +95,18 @@ class Trajectories:
             self._stages.append(_Stage(instrument, joined, left))
         self.width = max(stage.width for stage in self._stages)
         self._wires = 1 + max(max(instrument.wires) for instrument in instruments)
+        self._nodes = node_counts((w, angle) for s in self._stages for w, _, angle in s.turns)
 
     def seconds(self, shots: int) -> float:
         """Estimate the computing time on one core."""
         used: set[int] = set()
         histories: dict[tuple[int, ...], tuple[int, float]] = {}  # random bits, expected errors
-        total = 0.0
+        total, undrawn = 0.0, dict(self._nodes)
         for stage in self._stages:
             wires, before, after, *_, error = stage.instrument
             earlier = [histories[group] for group in stage.joined]
             bits = len(used & {*wires}) - len(before) + 2 - len(after) + sum(b for b, _ in earlier)
-            error += bool(stage.turns)  # detuning tells all shots apart
+            bits += sum(undrawn.pop(wire, 1).bit_length() - 1 for wire, *_ in stage.turns)
             histories[stage.left] = bits, (errors := error + sum(e for _, e in earlier))
             used.update(wires)
             states = min(shots, min(2**bits, shots) + shots * errors)
@@ -124,8 +128,7 @@ class Trajectories:
 
     def _run(self, tables: list["_Table"], shots: int, rng: np.random.Generator) -> np.ndarray:
         final = np.zeros((self._wires, shots), np.uint8)
-        detuned = dict.fromkeys(wire for table in tables for wire, *_ in table.turns)
-        offsets = {wire: rng.standard_normal(shots) for wire in detuned}
+        offsets = {wire: draw_offsets(nodes, shots, rng) for wire, nodes in self._nodes.items()}
         groups: dict[tuple[int, ...], _Group] = {}
         batches = [(0, np.arange(shots), final.copy(), groups)]
         while batches:
@@ -135,7 +138,8 @@ class Trajectories:
                 stage = self._stages[index]
                 group = reduce(_Group.join, [groups[name] for name in stage.joined] or [alone])
                 for wire, bit, angle in tables[index].turns:
-                    group = group.turned(bit, angle * offsets[wire][members])
+                    values, drawn = offsets[wire]
+                    group = group.turned(bit, angle * values, drawn[members])
                 if group.states > 1 and group.states << stage.width > _BATCH_AMPLITUDES:
                     # With the smaller half first, at most log2(shots) batches wait.
                     lower = group.owner < group.states // 2
