@@ -14,7 +14,7 @@ from qtabq.hardware.form import Form
 from qtabq.storage import fingerprint
 
 
-class Member(NamedTuple):
+class BundleMember(NamedTuple):
     """A program at one row of `angles`, which fills so many `rows` of a request."""
 
     program: Program
@@ -29,7 +29,7 @@ class Bundle:
     IBM gives all the circuits of a job equal shots, so a member gets more by filling more rows.
     """
 
-    members: Sequence[Member]
+    members: Sequence[BundleMember]
 
     @property
     def angles(self) -> np.ndarray:
@@ -85,4 +85,5 @@ class BundleForm:
 
     def _runs(self, values: np.ndarray) -> Iterator[tuple[Form, np.ndarray, int]]:
         for number, rows in groupby(values[:, 0].astype(int).tolist()):
-            yield *self._bound[number], len(list(rows))
+            form, row = self._bound[number]
+            yield form, row, len(list(rows))

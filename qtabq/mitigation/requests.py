@@ -36,7 +36,7 @@ class MitigatedRequest:
         calibrate: bool = True,
     ) -> "MitigatedRequest":
         """Plan the request. Its own `factors` are those that folding whole gates can reach."""
-        from qtabq.hardware.bundle import Bundle, Member
+        from qtabq.hardware.bundle import Bundle, BundleMember
         from qtabq.hardware.compiling.derived import Transpiled
 
         check_static(device)
@@ -44,8 +44,8 @@ class MitigatedRequest:
         transpiled = Transpiled(template, device.compile(program), device.layout(program))
         folded = [(program, 1.0) if x == 1 else transpiled.folded(x) for x in factors]
         calibrations = list(transpiled.calibrations(device.chip.gates)) if calibrate else []
-        members = [Member(circuit, angles, _ROWS) for circuit, _ in folded]
-        members += [Member(circuit, angles, 1) for circuit, _ in calibrations]
+        members = [BundleMember(circuit, angles, _ROWS) for circuit, _ in folded]
+        members += [BundleMember(circuit, angles, 1) for circuit, _ in calibrations]
         prepared = np.array([bits for _, bits in calibrations])
         return cls(Bundle(members), tuple(reached for _, reached in folded), prepared)
 

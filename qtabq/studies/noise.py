@@ -196,5 +196,7 @@ def _check_cost(prices: dict[str, Any], limit: float, missing: list[Cell], worke
             f"This study would take about {seconds:,.0f} s or more on {workers} worker(s), over "
             f"max_seconds={limit:g}; its longest simulation takes {longest:,.3g} s. Use fewer "
             "settings, seeds or shots, a smaller model (up to 12 qubits, one distribution serves "
-            "all shots and seeds), more workers with n_jobs=, or a higher max_seconds."
+            "all shots and seeds), more workers with n_jobs=, or a higher max_seconds. ZZ and "
+            "detuning are slow to simulate; vary={'scale': [1]} compares methods of mitigation "
+            "without assuming them."
         )

@@ -96,7 +96,7 @@ def draw_methods(
         methods, shots = pd.Index(panel.rows["mitigation"].unique()), panel.rows["shots"]
         groups = panel.rows.groupby(["setting", "shots"], sort=False)
         for index, ((setting, count), rows) in enumerate(groups):
-            label = f"{_AXES[panel.factor]}: " if panel.factor in ("without", "only") else ""
+            label = f"{_AXES[panel.factor]}: " if panel.factor in _AXES else ""
             label += plain_label(setting) + f", {count:,} shots" * (shots.nunique() > 1)
             spread = rows.groupby("mitigation")[metric].agg(["mean", "std"]).reindex(methods)
             places = np.arange(len(methods)) + (index - (len(groups) - 1) / 2) * 0.5 / len(groups)

@@ -171,7 +171,9 @@ class NoiseReport(StudyReport):
             )
             for factor, own in self.table.groupby("factor", sort=False)
         ]
-        if "mitigation" in self.table and self.table["value"].isna().all():
+        # One value of a factor makes no line.
+        points = self.table.groupby("factor")["value"].nunique().max()
+        if "mitigation" in self.table and points <= 1:
             return draw_methods(factors, metric, references, ax)
         return draw_panels(factors, metric, references, ax)
 

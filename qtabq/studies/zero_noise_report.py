@@ -77,12 +77,12 @@ class ExtrapolationReport(BaseReport):
         figure, (axis,) = panels(size=(4.2, 2.9), ax=ax)
         entries: dict[str, Any] = {}
         for colour, (label, row) in zip(COLOURS, own.iterrows(), strict=False):
-            style = {"color": colour, "ms": 4, "capsize": 2}
+            style: dict[str, Any] = {"color": colour, "ms": 4, "capsize": 2}
             label = "measured" if marginal is None else plain_label(label[1])
             errors = row[[f"error {x}" for x in at]]
             entries[label] = axis.errorbar(factors, row[at], errors, fmt="o", **style)
             axis.plot(grid, row["curve"], color=colour, lw=1, ls=":")
-            end = axis.errorbar(0, *row[["extrapolated", "standard_error"]], fmt="D", **style)
+            end = axis.errorbar(0, row["extrapolated"], row["standard_error"], fmt="D", **style)
             (exact,) = axis.plot(0, row["exact"], "_", color=colour, ms=16)
         entries |= {f"{self.extrapolator} extrapolation": end, "exact model": exact}
         axis.set_xlabel("noise factor")
