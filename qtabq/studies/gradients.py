@@ -116,7 +116,7 @@ def gradient_study(
         widths = None if qubits is None else counts("qubits", qubits)
         check_cell_count(len(widths or _EXTRA_QUBITS) * len(depths) * len(starts) * len(seeds))
         sized = list(_sized_circuits(draft, own, circuits, widths, depths))
-    exact = {name: None for name in ("device", "optimize_for") if name in own}
+    exact = {name: None for name in ("device", "optimize_for", "qpu_seconds") if name in own}
     data, cells = digest(table), []
     for depth, schema, ansatz in sized:
         outcomes = tally(schema.encode_raw(draft.raw)[0])

@@ -1,11 +1,13 @@
 """Hash everything that shapes a result, so that nothing stale is ever reused."""
 
 import hashlib
-import pickle
+import io
+import sys
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -46,7 +48,18 @@ def _plain(value: Any) -> Any:
         return fingerprint(stored_ansatz(value))
     except (TypeError, ValueError):
         # Such as a kernel. Equal ones may pickle differently, which costs time but never truth.
-        return hashlib.sha256(pickle.dumps(value)).hexdigest()
+        _ContentPickler(file := io.BytesIO()).dump(value)
+        return hashlib.sha256(file.getvalue()).hexdigest()
+
+
+class _ContentPickler(cloudpickle.Pickler):
+    """Writes a notebook's functions and classes by their code, and tensors without an address."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(obj, torch.Tensor) and not torch.nn.parameter.is_lazy(obj):
+            return tuple, ([obj.requires_grad, obj.detach().cpu().numpy()],)
+        return super().reducer_override(obj)
 
 
 def _column(column: pd.Series) -> list[Any]:

@@ -52,6 +52,19 @@ def test_own_parts_train_and_are_left_as_they_were(tmp_path):
     assert loaded.score(SIZES) == model.score(SIZES) and loaded.discriminator_ is None
 
 
+def test_a_sweep_tells_own_parts_apart_and_finds_their_results_again(tmp_path):
+    module = nn.Linear(6, 1)
+
+    def sweep(module):
+        optimizers = {"adam": ADAM, "sgd": lambda angles: torch.optim.SGD(angles, lr=0.3)}
+        model, options = gan(epochs=2, discriminator=module), {"seeds": 1, "samples": 300}
+        return qtabq.sweep(model, SIZES, {"optimizer": optimizers}, store=tmp_path, **options)
+
+    first = sweep(module)
+    assert first.table["score"].nunique() == 2 and first.best_model.epochs_ == 2
+    assert (sweep(deepcopy(module)).computed, sweep(nn.Linear(6, 1)).computed) == (0, 2)
+
+
 def test_a_final_sigmoid_is_read_as_a_probability():
     layers = nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 1)
     plain, squashed = (
