@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise ImportError(
         "epsilon= needs OpenDP, which draws the noise. Install it with "
-        "pip install 'qtabq[privacy]'."
+        'pip install "opendp>=0.16,<0.17".'
     ) from error
 
 # OpenDP asks for the second before it takes a cost on trust, as in `_costing`.

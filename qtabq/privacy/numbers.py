@@ -18,10 +18,12 @@ _SPIKES_PART, _OCTAVES_PART, _PRECISION_PART, _COUNT_PART = 0.1, 0.2, 0.1, 0.2
 _ZOOM_PARTS = (0.12, 0.06, 0.06, 0.06)
 _NUMBER_GRIDS = tuple(Grid(10.0**power, max(-power, 0)) for power in range(6, -7, -1))
 _TIME_GRIDS = (*map(Grid, (86_400.0, 3_600.0, 60.0, 1.0)), Grid(1e-3, 3), Grid(1e-6, 6))
+_LIKELY_FLAG = 2.5  # standard deviations
 _MOST_SPIKES = 100  # rarer ones are kept well enough by the histogram
 _PIECES = 32  # of a cell in one zoom; four zooms find an hour among the years of an octave
-_TAIL_CUTS = (1 / 16, 1 / 4)
+_TAIL_CUTS = (1 / 16, 1 / 4)  # of an outermost cell, whose rows often lie close to its inner end
 _HEAVY = 0.25  # a cell with this share of the rows hides the column's shape
+_HEAVY_END = 0.02  # an outermost cell blurs the range with so much less, if the noise is small
 _FOUND_AGAIN = 0.8  # a zoom that shows less of the rows has spread them too thinly, and is dropped
 _ROWS_PER_PIECE, _ROWS_PER_CELL = 3, 8  # in standard deviations: to be seen, and to be measured
 _MOST_CELLS = 256  # as many as a grown circuit has bins
@@ -58,11 +60,13 @@ def learn_numbers(budget: PrivacyBudget, reading: Reading, spec: Numeric) -> Num
     grid = reading.grid
     coarse = sketch = sketch.on(grid)
     for zoom, part in enumerate(_ZOOM_PARTS):
-        wide = ~sketch.is_point(grid)
-        heavy = wide & (sketch.masses > _HEAVY * sketch.masses.sum())
+        wide, rho = ~sketch.is_point(grid) & (sketch.masses > 0), budget.rho(part)
+        limits = np.full(len(wide), _HEAVY * sketch.masses.sum())
+        limits[[0, -1]] = min(limits[0], max(limits[0] * _HEAVY_END, _PIECES * budget.noise(rho)))
+        heavy = wide & (sketch.masses > limits)
         if not (heavy if zoom else wide).any():
             break
-        if (finer := _zoomed(budget, reading, sketch, heavy, budget.rho(part))) is None:
+        if (finer := _zoomed(budget, reading, sketch, heavy, rho)) is None:
             break
         sketch = finer
 
@@ -100,7 +104,13 @@ def _by_octaves(
         edges = np.append(edges.clip(*ends), ends)
     edges = np.unique(edges)
     counts, noise = _histogram(budget, reading, edges, budget.rho(_OCTAVES_PART), "ranges")
-    if (masses := occupied(counts, noise, np.isin(edges[:-1], spikes))).any():
+    known, is_flag = np.isin(edges[:-1], spikes), np.isin(edges[:-1], (0, 1))
+    if (counts[is_flag] > SURE * noise).any():  # then the other value of a flag is likely too
+        known |= is_flag & (counts > _LIKELY_FLAG * noise)
+    # Zero's neighbours are the least likely cells of all, and must not be taken along with it.
+    is_tiny = (np.abs(edges[:-1] + edges[1:]) < 1e-9) & (edges[:-1] != 0)
+    counts[is_tiny & (counts < SURE * noise)] = 0
+    if (masses := occupied(counts, noise, known)).any():
         return Sketch(edges, masses).trimmed()
     return Sketch(edges[[0, -1]], np.array([budget.rows])) if bounds else None
 
@@ -120,9 +130,9 @@ def _precision(
         return needed[-1]
     if reading.grid.step:  # a dtype of whole numbers
         return reading.grid
+    if (values := sketch.values()) is not None:
+        return Grid.of_seconds(values) if is_time else Grid.of_numbers(values)
     step = min(np.ptp(sketch.edges) / 10, np.inf if is_time else 1)
-    if sketch.is_point(Grid()).all():
-        return Grid.of_seconds(sketch.edges[:1]) if is_time else Grid.of_numbers(sketch.edges[:1])
     return next((grid for grid in choices if grid.step <= step), choices[-1])
 
 
@@ -131,8 +141,8 @@ def _zoomed(
 ) -> Sketch | None:
     """Cut the cells into pieces and count again, or return None if the pieces show too little."""
     grid, edges = reading.grid, sketch.edges
-    pieces = (sketch.masses / budget.noise(rho) / _ROWS_PER_PIECE).astype(int).clip(1, _PIECES)
-    # The outermost cells' rows often lie close to their inner ends.
+    rows = max(_ROWS_PER_PIECE * budget.noise(rho), sketch.masses.sum() / _MOST_CELLS)
+    pieces = (sketch.masses / rows).astype(int).clip(1, _PIECES)
     tails = edges[[1, -2]] + np.outer(_TAIL_CUTS, edges[[0, -1]] - edges[[1, -2]])
     cuts = sketch.split(np.where(heavy, _PIECES, pieces), grid)
     finer = sketch.cut(np.union1d(cuts, grid.up(tails)))

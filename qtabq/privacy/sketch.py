@@ -7,8 +7,8 @@ import numpy as np
 from qtabq.table.encoding.grid import Grid
 
 _SIZES = 2.0 ** np.arange(-40, 64)
-OCTAVES = np.concatenate([-_SIZES[::-1], [0], np.nextafter([0], 1), _SIZES])
-"""Edges that suit numbers of any size. Zero has a cell of its own."""
+OCTAVES = np.unique(np.concatenate([-_SIZES[::-1], [0], np.nextafter([0, 1], 2), _SIZES]))
+"""Edges that suit numbers of any size. 0 and 1 have cells of their own."""
 
 # In standard deviations: for a run among hundreds of cells, where a false one could be of any size,
 # and for a cell between or beside such runs.
@@ -48,6 +48,13 @@ class Sketch:
     def quantiles(self, count: int, grid: Grid) -> np.ndarray:
         below = np.append(0, self.masses.cumsum())
         return grid.up(np.interp(below[-1] * np.arange(1, count) / count, below, self.edges))
+
+    def values(self) -> np.ndarray | None:
+        """Return the exact values, if all rows have the same, or most have one of several."""
+        exact = self.is_point(Grid()) & (self.masses > 0)
+        needed = 0.5 if exact.sum() > 1 else 1
+        enough = self.masses[exact].sum() >= needed * self.masses.sum()
+        return self.edges[:-1][exact] if enough else None
 
     def trimmed(self) -> "Sketch":
         """Drop the empty cells at either end, and join the runs of empty cells in between."""

@@ -85,7 +85,7 @@ def test_the_report_is_saved_and_needs_no_opendp(sales, tmp_path, monkeypatch):
     assert loaded.privacy_ == model.privacy_ and len(loaded.sample()) == model.privacy_.rows
     assert "epsilon 10 and delta 1e-06" in loaded.privacy_._repr_html_()
     assert loaded.with_angles(loaded.angles_).privacy_ is None
-    with pytest.raises(ImportError, match=r"qtabq\[privacy\]"):
+    with pytest.raises(ImportError, match="pip install"):
         loaded.fit(FLAGS)
 
 
@@ -93,12 +93,22 @@ def test_the_seed_does_not_fix_the_noise_and_a_plain_refit_drops_the_claim():
     model = QuantumSynthesizer(epsilon=1, random_state=0)
     first, second = ((model.fit(FLAGS).n_rows_, model.angles_.tolist()) for _ in range(2))
     assert first != second
+    for plain in (QuantumSynthesizer(), qtabq.TabularQGAN(epochs=1)):
+        assert plain.fit(FLAGS, init=model).privacy_ is None
     assert model.set_params(epsilon=None).fit(FLAGS).privacy_ is None
 
 
 def test_delta_follows_a_noisy_count():
     report = QuantumSynthesizer(epsilon=1).fit(pd.DataFrame({"x": np.arange(300_000) % 2})).privacy_
     assert report.delta == 1e-7 and report.rho < Accountant(1, 1e-6, 1).total * 0.9
+
+
+def test_a_rare_flag_and_the_ends_of_a_range_are_found():
+    days = pd.Timestamp("2023-03-01") + pd.to_timedelta(np.arange(40_000) % 400, "D")
+    table = pd.DataFrame({"day": days, "flag": (np.arange(40_000) % 97 == 0).astype(int)})
+    rows = QuantumSynthesizer(epsilon=5).fit(table).sample(5000)
+    assert rows["day"].between("2023-02-15", "2024-04-18").mean() > 0.998
+    assert rows["flag"].dtype == np.int64 and 0.003 < rows["flag"].mean() < 0.02
 
 
 def test_declared_bounds_and_labels_are_kept_to_in_silence():
