@@ -66,6 +66,8 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     report = step("evaluate", lambda: qtabq.evaluate(table, synthetic, target="paid"))
     step("its page in a notebook", report._repr_html_)
     step("audit", lambda: qtabq.audit(model, table, trips(rows, seed=1)))
+    private = qtabq.QuantumSynthesizer(epsilon=1.0, progress=False)
+    step("fit, epsilon=1", lambda: private.fit(table))
     step("save", lambda: model.save(folder / "model"))
     step("load", lambda: qtabq.load(folder / "model"))
     step("write_table", lambda: qtabq.write_table(table, folder / "table.csv"))
@@ -83,12 +85,27 @@ def session(rows: int, folder: Path) -> dict[str, float]:
 
     few = table[["km", "paid", "airport"]]
     step("TabularQGAN, 300 epochs", lambda: qtabq.TabularQGAN(epochs=300, **quiet).fit(few))
+    planned = qtabq.TabularQGAN(device=fez, gradient="exact", qpu_seconds=60, **quiet)
+    step("on the chip, 60 QPU seconds", lambda: planned.fit(few))
+    step("with the MMD loss", lambda: qtabq.TabularQGAN(generator_loss="mmd", **quiet).fit(few))
+    from qiskit.circuit.library import efficient_su2  # not before Qiskit's import has been timed
+
+    own = qtabq.QuantumSynthesizer(ansatz=efficient_su2(8), restarts=1, **quiet)
+    step("fit efficient_su2(8), one start", lambda: own.fit(few))
+    step("sample it on the chip", lambda: own.sample(rows, device=fez))
     small = step(
         "optimize_for", lambda: qtabq.QuantumSynthesizer(optimize_for=fez, **quiet).fit(few)
     )
     step("sample on the chip", lambda: small.sample(rows, device=fez))
+    plain = small.with_angles(small.angles_)  # readout mitigation would set a correction aside
+    step("with readout mitigation", lambda: plain.sample(rows, device=fez, readout_mitigation=True))
+    crosstalk = fez.replace(noise=fez.noise.replace(zz=4e3, detuning=1e4, correlated_readout=0.002))
+    step("with ZZ and detuning", lambda: plain.sample(rows, device=crosstalk))
+    step("the same, twirled", lambda: plain.sample(rows, device=crosstalk.replace(twirling=True)))
+    step("zero_noise_extrapolation", lambda: qtabq.zero_noise_extrapolation(small, few, fez))
     step("fine_tune", lambda: small.fine_tune(few, fez))
     step("noise_study", lambda: qtabq.noise_study(small, few, **study))
+    step("with mitigation", lambda: qtabq.noise_study(small, few, mitigation=True, **study))
     grid = {"max_qubits": [5, 8]}
     step("sweep", lambda: qtabq.sweep(qtabq.QuantumSynthesizer(), few, grid, **study))
     step("scaling_report", lambda: qtabq.scaling_report(profiles="heron", sizes=(5, 9, 17, 29)))

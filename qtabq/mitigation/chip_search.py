@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _MOST_SCORED_ROWS = 50_000  # about as many as the shots that they are compared with
 # Shots for each candidate: chance then moves a score by about 0.0003, at any width.
 _CELLS, _LEAST_SHOTS, _MOST_SHOTS = 400_000, 10_000, 60_000
-_JOINT_WEIGHT = 0.1  # the score sees only columns and pairs
 _PRICE_OF_TWICE_THE_SHOTS = 0.002  # in score; dropped shots are paid for, and give no row
 _ROUNDS_TO_RANK, _ROUNDS_TO_FINISH = 1, 4  # of correction; the first does most of the good
 
@@ -90,5 +89,4 @@ class ChipSearch:
         self._scorer = self._scorer or Scorer(self._real, schema=candidate.schema)
         rows = candidate.schema.decode(found.values, np.random.default_rng(self._seed))
         loss = 1 - self._scorer.overall_score(rows)
-        loss += _JOINT_WEIGHT * self._scorer.joint_total_variation(rows)
         return loss - _PRICE_OF_TWICE_THE_SHOTS * math.log2(found.valid_share)

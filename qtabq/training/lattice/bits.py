@@ -23,8 +23,7 @@ class Bits(NamedTuple):
     the bits before it in its column. `repeats` is how many rows tell as much of a bit as one
     independent row would, which is over 1 where a subject's rows are alike. `friends[bit]` lists
     other bits, each the more often the more the two are correlated. An error in `covariance[a, b]`
-    adds about `importance[a, b]` times itself to the total variation between their columns,
-    unless it is under `blur`, the error of sampling.
+    adds about `importance[a, b]` times itself to the total variation between their columns.
     """
 
     values: np.ndarray
@@ -38,7 +37,6 @@ class Bits(NamedTuple):
     friends: np.ndarray
     covariance: np.ndarray
     importance: np.ndarray
-    blur: float
 
 
 def offered_bits(
@@ -86,6 +84,4 @@ def offered_bits(
         friends=np.array(friends),
         covariance=np.atleast_2d(np.cov(flags, bias=True, dtype=np.float32)),
         importance=(2 * np.outer(weight, weight) * ~kin).astype(np.float32),
-        # The standard error of the covariance of two fair and unrelated bits.
-        blur=float(0.25 * np.sqrt(np.median(repeats) / flags.shape[1])),
     )

@@ -33,7 +33,7 @@ from qtabq.training.lattice.routing import (
 )
 
 _REMEMBERED_FITS = 1 << 16  # 4 MiB, which a processor's cache can hold
-_SEARCH_STEPS = np.int64(2)  # of Fisher scoring, which is enough to rank two sets of terms
+_SEARCH_STEPS = np.int64(2)  # of Fisher scoring; more take longer, and give no better circuit
 # Nats in all rows. A term that chance alone supports gains 0.5 on average, and keeping it would
 # teach the circuit the quirks of single subjects.
 _TERM_PRICE = 1.5
@@ -167,10 +167,10 @@ def _covariance_gain(bit: int, turn: int, slot: int, bits: Bits, work: Workspace
             passed = implied[work.controls[slot, index]]
             for other in range(len(row)):
                 row[other] += slope * passed[other]
-    gain, blur = np.float32(0), np.float32(bits.blur)
+    gain = np.float32(0)
     for other in range(len(row)):
         error = real[other] - own * fading[other] * row[other]
-        gain += importance[other] * (max(abs(real[other]), blur) - max(abs(error), blur))
+        gain += importance[other] * (abs(real[other]) - abs(error))
     for other in work.made[:turn]:
         implied[other, bit] = row[other]
     row[bit], work.made[turn] = real[bit], bit
