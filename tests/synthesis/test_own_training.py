@@ -24,6 +24,7 @@ from tests.formats.tables import FEW, orders
 from tests.synthesis.gans import SIZES, exact_kl, gan
 
 ADAM = partial(torch.optim.Adam, lr=0.05)
+PLAIN = Profile(name="plain", feed_forward={"enable": True, "compensate": False})
 
 
 def network():
@@ -117,6 +118,20 @@ def test_a_checkpoint_of_format_1_goes_on_by_plain_descent_under_the_new_default
     assert resumed.history_.equals(gan(epochs=5, optimizer="sgd").fit(SIZES).history_)
 
 
+def stored_run(name, checkpoint, epochs):
+    parts = {"torch": {"discriminator": network(), "optimizer": ADAM}, "shots": {"device": "aer"}}
+    model = TabularQGAN(depth=1, epochs=epochs, checkpoint=checkpoint, random_state=0)
+    return model.set_params(**parts[name]).fit(orders()[FEW])
+
+
+@pytest.mark.parametrize("name", ["torch", "shots"])
+def test_checkpoints_of_format_2_resume(name, tmp_path):
+    stored = Path(__file__).parents[1] / f"formats/v2/checkpoint_{name}.qtabq"
+    logged = read_document(stored, "checkpoint")[1]["log"][:, 0].tolist()
+    kl = stored_run(name, shutil.copy(stored, tmp_path), 4).history_.kl.tolist()
+    assert kl[:3] == logged and len(kl) == 4 and kl[3] < kl[0]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -185,8 +200,7 @@ def wide():
 @pytest.mark.parametrize("gradient", ["parameter-shift", "exact"])
 def test_a_grown_start_too_wide_for_a_state_vector_learns_a_chips_bias(wide, gradient):
     table, start = wide
-    noise, plain = Noise.uniform(readout=(0.0, 0.15)), {"enable": True, "compensate": False}
-    chip = Device("aer", noise=noise, profile=Profile(name="plain", feed_forward=plain))
+    chip = Device("aer", noise=Noise.uniform(readout=(0.0, 0.15)), profile=PLAIN)
     settings = {"gradient": gradient, "epochs": 6, "discriminator_steps": 10}
     model = TabularQGAN(device=chip, random_state=0, **settings).fit(table, init=start)
 
@@ -194,6 +208,15 @@ def test_a_grown_start_too_wide_for_a_state_vector_learns_a_chips_bias(wide, gra
         return abs(model.sample(5000, device=chip, random_state=0).mean() - table.mean()).mean()
 
     assert model.ansatz_ == start.ansatz_ and error(model) < 0.75 * error(start)
+
+
+def test_few_shots_do_not_spoil_a_wide_start_that_was_right(wide):
+    table, start = wide
+    settings = {"gradient": "exact", "epochs": 4, "batch_size": 60, "discriminator_steps": 10}
+    chip, scores = Device("aer", profile=PLAIN), []
+    model = TabularQGAN(device=chip, callback=lambda m: scores.append(m.score(table)), **settings)
+    model.set_params(random_state=0).fit(table, init=start)
+    assert scores[-1] > start.score(table) - 0.1
 
 
 def test_training_goes_on_from_a_correction_and_keeps_its_place_on_the_chip():

@@ -36,7 +36,7 @@ def assemble_trainer(
     else:
         optimizer = NaturalGradient(rate) if settings.optimizer == "natural" else PlainDescent(rate)
     generator = _generator(ansatz, real, options, plan)
-    formulas = ansatz.gates and GateAngles(ansatz.gates)
+    formulas = GateAngles(ansatz.gates) if ansatz.gates else None
     return GanTrainer(generator, discriminator, optimizer, real, settings, formulas)
 
 

@@ -27,7 +27,8 @@ Gradient = Callable[[np.ndarray], np.ndarray]
 class Shifts(Protocol):
     """The circuits that a gradient takes. Their angles are those of `ansatz`."""
 
-    ansatz: Ansatz
+    @property
+    def ansatz(self) -> Ansatz: ...
 
     def around(
         self, angles: np.ndarray, rng: np.random.Generator

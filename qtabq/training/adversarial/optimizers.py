@@ -79,7 +79,9 @@ class TorchOptimizer:
         if rate is not None:
             self._own.param_groups[0]["lr"] = rate
         self._fresh = _converted(self._own.state_dict(), torch.Tensor, _to_array)
-        self.identity = [type(self._own).__name__, repr(self._fresh["param_groups"])]
+        # Settings that are off are left out, as each release of torch adds some.
+        chosen = sorted((k, repr(v)) for k, v in self._fresh["param_groups"][0].items() if v)
+        self.identity = [type(self._own).__name__, chosen]
 
     def step(
         self, state: Any, angles: np.ndarray, gradient: np.ndarray, metric: Metric

@@ -7,6 +7,7 @@ from math import ceil, sqrt
 from typing import TYPE_CHECKING
 
 from qtabq.ansatz import Ansatz
+from qtabq.training.adversarial.epoch import is_listed
 from qtabq.training.adversarial.settings import GanOptions, GanSettings
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 SPSA_DIRECTIONS = 32  # a job has a price of its own, which a single pair of circuits would waste
 _SHIFTED_PER_REPEAT = 4  # so the discriminator gets a fifth of the shots
 _LEAST_SHOTS = 16  # with fewer, a circuit's mean is little but noise
+_SHOTS_PER_ANGLE = 8  # unshifted; fitting n angles to m shots costs a KL of about n / 2m
 # More seconds buy both more steps and better ones. Ten minutes then lose a fifth to their jobs.
 _EPOCHS_PER_ROOT_SECOND = 2.5
 
@@ -36,6 +38,17 @@ class TrainingPlan:
 
 def plan_training(options: GanOptions, ansatz: Ansatz, rows: int) -> TrainingPlan:
     """Plan to train `ansatz` on so many `rows`. Nothing is run."""
+    plan = _sized(options, ansatz, rows)
+    settings = plan.settings
+    if not plan.circuits or is_listed(ansatz) or settings.optimizer != "natural":
+        return plan
+    # A whole step would fit every angle of a wide circuit to the noise in one epoch's shots.
+    shots = plan.repeats * settings.batch_size
+    rate = options.generator_rate or shots / (shots + _SHOTS_PER_ANGLE * ansatz.num_angles)
+    return replace(plan, settings=replace(settings, generator_rate=float(rate)))
+
+
+def _sized(options: GanOptions, ansatz: Ansatz, rows: int) -> TrainingPlan:
     settings, device = options.settings(ansatz, rows), options.device
     if device is None and settings.gradient == "exact":
         return TrainingPlan(settings, options.most_epochs)
