@@ -23,7 +23,8 @@ class Bits(NamedTuple):
     the bits before it in its column. `repeats` is how many rows tell as much of a bit as one
     independent row would, which is over 1 where a subject's rows are alike. `friends[bit]` lists
     other bits, each the more often the more the two are correlated. An error in `covariance[a, b]`
-    adds about `importance[a, b]` times itself to the total variation between their columns.
+    adds about `importance[a, b]` times itself to the total variation between their columns,
+    unless it is under `blur`, the error of sampling.
     """
 
     values: np.ndarray
@@ -37,6 +38,7 @@ class Bits(NamedTuple):
     friends: np.ndarray
     covariance: np.ndarray
     importance: np.ndarray
+    blur: float
 
 
 def offered_bits(
@@ -84,4 +86,7 @@ def offered_bits(
         friends=np.array(friends),
         covariance=np.atleast_2d(np.cov(flags, bias=True, dtype=np.float32)),
         importance=(2 * np.outer(weight, weight) * ~kin).astype(np.float32),
+        # The standard error of the covariance of two fair and unrelated bits. Gates that chase
+        # smaller errors are missed by the links that predict a column.
+        blur=float(0.25 * np.sqrt(np.median(repeats) / flags.shape[1])),
     )

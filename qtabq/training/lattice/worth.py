@@ -167,10 +167,10 @@ def _covariance_gain(bit: int, turn: int, slot: int, bits: Bits, work: Workspace
             passed = implied[work.controls[slot, index]]
             for other in range(len(row)):
                 row[other] += slope * passed[other]
-    gain = np.float32(0)
+    gain, blur = np.float32(0), np.float32(bits.blur)
     for other in range(len(row)):
         error = real[other] - own * fading[other] * row[other]
-        gain += importance[other] * (abs(real[other]) - abs(error))
+        gain += importance[other] * (max(abs(real[other]), blur) - max(abs(error), blur))
     for other in work.made[:turn]:
         implied[other, bit] = row[other]
     row[bit], work.made[turn] = real[bit], bit
