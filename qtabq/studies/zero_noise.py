@@ -22,6 +22,7 @@ from qtabq.studies.marginal_cells import MarginalCells
 from qtabq.studies.runner import listed
 from qtabq.studies.zero_noise_report import ExtrapolationReport, extrapolated
 from qtabq.synthesis import Synthesizer
+from qtabq.synthesis.on_device import check_ideal
 from qtabq.table.checks import TableLike, as_frame
 
 _RESAMPLES = 32  # give a standard error to an eighth of itself
@@ -94,6 +95,7 @@ def zero_noise_extrapolation(
     """
     if not isinstance(model, Synthesizer):
         raise TypeError(f"model must be a fitted TabularQGAN or QuantumSynthesizer; got {model!r}.")
+    check_ideal(model, "zero-noise extrapolation")
     device, ideal, table = model.placed_on(device), model.model_, as_frame(table)
     one_of("extrapolator", extrapolator, tuple(EXTRAPOLATORS))
     calibrate = boolean("readout_mitigation", readout_mitigation)

@@ -28,7 +28,9 @@ class Synthesizer(CircuitOnDevice):
     ansatz_ : Ansatz
         The circuit.
     angles_ : numpy.ndarray
-        Its ideal angles.
+        Its ideal angles, unless `trained_under_` is set.
+    trained_under_ : str or None
+        The noisy device whose shots `angles_` were trained on, and whose noise they make up for.
     n_rows_ : int or None
         The training table's length. Files from release 0.1.0 do not have it.
     history_ : pandas.DataFrame

@@ -41,6 +41,7 @@ class FittedCircuit(BaseEstimator):
     stop_reason_: str
     n_rows_: int | None = None
     correction_: Correction | None = None
+    trained_under_: str | None = None
     privacy_: PrivacyReport | None = None
 
     @property
@@ -186,7 +187,7 @@ class FittedCircuit(BaseEstimator):
 
         check_is_fitted(self)
         placed = None if device is None else self.placed_on(device)
-        return GeneratorNetwork(self.ansatz_, placed, shots, random_state)
+        return GeneratorNetwork(self.model_, placed, shots, random_state)
 
     def with_angles(self, angles: ArrayLike) -> Self:
         """Return a copy with other angles, such as those trained under your own loss.

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
-from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.circuits import shift_rule
 from qtabq.exact import DenseEngine
 from qtabq.hardware import Device
+from qtabq.model import Model
+from qtabq.table.checks import TableLike
 from qtabq.training.adversarial.epoch import joined_rows
 from qtabq.training.adversarial.measuring import (
     Measurement,
@@ -28,13 +29,14 @@ class GeneratorNetwork(NeuralNetwork):
 
     def __init__(
         self,
-        ansatz: Ansatz,
+        model: Model,
         device: Device | None = None,
         shots: int = 1024,
         random_state: RandomState = None,
     ) -> None:
         self._device, self._shots = device, whole_number("shots", shots)
         self._rng = random_generator(device.seed(random_state) if device else random_state)
+        ansatz, self._schema = model.ansatz, model.schema
         self._engine = DenseEngine(ansatz)
         states = self._engine.num_states
         if states * ansatz.num_angles > _MAX_JACOBIAN_ENTRIES:
@@ -52,10 +54,13 @@ class GeneratorNetwork(NeuralNetwork):
         """The valid outcomes, as Booleans (outputs, qubits)."""
         return self._engine.bits(np.arange(self._engine.num_states))
 
-    def distribution(self, bits: np.ndarray) -> np.ndarray:
-        """Return the share of encoded rows at each output: the target for a loss."""
-        indices = self._engine.indices(self._engine.ansatz.to_values(bits))
-        return np.bincount(indices, minlength=self._engine.num_states) / len(bits)
+    def distribution(self, bits: TableLike) -> np.ndarray:
+        """Return each output's share of a table, or of its encoded `bits`: a loss's target."""
+        ansatz = self._engine.ansatz
+        encoded = isinstance(bits, np.ndarray) and bits.shape[1:] == (ansatz.num_qubits,)
+        values = ansatz.to_values(np.asarray(bits)) if encoded else self._schema.encode(bits)
+        counts = np.bincount(self._engine.indices(values), minlength=self._engine.num_states)
+        return counts / len(values)
 
     def _forward(self, input_data: np.ndarray | None, weights: Any) -> np.ndarray:
         if self._device is None:

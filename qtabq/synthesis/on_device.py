@@ -25,6 +25,8 @@ from qtabq.table.checks import TableLike, as_frame
 if TYPE_CHECKING:
     from qtabq.hardware import DeviceLike
 
+_TWICE = "This model was trained to make up for the noise of {}, so {} would correct it twice."
+
 
 class CircuitOnDevice(FittedCircuit):
     """The part of `Synthesizer` that works with shots."""
@@ -143,6 +145,8 @@ class CircuitOnDevice(FittedCircuit):
         model, rng, misread = self.model_, random_generator(random_state), None
         check_policy("drop" if invalid is None else invalid)
         mitigation = self._mitigation(readout_mitigation)
+        if mitigation is not False and self.trained_under_:  # the shots are paid for, so go on
+            warnings.warn(_TWICE.format(self.trained_under_, "readout mitigation"), stacklevel=2)
         if device is not None:
             misread = (placed := self.placed_on(device)).readout_errors(model.program())
             if mitigation is not False:
@@ -228,6 +232,8 @@ class CircuitOnDevice(FittedCircuit):
     def _job(self, request: RowRequest, device: "DeviceLike", *, wait: bool) -> SampleJob:
         placed = self.placed_on(device)
         angles = self.angles_for(placed)
+        if request.mitigates:
+            check_ideal(self, "readout mitigation")
         if request.mitigates and not np.array_equal(angles, self.angles_):
             warnings.warn(
                 "This model's correction already makes up for readout errors, so under readout "
@@ -237,6 +243,15 @@ class CircuitOnDevice(FittedCircuit):
             )
             angles = self.angles_
         return SampleJob(self.model_, angles, placed, request, wait=wait)
+
+
+def check_ideal(model: FittedCircuit, cure: str) -> None:
+    """Refuse to take noise out of a model whose angles already make up for it."""
+    if model.trained_under_:
+        raise ValueError(
+            f"{_TWICE.format(model.trained_under_, cure)} Sample without it, or train without a "
+            "device. To do both all the same, use model.with_angles(model.angles_)."
+        )
 
 
 def table_of(conditions: Any, n: int | None, device: object) -> pd.DataFrame | None:

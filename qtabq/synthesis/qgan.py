@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
+from qtabq.ansatz import WIRINGS, Ansatz, as_ansatz, is_own_ansatz
 from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
 from qtabq.mitigation.correction import Correction
 from qtabq.mitigation.outlook import Outlook
@@ -19,7 +19,6 @@ from qtabq.table import ColumnSpec, Rule
 from qtabq.table.checks import TableLike, as_frame
 from qtabq.table.layouts.paper import ENCODINGS
 from qtabq.table.specs import SubjectSpec
-from qtabq.training.adversarial.planning import TrainingPlan, plan_training
 from qtabq.training.adversarial.settings import GanOptions
 from qtabq.training.likelihood import STEPS, fit_angles, random_angles
 
@@ -111,7 +110,7 @@ class TabularQGAN(Synthesizer):
         Whether the exact model had a part in the gradient or in `init`; None if it is not known.
     discriminator_ : torch.nn.Module or None
         The trained copy of `discriminator`. It is not saved.
-    schema_, ansatz_, angles_, n_rows_, correction_
+    schema_, ansatz_, angles_, n_rows_, correction_, trained_under_
         As for `qtabq.synthesis.Synthesizer`.
 
     Examples
@@ -191,8 +190,8 @@ class TabularQGAN(Synthesizer):
         y : None
             Ignored, and there for scikit-learn.
         init : Synthesizer, optional
-            A fitted model to go on from. Its encoding and circuit are taken over, and so is its
-            correction for `device`.
+            A fitted model to go on from. Its encoding and circuit are taken over. If it has a
+            correction for `device`, that is what is trained, and its ideal angles stay.
 
         Returns
         -------
@@ -210,59 +209,65 @@ class TabularQGAN(Synthesizer):
 
         table = as_frame(table)
         self._check_settings()
-        options = _options(self)
+        options = GanOptions.of(self)
         device = options.device
         seed = self.random_state if device is None else device.seed(self.random_state)
         rng = random_generator(seed)
         start, values = self._start(table, init, rng)
-        angles, correction = start.angles, None
+        angles, corrected = start.angles, None
         if init is not None and device is not None:
             options = replace(options, device=(device := init.placed_on(device)))
             if (angles := init.angles_for(device)) is not init.angles_:
-                correction = init.correction_
+                corrected = init
         helped = init is not None and getattr(init, "used_simulator_", None) is not False
         seeded = isinstance(seed, int | np.integer)
         run = GanRun(
             start, angles, values, options, rng, path=self.checkpoint, seeded=seeded, helped=helped
         )
         if device is not None and not device.is_simulator:
+            correction = corrected.correction_ if corrected else None
             _outlook(start, values, device, correction).check(allow_noisy=self.allow_noisy)
 
         def call_back() -> bool:
             if self.callback is None:
                 return False
             present = type(self)(**self.get_params(deep=False))
-            present._adopt_run(run, run.now.state.angles, "callback", len(table), correction)
+            present._adopt_run(run, run.now.state.angles, "callback", len(table), corrected)
             answer = self.callback(present)
             return isinstance(answer, bool | np.bool_) and bool(answer)
 
         reason = run.train(call_back, progress=self.progress)
-        self._adopt_run(run, run.now.state.best_angles, reason, len(table), correction)
+        self._adopt_run(run, run.now.state.best_angles, reason, len(table), corrected)
         return self
 
     def _adopt_run(
-        self,
-        run: "GanRun",
-        angles: np.ndarray,
-        reason: str,
-        rows: int,
-        correction: Correction | None,
+        self, run: "GanRun", angles: np.ndarray, reason: str, rows: int, init: Synthesizer | None
     ) -> None:
-        self._adopt(run.model(angles, reason))
+        """Training the correction of `init` gives a new one, beside the same ideal angles."""
+        if init is not None and init.correction_ is not None:
+            self._adopt(run.model(init.angles_, reason))
+            self.correction_ = replace(
+                init.correction_, angles=angles.copy(), stop_reason=reason, rounds=[]
+            )
+            self.trained_under_ = init.trained_under_
+        else:
+            self._adopt(run.model(angles, reason))
+            self.trained_under_ = run.noisy_device
         self.n_rows_, self.best_epoch_ = rows, run.now.state.best_epoch
         self.epochs_, self.batch_size_ = run.plan.epochs, run.plan.settings.batch_size
         self.used_simulator_, self.discriminator_ = run.used_simulator, run.discriminator()
-        if correction is not None:  # so that the device goes on using its layout and restoring
-            self.correction_ = replace(
-                correction, angles=self.angles_.copy(), stop_reason=reason, rounds=[]
-            )
 
     def _start(
         self, table: TableLike, init: Synthesizer | None, rng: np.random.Generator
     ) -> tuple[Model, np.ndarray]:
         """Return the model that training starts from, and the table's register values."""
         if init is not None:
-            start = model_of(init)
+            start, own = model_of(init), as_ansatz(self.ansatz)
+            if own and (own.rotations, own.gates) != (start.ansatz.rotations, start.ansatz.gates):
+                raise ValueError(
+                    f"init brings its own circuit, {start.ansatz!r}, which is not the one in "
+                    "ansatz=. Leave one of them out, or fit init with the same ansatz."
+                )
             return start, start.schema.encode(table)
         draft = read_columns(
             table,
@@ -292,32 +297,6 @@ class TabularQGAN(Synthesizer):
             raise TypeError(f"checkpoint must be a file's path or None; got {self.checkpoint!r}.")
         if self.checkpoint is not None:
             check_writable(self.checkpoint)
-
-
-def parameter_shift_plan(
-    model: Synthesizer, epochs: int | None, batch_size: int | None
-) -> TrainingPlan:
-    """Return what training a fitted model's circuit takes: by its own settings, or by default."""
-    gan = model if isinstance(model, TabularQGAN) else TabularQGAN()
-    sizes = {"epochs": gan.epochs, "batch_size": gan.batch_size}
-    if gan.qpu_seconds and gan.gradient in (None, "parameter-shift") and hasattr(gan, "epochs_"):
-        sizes = {"epochs": gan.epochs_, "batch_size": gan.batch_size_}
-    elif model.n_rows_ is None and isinstance(gan.batch_size, float):  # a share of unknown rows
-        sizes["batch_size"] = None
-    sizes |= {
-        k: v for k, v in {"epochs": epochs, "batch_size": batch_size}.items() if v is not None
-    }
-    options = _options(gan, gradient="parameter-shift", device=None, qpu_seconds=None, **sizes)
-    return plan_training(options, model.ansatz_, model.n_rows_ or 0)
-
-
-def _options(gan: TabularQGAN, **changes: Any) -> GanOptions:
-    options = {field.name: getattr(gan, field.name) for field in fields(GanOptions)} | changes
-    if options["device"] is not None:
-        from qtabq.hardware import check_device
-
-        options["device"] = check_device(options["device"])
-    return GanOptions(**options)
 
 
 def _outlook(

@@ -12,9 +12,11 @@ from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.mitigation.outlook import Outlook
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.qgan import parameter_shift_plan
+from qtabq.synthesis.qgan import TabularQGAN
 from qtabq.synthesis.row_bits import RowBits, row_bits
 from qtabq.synthesis.row_request import planned_shots, request_size
+from qtabq.training.adversarial.planning import TrainingPlan, plan_training
+from qtabq.training.adversarial.settings import GanOptions
 
 if TYPE_CHECKING:
     from qtabq.hardware import CircuitResources, DeviceLike
@@ -131,7 +133,7 @@ def resources(
     check_policy(invalid)
     calibrates = boolean("readout_mitigation", readout_mitigation)
     n, rounds = whole_number("n", n), whole_number("rounds", rounds)
-    training = parameter_shift_plan(model, epochs, batch_size)
+    training = _parameter_shift_plan(model, epochs, batch_size)
     device, program = model.placed_on(device), model.program()
     angles, restore = model.angles_for(device), model.restores_on(device)
     outlook = Outlook.of(model.model_, device, angles, restore=restore)
@@ -153,3 +155,19 @@ def resources(
     circuit = device.resources(program, plans["sampling"][1])
     table = pd.DataFrame(costs, index=list(plans))
     return ResourceReport(circuit, table, outlook, row_bits(model.model_), device.note)
+
+
+def _parameter_shift_plan(
+    model: Synthesizer, epochs: int | None, batch_size: int | None
+) -> TrainingPlan:
+    """Return what training a fitted model's circuit takes: by its own settings, or by default."""
+    gan = model if isinstance(model, TabularQGAN) else TabularQGAN()
+    sizes = {"epochs": gan.epochs, "batch_size": gan.batch_size}
+    if gan.qpu_seconds and gan.gradient in (None, "parameter-shift") and hasattr(gan, "epochs_"):
+        sizes = {"epochs": gan.epochs_, "batch_size": gan.batch_size_}
+    elif model.n_rows_ is None and isinstance(gan.batch_size, float):  # a share of unknown rows
+        sizes["batch_size"] = None
+    asked = {"epochs": epochs, "batch_size": batch_size}
+    sizes |= {name: size for name, size in asked.items() if size is not None}
+    options = GanOptions.of(gan, gradient="parameter-shift", device=None, qpu_seconds=None, **sizes)
+    return plan_training(options, model.ansatz_, model.n_rows_ or 0)

@@ -1,9 +1,14 @@
 """A small table, and a quick TabularQGAN for it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from qtabq import Numeric, TabularQGAN
+from qtabq.storage import fingerprint, read_document, write_document
+from qtabq.training.adversarial.settings import GanSettings
+from qtabq.training.likelihood import tally
 
 _rng = np.random.default_rng(0)
 _size = _rng.gamma(3, size=2000)
@@ -16,6 +21,16 @@ SIZES = pd.DataFrame(
 def gan(**settings):
     defaults = {"columns": {"size": Numeric(bits=3)}, "depth": 2, "epochs": 10, "random_state": 0}
     return TabularQGAN(**defaults | settings)
+
+
+def as_format_1(file, model, **state):
+    """Rewrite the checkpoint of `model` with what release 0.1.0 kept of it."""
+    saved, model = read_document(file, "checkpoint")[1], model.fit(SIZES)
+    settings = GanSettings(model.batch_size_, 1, 0.5, 0.003, "likelihood")
+    task = fingerprint([model.ansatz_, *tally(model.schema_.encode(SIZES)), settings, model.device])
+    kept = {"task": task, "start": saved["parts"]["random_state or init"], "log": saved["log"]}
+    write_document(file, "checkpoint", kept | {"state": replace(saved["state"], **state)})
+    return saved["state"]
 
 
 def exact_kl(model, table=SIZES):

@@ -19,9 +19,9 @@ import qtabq
 from qtabq import Device, Noise, QuantumSynthesizer, TabularQGAN
 from qtabq.exact import MAX_STATES, DenseEngine
 from qtabq.hardware import Profile
-from qtabq.storage import read_document, write_document
+from qtabq.storage import read_document
 from tests.formats.tables import FEW, orders
-from tests.synthesis.gans import SIZES, exact_kl, gan
+from tests.synthesis.gans import SIZES, as_format_1, exact_kl, gan
 
 ADAM = partial(torch.optim.Adam, lr=0.05)
 PLAIN = Profile(name="plain", feed_forward={"enable": True, "compensate": False})
@@ -111,8 +111,7 @@ def test_a_checkpoint_of_format_1_goes_on_by_plain_descent_under_the_new_default
 
     file = tmp_path / "defaults"
     gan(epochs=2, optimizer="sgd", checkpoint=file).fit(SIZES)
-    saved = read_document(file, "checkpoint")[1]
-    write_document(file, "checkpoint", {k: saved[k] for k in ("task", "start", "state", "log")})
+    as_format_1(file, gan(epochs=2, optimizer="sgd"))
     for epochs in 3, 5:
         resumed = gan(epochs=epochs, checkpoint=file).fit(SIZES)
     assert resumed.history_.equals(gan(epochs=5, optimizer="sgd").fit(SIZES).history_)
@@ -223,9 +222,58 @@ def test_training_goes_on_from_a_correction_and_keeps_its_place_on_the_chip():
     chip, table = Device("line", num_qubits=9), SIZES
     start = QuantumSynthesizer(random_state=0, max_qubits=5).fit(table)
     start = start.fine_tune(table, chip, rounds=1, shots=2000, random_state=0)
-    model = gan(epochs=1, device=chip, gradient="exact").fit(table, init=start)
-    assert model.correction_.layout == start.correction_.layout
-    np.testing.assert_array_equal(model.angles_for(model.placed_on(chip)), start.correction_.angles)
+    model = gan(epochs=3, device=chip, gradient="exact", qpu_seconds=9).fit(table, init=start)
+    assert model.correction_.layout == start.correction_.layout and model.trained_under_ is None
+    np.testing.assert_array_equal(model.angles_, start.angles_)
+    assert not np.array_equal(model.angles_for(model.placed_on(chip)), start.correction_.angles)
+    unmoved = gan(epochs=1, device=chip, gradient="exact").fit(table, init=start)
+    np.testing.assert_array_equal(unmoved.correction_.angles, start.correction_.angles)
+    with pytest.warns(UserWarning, match="gets the ideal angles"):
+        model.sample(10, device=chip, readout_mitigation=True)
+
+
+def test_angles_that_make_up_for_noise_are_not_corrected_twice(tmp_path):
+    chip = Device("aer", noise=Noise.uniform(readout=(0.02, 0.15)))
+    gan(epochs=1, device=chip, gradient="exact").fit(SIZES).save(tmp_path / "model")
+    model = qtabq.load(tmp_path / "model")
+    for call in (
+        lambda: model.sample(10, device=chip, readout_mitigation=True),
+        lambda: model.submit(10, device=chip, readout_mitigation=True),
+        lambda: qtabq.zero_noise_extrapolation(model, SIZES, chip, readout_mitigation=False),
+    ):
+        with pytest.raises(ValueError, match=r"noise of aer, so .* twice"):
+            call()
+    with pytest.warns(UserWarning, match="twice"):
+        model.decode(model.encode(SIZES), readout_mitigation=True, device=chip, invalid="drop")
+    forced = model.with_angles(model.angles_).sample(10, device=chip, readout_mitigation=True)
+    assert len(forced) == 10
+    for device in None, "aer":
+        assert gan(epochs=1, device=device).fit(SIZES, init=model).trained_under_ is None
+
+
+def test_a_checkpoint_of_another_run_says_what_differs(tmp_path):
+    chip = Device("line", num_qubits=6)
+    run = {"device": chip, "gradient": "exact", "discriminator": network(), "epochs": 1}
+    run |= {"checkpoint": tmp_path / "run", "depth": 1, "discriminator_steps": 1}
+    gan(**run).fit(SIZES)
+    for change, name in [
+        ({"device": chip.replace(noise=chip.noise.scaled(20))}, "device"),
+        ({"device": chip.replace(twirling=True)}, "device"),
+        ({"discriminator": None}, "discriminator"),
+        ({"depth": 2}, "circuit"),
+        ({"batch_size": 9}, "batch_size"),
+        ({"random_state": 1}, "random_state or init"),
+    ]:
+        with pytest.raises(ValueError, match=rf"What differs: {name}\. "):
+            gan(**run | change).fit(SIZES)
+
+
+def test_a_start_with_another_circuit_than_ansatz_is_refused():
+    own = {"ansatz": efficient_su2(4, reps=1), "columns": None, "epochs": 1}
+    same = gan(**own).fit(SIZES)
+    assert gan(**own).fit(SIZES, init=same).ansatz_ == same.ansatz_
+    with pytest.raises(ValueError, match="init brings its own circuit"):
+        gan(**own).fit(SIZES, init=gan(epochs=1).fit(SIZES))
 
 
 def test_a_network_on_a_device_measures_its_outputs_and_their_jacobian():

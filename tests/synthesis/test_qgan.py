@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,11 +7,10 @@ from qiskit_machine_learning.connectors import TorchConnector
 import qtabq
 from qtabq import Device, QuantumSynthesizer, TabularQGAN
 from qtabq.exact import DenseEngine
-from qtabq.storage import read_document, write_document
 from qtabq.training.adversarial import epoch
 from qtabq.training.adversarial.discriminator import PaperDiscriminator
 from qtabq.training.adversarial.trainer import GanTrainer
-from tests.synthesis.gans import SIZES, gan
+from tests.synthesis.gans import SIZES, as_format_1, gan
 
 
 @pytest.fixture
@@ -135,14 +132,11 @@ def test_training_from_shots_never_consults_the_exact_distribution(table, monkey
 
 def test_exact_figures_in_an_old_checkpoint_do_not_outrank_those_from_shots(table, tmp_path):
     settings = {"depth": 1, "device": "aer", "checkpoint": tmp_path / "run"}
-    gan(epochs=2, optimizer="sgd", **settings).fit(table)
-    saved = read_document(tmp_path / "run", "checkpoint")[1]
-    saved = {name: saved[name] for name in ("task", "start", "state", "log")}
-    saved["state"] = replace(saved["state"], best_kl=1e-6)
-    write_document(tmp_path / "run", "checkpoint", saved)
+    first = gan(epochs=2, optimizer="sgd", **settings).fit(table)
+    state = as_format_1(tmp_path / "run", first, best_kl=1e-6)
     resumed = gan(epochs=4, **settings).fit(table)
     assert resumed.history_.kl.isna().tolist() == [True, True, False, False]
-    assert not np.array_equal(resumed.angles_, saved["state"].best_angles)
+    assert not np.array_equal(resumed.angles_, state.best_angles)
     assert resumed.history_.qpu_seconds.diff()[1:].tolist() == [resumed.history_.qpu_seconds[0]] * 3
 
 
@@ -150,6 +144,7 @@ def test_torch_connector_trains_the_generator_under_a_users_loss(table):
     model = gan(epochs=1).fit(table)
     network = model.neural_network()
     target = torch.tensor(network.distribution(model.encode(table))).float()
+    assert network.distribution(table) == pytest.approx(target.numpy())
     layer = TorchConnector(network, initial_weights=model.angles_)
     adam = torch.optim.Adam(layer.parameters(), 0.1)
     for _ in range(60):

@@ -17,18 +17,19 @@ if TYPE_CHECKING:
 
 @dataclass
 class Checkpoint:
-    """`task` and `start` are fingerprints of what is trained and of the first state.
+    """`parts` has a fingerprint of each thing that shapes the run, by the name that users know.
 
-    `exact_kl` says whether the logged KL comes from the exact model. Format 1 does not say.
-    An `older` run began when plain descent was the only optimiser.
+    An `older` run began when plain descent was the only optimiser. Its file may have only `task`
+    and `start`, which hash fewer things together, and may not say whether the logged KL is exact.
     """
 
-    task: str
-    start: str
+    parts: dict[str, str]
     state: GanState
     exact_kl: bool | None
     log: list[Figures] = field(default_factory=list)
     older: bool = False
+    task: str = ""
+    start: str = ""
 
     @classmethod
     def read(cls, path: StrPath | None) -> "Checkpoint | None":
@@ -37,8 +38,8 @@ class Checkpoint:
         saved = read_document(path, "checkpoint")[1]
         seconds = saved.get("qpu_seconds", np.full(len(saved["log"]), np.nan)).tolist()
         log = [Figures._make([*row, s]) for row, s in zip(saved["log"], seconds, strict=True)]
-        known = saved["task"], saved["start"], saved["state"], saved.get("exact_kl")
-        return cls(*known, log, saved.get("older", True))
+        known = saved.get("parts", {}), saved["state"], saved.get("exact_kl"), log
+        return cls(*known, saved.get("older", True), saved["task"], saved["start"])
 
     def write(self, path: StrPath) -> None:
         log = np.reshape(self.log, (-1, len(Figures._fields)))
@@ -51,16 +52,29 @@ class Checkpoint:
         self.state, self.exact_kl = replace(self.state, best_kl=np.inf, plateau_kl=np.inf), False
 
 
-def task_of(
+def run_parts(
     ansatz: Ansatz,
     real: tuple[np.ndarray, np.ndarray],
     settings: GanSettings,
     device: "Device | None",
-    *own_parts: object,
+    own: dict[str, object],
+) -> dict[str, str]:
+    """Hash what shapes a run. Hardware is recalibrated, so of a device only its settings count."""
+    parts: dict[str, object] = {"table": list(real), "circuit": ansatz}
+    parts |= {"device": None, "discriminator": None}
+    if device is not None:
+        parts["device"] = [device.name, device.setup, device.settings.get("layout")]
+    parts |= {name.replace("planned_", "planned "): v for name, v in vars(settings).items()} | own
+    return {name: fingerprint(value) for name, value in parts.items()}
+
+
+def older_task(
+    ansatz: Ansatz,
+    real: tuple[np.ndarray, np.ndarray],
+    settings: GanSettings,
+    device: "Device | None",
 ) -> str:
-    """Hash what a run does, to the same value as format 1 for the runs that it knew."""
-    if device is None and settings.gradient == "exact":
-        settings = replace(settings, gradient=GanSettings.gradient)
-    elif device is None:
-        own_parts += ("shots",)
-    return fingerprint([ansatz, *real, settings, device and device.name, *own_parts])
+    """Return the one hash that format 1 kept of a run; it knew one gradient for each place."""
+    usual = settings.gradient == ("parameter-shift" if device else "exact")
+    settings = replace(settings, gradient=GanSettings.gradient if usual else "other")
+    return fingerprint([ansatz, *real, settings, device and device.name])

@@ -13,7 +13,7 @@ import pandas as pd
 from qtabq.model import Model
 from qtabq.storage import StrPath, fingerprint
 from qtabq.training.adversarial.assembly import assemble_trainer
-from qtabq.training.adversarial.checkpoint import Checkpoint, task_of
+from qtabq.training.adversarial.checkpoint import Checkpoint, older_task, run_parts
 from qtabq.training.adversarial.discriminator import one_thread
 from qtabq.training.adversarial.epoch import Batch, NoValidShotsError
 from qtabq.training.adversarial.optimizers import TorchOptimizer
@@ -25,6 +25,7 @@ from qtabq.training.likelihood import tally
 from qtabq.training.progress import progress_bar
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5  # where epochs are free; a paid one is saved at once
+_START = "random_state or init"
 
 
 class GanRun:
@@ -55,19 +56,25 @@ class GanRun:
         rows = Batch(ansatz.to_bits(real[0]), real[1])
         with one_thread():
             self.trainer = assemble_trainer(ansatz, rows, options, self.plan, rng)
-        parts = self.trainer.discriminator, self.trainer.optimizer
-        own = [p.identity for p in parts if isinstance(p, OwnDiscriminator | TorchOptimizer)]
-        task = task_of(ansatz, real, self.plan.settings, self.device, *own)
-        state = self.trainer.start(start.angles, rng)
+        state, settings = self.trainer.start(start.angles, rng), self.plan.settings
+        given = {"discriminator": self.trainer.discriminator, "optimizer": self.trainer.optimizer}
+        own: dict[str, object] = {
+            name: part.identity
+            for name, part in given.items()
+            if isinstance(part, OwnDiscriminator | TorchOptimizer)
+        }
         # A module that is built again after a restart has other weights, but is the same setting.
-        first = fingerprint(state if options.discriminator is None else replace(state, memory=None))
-        if saved and (saved.task != task or (seeded and saved.start != first)):
-            raise ValueError(
-                f"The checkpoint {path} belongs to a run with other data, settings or seed. "
-                "Restore those, or name another file."
-            )
+        first = state if options.discriminator is None else replace(state, memory=None)
+        parts = run_parts(ansatz, real, settings, self.device, own) | {_START: fingerprint(first)}
+        if saved is not None:
+            kept = saved.parts or parts | {"discriminator": fingerprint(None), _START: saved.start}
+            changed = [name for name in parts if parts[name] != kept[name]]
+            if not saved.parts and saved.task != older_task(ansatz, real, settings, self.device):
+                changed.append("table, circuit, device or settings")
+            _check_same_run(path, changed, seeded=seeded)
+            saved.parts = kept
         state = replace(state, angles=angles, best_angles=angles)
-        self.now = saved or Checkpoint(task, first, state, exact_kl=self.device is None)
+        self.now = saved or Checkpoint(parts, state, exact_kl=self.device is None)
         if self.now.exact_kl is None:
             self.now.exact_kl = self.device is None or self.device.target is None
         self._price = 0.0
@@ -83,6 +90,16 @@ class GanRun:
     def used_simulator(self) -> bool:
         """Whether the exact model gave the start or the gradient, or chose the best epoch."""
         return self.helped or self.plan.settings.gradient == "exact" or bool(self.now.exact_kl)
+
+    @property
+    def noisy_device(self) -> str | None:
+        """The name of the device, if it has noise that the angles learn to make up for."""
+        if self.device is None:
+            return None
+        from qtabq.hardware import Noise
+
+        noiseless = self.device.is_simulator and (self.device.noise or Noise()) == Noise()
+        return None if noiseless else self.device.name
 
     def discriminator(self) -> Any:
         """Return the trained copy of the user's module, if they gave one."""
@@ -161,3 +178,12 @@ class GanRun:
     def _save(self) -> None:
         if self.path is not None:
             self.now.write(self.path)
+
+
+def _check_same_run(path: StrPath | None, changed: list[str], *, seeded: bool) -> None:
+    """Other parts change the first state too, so that is named only where it alone differs."""
+    if named := [name for name in changed if name != _START] or changed * seeded:
+        raise ValueError(
+            f"The checkpoint {path} belongs to a run with other data, settings or seed. What "
+            f"differs: {', '.join(named)}. Restore that, or name another file."
+        )

@@ -1,7 +1,7 @@
 """The options of an adversarial run as the user gave them, and with every default filled in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from qtabq.ansatz import Ansatz
@@ -62,6 +62,15 @@ class GanOptions:
     callback: Callable[[Any], object] | None
     device: "Device | None"
     qpu_seconds: float | None
+
+    @classmethod
+    def of(cls, gan: object, **changes: Any) -> "GanOptions":
+        options = {field.name: getattr(gan, field.name) for field in fields(cls)} | changes
+        if options["device"] is not None:
+            from qtabq.hardware import check_device
+
+            options["device"] = check_device(options["device"])
+        return cls(**options)
 
     def __post_init__(self) -> None:
         checks: dict[str, Callable[[str, Any], object]] = {
