@@ -22,6 +22,7 @@ from qtabq.hardware.resolve import (
     is_a,
     is_ibm,
     local_runner,
+    naming_settings,
 )
 from qtabq.hardware.runner import Runner
 from qtabq.hardware.samplers import own_noise
@@ -54,6 +55,7 @@ class DeviceSettings:
     _given_noise: Any
     _runner: Runner
 
+    @naming_settings
     def __init__(
         self,
         target: str | BackendV2 | BaseSamplerV2 | Profile = "aer",

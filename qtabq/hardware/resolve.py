@@ -1,9 +1,11 @@
 """Check the arguments of `Device`, and work out what its target stands for."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from inspect import signature
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ParamSpec
 
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
@@ -15,7 +17,9 @@ from qtabq.hardware.ibm.modes import MODES
 from qtabq.hardware.runner import Runner, Simulator
 from qtabq.hardware.samplers import SamplerRunner, backend_of
 from qtabq.hardware.simulation.aer_noise import basis_of
-from qtabq.hardware.simulation.noise import Noise
+from qtabq.hardware.simulation.noise import RATES, Noise
+
+_Settings = ParamSpec("_Settings")
 
 # Aer binds these correctly by every method. It would silently misbind `cry` and its kin.
 _AER_GATES = (
@@ -129,3 +133,23 @@ def check_layout(layout: Sequence[int]) -> tuple[int, ...]:
     if not qubits or len(numbers) < len(qubits):
         raise ValueError(f"A layout lists distinct qubits below {MAX_WIDTH:,}; got {layout!r}.")
     return tuple(map(int, qubits))
+
+
+def naming_settings(init: Callable[_Settings, None]) -> Callable[_Settings, None]:
+    """Refuse a keyword that a `Device` does not take, and say where a rate of noise goes."""
+    known = list(signature(init).parameters)[1:]
+
+    @wraps(init)
+    def checked(*args: _Settings.args, **settings: _Settings.kwargs) -> None:
+        for name in (name for name in settings if name not in known):
+            cure = f"Choose from {known}."
+            if name in RATES:
+                rate = f"{name}={settings[name]!r}"
+                cure = (
+                    f"It is part of the noise: pass noise=device.noise.replace({rate}), or "
+                    f"noise=Noise.uniform({rate}) for that error alone."
+                )
+            raise TypeError(f"A Device has no setting {name!r}. {cure}")
+        init(*args, **settings)
+
+    return checked

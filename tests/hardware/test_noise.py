@@ -238,3 +238,52 @@ def test_over_rotation_costs_the_fidelity_of_the_gates_that_it_turns():
     expected = np.prod([average_gate_fidelity(gate.power(1.1), gate) for gate in turned])
     assert device.resources(Plain(circuit)).fidelity == pytest.approx(expected)
     assert expected < 0.97
+
+
+@pytest.mark.parametrize(
+    "rates",
+    [
+        {"readout": 0.05},
+        {"readout": (0.01, 0.2), "zz": 1e5},
+        {"one_qubit": 0.01},
+        {"two_qubit": 0.05, "t1": 1e-5},
+        {"t2": 1e-5, "two_qubit_seconds": 1e-6},
+    ],
+)
+def test_replace_takes_the_rates_of_uniform(rates):
+    program, row = tangle(3, 4), tangle(3, 4).angles()[0]
+    seconds = {"one_qubit_seconds": 32e-9, "two_qubit_seconds": 80e-9}
+    clean = Device("fake_jakarta").noise.without(*SOURCES)
+    found, expected = (
+        Device("fake_jakarta", layout=range(3), noise=noise).probabilities(program, row)
+        for noise in (clean.replace(**seconds | rates), Noise.uniform(**rates))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    assert distance(found[0], program.ideal(row)) > 1e-3
+
+
+def test_replace_keeps_what_it_is_not_given():
+    noise = Device("fake_jakarta").noise
+    changed = noise.replace(two_qubit=0.01, t1=2e-5)
+    assert (changed.readout, changed.gates["sx"]) == (noise.readout, noise.gates["sx"])
+    assert changed.gates["cx"][0, 1] == (0.01, noise.duration("cx", (0, 1)))
+    for qubit, (_, t2) in noise.coherence.items():
+        assert changed.coherence[qubit] == (2e-5, min(t2, 4e-5))
+    assert noise.replace(one_qubit=0.01).gates["rz"] == noise.gates["rz"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Noise().replace(ZZ=1), "no 'ZZ' to replace.*'zz'"),
+        (lambda: Noise().replace(two_qubit={(0, 1): 0.1}), "one number.*gates="),
+        (lambda: Noise().replace(readout={0: 0.1}), r"help\(Noise\)"),
+        (lambda: Noise.uniform(t1=1e-5).replace(t2=1e-4), "Raise t1"),
+        (lambda: Noise(readout=0.05), "use Noise.uniform"),
+        (lambda: Device("line", zz=1e4), r"^A Device.*noise.replace\(zz=10000.0\)"),
+        (lambda: Device().replace(twirl=True), "^A Device has no setting 'twirl'.*'twirling'"),
+    ],
+)
+def test_a_rate_in_the_wrong_place_is_refused_with_its_cure(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

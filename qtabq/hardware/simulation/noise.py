@@ -5,8 +5,9 @@ after each gate, depolarising error and then relaxation for the gate's duration.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,23 @@ import numpy as np
 from qtabq.hardware.chip import Chip, Sites, arity
 from qtabq.hardware.simulation.coverage import Site, refuse_missed
 from qtabq.hardware.simulation.rates import (
+    ByQubit,
     PairRates,
     QubitRates,
     as_table,
     check_rates,
     mapped,
     refuse_elsewhere,
+    with_coherence,
+    with_gate_rate,
 )
 from qtabq.storage import added, storable
 
 STATIC_ONLY = ("zz", "detuning", "correlated_readout")  # feed-forward has no model of these
 SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *STATIC_ONLY)
+RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation", *STATIC_ONLY)
 
-ByQubit = dict[int | None, tuple[float, float]]
+_NO_GATES = ("rz", "measure")  # neither has a gate's error
 
 
 @storable
@@ -78,6 +83,13 @@ class Noise:
     correlated_readout: PairRates = added(0.0)  # noqa: RUF009
 
     def __post_init__(self) -> None:
+        for name in ("gates", "coherence", "readout"):
+            table = getattr(self, name)
+            if not isinstance(table, dict) or any(isinstance(x, Real) for x in table.values()):
+                raise TypeError(
+                    f"{name} must be a dict of the form that help(Noise) describes; got {table!r}. "
+                    "For one rate everywhere, use Noise.uniform, as in Noise.uniform(readout=0.05)."
+                )
         for name, sites in self.gates.items():
             for error, seconds in sites.values():
                 if not (0 <= error <= _worst(name) and 0 <= seconds < math.inf):
@@ -102,7 +114,7 @@ class Noise:
     def __repr__(self) -> str:
         found: dict[str, list[float]] = {"one_qubit": [], "two_qubit": []}
         for name, sites in self.gates.items():
-            if name not in ("rz", "measure"):
+            if name not in _NO_GATES:
                 found[SOURCES[_arity(name) - 1]] += [error for error, _ in sites.values()]
         found["t1"], found["t2"] = ([pair[i] for pair in self.coherence.values()] for i in (0, 1))
         found["readout"] = [sum(pair) / 2 for pair in self.readout.values()]
@@ -170,6 +182,13 @@ class Noise:
         >>> Noise.uniform(readout=(0.01, 0.03)).misread(7)
         (0.01, 0.03)
         """
+        numbers = {"one_qubit": one_qubit, "two_qubit": two_qubit, "t1": t1, "t2": t2}
+        for name, value in numbers.items():
+            if not isinstance(value, Real) and (name, value) != ("t2", None):
+                raise TypeError(
+                    f"{name} must be one number; got {value!r}. Values by qubit go into the "
+                    "tables gates= and coherence=, which help(Noise) describes."
+                )
         gates: dict[str, Sites] = {
             "one_qubit": {None: (one_qubit, one_qubit_seconds)},
             "two_qubit": {None: (two_qubit, two_qubit_seconds)},
@@ -209,7 +228,8 @@ class Noise:
         Parameters
         ----------
         **changes
-            Any of the class's parameters.
+            Any parameter of the class or of `Noise.uniform`. The latter are set on every qubit or
+            gate, and the other values stay as they are, except that T2 is at most twice T1.
 
         Returns
         -------
@@ -219,8 +239,31 @@ class Noise:
         --------
         >>> Noise.uniform(readout=0.1).replace(zz={(0, 1): 4e3}, detuning=1e4).detuning
         10000.0
+        >>> Noise.uniform(readout=0.1).replace(readout=0.05, two_qubit=0.01).misread(0)
+        (0.05, 0.05)
         """
-        return replace(self, **changes)
+        own = [each.name for each in fields(self)]
+        known = [*dict.fromkeys([*RATES, "one_qubit_seconds", "two_qubit_seconds", *own])]
+        if unknown := [name for name in changes if name not in known]:
+            raise TypeError(f"A Noise has no {unknown[0]!r} to replace. Choose from {known}.")
+        rates = {name: changes.pop(name) for name in known if name in changes and name not in own}
+        even = Noise.uniform(**rates)  # it checks them, and stands in for gates that are not listed
+        if not isinstance(changes.get("readout", {}), dict):
+            changes["readout"] = Noise.uniform(readout=changes["readout"]).readout
+        noise = replace(self, **changes)
+        gates, coherence = noise.gates, noise.coherence
+        for size, kind in enumerate(SOURCES[:2], 1):
+            error, seconds = rates.get(kind), rates.get(f"{kind}_seconds")
+            if error is not None or seconds is not None:
+                gates = {name: even.gates[name] for name in (kind, *_NO_GATES)} | gates
+                gates |= {
+                    name: with_gate_rate(sites, even.gates[kind][None], error, seconds)
+                    for name, sites in gates.items()
+                    if _arity(name) == size and name not in _NO_GATES
+                }
+        if rates.keys() & {"t1", "t2"}:
+            coherence = with_coherence(coherence, rates.get("t1"), rates.get("t2"))
+        return replace(noise, gates=gates, coherence=coherence)
 
     def scaled(self, factor: float, *sources: str) -> "Noise":
         """Multiply error rates by a factor, up to the point of pure noise.

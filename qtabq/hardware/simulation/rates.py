@@ -6,11 +6,12 @@ from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
 
-from qtabq.hardware.chip import Chip
+from qtabq.hardware.chip import Chip, Sites
 
 Pair = tuple[int, int]
 QubitRates = float | dict[int | None, float]
 PairRates = float | dict[Pair | None, float]
+ByQubit = dict[int | None, tuple[float, float]]
 
 
 def as_table(rates: QubitRates | PairRates) -> dict[Any, float]:
@@ -21,6 +22,25 @@ def mapped(rates: Any, change: Callable[[float], float]) -> Any:
     if isinstance(rates, dict):
         return {key: change(rate) for key, rate in rates.items()}
     return change(rates) if rates else rates
+
+
+def with_gate_rate(
+    sites: Sites, usual: tuple[float, float], error: float | None, seconds: float | None
+) -> Sites:
+    """Set a gate's error, its seconds or both everywhere. Unlisted qubits start from `usual`."""
+    return {
+        qubits: (own[0] if error is None else error, own[1] if seconds is None else seconds)
+        for qubits, own in {**sites, None: sites.get(None, usual)}.items()
+    }
+
+
+def with_coherence(table: ByQubit, t1: float | None, t2: float | None) -> ByQubit:
+    """Set T1, T2 or both everywhere. A qubit's T2 stops at twice its T1, as physics has it."""
+    longest = max((t1 or own for own, _ in table.values()), default=math.inf)
+    if t2 is not None and t2 > 2 * longest:
+        raise ValueError(f"t2={t2:g} is over twice the longest T1, {longest:g}. Raise t1 with it.")
+    table = {**table, None: table.get(None, (math.inf, math.inf))}
+    return {q: (t1 or own[0], min(t2 or own[1], 2 * (t1 or own[0]))) for q, own in table.items()}
 
 
 def check_rates(name: str, rates: Any, size: int, least: float, most: float, what: str) -> None:
