@@ -1,16 +1,17 @@
 """The one description of a circuit that the engine, Qiskit and the model file all read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qtabq.ansatz.layered import layer
+from qtabq.ansatz.named_angles import in_order
 from qtabq.ansatz.parts import Register, Rotation, binary_registers, parse_registers
 from qtabq.ansatz.plain import PlainCircuit
 from qtabq.ansatz.routes import Routes
@@ -237,8 +238,10 @@ class Ansatz:
             self.registers, self.gates or self.rotations, vector, measure=measure
         )
 
-    def check_angles(self, angles: ArrayLike) -> np.ndarray:
+    def check_angles(self, angles: ArrayLike | Mapping[Any, Any]) -> np.ndarray:
         """Return `angles` as a float vector, or say why they do not fit this ansatz."""
+        if isinstance(angles, Mapping):
+            angles = in_order(angles, self.circuit(measure=False).parameters)
         vector = np.ascontiguousarray(angles, dtype=float)
         if vector.shape != (self.num_angles,):
             raise ValueError(f"Expected {self.num_angles} angles; got shape {vector.shape}.")

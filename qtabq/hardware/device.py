@@ -1,7 +1,7 @@
 """`Device`: compile, run, simulate and price programs on Aer, a simulated chip or IBM's."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -18,7 +18,7 @@ from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.device_settings import DeviceSettings
 from qtabq.hardware.errors import TooLargeError
 from qtabq.hardware.form import Form
-from qtabq.hardware.programs import as_program
+from qtabq.hardware.programs import as_program, named_row
 from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.runner import Runner, Simulator
 from qtabq.hardware.shots import Job, Shots
@@ -32,8 +32,9 @@ class Device(DeviceSettings):
     """Where circuits run. It is immutable, and it copies and pickles without a token.
 
     Every method that takes a `program` takes a fitted synthesizer, an `Ansatz`, a
-    `QuantumCircuit` or a `qtabq.circuits.Program`. `angles` are one row or several. They default
-    to a synthesizer's own for this device, and to none for a circuit without parameters.
+    `QuantumCircuit` or a `qtabq.circuits.Program`. `angles` are one row, several, or a dict by
+    parameter. They default to a synthesizer's own for this device, and to none for a circuit
+    without parameters.
 
     Parameters
     ----------
@@ -230,6 +231,8 @@ class Device(DeviceSettings):
     def _bind(self, program: Any, angles: ArrayLike | None) -> tuple[Form, np.ndarray]:
         if angles is None:
             angles = program.angles_for(program.placed_on(self)) if _is_model(program) else ()
+        elif isinstance(angles, Mapping):
+            angles = named_row(program.ansatz_ if _is_model(program) else program, angles)
         rows = np.atleast_2d(np.asarray(angles, dtype=float))
         if rows.ndim != 2 or not len(rows):
             raise ValueError(f"Expected angles of shape (rows, angles); got {rows.shape}.")

@@ -1,13 +1,16 @@
 """Take an ansatz or a plain Qiskit circuit wherever a program is expected."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qtabq.ansatz import Ansatz
+from qtabq.ansatz.named_angles import in_order
 from qtabq.circuits import AnsatzProgram, Program, Template
 from qtabq.hardware.chip import is_simple_gate
 
@@ -23,6 +26,15 @@ def as_program(value: Any) -> Program:
         "Expected a fitted synthesizer, an Ansatz, a QuantumCircuit or a program; got "
         f"{type(value).__name__}."
     )
+
+
+def named_row(program: Any, angles: Mapping[Any, Any]) -> ArrayLike:
+    """Return the row of angles that a dict by parameter stands for."""
+    if isinstance(program, Ansatz):
+        return program.check_angles(angles)
+    if isinstance(program, QuantumCircuit):
+        return in_order(angles, program.parameters)
+    raise TypeError("A program's angles have no names. Pass them as an array, not as a dict.")
 
 
 class CircuitProgram:

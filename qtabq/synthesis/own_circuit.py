@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qtabq.ansatz import Ansatz, Register, as_ansatz
-from qtabq.exact import engine_for
+from qtabq.exact import DenseEngine, engine_for
 from qtabq.exact.dense import check_size
 from qtabq.table import Draft, Schema, paper_layout
 from qtabq.table.layouts.paper import binary_layout
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
 _ROUNDING = 1e-25  # amplitudes that cancel exactly leave probabilities of about 1e-32
+_FLAT = 1e-13  # and slopes of about 1e-16
 
 
 def lay_on_circuit(
@@ -101,9 +102,23 @@ def _check_reach(ansatz: Ansatz, values: np.ndarray) -> None:
         raise ValueError(
             f"At any angles, the circuit gives at most one of the table's distinct rows. {cause}"
         )
+    if not _can_change(ansatz, generic):
+        raise ValueError(
+            "The circuit gives the same distribution at any angles, so it cannot be trained: its "
+            "parameters change only phases, cancel, or do not reach the measured qubits. Add gates "
+            "that turn phases into probabilities, such as a last layer of ry with parameters."
+        )
     if not reached.all():
         warnings.warn(
             f"{(~reached).sum():,} of the table's {len(values):,} rows have no probability in this "
             f"circuit at any angles, so the model will lack their like. {cause}",
             stacklevel=5,
         )
+
+
+def _can_change(ansatz: Ansatz, generic: np.ndarray) -> bool:
+    """Say whether a random sum of the probabilities has a slope. Only a constant has none."""
+    engine = engine_for(ansatz)
+    assert isinstance(engine, DenseEngine)
+    weights = np.random.default_rng(0).normal(size=engine.num_states)
+    return bool(np.abs(engine.differentiate(generic)[1](weights)).max() > _FLAT)

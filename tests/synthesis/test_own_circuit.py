@@ -9,7 +9,12 @@ import pandas as pd
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import efficient_su2, excitation_preserving, real_amplitudes
+from qiskit.circuit.library import (
+    efficient_su2,
+    excitation_preserving,
+    real_amplitudes,
+    zz_feature_map,
+)
 from qiskit_aer.primitives import SamplerV2
 
 import qtabq
@@ -18,6 +23,14 @@ from qtabq.storage import StorageError
 from qtabq.training.likelihood import random_angles
 from tests.hardware.standin import stand_in
 from tests.own_circuits import CIRCUITS, born
+
+
+def only_hidden_angles():
+    circuit = QuantumCircuit(5, 4)
+    circuit.h(range(4))
+    circuit.cry(Parameter("t"), 0, 4)
+    circuit.measure(range(4), range(4))
+    return circuit
 
 
 @pytest.fixture(scope="module")
@@ -242,6 +255,8 @@ def conditioned(circuit):
         (changed(lambda c: c.delay(16, 0)), "got 'delay'"),
         (changed(lambda c: c.rx(1j * Parameter("t"), 0)), "real formula"),
         (excitation_preserving(4), "at most one of the table's distinct rows"),
+        (zz_feature_map(4, reps=1), "same distribution at any angles"),
+        (only_hidden_angles(), "same distribution at any angles"),
     ],
 )
 def test_a_circuit_that_cannot_serve_is_refused_with_its_cure(circuit, message, table):
@@ -257,3 +272,21 @@ def test_a_table_of_labels_has_only_two_widths(table):
 def test_rows_that_a_symmetry_rules_out_are_reported(table):
     with pytest.warns(UserWarning, match="rows have no probability in this circuit"):
         fit(CIRCUITS["conserving"](), table, steps=1)
+
+
+def test_angles_can_be_given_by_parameter_vector_or_name(table):
+    circuit = zz_feature_map(4, reps=2)  # its second layer turns the phases into probabilities
+    model, values = fit(circuit, table), [0.1, 0.2, 0.3, 0.4]
+    pairs = list(zip(circuit.parameters, values, strict=True))[::-1]
+    named, expected = {p.name: x for p, x in pairs}, Device().probabilities(circuit, values)
+    for given in dict(pairs), named, {circuit.parameters[0].vector: values}:
+        assert model.with_angles(given).angles_.tolist() == values
+        for program in circuit, model, model.ansatz_:
+            np.testing.assert_allclose(Device().probabilities(program, given), expected)
+    for given, message in (
+        (dict(pairs[1:]), r"no value for 'x\[3\]'"),
+        (named | {"y": 1}, "no parameter 'y'"),
+        (named | dict(pairs), "twice"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.with_angles(given)
