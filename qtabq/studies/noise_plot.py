@@ -111,6 +111,7 @@ def draw_methods(
                 (marks[f"{label}: {level:.3f}, off the axis"],) = axis.plot([], **style)
         axis.set_yticks(range(len(methods)), [_describe("mitigation", name) for name in methods])
         axis.set_ylim(len(methods) - 0.5, -0.5)
+        axis.locator_params(axis="x", nbins=4)  # close scores have long labels
         axis.grid(axis="y", color=GREY, lw=0.4, alpha=0.6)
         axis.set_xlabel(f"{title(metric)}, mean ± sd".replace("\n", " "))
     add_legend(axes, entries | marks, inside=ax is not None)

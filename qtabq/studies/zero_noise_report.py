@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_ROWS = 30  # about a screen
+_DRAWN_CELLS = 12  # all deciles and the missing values; more colours cannot be told apart
 
 
 @dataclass(eq=False, repr=False)
@@ -57,7 +59,8 @@ class ExtrapolationReport(BaseReport):
         metric : str, default "score"
             A row of `scores`.
         marginal : column or list of columns, optional
-            Draw this marginal's cells instead: the seven largest, if it has more.
+            Draw this marginal's cells instead, except empty ones. Of more than 12, the largest
+            are drawn, and the title says so.
         ax : matplotlib Axes, optional
             Where to draw.
 
@@ -73,17 +76,27 @@ class ExtrapolationReport(BaseReport):
         at = [f"at {x:.3g}" for x in factors]
         together = table.loc[[key]] if marginal is None else table  # as they were fitted
         curves = fitted(self.extrapolator, factors, together[at].to_numpy().T, grid).clip(0, 1)
-        own = together.assign(curve=list(curves.T)).loc[[key]].nlargest(len(COLOURS), at[0])
+        own = together.assign(curve=list(curves.T)).loc[[key]]
+        if marginal is not None:
+            own = own[own[[*at, "exact"]].any(axis=1)]
+        drawn = own[
+            own[at[0]].rank(method="first", ascending=False, na_option="bottom") <= _DRAWN_CELLS
+        ]
         figure, (axis,) = panels(size=(4.2, 2.9), ax=ax)
         entries: dict[str, Any] = {}
-        for colour, (label, row) in zip(COLOURS, own.iterrows(), strict=False):
+        for colour, shape, (label, row) in zip(
+            _colours(len(drawn)), cycle("os^"), drawn.iterrows()
+        ):
             style: dict[str, Any] = {"color": colour, "ms": 4, "capsize": 2}
             label = "measured" if marginal is None else plain_label(label[1])
             errors = row[[f"error {x}" for x in at]]
-            entries[label] = axis.errorbar(factors, row[at], errors, fmt="o", **style)
+            entries[label] = axis.errorbar(factors, row[at], errors, fmt=shape, **style)
             axis.plot(grid, row["curve"], color=colour, lw=1, ls=":")
-            end = axis.errorbar(0, row["extrapolated"], row["standard_error"], fmt="D", **style)
-            (exact,) = axis.plot(0, row["exact"], "_", color=colour, ms=16)
+            axis.errorbar(0, row["extrapolated"], row["standard_error"], fmt="D", **style)
+            axis.plot(0, row["exact"], "_", color=colour, ms=16)
+        (end,), (exact,) = axis.plot([], "kD", ms=4), axis.plot([], "k_", ms=16)  # no cell is black
+        if len(drawn) < len(own):
+            axis.set_title(f"the {len(drawn)} largest of {len(own)} cells", fontsize=8)
         entries |= {f"{self.extrapolator} extrapolation": end, "exact model": exact}
         axis.set_xlabel("noise factor")
         axis.set_ylabel(title(metric) if marginal is None else f"share, {plain_label(name)}")
@@ -108,6 +121,15 @@ class ExtrapolationReport(BaseReport):
             "the error from the shots, and fit_error how far the other extrapolators end from this "
             "one. The exact model is shown for comparison, and no estimate uses it."
         )
+
+
+def _colours(count: int) -> Sequence[Any]:
+    """Return the usual colours without black or, for more cells, a scale that keeps their order."""
+    from matplotlib import colormaps
+
+    if count < len(COLOURS):
+        return COLOURS[:count]
+    return list(colormaps["plasma"](np.linspace(0.05, 0.9, count)))
 
 
 def extrapolated(

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 from qiskit.quantum_info import Operator
 from qiskit_mitigation.zne import GateFoldingPass
 from qiskit_mitigation.zne.extrapolation import _fit_extrapolation_models
@@ -10,6 +11,7 @@ from qtabq.hardware.compiling.derived import Transpiled
 from qtabq.mitigation.extrapolators import fitted
 from qtabq.studies import zero_noise
 from qtabq.studies.zero_noise import zero_noise_extrapolation
+from qtabq.studies.zero_noise_report import ExtrapolationReport, extrapolated
 from qtabq.synthesis import TooFewRowsError
 from tests.hardware.standin import stand_in
 from tests.synthesis.noisy_tables import noisy, weather, weather_model
@@ -145,3 +147,30 @@ def test_too_few_valid_shots_are_named_and_kept():
     with pytest.raises(TooFewRowsError, match="lower noise_factors") as caught:
         zero_noise_extrapolation(weather_model(), TABLE, device, shots=600, random_state=0)
     assert len(caught.value.rows) > 30
+
+
+@pytest.mark.parametrize("cells", [3, 10, 20])
+def test_a_plot_draws_cells_in_order_in_their_own_colours_and_says_if_it_omits_any(cells):
+    shares = np.append(np.random.default_rng(0).permutation(cells) + 1, 0) / 400
+    names = [*map(str, range(cells)), "(missing)"]
+    table = extrapolated("linear", (1, 3), np.tile(shares, (3, 2, 1)), together=True)
+    table = table.assign(exact=shares).set_index(pd.MultiIndex.from_product([["age"], names]))
+    figure = ExtrapolationReport(table, table, "linear", (1, 3), {}).plot(marginal="age")
+    largest = sorted(np.argsort(-shares)[: min(cells, 12)])
+    assert [x.get_text() for x in figure.legends[0].get_texts()[:-2]] == [names[i] for i in largest]
+    assert figure.axes[0].get_title() == "the 12 largest of 20 cells" * (cells == 20)
+    colours = {to_hex(each[0].get_color()) for each in figure.axes[0].containers}
+    assert len(colours - {"#000000"}) == len(largest)
+
+
+@pytest.mark.parametrize("twirling", ["measure", "gates", True])
+@pytest.mark.parametrize("source", ["one_qubit", "two_qubit"])
+def test_folding_amplifies_the_errors_of_twirled_circuits(source, twirling):
+    model, noise = weather_model(), Noise.uniform(**{source: 1e-5})
+    device = Device("line", num_qubits=5, noise=noise, twirling=twirling)
+    ideal, plain = Device().probabilities(model), transpiled(device, model)
+    one, three, five = (
+        np.abs(device.probabilities(plain.folded(factor)[0], model.angles_) - ideal).sum()
+        for factor in (1, 3, 5)
+    )
+    assert three > 2 * one and five - three == pytest.approx(three - one, rel=0.1)
