@@ -41,6 +41,7 @@ def plain_run(model, table, error: float, seed: int, shots: int = SHOTS) -> floa
 
 def methods(model, table, shots: int, seeds: int, figure: str | None) -> None:
     options = {"shots": shots, "seeds": seeds, "store": False, "progress": False}
+    options["max_seconds"] = float("inf")  # or the slow setting with assumed errors is left out
     report = noise_study(model, table, device="fake_fez", mitigation=True, **options)
     print(f"{report.table['two_qubit_gates'][0]} two-qubit gates")
     print(report, report.methods("joint_total_variation").round(4).to_string(), sep="\n")

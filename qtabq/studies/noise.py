@@ -1,7 +1,7 @@
 """At what noise a model stops being useful, and which error matters most."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import product
 from typing import Any
@@ -14,7 +14,7 @@ from qtabq.storage import StrPath
 from qtabq.studies.judges import check_model
 from qtabq.studies.noise_methods import methods_of
 from qtabq.studies.noise_report import REFERENCES, NoiseReport, sameness_note
-from qtabq.studies.noise_settings import compared_factors, settings_of, usual_factors
+from qtabq.studies.noise_settings import ASSUMED, compared_factors, settings_of, usual_factors
 from qtabq.studies.noisy_clusters import ClusterStudy
 from qtabq.studies.noisy_rows import RowStudy
 from qtabq.studies.runner import (
@@ -32,12 +32,15 @@ from qtabq.synthesis.row_bits import row_bits
 from qtabq.table.checks import as_frame
 
 MAX_SHOTS = 10_000_000  # a cell holds all its shots and rows at once
+_ASSUMED_SHARE = 0.1  # of max_seconds, so by default a few minutes for a setting nobody asked for
 _COMPENSATED = (
     "The feed-forward form makes up for each setting's readout error in its angles. This study "
     "knows that error exactly, and a real chip's drifts from its calibration."
 )
 _COUNTS = ["rows", "overhead_shots", "executions"]
 _COUNTS += ["gates", "two_qubit_gates", "circuit_depth", "circuit_qubits"]
+
+_Price = Callable[[], dict[Any, float]]
 
 
 def noise_study(
@@ -74,7 +77,8 @@ def noise_study(
         "noise" your own models, and "shots" shot counts. A dict in place of a list names the
         values. By default the device's noise is scaled and switched off by source or, if it has
         none, the first six errors are tried alone. With `mitigation`, it is the device's noise:
-        a calibration both as it is, and with typical values of the last four errors.
+        a calibration both as it is, and with typical ZZ, detuning, over-rotation and correlated
+        readout. The latter is left out if it would take over a tenth of `max_seconds`.
     device : Device or str, optional
         The chip that circuits are compiled for. By default the model's own `device` or
         `optimize_for`, or else "aer".
@@ -110,7 +114,7 @@ def noise_study(
     Warns
     -----
     UserWarning
-        If the simulation cannot tell some of the settings apart.
+        If the simulation cannot tell some of the settings apart, or if one is left out.
 
     Examples
     --------
@@ -139,9 +143,9 @@ def noise_study(
     else:
         study = ClusterStudy(model, table, labels)
     usual = [study.usual_shots] if shots is None else counts("shots", shots)
+    assumed: list[str] = []
     if vary is None and mitigation is not False:
         vary, assumed = compared_factors(base)
-        notes += assumed
     vary = usual_factors(base, entangled=study.entangled) if vary is None else vary
     settings = settings_of(vary, base, study.place)
     by_setting = [[s.label] if s.factor == "shots" else usual for s in settings]
@@ -151,7 +155,13 @@ def noise_study(
     check_cell_count(sum(map(len, by_setting)) * len(seeds) * study.variants)
     cells, prices = [], {}
     for setting, own in zip(settings, by_setting, strict=True):
-        for cell, price in study.cells(setting, own, seeds):
+        priced = study.cells(setting, own, seeds)
+        if assumed and setting.label == ASSUMED:
+            priced, excuse = _if_quick(priced, limit)
+            if excuse:
+                warnings.warn(excuse, stacklevel=2)
+            notes += [excuse] if excuse else assumed
+        for cell, price in priced:
             cells.append(cell)
             prices[cell.key] = price
     for name, count, seed in product(REFERENCES, shot_counts, seeds):
@@ -183,20 +193,49 @@ def noise_study(
     return report
 
 
-def _check_cost(prices: dict[str, Any], limit: float, missing: list[Cell], workers: int) -> None:
+def _estimate(prices: Iterable[_Price], limit: float) -> tuple[float, float]:
+    """Return the seconds of all the work and of its longest piece, up to one over `limit`."""
     pieces: dict[Any, float] = {}
     longest = 0.0
-    for cell in (cell for cell in missing if cell.key in prices):
-        pieces |= (own := prices[cell.key]())
+    for price in prices:
+        pieces |= (own := price())
         # Stop at once: to price a wide circuit takes a while too.
         if (longest := max(longest, *own.values())) > limit:
             break
-    if (seconds := max(sum(pieces.values()) / workers, longest)) > limit:
+    return sum(pieces.values()), longest
+
+
+def _if_quick(priced: Iterable[tuple[Cell, _Price]], limit: float) -> tuple[list, str]:
+    """Return the cells with assumed errors, or none and the reason.
+
+    Workers and stored results do not count, so that a call has the same settings everywhere.
+    """
+    left_out = (
+        f"The setting {ASSUMED!r} is left out, so twirling and decoupling have nothing to remove "
+        "and can only cost. Its ZZ and detuning"
+    )
+    narrower = "study a narrower circuit (max_qubits=)"
+    try:
+        priced = list(priced)
+        seconds, _ = _estimate((price for _, price in priced), limit)
+    except TooLargeError:
+        return [], f"{left_out} make this circuit too large to simulate. To include it, {narrower}."
+    if seconds <= _ASSUMED_SHARE * limit:
+        return priced, ""
+    return [], (
+        f"{left_out} would take about {seconds:,.0f} s or more to simulate, and it may take "
+        f"{_ASSUMED_SHARE:.0%} of max_seconds={limit:g}. To include it, pass "
+        f"max_seconds=float('inf'), use fewer shots or seeds, or {narrower}."
+    )
+
+
+def _check_cost(prices: dict[str, _Price], limit: float, missing: list[Cell], workers: int) -> None:
+    total, longest = _estimate((prices[c.key] for c in missing if c.key in prices), limit)
+    if (seconds := max(total / workers, longest)) > limit:
         raise TooLargeError(
             f"This study would take about {seconds:,.0f} s or more on {workers} worker(s), over "
             f"max_seconds={limit:g}; its longest simulation takes {longest:,.3g} s. Use fewer "
             "settings, seeds or shots, a smaller model (up to 12 qubits, one distribution serves "
             "all shots and seeds), more workers with n_jobs=, or a higher max_seconds. ZZ and "
-            "detuning are slow to simulate; vary={'scale': [1]} compares methods of mitigation "
-            "without assuming them."
+            "detuning are slow to simulate."
         )

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qtabq.hardware import Device, Noise, check_device
-from qtabq.hardware.simulation.noise import SOURCES, STATIC_ONLY
+from qtabq.hardware.simulation.noise import RATES, SOURCES
 from qtabq.studies.grids import choices
 from qtabq.studies.runner import counts, listed
 
-RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation", *STATIC_ONLY)
 FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "shots")
 
 # Each runs from about today's best chips to where a small circuit fails.
@@ -26,6 +25,7 @@ _USUAL_RATES = {
 # Round figures for what IBM's calibrations leave out. Eagle's fixed couplers have far more ZZ.
 _UNCALIBRATED = {"zz": 4e3, "detuning": 1e4, "over_rotation": 0.01, "correlated_readout": 0.002}
 _EAGLE_ZZ = 6e4
+ASSUMED = "with assumed errors"
 
 
 class Setting(NamedTuple):
@@ -68,10 +68,10 @@ def compared_factors(base: Device) -> tuple[dict[str, Any], list[str]]:
     added = _UNCALIBRATED | ({"zz": _EAGLE_ZZ} if base.chip.family == "eagle" else {})
     note = (
         "A calibration does not list the errors that twirling and decoupling act on. The setting "
-        f"'with assumed errors' adds {', '.join(f'{k}={v:g}' for k, v in added.items())}. These "
+        f"{ASSUMED!r} adds {', '.join(f'{k}={v:g}' for k, v in added.items())}. These "
         "are typical values, and were not measured on this chip."
     )
-    return {"noise": {"as calibrated": own, "with assumed errors": own.replace(**added)}}, [note]
+    return {"noise": {"as calibrated": own, ASSUMED: own.replace(**added)}}, [note]
 
 
 def settings_of(

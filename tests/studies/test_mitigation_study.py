@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from qtabq import Device, QuantumKMeans, QuantumSynthesizer, noise_study, stored_results
+from qtabq.hardware import TooLargeError
 from qtabq.mitigation.invalid_shots import guess_invalid
 from tests.synthesis.noisy_tables import noisy, weather, weather_model
 
@@ -67,6 +70,27 @@ def test_a_calibration_is_also_tried_with_the_errors_that_it_leaves_out():
     ]
     assert "not measured on this chip" in " ".join(report.notes)
     assert (report.methods()["qpu_seconds"] > 14).all()
+
+
+@pytest.mark.parametrize("seconds", [400, 10**5, None])
+def test_assumed_errors_that_are_slow_or_too_large_are_left_out_with_a_warning(
+    monkeypatch, seconds
+):
+    def estimate(device, *_):
+        if device.noise.zz and seconds is None:
+            raise TooLargeError("No method holds it.")
+        return seconds if device.noise.zz else 0.1
+
+    monkeypatch.setattr(Device, "simulation_seconds", estimate)
+    table = TABLE[["wet"]]
+    model = QuantumSynthesizer(random_state=0).fit(table)
+    call = partial(study, Device("line", num_qubits=2), ["drop"], model, table, shots=100)
+    with pytest.warns(match="'with assumed errors' is left out.*To include it") as caught:
+        report = call()
+    assert set(report.methods()["setting"]) == {"as calibrated"}
+    assert report.notes[1:] == [str(caught[0].message)]
+    if seconds:
+        assert call(max_seconds=float("inf")).methods()["setting"].nunique() == 2
 
 
 def test_a_guess_keeps_what_was_measured_and_knows_no_shares():
