@@ -199,3 +199,39 @@ def test_the_same_switches_reach_ibm_and_its_simulated_twin(tmp_path):
         assert usual.noise_signature(grown(3)) == usual.simulated().noise_signature(grown(3))
         with pytest.raises(ValueError, match="your own Sampler"):
             own.replace(twirling=False)
+
+
+@pytest.mark.parametrize(
+    ("twirling", "kept"), [(False, 18), ("gates", 0), ("measure", 8), (True, 0)]
+)
+def test_twirling_merges_one_qubit_gates_across_barriers_as_ibms_client_does(twirling, kept):
+    circuit = QuantumCircuit(2)
+    for count in (8, 10):
+        for _ in range(count):
+            circuit.x(0)
+            circuit.barrier()
+        if count == 8:
+            circuit.cz(0, 1)
+            circuit.barrier()
+    device = Device(CHIP, layout=[0, 1], twirling=twirling, dynamical_decoupling=False)
+    theirs = sent(device, CHIP, circuit, [])[0]
+    assert theirs.count_ops().get("x", 0) == kept
+    assert device.resources(circuit).duration == pytest.approx(
+        theirs.estimate_duration(CHIP.target)
+    )
+
+
+@pytest.mark.parametrize("twirling", ["measure", "gates", True])
+def test_twirling_keeps_a_delay_and_its_detuning(twirling):
+    circuit, wait, hertz = QuantumCircuit(1), 9000 * CHIP.dt, 1e5
+    circuit.sx(0)
+    circuit.delay(wait, 0, unit="s")
+    circuit.sx(0)
+    noise = CLEAN.replace(detuning=hertz)
+    device = Device(CHIP, noise=noise, twirling=twirling, dynamical_decoupling=False)
+    theirs = sent(device, CHIP, circuit, [])[0]
+    assert device.resources(circuit).duration == pytest.approx(
+        theirs.estimate_duration(CHIP.target)
+    )
+    coherence = 2 * device.probabilities(circuit)[0, 1] - 1
+    assert coherence == pytest.approx(np.exp(-((2 * np.pi * hertz * wait) ** 2) / 2), abs=0.01)
