@@ -16,6 +16,7 @@ from qtabq.storage import added, storable
 from qtabq.training.likelihood import tally
 
 if TYPE_CHECKING:
+    from qtabq.circuits import Program
     from qtabq.hardware import Device
 
 _SAMPLED_ROWS = 1 << 14  # stand in for the outcomes where there are more; about a round's shots
@@ -84,6 +85,24 @@ class Correction:
     def is_for(self, device: "Device") -> bool:
         """Say whether `device` has this correction's backend, profile and noise."""
         return (device.name, device.setup) == (self.backend, self.setup)
+
+    def mismatch(self, device: "Device", program: "Program") -> str:
+        """Say why these angles do not suit `program` on `device`, and what to do; "" if they do."""
+        if device.name != self.backend:
+            cause = f"for {self.backend}"
+        elif device.setup != self.setup:
+            cause = "under other settings of twirling, dynamical_decoupling, noise or profile"
+        elif (layout := device.layout(program)) != self.layout:
+            return (
+                f"The model's correction is for the qubits {self.layout}, and not {layout}. Use "
+                f"device.replace(layout={self.layout}), or fine_tune on this device."
+            )
+        else:
+            return ""
+        return (
+            f"The model's correction was made {cause}, where the errors differ. Use fine_tune on "
+            "this device, or drop the correction with model.with_angles(model.angles_)."
+        )
 
 
 def corrected(

@@ -1,6 +1,7 @@
 """A fitted circuit as an estimator: its parts, its place on a device and its file."""
 
 import warnings
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -133,14 +134,10 @@ class FittedCircuit(BaseEstimator):
         from qtabq.hardware import check_device
 
         device = check_device(device)
-        if correction.is_for(device) and device.layout(self.program()) == correction.layout:
+        if not (mismatch := correction.mismatch(device, self.program())):
             return correction.angles
         if device.target is not None:
-            warnings.warn(
-                f"This model has a {repr(correction)[1:-1].lower()}, so {device!r} gets the ideal "
-                "angles. Use model.placed_on(device) for that layout, or fine_tune on this device.",
-                stacklevel=2,
-            )
+            warnings.warn(f"{device!r} gets the ideal angles. {mismatch}", stacklevel=2)
         return self.angles_
 
     def restores_on(self, device: "DeviceLike | None") -> bool:
@@ -189,12 +186,13 @@ class FittedCircuit(BaseEstimator):
         placed = None if device is None else self.placed_on(device)
         return GeneratorNetwork(self.model_, placed, shots, random_state)
 
-    def with_angles(self, angles: ArrayLike) -> Self:
+    def with_angles(self, angles: ArrayLike | Mapping[Any, Any]) -> Self:
         """Return a copy with other angles, such as those trained under your own loss.
 
         Parameters
         ----------
-        angles : array-like of shape (ansatz_.num_angles,)
+        angles : array-like of shape (ansatz_.num_angles,), or dict
+            A dict gives every angle by the circuit's `Parameter`, `ParameterVector` or name.
 
         Returns
         -------

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -96,3 +98,21 @@ def test_a_correction_is_for_one_noise_model_and_one_profile(tmp_path):
     for other in misreading(0.01), misreading(0.2, profile=tmp_path / "aer.toml"):
         with pytest.warns(match="gets the ideal angles"):
             assert tuned.angles_for(other) is tuned.angles_
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_warning_about_ideal_angles_names_its_cause_and_a_cure_that_works():
+    line = Device("line", num_qubits=6)
+    tuned = weather_model().fine_tune(TABLE, line, rounds=1, shots=500, random_state=0)
+    layout, twirled = tuned.correction_.layout, line.replace(twirling=True)
+    moved = line.replace(layout=layout[::-1])
+    for device, message in (
+        (twirled, "other settings of twirling.*Use fine_tune on this device, or drop"),
+        (Device("all_to_all"), "made for line"),
+        (moved, re.escape(f"Use device.replace(layout={layout})")),
+    ):
+        with pytest.warns(match=message):
+            tuned.sample(5, device=device)
+    tuned.sample(5, device=moved.replace(layout=layout))
+    tuned.with_angles(tuned.angles_).sample(5, device=twirled)
+    tuned.fine_tune(TABLE, twirled, rounds=1, shots=500, random_state=0).sample(5, device=twirled)
