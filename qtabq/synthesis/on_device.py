@@ -205,7 +205,9 @@ class CircuitOnDevice(FittedCircuit):
         model, device = self.model_, self.placed_on(device)
         rounds, shots = whole_number("rounds", rounds), whole_number("shots", shots)
         rng, restore = random_generator(device.seed(random_state)), self.restores_on(device)
-        real, start = model.schema.encode(self._rows_to_match(table, rng)), self.angles_for(device)
+        real = model.schema.encode(self._rows_to_match(table, rng))
+        own = self.correction_  # another device's is replaced, which needs no warning
+        start = own.angles if own and not own.mismatch(device, model.program()) else self.angles_
         allow_noisy = boolean("allow_noisy", allow_noisy)
         device.check_budget(model.program(), tuning_calls(rounds, shots))
         if not device.is_simulator:
