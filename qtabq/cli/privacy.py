@@ -1,6 +1,7 @@
 """The options of `qtabq synthesize` for differential privacy."""
 
 import argparse
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -58,13 +59,58 @@ def public_columns(args: argparse.Namespace) -> dict[Hashable, Any]:
 def read_privately(args: argparse.Namespace) -> "pd.DataFrame":
     """Read the input's cells as text. The fit then buys each column's kind from the budget."""
     from qtabq.table.files import read_cells
+    from qtabq.table.files.formats import is_parquet
 
     check_outputs(args)
     header_line = 1 if args.header_line is None else args.header_line
     cells = read_cells(args.input, args.separator, args.encoding, header_line)
-    for name in cells.select_dtypes(object):
-        cells[name] = cells[name].mask(cells[name].eq(""))
+    if is_parquet(args.input):
+        return cells
+    if args.header_line is None and not args.columns:
+        _check_names(args.input, cells)
+    labelled = {*args.categorical, *(name for name, *_ in args.labels), *(args.subject or ())}
+    for name, texts in cells.items():
+        if name not in labelled:
+            texts = _respelt(texts, args.decimal, args.dayfirst)
+        cells[name] = texts.mask(texts.eq(""))
     return cells
+
+
+def _check_names(path: Any, cells: "pd.DataFrame") -> None:
+    """Refuse a header that may be someone's row, as the names are published without noise."""
+    from qtabq.table.parsing.numbers import is_number
+    from qtabq.table.parsing.texts import as_texts
+
+    names = as_texts(cells.columns)
+    recurs = any(texts.eq(name).any() for name, texts in cells.items())
+    if recurs or (is_number(names, ".") | is_number(names, ",")).any():
+        raise ValueError(
+            f"Line 1 of {path} looks like data, and would be published as the columns' names. Pass "
+            "--header-line 0 if the file has no names, or --header-line 1 if these are they."
+        )
+
+
+def _respelt(texts: "pd.Series", decimal: str | None, dayfirst: bool | None) -> "pd.Series":
+    """Write numbers and dates in the one way that the reading options leave, cell by cell."""
+    import numpy as np
+
+    from qtabq.table.parsing.numbers import is_code, is_number, plain_digits
+    from qtabq.table.parsing.texts import as_texts
+
+    if decimal:
+        cells = as_texts(texts)
+        numbers = is_number(cells, decimal) & ~is_code(cells)
+        texts = texts.copy()
+        texts[numbers] = np.array(plain_digits(cells.filter(numbers), decimal).to_pylist(), object)
+    if dayfirst is not None:
+
+        def iso(found: re.Match[str]) -> str:
+            day, month = found.group(1, 2) if dayfirst else found.group(2, 1)
+            century = "" if len(found[3]) == 4 else "19" if found[3] >= "69" else "20"  # as %y
+            return f"{century}{found[3]}-{month:0>2}-{day:0>2}"
+
+        texts = texts.str.replace(r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)\b", iso, regex=True)
+    return texts
 
 
 def _number_or_text(text: str) -> Any:

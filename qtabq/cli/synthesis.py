@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,11 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
         help="a rule: TOTAL is the sum of the terms",
     )
     option("--report", action="store_true", help="print how close the rows are to the input")
-    option("--target", metavar="NAME", help="the column that matters most; implies --report")
+    option(
+        "--target",
+        metavar="NAME",
+        help="the column that matters most; implies --report, unless --epsilon is given",
+    )
     add_privacy(parser)
     add_conditions(parser)
 
@@ -89,6 +94,9 @@ def synthesize(args: argparse.Namespace) -> None:
         model = qtabq.TabularQGAN(**settings)
     else:
         raise ValueError("--max-qubits does not apply to --model qgan. Select fewer --columns.")
+    from qtabq.privacy import SmallBudgetWarning
+
+    warnings.simplefilter("ignore", SmallBudgetWarning)  # `privacy_` is printed, and says the same
     model.fit(table)
     if args.save:
         model.save(args.save)

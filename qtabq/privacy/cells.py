@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from qtabq.storage.values import pack, unpack
 from qtabq.table.encoding.dtypes import plain
 from qtabq.table.encoding.styles import NumberStyle, TimeStyle
+from qtabq.table.inference.kinds import DIGIT_DATES, DIGITS
 from qtabq.table.parsing.dates import read_dates, to_seconds
 from qtabq.table.parsing.numbers import is_code, read_numbers
 from qtabq.table.parsing.texts import as_texts, is_among, is_blank, matches
@@ -88,9 +89,14 @@ class Cells:
         return codes, [json.dumps(t) if type(t) is str else t[0] for t in list(found)[1:]]
 
     def forms(self) -> Keyed:
-        """What each cell is: a kind of `_form`, "comma number", or an example of a date in text."""
+        """What each cell is: a kind of `_form`, a way to write numbers, or an example of a date."""
         if self._values.dtype.kind in "iuf":
-            return np.where(np.isnan(self.numbers(NumberStyle())), -1, 0), ["number"]
+            codes, forms = np.where(np.isnan(self.numbers(NumberStyle())), -1, 0), ["number"]
+        else:
+            codes, forms = self._forms_of_objects()
+        return np.where(np.isnan(self.numbers(DIGITS)), codes, len(forms)), [*forms, "digits"]
+
+    def _forms_of_objects(self) -> Keyed:
         cells, texts, is_text = self._distinct
         forms = np.array([_form(cell) for cell in cells], object)
         of_texts, dated = forms[is_text], matches(texts, _LIKE_A_DATE)
@@ -100,6 +106,7 @@ class Cells:
         of_texts[dated] = [json.dumps(example) for example in examples.to_pylist()]
         for form, mark in (("comma number", ","), ("number", ".")):
             of_texts[~np.isnan(read_numbers(texts, mark)) & ~_is_code(texts)] = form
+        of_texts[matches(texts, r"^[-+]?[1-9]\d?\d?,\d{3}$")] = "either number"
         of_texts[is_among(texts, ("true", "false"))] = "boolean"
         forms[is_text] = np.where(is_blank(texts), "", of_texts)
         places = np.append(np.where(forms == "", -1, np.arange(len(forms))), -1)
@@ -113,6 +120,11 @@ class Cells:
 
     def _read(self, style: Style) -> np.ndarray:
         values = self._values
+        if style == DIGITS:
+            numbers, seconds = self.numbers(NumberStyle()), np.full(len(values), np.nan)
+            if (dated := (DIGIT_DATES[0] <= numbers) & (numbers <= DIGIT_DATES[1])).any():
+                seconds[dated] = DIGITS.read(pd.Series(numbers[dated]))
+            return seconds
         if values.dtype.kind == "M":
             return to_seconds(pd.DatetimeIndex(values).tz_localize(None))
         if values.dtype.kind == "m" or isinstance(values.dtype, pd.PeriodDtype):

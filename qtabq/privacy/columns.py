@@ -19,6 +19,7 @@ from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric, Ordering, 
 from qtabq.table.encoding.grid import EXACT_INTEGERS, Grid
 from qtabq.table.encoding.scales import Scale
 from qtabq.table.encoding.styles import NumberStyle
+from qtabq.table.inference.kinds import DIGITS
 
 
 class LearntColumns:
@@ -34,7 +35,7 @@ class LearntColumns:
         specs: Mapping[Hashable, ColumnSpec],
         rules: Sequence[Rule],
     ) -> None:
-        self._budget, self._dtypes, self._specs = budget, dtypes, specs
+        self._budget, self._dtypes, self._specs = budget, dtypes, dict(specs)
         self._terms = {rule.total: list(rule.of) for rule in rules if isinstance(rule, Sum)}
         self._lower: dict[Hashable, list[Hashable]] = {name: [] for name in dtypes}
         for rule in rules:
@@ -110,6 +111,10 @@ class LearntColumns:
         name, narrow = reading.name, narrow_dtype(self._dtypes[reading.name])
         lower = tuple(self._plain[x] for x in self._lower[name] if x in self._plain)
         grid = Grid(1.0) if narrow is not None and narrow.kind != "f" else Grid()
+        if reading.style == DIGITS:
+            grid = Grid(86_400.0)
+            spec = replace(spec, bounds=spec.bounds and _digit_bounds(name, spec.bounds))
+            self._specs[name] = spec
         reading = replace(reading, grid=grid, bounds=spec.bounds or reading.bounds, lower=lower)
         if column := learn_numbers(self._budget, reading, spec):
             typical = column.median + max((usual for _, usual in lower), default=0)
@@ -147,3 +152,12 @@ class LearntColumns:
         missing = bool(np.isnan(numbers).any())
         dtype = output_dtype(self._dtypes[reading.name], style, whole=whole, missing=missing)
         return Scale(dtype, style, reading.grid).write(numbers, rng)
+
+
+def _digit_bounds(name: Hashable, bounds: tuple[float, float]) -> tuple[float, float]:
+    low, high = DIGITS.read(pd.Series(bounds, dtype=float))
+    if np.isnan(low + high):
+        raise ValueError(
+            f"Column {name!r} holds dates like 20240131. Write its bounds as such dates too."
+        )
+    return low, high

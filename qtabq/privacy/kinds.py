@@ -17,6 +17,7 @@ from qtabq.privacy.questions import WhatForm
 from qtabq.storage.zones import zone_name
 from qtabq.table.encoding.dtypes import dtype_name, numpy_dtype, plain
 from qtabq.table.encoding.styles import NumberStyle, TimeStyle
+from qtabq.table.inference.kinds import DIGITS
 from qtabq.table.parsing.dates import find_patterns
 from qtabq.table.parsing.texts import as_texts
 
@@ -36,10 +37,18 @@ def find_style(budget: PrivacyBudget, name: Hashable, dtype: Any, *, numeric: bo
     if style := _style_of_dtype(dtype):
         return style
     rho = budget.rho_for_a_vote(_FORM_PART)
-    votes = budget.curator.common(WhatForm(name), rho, ("kinds", (name,)))
+    votes = budget.curator.common(WhatForm(name), rho, ("column types", (name,)))
     tallies = {style: votes.get(form, 0) for form, style in _STYLES.items()}
-    if (commas := votes.get("comma number", 0)) > _ODD_SHARE * tallies[NumberStyle()]:
-        tallies[NumberStyle(comma=True)] = commas + tallies[NumberStyle()]
+    plain_numbers, commas = tallies[NumberStyle()], votes.get("comma number", 0)
+    either, digits = votes.get("either number", 0), votes.get("digits", 0)
+    marked = NumberStyle(comma=commas > _ODD_SHARE * plain_numbers)
+    numbers = plain_numbers + either + digits + commas * marked.comma
+    tallies[DIGITS if digits > (1 - _ODD_SHARE) * numbers else marked] = numbers
+    if either > (1 - _ODD_SHARE) * sum(votes.values()) and not commas + plain_numbers:
+        raise ValueError(
+            f"Column {name!r} holds numbers like 4,318, where the comma may start decimals or "
+            "group thousands. Convert them to numbers (--decimal on the command line)."
+        )
     dates = {json.loads(form): count for form, count in votes.items() if form.startswith('"')}
     examples = sorted(dates, key=dates.__getitem__, reverse=True)
     day_first = any(example.startswith("13") for example in examples)
@@ -63,7 +72,7 @@ def output_dtype(dtype: Any, style: Style, *, whole: bool, missing: bool) -> str
     """Name the dtype for numbers or times: the column's own, if no reader would have chosen it."""
     if _style_of_dtype(dtype):
         return dtype_name(dtype)
-    if isinstance(style, TimeStyle):
+    if isinstance(style, TimeStyle) and style != DIGITS:
         return {"timestamp": "datetime64[ns]", "span": "timedelta64[ns]"}.get(
             style.element, "object"
         )

@@ -44,7 +44,7 @@ class LabelColumn:
 
 def learn_booleans(budget: PrivacyBudget, name: Hashable) -> LabelColumn:
     question = WhichBin(Reading(name, BOOLEAN), np.array([0.0, 1.0]))
-    return _counted(budget, name, question, [False, True], [None], np.dtype(object))
+    return _counted(budget, name, question, [False, True], np.dtype(object), pooled=False)
 
 
 def learn_labels(
@@ -64,10 +64,7 @@ def learn_labels(
     if pooled and POOLED_LABEL in labels:
         labels.remove(POOLED_LABEL)
     question = WhichLabel(name, [label_key(label) for label in labels])
-    if pooled:
-        return _counted(budget, name, question, labels, [POOLED_LABEL, None], dtype)
-    unlisted_are_missing = WhichGroup(question, np.arange(question.size).clip(max=len(labels)))
-    return _counted(budget, name, unlisted_are_missing, labels, [None], dtype)
+    return _counted(budget, name, question, labels, dtype, pooled=pooled)
 
 
 def _in_order(keys: list[str], dtype: Any) -> list[Any]:
@@ -85,14 +82,21 @@ def _counted(
     name: Hashable,
     question: Question,
     labels: list[Any],
-    extras: list[Any],
     dtype: Any,
+    *,
+    pooled: bool,
 ) -> LabelColumn:
-    """Count the labels, and the `extras` that follow them, which stay only if they show."""
+    """Count the labels. Other labels are `pooled` or missing, and stay only if they show."""
     rho, known = budget.rho(_COUNT_PART), len(labels)
     counts, noise = budget.curator.counts((question,), rho, ("histograms", (name,)))
+    unlisted = counts[known:-1].sum()
+    lost = unlisted / max(counts[:-1].sum(), unlisted) if unlisted > SURE * noise else 0.0
+    extras = [POOLED_LABEL, None] if pooled else [None]
+    if not pooled:
+        answers = np.arange(question.size).clip(max=known)
+        question, counts = WhichGroup(question, answers), np.bincount(answers, counts)
     kept = (np.arange(len(counts)) < known) | (counts > SURE * noise)
-    if pooled := len(extras) > 1:
+    if pooled:
         kept[known] = counts[known] > _OWN_LEVEL * noise or not known
     weights = np.zeros(len(counts))
     weights[kept] = without_excess(counts[kept], budget.rows + noise) + _TRACE
@@ -110,7 +114,6 @@ def _counted(
     values = [
         label if keep else every[kept.argmax()] for label, keep in zip(every, kept, strict=True)
     ]
-    lost = weights[known] / weights[: known + 1].sum() if pooled else 0.0
     return LabelColumn(levels, _typed(values, dtype), float(lost))
 
 

@@ -18,12 +18,15 @@ _SPIKES_PART, _OCTAVES_PART, _PRECISION_PART, _COUNT_PART = 0.1, 0.2, 0.1, 0.2
 _ZOOM_PARTS = (0.12, 0.06, 0.06, 0.06)
 _NUMBER_GRIDS = tuple(Grid(10.0**power, max(-power, 0)) for power in range(6, -7, -1))
 _TIME_GRIDS = (*map(Grid, (86_400.0, 3_600.0, 60.0, 1.0)), Grid(1e-3, 3), Grid(1e-6, 6))
-_LIKELY_FLAG = 2.5  # standard deviations
+# In standard deviations: for a cell next to the known ones, and for an end that showed before.
+_LIKELY, _KEEP_END = 2.5, 1.5
+_MARGIN = 0.25  # of the range
 _MOST_SPIKES = 100  # rarer ones are kept well enough by the histogram
 _PIECES = 32  # of a cell in one zoom; four zooms find an hour among the years of an octave
 _TAIL_CUTS = (1 / 16, 1 / 4)  # of an outermost cell, whose rows often lie close to its inner end
 _HEAVY = 0.25  # a cell with this share of the rows hides the column's shape
 _HEAVY_END = 0.02  # an outermost cell blurs the range with so much less, if the noise is small
+_MOST_OF_THE_RANGE = 0.75  # an octave of a long tail is only half of it
 _FOUND_AGAIN = 0.8  # a zoom that shows less of the rows has spread them too thinly, and is dropped
 _ROWS_PER_PIECE, _ROWS_PER_CELL = 3, 8  # in standard deviations: to be seen, and to be measured
 _MOST_CELLS = 256  # as many as a grown circuit has bins
@@ -47,7 +50,16 @@ class NumberColumn:
         answers, grid = self.levels.answers(levels, rng), self.reading.grid
         cells = answers.clip(max=len(self.edges) - 2)
         low, high = self.edges[cells], self.edges[cells + 1]
-        numbers = grid.down(low + rng.random(len(low)) * (high - low)).clip(low, grid.before(high))
+        along = rng.random(len(low))
+        # The rows of a thin outermost cell are a tail, which lies mostly at its inner end.
+        weights = self.levels.histogram.weights[:-1]
+        filled = np.flatnonzero(weights)
+        density = weights[filled] / np.diff(self.edges)[filled].clip(1e-100)
+        if len(filled) > 1 and density[0] < density[1] / 2:
+            along = np.where(cells == filled[0], 1 - along**2, along)
+        if len(filled) > 1 and density[-1] < density[-2] / 2:
+            along = np.where(cells == filled[-1], along**2, along)
+        numbers = grid.down(low + along * (high - low)).clip(low, grid.before(high))
         return np.where(answers == cells, numbers, np.nan)
 
 
@@ -61,9 +73,7 @@ def learn_numbers(budget: PrivacyBudget, reading: Reading, spec: Numeric) -> Num
     coarse = sketch = sketch.on(grid)
     for zoom, part in enumerate(_ZOOM_PARTS):
         wide, rho = ~sketch.is_point(grid) & (sketch.masses > 0), budget.rho(part)
-        limits = np.full(len(wide), _HEAVY * sketch.masses.sum())
-        limits[[0, -1]] = min(limits[0], max(limits[0] * _HEAVY_END, _PIECES * budget.noise(rho)))
-        heavy = wide & (sketch.masses > limits)
+        heavy = wide & _hides_shape(sketch, budget.noise(rho))
         if not (heavy if zoom else wide).any():
             break
         if (finer := _zoomed(budget, reading, sketch, heavy, rho)) is None:
@@ -79,7 +89,27 @@ def learn_numbers(budget: PrivacyBudget, reading: Reading, spec: Numeric) -> Num
     if bounds and spec.bits and 1 << spec.bits <= _MOST_CELLS:
         bins = uniform_starts(*bounds, 1 << spec.bits, grid).clip(max=grid.down(bounds[1]))
         edges = np.concatenate([edges, bins, [grid.after(grid.down(bounds[1]))]])
+    else:
+        edges = np.append(edges, _margins(sketch, reading))
     return _counted(budget, reading, sketch.cut(np.unique(edges)), bins, rho)
+
+
+def _hides_shape(sketch: Sketch, noise: float) -> np.ndarray:
+    """Mark the cells with many rows, and the outermost or very wide ones that blur the range."""
+    limits = np.full(len(sketch.masses), _HEAVY * sketch.masses.sum())
+    limits[[0, -1]] = min(limits[0], max(limits[0] * _HEAVY_END, _PIECES * noise))
+    limits[np.diff(sketch.edges) > _MOST_OF_THE_RANGE * np.ptp(sketch.edges)] = 0
+    return sketch.masses > limits
+
+
+def _margins(sketch: Sketch, reading: Reading) -> list[float]:
+    """Return the outer edges of a cell past either end, for the rows that were not found."""
+    grid, (low, high) = reading.grid, sketch.edges[[0, -1]]
+    width = max(grid.step, _MARGIN * (grid.before(high) - low))
+    least, most = (0, np.inf) if reading.lower else reading.bounds
+    least = max(least, 0) if low >= 0 else least  # too few rows were seen to make up a sign
+    below, above = grid.up(max(low - width, least)), grid.down(min(high + width, most + grid.step))
+    return [min(below, low), max(above, high)]
 
 
 def _histogram(
@@ -106,7 +136,7 @@ def _by_octaves(
     counts, noise = _histogram(budget, reading, edges, budget.rho(_OCTAVES_PART), "ranges")
     known, is_flag = np.isin(edges[:-1], spikes), np.isin(edges[:-1], (0, 1))
     if (counts[is_flag] > SURE * noise).any():  # then the other value of a flag is likely too
-        known |= is_flag & (counts > _LIKELY_FLAG * noise)
+        known |= is_flag & (counts > _LIKELY * noise)
     # Zero's neighbours are the least likely cells of all, and must not be taken along with it.
     is_tiny = (np.abs(edges[:-1] + edges[1:]) < 1e-9) & (edges[:-1] != 0)
     counts[is_tiny & (counts < SURE * noise)] = 0
@@ -128,7 +158,7 @@ def _precision(
     needed = [g for g, count in zip(choices, counts, strict=False) if count > SURE * noise]
     if needed and (not bounds or needed[-1].up(bounds[0]) <= bounds[1]):
         return needed[-1]
-    if reading.grid.step:  # a dtype of whole numbers
+    if reading.grid.step:  # it follows from the dtype or the style
         return reading.grid
     if (values := sketch.values()) is not None:
         return Grid.of_seconds(values) if is_time else Grid.of_numbers(values)
@@ -143,7 +173,10 @@ def _zoomed(
     grid, edges = reading.grid, sketch.edges
     rows = max(_ROWS_PER_PIECE * budget.noise(rho), sketch.masses.sum() / _MOST_CELLS)
     pieces = (sketch.masses / rows).astype(int).clip(1, _PIECES)
-    tails = edges[[1, -2]] + np.outer(_TAIL_CUTS, edges[[0, -1]] - edges[[1, -2]])
+    # No cut lies further out than the inner cells are wide: years need not begin at 1024.
+    reach = max(edges[-2] - edges[1], 0) / _TAIL_CUTS[-1] or np.inf
+    widths = (edges[[0, -1]] - edges[[1, -2]]).clip(-reach, reach)
+    tails = edges[[1, -2]] + np.outer(_TAIL_CUTS, widths)
     cuts = sketch.split(np.where(heavy, _PIECES, pieces), grid)
     finer = sketch.cut(np.union1d(cuts, grid.up(tails)))
     # Rows outside the range get cells of their own, or they would pass for a peak at its end.
@@ -164,9 +197,16 @@ def _counted(
     question = WhichBin(reading, sketch.edges[:-1])
     counts, noise = budget.curator.counts((question,), rho, ("histograms", (reading.name,)))
     kept = np.append((sketch.masses > 0) | (bins is not None), False) | (counts > SURE * noise)
+    if bins is None:
+        # From either end, the range goes on only as far as rows show.
+        likely = counts[:-1] > np.where(sketch.masses > 0, _KEEP_END, _LIKELY) * noise
+        kept[[0, -2]] |= likely[[0, -1]]
+        if (shown := likely & kept[:-1]).any():
+            inside = np.logical_or.accumulate(shown) & np.logical_or.accumulate(shown[::-1])[::-1]
+            kept[:-1] &= inside
     weights = np.zeros(len(counts))
     weights[kept] = without_excess(counts[kept], budget.rows + noise)
-    weights[:-1] = np.maximum(weights[:-1], sketch.masses / 10)  # noise must not empty a cell
+    weights[:-1] = np.maximum(weights[:-1], kept[:-1] * sketch.masses / 10)  # noise empties none
     if bins is None:
         most = int(np.clip(np.sqrt(budget.signal) / 2, 2, _MOST_LEVELS))
         groups = merge_neighbours(weights[:-1], most, noise)

@@ -54,11 +54,11 @@ def fit_relations(
             allowances = np.rint(_ALLOWANCE * noise * candidates.cells(marginals)).astype(np.int64)
             weights = np.where(is_target[owners].any(axis=1), _TARGET_WEIGHT, 1)
             for _ in batch:
-                topic = "choice of marginals", ()
+                topic = "choosing relations", ()
                 pick = curator.worst(asked, expected, allowances, weights, choosing, topic)
                 own = owners[pick][owners[pick] >= 0]
                 names = tuple(columns[i].name for i in own)
-                counts, _ = curator.counts(asked[pick], measuring, ("marginals", names))
+                counts, _ = curator.counts(asked[pick], measuring, ("relations", names))
                 mixture.add(marginals[pick], counts, noise)
                 candidates.linked[np.ix_(own, own)] = True
                 # Until the next refit, these would be picked again for the same error.

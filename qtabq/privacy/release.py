@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ from qtabq.privacy.curator import Curator
 from qtabq.privacy.relations import fit_relations
 from qtabq.privacy.report import PrivacyReport, SmallBudgetWarning
 from qtabq.privacy.settings import PrivacySettings
-from qtabq.table import ColumnSpec, Draft, Identifier, Numeric, Rule, infer
+from qtabq.table import Categorical, ColumnSpec, Draft, Identifier, Numeric, Rule, infer
 from qtabq.table.checks import split_columns
+from qtabq.table.inference.identifiers import has_person_name
 from qtabq.table.inference.subjects import declared_keys
 from qtabq.table.specs import checked_specs
 
@@ -24,7 +26,10 @@ _USUAL_DELTA = 1e-6
 # Fewer would add an error of their own, and more would only teach it the mixture's noise.
 _FEWEST_ROWS, _MOST_ROWS = 4_096, 65_536
 _WEAK_SIGNAL = 50  # below this, a column's four commonest levels are each off by a tenth or more
-_MOSTLY_POOLED = 0.5
+_MOSTLY_LOST = 0.5
+_DECLARE = (
+    "declare public bounds and labels in columns= (--bounds and --labels on the command line)"
+)
 
 
 def release(
@@ -43,6 +48,7 @@ def release(
     header, rules = table.columns, rules or ()
     specs = _checked(header, settings, specs, rules, target)
     dtypes = dict(table.dtypes.items())
+    _check_columns(dtypes, specs, settings)
     # Each column asks at most two open questions: for its form, and its labels or common values.
     accountant = Accountant(settings.epsilon, settings.delta or _USUAL_DELTA, 2 * len(dtypes))
     curator = Curator(table, settings.subject, accountant)
@@ -53,12 +59,15 @@ def release(
     budget = open_budget(curator, width, cap, choose_delta=settings.delta is None)
     columns = LearntColumns(budget, dtypes, specs, rules)
     count = int(np.clip(budget.rows, _FEWEST_ROWS, _MOST_ROWS))
-    levels = []
-    if columns.levels:
-        levels = fit_relations(budget, columns.levels, target, rng, progress).sample(count)
+    if not columns.levels:
+        raise ValueError(
+            f"No column could be learnt at epsilon={settings.epsilon:g}: the table is too short "
+            f"for any value to show through the noise. Raise epsilon, or {_DECLARE}."
+        )
+    levels = fit_relations(budget, columns.levels, target, rng, progress).sample(count)
 
     rows = columns.write(levels, count, rng).set_axis(header, axis=1)
-    if notes := _notes(budget, columns):
+    if notes := _notes(budget, columns, specs):
         warnings.warn(" ".join(notes), SmallBudgetWarning, stacklevel=3)
     report = PrivacyReport(
         accountant.epsilon,
@@ -96,30 +105,56 @@ def _checked(
     return declared
 
 
-def _notes(budget: PrivacyBudget, columns: LearntColumns) -> tuple[str, ...]:
-    """Say what the budget was too small for."""
-    notes = []
+def _check_columns(
+    dtypes: Mapping[Hashable, Any], specs: Mapping[Hashable, ColumnSpec], settings: PrivacySettings
+) -> None:
+    """Refuse intervals as labels, and point to a likely key. Only names and dtypes are used."""
+    for name, dtype in dtypes.items():
+        inner = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+        spec = specs.get(name, Categorical())
+        if (
+            isinstance(inner, pd.IntervalDtype)
+            and isinstance(spec, Categorical)
+            and spec.order is None
+        ):
+            raise ValueError(
+                f"Column {name!r} holds intervals, whose ends may be real values, as those of "
+                "pandas.qcut are. Pass the numbers themselves, or if the ends are public, list the "
+                "intervals in Categorical(order=...)."
+            )
+    if not settings.subject and (
+        keys := [x for x in dtypes if x not in specs and has_person_name(x)]
+    ):
+        warnings.warn(
+            f"Each row is protected on its own. If {keys[0]!r} can have several rows, pass "
+            f"subject={keys[0]!r} (--subject on the command line); if not, declare the column.",
+            stacklevel=4,
+        )
+
+
+def _notes(
+    budget: PrivacyBudget, columns: LearntColumns, specs: Mapping[Hashable, ColumnSpec]
+) -> tuple[str, ...]:
+    """Say what could not be learnt, and what to do about it."""
+    lost = [name for name, column in columns.labels.items() if column.lost_share > _MOSTLY_LOST]
+    listed = [name for name in lost if getattr(specs.get(name), "order", None) is not None]
+    problems = {
+        "The noise hides the range of {}, so they are sampled as missing.": columns.unknown,
+        "No label of {} is common enough to show, so they are placeholders.": columns.replaced,
+        "Most labels of {} are too rare to show.": [name for name in lost if name not in listed],
+    }
+    notes = [text.format(names) for text, names in problems.items() if names]
     if budget.signal < _WEAK_SIGNAL:
-        notes.append(
-            f"epsilon={budget.curator.accountant.epsilon:g} is too small for about "
-            f"{budget.subjects:,.0f} subjects and {budget.width} columns: the shares of values are "
-            "rough, and most relations are lost. Raise epsilon, select fewer columns, or declare "
-            "public bounds and labels in columns=."
+        notes.insert(
+            0,
+            f"epsilon={budget.curator.accountant.epsilon:g} is too small for a table of this size: "
+            "the shares of values are rough, and most relations are lost.",
         )
-    if columns.unknown:
+    if notes:
+        notes.append(f"To keep more, raise epsilon, select fewer columns, or {_DECLARE}.")
+    if listed:
         notes.append(
-            f"Too few subjects have a value in {columns.unknown} for any to show through the "
-            "noise, so these are sampled as missing. Declare Numeric(bounds=...) or "
-            "Categorical(order=...) to keep them."
-        )
-    if columns.replaced:
-        notes.append(
-            f"No label of {columns.replaced} is common enough to be released, so these are sampled "
-            "as placeholders. Declare Categorical(order=...) to keep them, or Identifier()."
-        )
-    if pooled := [name for name, c in columns.labels.items() if c.lost_share > _MOSTLY_POOLED]:
-        notes.append(
-            f"Most labels of {pooled} are too rare to be released. Declare "
-            "Categorical(order=...) to keep them."
+            f"Most cells of {listed} match no declared label, and count as missing. Check the "
+            "labels' spelling and type."
         )
     return tuple(notes)

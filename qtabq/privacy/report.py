@@ -95,19 +95,16 @@ class PrivacyReport(BaseReport):
         if self.subject:
             yield (
                 f"This covers adding or removing one subject, as named by {list(self.subject)}. "
-                f"At most {self.max_subject_rows} rows of each were used, about {self.rows:,} in "
-                "all."
+                f"Rows used: about {self.rows:,}, and at most {self.max_subject_rows} a subject."
             )
         else:
             yield (
-                f"This covers adding or removing one of about {self.rows:,} rows. A person with "
-                "several rows is covered only by a fit with subject=."
+                f"This covers adding or removing one row. Rows used: about {self.rows:,}. A person "
+                "with several rows is covered only by a fit that names the subject."
             )
         yield "\n".join(self.notes)
         frame = self.to_frame()
-        totals = frame.groupby("purpose", sort=False).agg(
-            answers=("rho", "size"), rho=("rho", "sum"), share=("share", "sum")
-        )
-        yield Table(totals.reset_index(), f"Spent, of a total rho of {self.rho:.4g}", index=False)
-        yield Table(frame, "Every answer", folded=True)
+        shares = frame.groupby("purpose", sort=False)["share"].sum().map("{:.1%}".format)
+        yield Table(shares.reset_index(), "What the budget was spent on", index=False)
+        yield Table(frame, "Every noisy statistic, with its cost rho in zCDP", folded=True)
         yield "Another fit to the same people spends again. Sampling from this model does not."

@@ -71,15 +71,16 @@ def test_one_answer_about_a_subject_with_many_rows(monkeypatch, method, broken):
 @pytest.mark.parametrize("broken", [False, True])
 @pytest.mark.parametrize("target", [{"x": 1e9, "y": "a"}, {"x": 3.0, "y": "unique"}])
 def test_a_whole_release_with_an_outlier_or_a_unique_label(monkeypatch, target, broken):
-    if broken:  # as where bounds and labels are taken from the data, and only counts are noisy
+    if broken:  # no threshold on labels, and no noise on histograms
 
         def every_answer(curator, question, rho, topic):
             codes, keys = question.answers(curator._columns)
             return dict(zip(keys, np.bincount(codes).tolist(), strict=False))
 
         monkeypatch.setattr(Curator, "common", every_answer)
+        monkeypatch.setattr(Curator, "counts", lambda c, x, *_: (c._count(x).astype(float), 0.1))
     name = "x" if target["y"] == "a" else "y"
-    without = pd.DataFrame({"x": [1.0, 2.0, 3.0, 4.0] * 1000, "y": list("abab") * 1000})[[name]]
+    without = pd.DataFrame({"x": [1.0, 2.0, 3.0, 4.0] * 250, "y": list("abab") * 250})[[name]]
 
     def guess(table):
         with warnings.catch_warnings(action="ignore", category=SmallBudgetWarning):

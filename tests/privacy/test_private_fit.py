@@ -111,6 +111,12 @@ def test_a_rare_flag_and_the_ends_of_a_range_are_found():
     assert rows["flag"].dtype == np.int64 and 0.003 < rows["flag"].mean() < 0.02
 
 
+def test_a_thin_tail_stays_close_to_the_common_values():
+    years = np.repeat(np.arange(1978, 1994), [15] * 3 + [170] * 13)
+    table = pd.DataFrame({"year": years}).assign(**dict.fromkeys("abcdefghijkl", True))
+    assert QuantumSynthesizer(epsilon=20).fit(table).sample()["year"].quantile(0.012) > 1965
+
+
 def test_declared_bounds_and_labels_are_kept_to_in_silence():
     table = pd.DataFrame({"x": [5, 20, 900, np.inf] * 500, "y": ["a", "b"] * 999 + ["c", None]})
     columns = {"x": Numeric(bounds=(0, 100)), "y": Categorical(["b", "a", "unused"])}
@@ -121,12 +127,38 @@ def test_declared_bounds_and_labels_are_kept_to_in_silence():
 
 
 @pytest.mark.parametrize("rows", [0, 1, 20])
-def test_a_tiny_table_gives_a_warning_and_no_error(rows):
-    table = FLAGS.assign(x=1.5)[:rows]
-    with pytest.warns(SmallBudgetWarning, match="too small") as caught:
-        model = QuantumSynthesizer(epsilon=0.1).fit(table)
+def test_a_tiny_table_gives_a_warning_or_if_nothing_is_learnt_an_error(rows):
+    table = FLAGS[:rows]
+    with pytest.warns(SmallBudgetWarning, match=r"too small.*\['wet'\]") as caught:
+        model = QuantumSynthesizer(epsilon=0.1, columns={"sky": Categorical(["grey"])}).fit(table)
     assert " ".join(model.privacy_.notes) == str(caught[0].message)
-    assert list(model.sample(3)) == list(table)
+    with pytest.raises(ValueError, match="No column could be learnt"):
+        QuantumSynthesizer(epsilon=0.1).fit(table[["sky"]])
+
+
+def test_misspelt_labels_and_a_likely_key_are_pointed_out():
+    model = QuantumSynthesizer(epsilon=1, columns={"sky": Categorical(["Grey", "Blue"])})
+    with (
+        pytest.warns(SmallBudgetWarning, match="match no declared label"),
+        pytest.warns(UserWarning, match="subject='patient'"),
+    ):
+        model.fit(FLAGS.assign(patient=1))
+
+
+def test_intervals_and_commas_that_read_both_ways_are_refused():
+    with pytest.raises(ValueError, match="intervals"):
+        QuantumSynthesizer(epsilon=1).fit(FLAGS.assign(x=pd.qcut(range(2000), 2)))
+    with pytest.raises(ValueError, match="comma may start decimals"):
+        QuantumSynthesizer(epsilon=1).fit(pd.DataFrame({"kg": ["4,318", "3,207"] * 1000}))
+
+
+def test_dates_in_digits_stay_dates():
+    days = pd.date_range("2021-01-01", periods=1000).strftime("%Y%m%d").astype(int)
+    columns = {"day": Numeric(bounds=(20210601, 20300101))}
+    model = QuantumSynthesizer(epsilon=3, columns=columns).fit(pd.DataFrame({"day": days}))
+    drawn = model.sample()["day"]
+    assert drawn.dtype == np.int64 and drawn.nunique() > 300
+    assert pd.to_datetime(drawn, format="%Y%m%d").min() == pd.Timestamp("2021-06-01")
 
 
 def test_a_layered_circuit_for_a_chip_is_tuned_without_real_rows():
@@ -175,3 +207,14 @@ def test_the_command_says_nothing_of_the_real_rows(tmp_path, capsys):
     assert rows.dtypes.tolist() == [np.int64, object, float] and rows["age"].max() == 60
     assert main([*command, "--report"]) == 1 and "--report" in capsys.readouterr().err
     assert main([*command[:4], "--delta", "1e-6"]) == 1
+
+
+def test_the_command_obeys_reading_options_and_takes_no_row_for_the_names(tmp_path, capsys):
+    source, output = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("\n".join(f"4,{300 + i % 50};01/0{1 + i % 3}/2024" for i in range(2000)))
+    command = ["synthesize", str(source), "-o", str(output), "--epsilon", "5", "--separator", ";"]
+    assert main(command) == 1 and "looks like data" in capsys.readouterr().err
+    assert main([*command, *"--header-line 0 --decimal , --dayfirst".split()]) == 0
+    rows = pd.read_csv(output)
+    assert 4.3 < rows["column_1"].median() < 4.35
+    assert rows["column_2"].isin(["2024-01-01", "2024-02-01", "2024-03-01"]).mean() > 0.95

@@ -28,8 +28,8 @@ _OBJECT_STYLES: dict[str, NumberStyle | TimeStyle] = {
     "time": TimeStyle("time"),
     "timedelta": TimeStyle("span"),
 }
-_DIGITS = TimeStyle("digits", "%Y%m%d")
-_DIGIT_DATES = (18000101, 22001231)  # few amounts lie here, and almost all recorded dates
+DIGITS = TimeStyle("digits", "%Y%m%d")
+DIGIT_DATES = (18000101, 22001231)  # few amounts lie here, and almost all recorded dates
 _ROWS_TO_TRUST_DIGITS = 10  # an amount is a valid date once in 27 times
 
 
@@ -168,7 +168,7 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
     if isinstance(values.dtype, pd.PeriodDtype):
         return TimeStyle("period", values.array.freqstr)
     if values.dtype.kind in "iuf":
-        return _DIGITS if _are_digit_dates(NumberStyle().read(values)) else NumberStyle()
+        return DIGITS if _are_digit_dates(NumberStyle().read(values)) else NumberStyle()
     if values.dtype.kind in "mM":
         return TimeStyle("span") if values.dtype.kind == "m" else _timestamp_style(values.dropna())
     if values.dtype.kind == "b":
@@ -180,7 +180,7 @@ def _find_style(values: pd.Series) -> NumberStyle | TimeStyle | None:
         len(str(c)) == 8 for c in cells[: MOST_SENTINELS + 1]
     )
     if style and eight_digits and _are_digit_dates(np.repeat(style.read(cells), rows)):
-        return replace(_DIGITS, element="text") if style.element == "text" else _DIGITS
+        return replace(DIGITS, element="text") if style.element == "text" else DIGITS
     return style
 
 
@@ -212,13 +212,13 @@ def _object_style(cells: pd.Series, rows: np.ndarray) -> NumberStyle | TimeStyle
 
 def _are_digit_dates(numbers: np.ndarray) -> bool:
     """Whether numbers are dates written like 20240131, but for a few such as 0 and 99991231."""
-    usual = (_DIGIT_DATES[0] <= numbers) & (numbers <= _DIGIT_DATES[1])
+    usual = (DIGIT_DATES[0] <= numbers) & (numbers <= DIGIT_DATES[1])
     if usual.sum() < _ROWS_TO_TRUST_DIGITS:
         return False
     dates, others = np.unique(numbers[usual]), np.unique(numbers[~usual & ~np.isnan(numbers)])
     if len(dates) < 2 or len(others) > MOST_SENTINELS:
         return False
-    return bool(np.isfinite(_DIGITS.read(pd.Series(dates))).all())
+    return bool(np.isfinite(DIGITS.read(pd.Series(dates))).all())
 
 
 def _timestamp_style(present: pd.Series) -> TimeStyle:
