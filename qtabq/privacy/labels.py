@@ -92,10 +92,12 @@ def _counted(
     unlisted = counts[known:-1].sum()
     lost = unlisted / max(counts[:-1].sum(), unlisted) if unlisted > SURE * noise else 0.0
     extras = [POOLED_LABEL, None] if pooled else [None]
+    spread = noise
     if not pooled:
         answers = np.arange(question.size).clip(max=known)
         question, counts = WhichGroup(question, answers), np.bincount(answers, counts)
-    kept = (np.arange(len(counts)) < known) | (counts > SURE * noise)
+        spread *= np.sqrt(np.count_nonzero(answers == known))  # the last count is now a sum
+    kept = (np.arange(len(counts)) < known) | (counts > SURE * spread)
     if pooled:
         kept[known] = counts[known] > _OWN_LEVEL * noise or not known
     weights = np.zeros(len(counts))

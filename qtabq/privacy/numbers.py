@@ -20,7 +20,7 @@ _NUMBER_GRIDS = tuple(Grid(10.0**power, max(-power, 0)) for power in range(6, -7
 _TIME_GRIDS = (*map(Grid, (86_400.0, 3_600.0, 60.0, 1.0)), Grid(1e-3, 3), Grid(1e-6, 6))
 # In standard deviations: for a cell next to the known ones, and for an end that showed before.
 _LIKELY, _KEEP_END = 2.5, 1.5
-_MARGIN = 0.25  # of the range
+_MARGIN = 0.5  # of the way from the median to that end
 _MOST_SPIKES = 100  # rarer ones are kept well enough by the histogram
 _PIECES = 32  # of a cell in one zoom; four zooms find an hour among the years of an octave
 _TAIL_CUTS = (1 / 16, 1 / 4)  # of an outermost cell, whose rows often lie close to its inner end
@@ -105,10 +105,11 @@ def _hides_shape(sketch: Sketch, noise: float) -> np.ndarray:
 def _margins(sketch: Sketch, reading: Reading) -> list[float]:
     """Return the outer edges of a cell past either end, for the rows that were not found."""
     grid, (low, high) = reading.grid, sketch.edges[[0, -1]]
-    width = max(grid.step, _MARGIN * (grid.before(high) - low))
+    reaches = np.abs([low, grid.before(high)] - sketch.quantiles(2, grid))
+    first, last = np.array([low, high]) + [-1, 1] * np.maximum(grid.step, _MARGIN * reaches)
     least, most = (0, np.inf) if reading.lower else reading.bounds
     least = max(least, 0) if low >= 0 else least  # too few rows were seen to make up a sign
-    below, above = grid.up(max(low - width, least)), grid.down(min(high + width, most + grid.step))
+    below, above = grid.up(max(first, least)), grid.down(min(last, most + grid.step))
     return [min(below, low), max(above, high)]
 
 

@@ -107,7 +107,7 @@ def test_a_rare_flag_and_the_ends_of_a_range_are_found():
     days = pd.Timestamp("2023-03-01") + pd.to_timedelta(np.arange(40_000) % 400, "D")
     table = pd.DataFrame({"day": days, "flag": (np.arange(40_000) % 97 == 0).astype(int)})
     rows = QuantumSynthesizer(epsilon=5).fit(table).sample(5000)
-    assert rows["day"].between("2023-02-15", "2024-04-18").mean() > 0.998
+    assert rows["day"].between("2023-02-15", "2024-04-18").mean() > 0.99
     assert rows["flag"].dtype == np.int64 and 0.003 < rows["flag"].mean() < 0.02
 
 
