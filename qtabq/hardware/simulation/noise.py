@@ -29,7 +29,8 @@ from qtabq.storage import added, storable
 
 STATIC_ONLY = ("zz", "detuning", "correlated_readout")  # feed-forward has no model of these
 SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *STATIC_ONLY)
-RATES = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation", *STATIC_ONLY)
+RATES: tuple[str, ...] = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
+RATES += STATIC_ONLY
 
 _NO_GATES = ("rz", "measure")  # neither has a gate's error
 
