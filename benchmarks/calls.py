@@ -68,6 +68,7 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     step("audit", lambda: qtabq.audit(model, table, trips(rows, seed=1)))
     private = qtabq.QuantumSynthesizer(epsilon=1.0, progress=False)
     step("fit, epsilon=1", lambda: private.fit(table))
+    step("its privacy_ in a notebook", private.privacy_._repr_html_)
     step("save", lambda: model.save(folder / "model"))
     step("load", lambda: qtabq.load(folder / "model"))
     step("write_table", lambda: qtabq.write_table(table, folder / "table.csv"))
@@ -84,7 +85,7 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     step("sample, feed-forward", lambda: fed.sample(rows, device=dynamic))
 
     few = table[["km", "paid", "airport"]]
-    step("TabularQGAN, 300 epochs", lambda: qtabq.TabularQGAN(epochs=300, **quiet).fit(few))
+    step("TabularQGAN", lambda: qtabq.TabularQGAN(**quiet).fit(few))
     planned = qtabq.TabularQGAN(device=fez, gradient="exact", qpu_seconds=60, **quiet)
     step("on the chip, 60 QPU seconds", lambda: planned.fit(few))
     step("with the MMD loss", lambda: qtabq.TabularQGAN(generator_loss="mmd", **quiet).fit(few))
@@ -92,6 +93,8 @@ def session(rows: int, folder: Path) -> dict[str, float]:
 
     own = qtabq.QuantumSynthesizer(ansatz=efficient_su2(8), restarts=1, **quiet)
     step("fit efficient_su2(8), one start", lambda: own.fit(few))
+    network = own.neural_network(device=fez)
+    step("its network's forward pass on the chip", lambda: network.forward(None, own.angles_))
     step("sample it on the chip", lambda: own.sample(rows, device=fez))
     small = step(
         "optimize_for", lambda: qtabq.QuantumSynthesizer(optimize_for=fez, **quiet).fit(few)
@@ -155,14 +158,14 @@ def main(folder: Path) -> None:
         trips(rows).to_csv(source, index=False)
         for command in (
             ["synthesize", source, "-o", output, "--save", model],
+            ["synthesize", source, "-o", output, "--epsilon", 1, "--header-line", 1],
             ["sample", model, "-o", output, "-n", rows],
             ["cluster", source, "-k", 3, "--columns", "km", "fare"],
             ["jobs"],
         ):
             call = partial(python, "-m", "qtabq", *command, QTABQ_HOME=str(folder))
-            print(
-                f"qtabq {command[0]}, {rows:,} rows: {min(timed(call)[1] for _ in range(2)):.2f} s"
-            )
+            name = command[0] + " --epsilon" * ("--epsilon" in command)
+            print(f"qtabq {name}, {rows:,} rows: {min(timed(call)[1] for _ in range(2)):.2f} s")
     verdict("import qtabq, seconds", best_time(partial(python, "-c", "import qtabq")), at_most=0.5)
     verdict("qtabq --help", best_time(partial(python, "-m", "qtabq", "--help")), at_most=0.5)
     child("penguins")
