@@ -1,7 +1,7 @@
 """Attack the mechanisms on neighbouring tables, as an auditor does.
 
 The noise cannot be seeded. Each bound holds with the stated confidence, and the sound mechanisms
-lie so far under their claims that a test fails by chance less than once in a million runs.
+lie so far under their claims that a test fails by chance far less than once in 10,000 runs.
 """
 
 import warnings
@@ -89,4 +89,4 @@ def test_a_whole_release_with_an_outlier_or_a_unique_label(monkeypatch, target, 
         return column.bounds[1] > 1e6 if name == "x" else "unique" in column.labels
 
     with_target = plus(without, {name: target[name]})
-    assert (epsilon_at_least(guess, without, with_target, trials=12, risk=0.05) > 0.25) == broken
+    assert (epsilon_at_least(guess, without, with_target, trials=24, risk=0.05) > 0.25) == broken

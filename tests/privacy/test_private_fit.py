@@ -1,5 +1,9 @@
+"""What a private fit learns and refuses. Here the noise is seeded, so no test fails by chance."""
+
 import datetime as dt
 import sys
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,12 +11,42 @@ import pytest
 from scipy.stats import ks_2samp, norm
 
 import qtabq
-from qtabq import Categorical, Numeric, QuantumSynthesizer
+from qtabq import Categorical, Numeric
 from qtabq.cli import main
 from qtabq.privacy import SmallBudgetWarning
 from qtabq.privacy.accountant import Accountant
 
 FLAGS = pd.DataFrame({"wet": [True, False] * 1000, "sky": ["grey", "blue"] * 1000})
+
+QuantumSynthesizer = partial(qtabq.QuantumSynthesizer, random_state=0)
+WITH_OPENDP = Accountant._run
+
+
+@contextmanager
+def seeded_noise():
+    """Draw the same distributions from NumPy. OpenDP still gives the costs."""
+    rng = np.random.default_rng(0)
+
+    def run(accountant, statistic, sensitivity, mechanism, topic, name, noise):
+        def draw(exact):
+            if name == "noisy max":
+                return int((exact + rng.gumbel(0, noise, len(exact))).argmax())
+            if name == "Gaussian":
+                return (exact + rng.normal(0, noise, len(exact)).round()).tolist()
+            return {key: count + round(rng.normal(0, noise)) for key, count in exact.items()}
+
+        draw.map = mechanism.map
+        return WITH_OPENDP(accountant, statistic, sensitivity, draw, topic, name, noise)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Accountant, "_run", run)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    with seeded_noise():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +70,9 @@ def sales():
     )
     table["gross"] = (table["net"] + table["fee"]).round(2)
     rules = [qtabq.Ordering("ordered", "sent"), qtabq.Sum("gross", ["net", "fee"])]
-    model = QuantumSynthesizer(epsilon=10, rules=rules).fit(table)
-    return table, model, model.sample(5000)
+    with seeded_noise():
+        model = QuantumSynthesizer(epsilon=10, rules=rules).fit(table)
+    return table, model, model.sample(5000, random_state=0)
 
 
 def test_a_table_is_learnt_without_declarations(sales):
@@ -82,17 +117,21 @@ def test_the_report_is_saved_and_needs_no_opendp(sales, tmp_path, monkeypatch):
         monkeypatch.delitem(sys.modules, f"qtabq.privacy.{name}")
     monkeypatch.setitem(sys.modules, "opendp.prelude", None)
     loaded = qtabq.load(tmp_path / "model")
-    assert loaded.privacy_ == model.privacy_ and len(loaded.sample()) == model.privacy_.rows
+    assert (
+        loaded.privacy_ == model.privacy_
+        and len(loaded.sample(random_state=0)) == model.privacy_.rows
+    )
     assert "epsilon 10 and delta 1e-06" in loaded.privacy_._repr_html_()
     assert loaded.with_angles(loaded.angles_).privacy_ is None
     with pytest.raises(ImportError, match="pip install"):
         loaded.fit(FLAGS)
 
 
-def test_the_seed_does_not_fix_the_noise_and_a_plain_refit_drops_the_claim():
-    model = QuantumSynthesizer(epsilon=1, random_state=0)
-    first, second = ((model.fit(FLAGS).n_rows_, model.angles_.tolist()) for _ in range(2))
-    assert first != second
+def test_the_seed_does_not_fix_the_noise_and_a_plain_refit_drops_the_claim(monkeypatch):
+    monkeypatch.setattr(Accountant, "_run", WITH_OPENDP)
+    model = QuantumSynthesizer(epsilon=1)
+    # The count's noise is over 30 rows, so five fits agree on it less than once in 10^7 times.
+    assert len({model.fit(FLAGS).n_rows_ for _ in range(5)}) > 1
     for plain in (QuantumSynthesizer(), qtabq.TabularQGAN(epochs=1)):
         assert plain.fit(FLAGS, init=model).privacy_ is None
     assert model.set_params(epsilon=None).fit(FLAGS).privacy_ is None
@@ -106,7 +145,7 @@ def test_delta_follows_a_noisy_count():
 def test_a_rare_flag_and_the_ends_of_a_range_are_found():
     days = pd.Timestamp("2023-03-01") + pd.to_timedelta(np.arange(40_000) % 400, "D")
     table = pd.DataFrame({"day": days, "flag": (np.arange(40_000) % 97 == 0).astype(int)})
-    rows = QuantumSynthesizer(epsilon=5).fit(table).sample(5000)
+    rows = QuantumSynthesizer(epsilon=5).fit(table).sample(5000, random_state=0)
     assert rows["day"].between("2023-02-15", "2024-04-18").mean() > 0.99
     assert rows["flag"].dtype == np.int64 and 0.003 < rows["flag"].mean() < 0.02
 
@@ -114,14 +153,17 @@ def test_a_rare_flag_and_the_ends_of_a_range_are_found():
 def test_a_thin_tail_stays_close_to_the_common_values():
     years = np.repeat(np.arange(1978, 1994), [15] * 3 + [170] * 13)
     table = pd.DataFrame({"year": years}).assign(**dict.fromkeys("abcdefghijkl", True))
-    assert QuantumSynthesizer(epsilon=20).fit(table).sample()["year"].quantile(0.012) > 1965
+    assert (
+        QuantumSynthesizer(epsilon=20).fit(table).sample(random_state=0)["year"].quantile(0.012)
+        > 1965
+    )
 
 
 def test_declared_bounds_and_labels_are_kept_to_in_silence():
     table = pd.DataFrame({"x": [5, 20, 900, np.inf] * 500, "y": ["a", "b"] * 999 + ["c", None]})
     columns = {"x": Numeric(bounds=(0, 100)), "y": Categorical(["b", "a", "unused"])}
     model = QuantumSynthesizer(epsilon=5, columns=columns).fit(table)
-    rows = model.sample()
+    rows = model.sample(random_state=0)
     assert rows["x"].between(0, 100).all() and 0.4 < (rows["x"] == 100).mean() < 0.6
     assert model.schema_.by_name["y"].labels[:3] == ("b", "a", "unused")
 
@@ -156,7 +198,7 @@ def test_dates_in_digits_stay_dates():
     days = pd.date_range("2021-01-01", periods=1000).strftime("%Y%m%d").astype(int)
     columns = {"day": Numeric(bounds=(20210601, 20300101))}
     model = QuantumSynthesizer(epsilon=3, columns=columns).fit(pd.DataFrame({"day": days}))
-    drawn = model.sample()["day"]
+    drawn = model.sample(random_state=0)["day"]
     assert drawn.dtype == np.int64 and drawn.nunique() > 300
     assert pd.to_datetime(drawn, format="%Y%m%d").min() == pd.Timestamp("2021-06-01")
 
@@ -164,8 +206,8 @@ def test_dates_in_digits_stay_dates():
 def test_a_layered_circuit_for_a_chip_is_tuned_without_real_rows():
     chip = qtabq.Device("fake_manila")
     model = QuantumSynthesizer(ansatz="layered", depth=1, epsilon=3, optimize_for=chip).fit(FLAGS)
-    tuned = model.fine_tune(None, chip, rounds=1, shots=500)
-    rows = tuned.sample(500, device=chip)
+    tuned = model.fine_tune(None, chip, rounds=1, shots=500, random_state=0)
+    rows = tuned.sample(500, device=chip, random_state=0)
     assert tuned.privacy_ == model.privacy_
     assert (rows["wet"] == (rows["sky"] == "grey")).mean() > 0.8
 
@@ -200,7 +242,18 @@ def test_the_command_says_nothing_of_the_real_rows(tmp_path, capsys):
     source, output = tmp_path / "in.csv", tmp_path / "out.parquet"
     lines = [f"{20 + i % 50},{'12'[i % 2]},{i % 7}.5" for i in range(2000)]
     source.write_text("\n".join(["age,code,x", *lines, 'secret,secret,"1,5"']))
-    command = ["synthesize", str(source), "-o", str(output), "--epsilon", "5", "--target", "x"]
+    command = [
+        "synthesize",
+        str(source),
+        "-o",
+        str(output),
+        "--epsilon",
+        "5",
+        "--seed",
+        "0",
+        "--target",
+        "x",
+    ]
     assert main([*command, *"--bounds age 0 60 --labels code 1 2".split()]) == 0
     printed, rows = capsys.readouterr(), pd.read_parquet(output)
     assert "epsilon 5" in printed.out and "secret" not in printed.out and not printed.err
@@ -212,7 +265,18 @@ def test_the_command_says_nothing_of_the_real_rows(tmp_path, capsys):
 def test_the_command_obeys_reading_options_and_takes_no_row_for_the_names(tmp_path, capsys):
     source, output = tmp_path / "in.csv", tmp_path / "out.csv"
     source.write_text("\n".join(f"4,{300 + i % 50};01/0{1 + i % 3}/2024" for i in range(2000)))
-    command = ["synthesize", str(source), "-o", str(output), "--epsilon", "5", "--separator", ";"]
+    command = [
+        "synthesize",
+        str(source),
+        "-o",
+        str(output),
+        "--epsilon",
+        "5",
+        "--seed",
+        "0",
+        "--separator",
+        ";",
+    ]
     assert main(command) == 1 and "looks like data" in capsys.readouterr().err
     assert main([*command, *"--header-line 0 --decimal , --dayfirst".split()]) == 0
     rows = pd.read_csv(output)
