@@ -58,7 +58,8 @@ def binary_layout(draft: Draft, qubits: int) -> Schema:
         if isinstance(c, NumericColumn) and _few_values(c, draft)
     ]
     columns = _cut(draft, _share_bits(draft, room, fill=True, enough=enough))
-    registers, fields = [], []
+    registers: list[Register] = []
+    fields = []
     for column in (c for c in columns if c.num_levels > 1):
         count, size = column.num_levels, (column.num_levels - 1).bit_length()
         fields.append(Field(column.name, len(registers), np.arange(count), count))
