@@ -65,7 +65,7 @@ class Numeric:
 
 
 def _as_numbers(bounds: Any) -> tuple[float, float]:
-    def number(end: Any) -> float:
+    def number(end: Any) -> Any:
         if isinstance(end, dt.timedelta | np.timedelta64):
             return pd.Timedelta(end).total_seconds()
         return end if isinstance(end, Real) else pd.Timestamp(end).tz_localize(None).timestamp()
