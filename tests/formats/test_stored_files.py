@@ -99,3 +99,17 @@ def test_a_private_model_of_version_2_keeps_its_report():
     assert (report.epsilon, report.delta, report.subject) == (20, 1e-6, ("note",))
     assert report.to_frame()["rho"].sum() == pytest.approx(report.rho)
     assert len(model.sample()) == report.rows and report.max_subject_rows == 2
+
+
+def test_a_model_of_version_2_remembers_its_training_on_a_chip():
+    model = qtabq.load(Path(__file__).parent / "v2" / "qgan_on_chip.qtabq")
+    assert (model.trained_under_, model.used_simulator_) == ("fake_fez", True)
+    assert model.history_["qpu_seconds"].iloc[-1] == 18
+    assert model.score(orders()[FEW]) == pytest.approx(-1.4741102)
+
+
+def test_a_study_of_version_2_names_its_methods_of_mitigation():
+    cells = qtabq.stored_results("noise", store=Path(__file__).parent / "v2" / "studies")
+    overheads = cells.groupby("mitigation")["overhead_shots"].agg(list).to_dict()
+    assert overheads == {"decoupling + readout": [8000, 8000], "drop": [0, 0]}
+    assert len(cells) == 6 and cells["score"].gt(0.8).all()
