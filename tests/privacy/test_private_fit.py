@@ -238,22 +238,15 @@ def test_the_accountant_refuses_to_overspend():
         accountant.gaussian(np.zeros(1, int), 1, 0.6 * accountant.total, ("second", ()))
 
 
+def private_command(source, output, *options):
+    return ["synthesize", str(source), "-o", str(output), "--epsilon", "5", "--seed", "0", *options]
+
+
 def test_the_command_says_nothing_of_the_real_rows(tmp_path, capsys):
     source, output = tmp_path / "in.csv", tmp_path / "out.parquet"
     lines = [f"{20 + i % 50},{'12'[i % 2]},{i % 7}.5" for i in range(2000)]
     source.write_text("\n".join(["age,code,x", *lines, 'secret,secret,"1,5"']))
-    command = [
-        "synthesize",
-        str(source),
-        "-o",
-        str(output),
-        "--epsilon",
-        "5",
-        "--seed",
-        "0",
-        "--target",
-        "x",
-    ]
+    command = private_command(source, output, "--target", "x")
     assert main([*command, *"--bounds age 0 60 --labels code 1 2".split()]) == 0
     printed, rows = capsys.readouterr(), pd.read_parquet(output)
     assert "epsilon 5" in printed.out and "secret" not in printed.out and not printed.err
@@ -265,18 +258,7 @@ def test_the_command_says_nothing_of_the_real_rows(tmp_path, capsys):
 def test_the_command_obeys_reading_options_and_takes_no_row_for_the_names(tmp_path, capsys):
     source, output = tmp_path / "in.csv", tmp_path / "out.csv"
     source.write_text("\n".join(f"4,{300 + i % 50};01/0{1 + i % 3}/2024" for i in range(2000)))
-    command = [
-        "synthesize",
-        str(source),
-        "-o",
-        str(output),
-        "--epsilon",
-        "5",
-        "--seed",
-        "0",
-        "--separator",
-        ";",
-    ]
+    command = private_command(source, output, "--separator", ";")
     assert main(command) == 1 and "looks like data" in capsys.readouterr().err
     assert main([*command, *"--header-line 0 --decimal , --dayfirst".split()]) == 0
     rows = pd.read_csv(output)
