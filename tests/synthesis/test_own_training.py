@@ -58,11 +58,13 @@ def test_a_sweep_tells_own_parts_apart_and_finds_their_results_again(tmp_path):
 
     def sweep(module):
         optimizers = {"adam": ADAM, "sgd": lambda angles: torch.optim.SGD(angles, lr=0.3)}
-        model, options = gan(epochs=2, discriminator=module), {"seeds": 1, "samples": 300}
+        # An untrained discriminator may point uphill, and both runs would then keep their start.
+        model = gan(epochs=4, discriminator=module, discriminator_steps=10, discriminator_rate=0.1)
+        options = {"seeds": 1, "samples": 300}
         return qtabq.sweep(model, SIZES, {"optimizer": optimizers}, store=tmp_path, **options)
 
     first = sweep(module)
-    assert first.table["score"].nunique() == 2 and first.best_model.epochs_ == 2
+    assert first.table["score"].nunique() == 2 and first.best_model.epochs_ == 4
     assert (sweep(deepcopy(module)).computed, sweep(nn.Linear(6, 1)).computed) == (0, 2)
 
 
