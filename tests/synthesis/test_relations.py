@@ -90,6 +90,16 @@ def test_what_never_occurs_almost_never_does_in_samples(closed_by):
     assert (made["balance"][~closed] == 0).mean() < 0.003
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("target", ["fraud", None])
+def test_a_rare_answer_keeps_its_share(target, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.choice(list("abcdef"), (2000, 6))).add_prefix("x")
+    table["fraud"] = rng.logistic(9, size=2000) < 2.2 * (table == "a").sum(axis=1)
+    made = fit(table, target=target).sample(200_000, random_state=0)
+    assert made["fraud"].mean() == pytest.approx(table["fraud"].mean(), rel=0.15)
+
+
 def test_a_skipped_question_stays_skipped():
     rng = np.random.default_rng(0)
     smokes, age = rng.random(3000) < 0.3, rng.integers(18, 80, 3000)

@@ -12,6 +12,7 @@ from qtabq.training.growth.features import feature_rows, scores
 from qtabq.training.growth.moments import match_covariances
 from qtabq.training.growth.parents import Parents
 from qtabq.training.growth.prices import Prices
+from qtabq.training.growth.shares import match_shares
 from qtabq.training.growth.split_model import SplitModel
 from qtabq.training.growth.splits import Split, splits_of
 from qtabq.training.growth.term_search import TermSearch
@@ -66,6 +67,7 @@ def fit_column(
             model = search.model
             if not prices.gate:
                 exclude_unseen(model, search.design_effect)
+            match_shares(model)
             gained = (model.log_likelihood - model.plain_log_likelihood) / len(model.rows)
             gain = gained * _reach(variable, split) / before[-1]
             terms = model.literals, model.parents.qubits, model.angles

@@ -50,9 +50,8 @@ def _fix(model: SplitModel, condition: np.ndarray, angle: float) -> None:
         if (term != IS_ZERO | IS_ONE).all():
             summed[term.tobytes()] = summed.get(term.tobytes(), 0.0) + turn
     kept = {term: turn for term, turn in summed.items() if abs(turn) > 1e-12}
-    model.literals = np.frombuffer(b"".join(kept), np.uint8).reshape(len(kept), -1).copy()
-    model.sets = model.sets_of(model.literals)
-    model.move_to(np.array(list(kept.values())))
+    literals = np.frombuffer(b"".join(kept), np.uint8).reshape(len(kept), -1).copy()
+    model.replace_terms(literals, np.array(list(kept.values())))
 
 
 def _sums(model: SplitModel, first: np.ndarray, second: np.ndarray) -> np.ndarray:

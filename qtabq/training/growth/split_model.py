@@ -109,6 +109,12 @@ class SplitModel:
         self._set_gram(self.gram[np.ix_(kept, kept)])
         self.move_to(angles)
 
+    def replace_terms(self, literals: np.ndarray, angles: np.ndarray) -> None:
+        """Take other terms, for which `costs` and the branches' first places no longer hold."""
+        self.literals, self.sets = literals, self.sets_of(literals)
+        self._set_gram(overlaps(self.sets, self.sets))
+        self.move_to(angles)
+
     def move_to(self, angles: np.ndarray) -> None:
         self.angles = angles
         self._evaluate(self.spread(angles))
