@@ -8,16 +8,53 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz
 from qtabq.storage import StrPath, fingerprint, read_document, write_document
+from qtabq.training.adversarial.optimizers import TorchOptimizer
+from qtabq.training.adversarial.own_discriminator import OwnDiscriminator
 from qtabq.training.adversarial.settings import GanSettings
-from qtabq.training.adversarial.trainer import Figures, GanState
+from qtabq.training.adversarial.trainer import Figures, GanState, GanTrainer
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
 
+_START = "random_state or init"
+
+
+@dataclass(frozen=True, eq=False)
+class RunTask:
+    """All that shapes a run, which a checkpoint must share in order to go on."""
+
+    ansatz: Ansatz
+    real: tuple[np.ndarray, np.ndarray]
+    trainer: GanTrainer
+    first: GanState
+    device: "Device | None"
+
+    def parts(self) -> dict[str, str]:
+        """Hash each part, by the name that users know."""
+        trainer, device, first = self.trainer, self.device, self.first
+        parts: dict[str, object] = {"table": list(self.real), "circuit": self.ansatz}
+        parts |= {"device": None, "discriminator": None}
+        if device is not None:  # hardware is recalibrated, so only the settings count
+            parts["device"] = [device.name, device.setup, device.settings.get("layout")]
+        parts |= {n.replace("planned_", "planned "): v for n, v in vars(trainer.settings).items()}
+        if isinstance(trainer.optimizer, TorchOptimizer):
+            parts["optimizer"] = trainer.optimizer.identity
+        if isinstance(trainer.discriminator, OwnDiscriminator):
+            parts["discriminator"] = trainer.discriminator.identity
+            first = replace(first, memory=None)  # built again after a restart, it has other weights
+        return {name: fingerprint(value) for name, value in (parts | {_START: first}).items()}
+
+    def as_in_format_1(self) -> str:
+        """Return the one hash that format 1 kept of a run; it knew one gradient for each place."""
+        settings, device = self.trainer.settings, self.device
+        usual = settings.gradient == ("parameter-shift" if device else "exact")
+        settings = replace(settings, gradient=GanSettings.gradient if usual else "other")
+        return fingerprint([self.ansatz, *self.real, settings, device and device.name])
+
 
 @dataclass
 class Checkpoint:
-    """`parts` has a fingerprint of each thing that shapes the run, by the name that users know.
+    """`parts` are those of the run's `RunTask`.
 
     An `older` run began when plain descent was the only optimiser. Its file may have only `task`
     and `start`, which hash fewer things together, and may not say whether the logged KL is exact.
@@ -46,35 +83,31 @@ class Checkpoint:
         saved = vars(self) | {"log": log[:, :-1], "qpu_seconds": log[:, -1]}
         write_document(path, "checkpoint", saved)
 
+    def check_task(self, task: RunTask, path: StrPath | None, *, seeded: bool) -> None:
+        """Refuse another run, and name what differs. Unless it is `seeded`, its start may."""
+        parts = task.parts()
+        kept = self.parts or parts | {"discriminator": fingerprint(None), _START: self.start}
+        changed = [name for name in parts if parts[name] != kept[name]]
+        if not self.parts and self.task != task.as_in_format_1():
+            changed.append("table, circuit, device or settings")
+        # Other parts change the start too, so that is named only where it alone differs.
+        if named := [name for name in changed if name != _START] or changed * seeded:
+            raise ValueError(
+                f"The checkpoint {path} belongs to a run with other data, settings or seed. What "
+                f"differs: {', '.join(named)}. Restore that, or name another file."
+            )
+        self.parts = kept
+
+    def fill_unrecorded(self, device: "Device | None", price: float) -> None:
+        """Format 1 did not say whether its KL was exact, and its epochs count at their `price`."""
+        if self.exact_kl is None:
+            self.exact_kl = device is None or device.target is None
+        self.log = [
+            row._replace(qpu_seconds=price) if np.isnan(row.qpu_seconds) else row
+            for row in self.log
+        ]
+
     def forget_exact_kl(self) -> None:
         """Format 1 logged the exact KL on a noiseless device, and no estimate would beat that."""
         self.log = [figures._replace(kl=np.nan) for figures in self.log]
         self.state, self.exact_kl = replace(self.state, best_kl=np.inf, plateau_kl=np.inf), False
-
-
-def run_parts(
-    ansatz: Ansatz,
-    real: tuple[np.ndarray, np.ndarray],
-    settings: GanSettings,
-    device: "Device | None",
-    own: dict[str, object],
-) -> dict[str, str]:
-    """Hash what shapes a run. Hardware is recalibrated, so of a device only its settings count."""
-    parts: dict[str, object] = {"table": list(real), "circuit": ansatz}
-    parts |= {"device": None, "discriminator": None}
-    if device is not None:
-        parts["device"] = [device.name, device.setup, device.settings.get("layout")]
-    parts |= {name.replace("planned_", "planned "): v for name, v in vars(settings).items()} | own
-    return {name: fingerprint(value) for name, value in parts.items()}
-
-
-def older_task(
-    ansatz: Ansatz,
-    real: tuple[np.ndarray, np.ndarray],
-    settings: GanSettings,
-    device: "Device | None",
-) -> str:
-    """Return the one hash that format 1 kept of a run; it knew one gradient for each place."""
-    usual = settings.gradient == ("parameter-shift" if device else "exact")
-    settings = replace(settings, gradient=GanSettings.gradient if usual else "other")
-    return fingerprint([ansatz, *real, settings, device and device.name])

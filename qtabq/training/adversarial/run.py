@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 from qtabq.model import Model
-from qtabq.storage import StrPath, fingerprint
+from qtabq.storage import StrPath
 from qtabq.training.adversarial.assembly import assemble_trainer
-from qtabq.training.adversarial.checkpoint import Checkpoint, older_task, run_parts
+from qtabq.training.adversarial.checkpoint import Checkpoint, RunTask
 from qtabq.training.adversarial.discriminator import one_thread
 from qtabq.training.adversarial.epoch import Batch, NoValidShotsError
-from qtabq.training.adversarial.optimizers import TorchOptimizer
 from qtabq.training.adversarial.own_discriminator import OwnDiscriminator
 from qtabq.training.adversarial.planning import plan_training, price
 from qtabq.training.adversarial.settings import GanOptions
@@ -25,7 +24,6 @@ from qtabq.training.likelihood import tally
 from qtabq.training.progress import progress_bar
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5  # where epochs are free; a paid one is saved at once
-_START = "random_state or init"
 
 
 class GanRun:
@@ -56,35 +54,16 @@ class GanRun:
         rows = Batch(ansatz.to_bits(real[0]), real[1])
         with one_thread():
             self.trainer = assemble_trainer(ansatz, rows, options, self.plan, rng)
-        state, settings = self.trainer.start(start.angles, rng), self.plan.settings
-        given = {"discriminator": self.trainer.discriminator, "optimizer": self.trainer.optimizer}
-        own: dict[str, object] = {
-            name: part.identity
-            for name, part in given.items()
-            if isinstance(part, OwnDiscriminator | TorchOptimizer)
-        }
-        # A module that is built again after a restart has other weights, but is the same setting.
-        first = state if options.discriminator is None else replace(state, memory=None)
-        parts = run_parts(ansatz, real, settings, self.device, own) | {_START: fingerprint(first)}
-        if saved is not None:
-            kept = saved.parts or parts | {"discriminator": fingerprint(None), _START: saved.start}
-            changed = [name for name in parts if parts[name] != kept[name]]
-            if not saved.parts and saved.task != older_task(ansatz, real, settings, self.device):
-                changed.append("table, circuit, device or settings")
-            _check_same_run(path, changed, seeded=seeded)
-            saved.parts = kept
-        state = replace(state, angles=angles, best_angles=angles)
-        self.now = saved or Checkpoint(parts, state, exact_kl=self.device is None)
-        if self.now.exact_kl is None:
-            self.now.exact_kl = self.device is None or self.device.target is None
         self._price = 0.0
         if self.device is not None:
             self._price = price(self.device, start.program(), *self.plan.calls()[0])
-        # Where a file has no seconds, its epochs count at their price.
-        self.now.log = [
-            row._replace(qpu_seconds=self._price) if np.isnan(row.qpu_seconds) else row
-            for row in self.now.log
-        ]
+        first = self.trainer.start(start.angles, rng)
+        task = RunTask(ansatz, real, self.trainer, first, self.device)
+        if saved is not None:
+            saved.check_task(task, path, seeded=seeded)
+            saved.fill_unrecorded(self.device, self._price)
+        state = replace(first, angles=angles, best_angles=angles)
+        self.now = saved or Checkpoint(task.parts(), state, exact_kl=self.device is None)
 
     @property
     def used_simulator(self) -> bool:
@@ -178,12 +157,3 @@ class GanRun:
     def _save(self) -> None:
         if self.path is not None:
             self.now.write(self.path)
-
-
-def _check_same_run(path: StrPath | None, changed: list[str], *, seeded: bool) -> None:
-    """Other parts change the first state too, so that is named only where it alone differs."""
-    if named := [name for name in changed if name != _START] or changed * seeded:
-        raise ValueError(
-            f"The checkpoint {path} belongs to a run with other data, settings or seed. What "
-            f"differs: {', '.join(named)}. Restore that, or name another file."
-        )
