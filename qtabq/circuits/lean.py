@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -46,6 +47,11 @@ def two_qubit_count(ansatz: Ansatz | QuantumCircuit) -> int:
         return own_two_qubit_count(ansatz.gates)
     if ansatz.routes is not None:
         return sum(1 + moves for walk in ansatz.routes.walks for _, moves in walk)
+    return _lean_count(ansatz)
+
+
+@lru_cache(maxsize=8)  # a search asks first how many gates there are, and then whether they fit
+def _lean_count(ansatz: Ansatz) -> int:
     return count_two_qubit(lean_steps(ansatz, AngleTape(ansatz.num_angles)))
 
 

@@ -9,7 +9,7 @@ import datetime as dt
 import json
 from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -80,13 +80,19 @@ class Cells:
     @cached_property
     def labels(self) -> Keyed:
         """Each cell's `label_key`."""
+        codes, tokens = self._tokens
+        return codes, [json.dumps(t) if type(t) is str else t[0] for t in tokens]
+
+    @cached_property
+    def _tokens(self) -> tuple[np.ndarray, list[str | tuple[str]]]:
+        """The same, but text stands for itself, as most of it needs no key."""
         if self._values.dtype.kind in "biufmM":
             codes, distinct = pd.factorize(self._values)
-            return codes, [label_key(cell) for cell in distinct]
+            return codes, [(label_key(cell),) for cell in distinct]
         found: dict[Any, int] = {("null",): -1}
         tokens = (c if type(c) is str else (label_key(c),) for c in self._values.tolist())
         codes = np.array([found.setdefault(token, len(found) - 1) for token in tokens], np.int64)
-        return codes, [json.dumps(t) if type(t) is str else t[0] for t in list(found)[1:]]
+        return codes, list(found)[1:]
 
     def forms(self) -> Keyed:
         """What each cell is: a kind of `_form`, a way to write numbers, or an example of a date."""
@@ -98,7 +104,7 @@ class Cells:
 
     def _forms_of_objects(self) -> Keyed:
         cells, texts, is_text = self._distinct
-        forms = np.array([_form(cell) for cell in cells], object)
+        forms = np.array([_form(type(cell)) for cell in cells], object)
         of_texts, dated = forms[is_text], matches(texts, _LIKE_A_DATE)
         examples = texts.filter(dated)
         for pattern, replacement in _TO_AN_EXAMPLE:
@@ -110,7 +116,7 @@ class Cells:
         of_texts[is_among(texts, ("true", "false"))] = "boolean"
         forms[is_text] = np.where(is_blank(texts), "", of_texts)
         places = np.append(np.where(forms == "", -1, np.arange(len(forms))), -1)
-        return places[self.labels[0]], forms.tolist()
+        return places[self._tokens[0]], forms.tolist()
 
     def numbers(self, style: Style) -> np.ndarray:
         """Return floats, with seconds on the wall clock for times, and NaN for what is neither."""
@@ -137,13 +143,14 @@ class Cells:
             return numbers
         cells, texts, is_text = self._distinct
         wanted = style.element or "number"
-        numbers = np.array([_number(c) if _form(c) == wanted else np.nan for c in cells] + [np.nan])
+        read = (_number(cell) if _form(type(cell)) == wanted else np.nan for cell in cells)
+        numbers = np.array([*read, np.nan])
         numbers[:-1][is_text] = _read_texts(texts, style)
-        return numbers[self.labels[0]]
+        return numbers[self._tokens[0]]
 
     @cached_property
     def _distinct(self) -> tuple[list[Any], pa.Array, np.ndarray]:
-        cells = [label_of(key) for key in self.labels[1]]
+        cells = [t if type(t) is str else label_of(t[0]) for t in self._tokens[1]]
         is_text = np.array([isinstance(cell, str) for cell in cells], bool)
         return cells, as_texts(cell for cell in cells if isinstance(cell, str)), is_text
 
@@ -158,8 +165,9 @@ _FORMS: tuple[tuple[Any, str], ...] = (  # subclasses come before their bases
 )
 
 
-def _form(cell: Any) -> str:
-    return next((form for kind, form in _FORMS if isinstance(cell, kind)), "label")
+@cache
+def _form(kind: type) -> str:
+    return next((form for base, form in _FORMS if issubclass(kind, base)), "label")
 
 
 def _number(cell: Any) -> float:

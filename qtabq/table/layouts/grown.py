@@ -11,7 +11,7 @@ from qtabq.table.encoding.rules import Lookup
 from qtabq.table.encoding.schema import Field, Schema
 from qtabq.table.inference.draft import Draft
 from qtabq.table.layouts.bins import number_tree, shortest
-from qtabq.table.layouts.labels import code_labels
+from qtabq.table.layouts.labels import Traits, code_labels
 from qtabq.table.layouts.paper import cut_evenly, one_hot_register
 from qtabq.table.layouts.recoding import binary_register, narrowed
 from qtabq.table.privacy import MIN_SUBJECTS, Population
@@ -35,7 +35,8 @@ def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None
     """
     sizes = {name: _wanted_qubits(column, draft) for name, column in draft.columns.items()}
     sizes = {n: s if draft.spec(n).bits else min(s, widest or s) for n, s in sizes.items()}
-    coded = {name: _code(draft.columns[name], draft, size) for name, size in sizes.items()}
+    traits = Traits(draft)
+    coded = {name: _code(draft.columns[name], draft, traits, size) for name, size in sizes.items()}
     sizes = {name: register.size for name, (_, register, _) in coded.items() if register}
     while max_qubits is not None and sum(sizes.values()) > max_qubits:
         free = [name for name in sizes if sizes[name] > 1 and draft.spec(name).bits is None]
@@ -45,7 +46,7 @@ def grown_layout(draft: Draft, max_qubits: int | None = None, widest: int | None
                 f"{max_qubits}. Raise it, select fewer columns, or state fewer bits."
             )
         name = max(free, key=sizes.__getitem__)
-        coded[name] = _code(draft.columns[name], draft, sizes[name] - 1)
+        coded[name] = _code(draft.columns[name], draft, traits, sizes[name] - 1)
         sizes[name] = getattr(coded[name][1], "size", 0)
     placed = [(name, register, codes) for name, (_, register, codes) in coded.items() if register]
     return Schema(
@@ -88,7 +89,9 @@ def _wanted_qubits(column: Column, draft: Draft) -> int:
     return min(enough + (enough > 2), MAX_LABEL_BITS) + (column.ordered and column.has_missing)
 
 
-def _code(column: Column, draft: Draft, qubits: int) -> tuple[Column, Register | None, np.ndarray]:
+def _code(
+    column: Column, draft: Draft, traits: Traits, qubits: int
+) -> tuple[Column, Register | None, np.ndarray]:
     if isinstance(column, NumericColumn):
         column, codes = _code_numbers(column, draft, qubits)
     elif not qubits:
@@ -98,9 +101,8 @@ def _code(column: Column, draft: Draft, qubits: int) -> tuple[Column, Register |
         column = replace(column, label_levels=np.argsort(-column.shares, kind="stable").argsort())
         return column, one_hot_register(column), np.arange(qubits)
     else:
-        column, codes = code_labels(
-            column, draft, min(qubits, (column.num_levels - 1).bit_length() + 2)
-        )
+        bits = min(qubits, (column.num_levels - 1).bit_length() + 2)
+        column, codes = code_labels(column, draft.raw[column.name], traits, bits)
     short = shortest(codes)
     return (
         column,

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,12 @@ _SHRINKAGE_ROWS = 10  # a label with fewer rows is placed near the middle, not w
 _FLAG_SPREAD = 0.5  # the standard deviation of an even yes-or-no column, which numbers are given
 
 
-def code_labels(column: CategoricalColumn, draft: Draft, bits: int) -> tuple[Column, list[int]]:
+def code_labels(
+    column: CategoricalColumn, raw: np.ndarray, traits: "Traits", bits: int
+) -> tuple[Column, list[int]]:
     order = np.arange(len(column.labels))
     if not column.ordered and len(order) > 2:
-        order = main_axis(*Traits(draft).sums(column.name, draft.raw[column.name], len(order)))
+        order = main_axis(*traits.sums(column.name, raw, len(order)))
     apart = column.ordered and column.has_missing
     count = len(order) - apart
     starts, codes = label_tree(column.shares[order[:count]], bits - apart)
@@ -32,8 +35,12 @@ class Traits:
     """The columns as centred numbers: flags for common labels, and each number's rank and size."""
 
     def __init__(self, draft: Draft) -> None:
-        self._rows = slice(None, None, -(-draft.rows // _MOST_ROWS))
-        owners, traits = [], []
+        self._draft, self._rows = draft, slice(None, None, -(-draft.rows // _MOST_ROWS))
+
+    @cached_property
+    def _table(self) -> tuple[list[Hashable], np.ndarray]:
+        """Each trait's column, and the array (rows, traits)."""
+        draft, owners, traits = self._draft, [], []
         for name, column in draft.columns.items():
             raw = draft.raw[name][self._rows]
             if draft.derivation(name):
@@ -44,17 +51,16 @@ class Traits:
                 own = _number_traits(raw)
             owners += [name] * len(own)
             traits += own
-        self._owners = owners
-        self._traits = np.array(traits, np.float32).T.copy()
-        self._traits -= self._traits.mean(axis=0)
+        table = np.array(traits, np.float32).T.copy()
+        return owners, table - table.mean(axis=0)
 
     def sums(self, name: Hashable, items: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Add up the other columns' traits by a column's `items`, and count each item's rows."""
-        items = items[self._rows]
+        items, (owners, traits) = items[self._rows], self._table
         ones = np.ones(len(items), np.float32)
         members = sparse.csc_array((ones, items, np.arange(len(items) + 1)), (size, len(items)))
-        others = np.array([owner != name for owner in self._owners])
-        return (members @ self._traits).astype(float) * others, np.bincount(items, minlength=size)
+        others = np.array([owner != name for owner in owners])
+        return (members @ traits).astype(float) * others, np.bincount(items, minlength=size)
 
 
 def main_axis(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -37,11 +37,8 @@ def match_covariances(
     models = [search.model for search in searches]
     designs = []
     for model, lever in zip(models, levers, strict=True):
-        rates, design = model.rates, features(model.rows)
-        weights = np.square(rates) + np.float32(1e-9)
-        means = np.add.reduceat(design * weights[:, None], model.starts[:-1])
-        means = means / model.by_branch(weights)[:, None]
-        centre_and_scale(design, model.starts, means, lever.astype(np.float32))
+        design, weights = features(model.rows), np.square(model.rates) + np.float32(1e-9)
+        centre_and_scale(design, model.starts, weights, lever.astype(np.float32))
         designs.append(design)
     information = np.eye(designs[0].shape[1])  # a prior of unit effects
     for model, design in zip(models, designs, strict=True):

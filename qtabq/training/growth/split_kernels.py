@@ -204,14 +204,22 @@ def branch_boosts(
 
 @compiled
 def centre_and_scale(
-    design: np.ndarray, starts: np.ndarray, means: np.ndarray, factors: np.ndarray
+    design: np.ndarray, starts: np.ndarray, weights: np.ndarray, factors: np.ndarray
 ) -> None:
-    """Subtract each branch's means from its rows of `design`, and multiply by its factor."""
+    """Subtract each branch's weighted means from its rows, and multiply them by its factor."""
     for branch in range(len(factors)):
-        for row in range(np.uint64(starts[branch]), np.uint64(starts[branch + 1])):
+        first, stop = np.uint64(starts[branch]), np.uint64(starts[branch + 1])
+        sums, total = np.zeros(design.shape[1]), 0.0
+        for row in range(first, stop):
+            weight = np.float64(weights[row])
+            total += weight
             for feature in range(design.shape[1]):
-                centred = np.float32(design[row, feature] - means[branch, feature])
-                design[row, feature] = centred * factors[branch]
+                sums[feature] += weight * design[row, feature]
+        factor, share = factors[branch], 1 / total
+        for row in range(first, stop):
+            for feature in range(design.shape[1]):
+                centred = np.float32(design[row, feature] - share * sums[feature])
+                design[row, feature] = centred * factor
 
 
 @compiled
