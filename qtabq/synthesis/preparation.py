@@ -17,6 +17,8 @@ from qtabq.table.specs import SubjectSpec, subject_names
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
+_NAMED_TRAITS = 5  # enough to recognise the groups by
+
 
 class ReplacedColumnsWarning(UserWarning):
     """Some columns were taken for identifiers, and are sampled as placeholders.
@@ -31,6 +33,19 @@ class ReplacedColumnsWarning(UserWarning):
     """
 
 
+class GuessedSubjectsWarning(UserWarning):
+    """Groups of rows were taken for subjects, though no identifier names them.
+
+    Pass `subject=`, with the key or False, to silence this warning.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", GuessedSubjectsWarning)
+    """
+
+
 def read_columns(
     table: pd.DataFrame,
     columns: Mapping[Hashable, ColumnSpec] | None,
@@ -42,7 +57,7 @@ def read_columns(
     subject: SubjectSpec = None,
     sample_weight: ArrayLike | None = None,
 ) -> Draft:
-    """Infer the columns, and tell the user which ones will be replaced."""
+    """Infer the columns, and tell the user which ones will be replaced, and of guessed subjects."""
     draft = infer(
         table,
         columns,
@@ -61,6 +76,16 @@ def read_columns(
             f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
             "(--categorical or --numeric on the command line).",
             ReplacedColumnsWarning,
+            stacklevel=3,
+        )
+    if draft.subjects is not None and (traits := draft.subject_traits) is not None:
+        sign = f"agree in {traits[:_NAMED_TRAITS]}" if traits else "follow each other in waves"
+        warnings.warn(
+            f"The {draft.rows:,} rows look like those of {draft.subjects.max() + 1:,} subjects, "
+            f"such as people with several visits: groups of them {sign}. Each group is protected "
+            "as one person, which makes the model coarser. If the groups need no protection, pass "
+            "subject=False (--no-subject on the command line).",
+            GuessedSubjectsWarning,
             stacklevel=3,
         )
     return draft

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import qtabq
 from qtabq import Categorical, Identifier, QuantumSynthesizer, TabularQGAN
-from qtabq.synthesis.preparation import ReplacedColumnsWarning
+from qtabq.synthesis.preparation import GuessedSubjectsWarning, ReplacedColumnsWarning
 
 ROWS = 400
 MODELS = [
@@ -142,6 +142,18 @@ def test_rows_of_one_person_count_once(spell, tmp_path):
     assert (
         rows.salary.isin(people.salary).mean() < 0.01 and rows.born.isin(people.born).mean() < 0.1
     )
+
+
+@pytest.mark.filterwarnings("error", "ignore:These columns look like identifiers")
+def test_subjects_that_no_identifier_names_are_announced():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"salary": rng.lognormal(10.5, 0.4, 150), "height": rng.normal(size=150)})
+    visits = people.loc[people.index.repeat(6)].assign(pressure=rng.normal(130, 15, 900).round())
+    with pytest.warns(GuessedSubjectsWarning, match=r"150 subjects.*\['salary', 'height'\]"):
+        QuantumSynthesizer(random_state=0).fit(visits)
+    keyed = visits.assign(patient_id=[f"P{i}" for i in visits.index])
+    for table, subject in (visits, False), (visits, "salary"), (keyed, None), (people, None):
+        QuantumSynthesizer(subject=subject, random_state=0).fit(table)
 
 
 def test_categories_of_filtered_rows_are_dropped(tmp_path):

@@ -26,7 +26,8 @@ class Draft:
 
     `subjects` numbers each row's subject from 0, and is None if every row is a subject of its own.
     `weights` has a mean of 1, and is None if all rows weigh the same. Rows of no weight are left
-    out of all of these. `target` is the column whose relations matter most.
+    out of all of these. `target` is the column whose relations matter most. `subject_traits` is
+    `Subjects.traits`.
     """
 
     columns: dict[Hashable, Column]
@@ -38,6 +39,7 @@ class Draft:
     weights: np.ndarray | None = None
     level_names: tuple[Hashable, ...] = (None,)
     target: Hashable = None
+    subject_traits: list[Hashable] | None = None
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)
@@ -114,9 +116,8 @@ def infer(
         del columns[unused], raw[unused]
     relations += [lookup for lookup in lookups if lookup.sources[0] in columns]
     level_names = tuple(table.columns.names)
-    return Draft(
-        columns, tuple(relations), specs, raw, rows, subjects.of_rows, weights, level_names
-    )
+    fitted = columns, tuple(relations), specs, raw, rows, subjects.of_rows, weights, level_names
+    return Draft(*fitted, subject_traits=subjects.traits)
 
 
 def checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:

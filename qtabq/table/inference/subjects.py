@@ -28,11 +28,13 @@ class Subjects:
     """`of_rows` numbers each row's subject from 0, and is None if every row is one.
 
     `owners` has the columns that are counted otherwise, such as a doctor's salary in a table of
-    patients' visits, which counts once for each doctor.
+    patients' visits, which counts once for each doctor. If the subjects were found without an
+    identifier, `traits` names the columns in which their rows agree.
     """
 
     of_rows: np.ndarray | None = None
     owners: dict[Hashable, np.ndarray | None] = field(default_factory=dict)
+    traits: list[Hashable] | None = None
 
     def of_column(self, name: Hashable) -> np.ndarray | None:
         return self.owners.get(name, self.of_rows)
@@ -77,6 +79,10 @@ def interpret_table(
         if subjects.of_column(name) is not None and types[name].kind != "identifier":
             types[name] = _type(values, specs.get(name), subjects.of_column(name), private)
         types[name] = replace(types[name], kind=kinds.get(column, types[name].kind))
+    if keys is None and grouping is not None and subjects.of_rows is not None:
+        shared = [name for i, name in enumerate(cells) if grouping.fixed[i] or i == grouping.key]
+        if grouping.key is None or types[table.names[grouping.key]].kind != "identifier":
+            subjects = replace(subjects, traits=shared)
     return types, subjects
 
 
