@@ -9,7 +9,7 @@ import datetime as dt
 import json
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ class Cells:
 
     def _forms_of_objects(self) -> Keyed:
         cells, texts, is_text = self._distinct
-        forms = np.array([_form(type(cell)) for cell in cells], object)
+        forms = np.array([_form(cell) for cell in cells], object)
         of_texts, dated = forms[is_text], matches(texts, _LIKE_A_DATE)
         examples = texts.filter(dated)
         for pattern, replacement in _TO_AN_EXAMPLE:
@@ -143,7 +143,7 @@ class Cells:
             return numbers
         cells, texts, is_text = self._distinct
         wanted = style.element or "number"
-        read = (_number(cell) if _form(type(cell)) == wanted else np.nan for cell in cells)
+        read = (_number(cell) if _form(cell) == wanted else np.nan for cell in cells)
         numbers = np.array([*read, np.nan])
         numbers[:-1][is_text] = _read_texts(texts, style)
         return numbers[self._tokens[0]]
@@ -165,9 +165,10 @@ _FORMS: tuple[tuple[Any, str], ...] = (  # subclasses come before their bases
 )
 
 
-@cache
-def _form(kind: type) -> str:
-    return next((form for base, form in _FORMS if issubclass(kind, base)), "label")
+def _form(cell: Any) -> str:
+    if isinstance(cell, str):  # by far the commonest
+        return "label"
+    return next((form for base, form in _FORMS if isinstance(cell, base)), "label")
 
 
 def _number(cell: Any) -> float:
