@@ -226,6 +226,16 @@ def test_known_totals_and_offsets_inform_the_rest(orders):
             model.sample(3, conditions=broken)
 
 
+def test_a_total_below_every_real_one_shrinks_its_terms_alike():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"small": rng.integers(300, 400, 300), "large": rng.integers(2e4, 3e4, 300)}
+    )
+    model = fit(table.assign(total=table.sum(axis=1)))
+    rows = model.impute(pd.DataFrame({"small": np.nan, "large": np.nan, "total": [17_000] * 50}))
+    assert rows.eval("small + large == total").all() and rows["small"].between(200, 300).all()
+
+
 def test_a_sentinel_says_nothing_about_its_offsets_source():
     rng = np.random.default_rng(0)
     start = pd.Series(pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, 600), "D"))

@@ -16,6 +16,7 @@ from qtabq.table.encoding.columns import (
     Ranges,
 )
 from qtabq.table.encoding.rules import Lookup
+from qtabq.table.encoding.transform import Transform
 
 Allowed = Ranges | np.ndarray
 """Ranges for a numeric column; a Boolean per label for a categorical one."""
@@ -170,6 +171,15 @@ def through_lookup(lookup: Lookup, allowed: np.ndarray) -> Allowed:
         return entries
     ends = np.append(np.nextafter(lookup.starts[1:], -np.inf), np.inf)
     return Ranges([(lookup.starts[i], ends[i]) for i in np.flatnonzero(entries[:-1])], entries[-1])
+
+
+def through_transform(transform: Transform, allowed: Any) -> Ranges:
+    """Return the source's values that may give an `allowed` number."""
+    if allowed.missing:
+        return ANY_NUMBER  # whatever the source is, the target can be missing
+    lows, highs = np.reshape(allowed.intervals, (-1, 2)).T
+    ends = transform.sources_between(lows, highs, transform.tolerance)
+    return Ranges(merged(list(zip(*ends.tolist(), strict=True))), False)
 
 
 def both(first: Any, second: Any) -> Any:

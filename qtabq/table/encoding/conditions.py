@@ -14,12 +14,14 @@ from qtabq.table.encoding.allowed import (
     meets,
     merged,
     through_lookup,
+    through_transform,
 )
 from qtabq.table.encoding.calendar import Calendar, Part
 from qtabq.table.encoding.columns import ANY_NUMBER, UNKNOWN, NumericColumn, Ranges
 from qtabq.table.encoding.rhythm import DAY
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Total
 from qtabq.table.encoding.schema import Field, Schema
+from qtabq.table.encoding.transform import Transform
 
 Known = dict[Hashable, np.ndarray]
 """For each column, a Boolean for each row."""
@@ -180,7 +182,7 @@ class Conditions:
         return found
 
     def _limits_on_values(self) -> dict[Hashable, Limit]:
-        """Pass what is asked of a looked-up column on to its source."""
+        """Pass what is asked of a looked-up or transformed column on to its source."""
         schema = self.schema
         limits = {
             name: Limit([allowed], np.where(self.known[name], -1, 0))
@@ -189,7 +191,7 @@ class Conditions:
         for rule in reversed(schema.rules):
             target, known = schema.by_name[rule.target], self.known[rule.target]
             if isinstance(rule, Lookup) and (rule.target in limits or known.any()):
-                source, labels = rule.sources[0], self.raw[rule.target]
+                labels = self.raw[rule.target]
                 # A label that only pooled sources had says nothing about the source.
                 known = known & np.isin(labels, rule.table)
                 given, which = np.unique(labels[known], return_inverse=True)
@@ -197,8 +199,13 @@ class Conditions:
                 own.which[known] = which
                 options, which = own.both(limits.pop(rule.target, self._free))
                 options = [through_lookup(rule, np.asarray(option)) for option in options]
-                own = Limit(options, np.where(self.known[source], -1, which))
-                limits[source] = own.both(limits.get(source, self._free))
+            elif isinstance(rule, Transform) and rule.target in limits:
+                options, which = limits[rule.target]
+                options = [through_transform(rule, option) for option in options]
+            else:
+                continue
+            own = Limit(options, np.where(self.known[source := rule.sources[0]], -1, which))
+            limits[source] = own.both(limits.get(source, self._free))
         return limits
 
 

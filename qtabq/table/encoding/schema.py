@@ -15,6 +15,7 @@ from qtabq.table.encoding.calendar import Calendar, Part
 from qtabq.table.encoding.choices import Choice
 from qtabq.table.encoding.columns import UNKNOWN, Column, NumericColumn
 from qtabq.table.encoding.rules import Gap, Lookup, Raw, Relation, Total
+from qtabq.table.encoding.transform import Transform
 
 
 @storable
@@ -194,7 +195,9 @@ class Schema:
         """Which rows no sample could equal, as a rule would change them."""
         broken = np.zeros(len(raw[self.columns[0].name]), bool)
         for rule in self.rules:
-            if not isinstance(rule, Gap | Calendar):
+            if isinstance(rule, Transform):  # it holds only up to rounding
+                broken |= rule.differs(raw)
+            elif not isinstance(rule, Gap | Calendar):
                 own = raw[rule.target]
                 rule.apply(
                     obeyed := raw | {rule.target: own.copy()},

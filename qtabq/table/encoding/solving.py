@@ -8,6 +8,7 @@ from qtabq.table.encoding.columns import NumericColumn
 from qtabq.table.encoding.conditions import Conditions, Known
 from qtabq.table.encoding.rules import Above, Gap, Raw, Total, grid_and_bounds
 from qtabq.table.encoding.schema import Schema
+from qtabq.table.encoding.transform import Transform
 
 
 def unsolved_targets(wanted: Conditions) -> Known:
@@ -40,6 +41,8 @@ def solve(wanted: Conditions, drawn: Raw) -> Conditions:
     """Move each row's `drawn` sources until its rules hold, and return them as known cells."""
     schema, known = wanted.schema, dict(wanted.known)
     raw = {name: np.where(known[name], wanted.raw[name], drawn[name]) for name in drawn}
+    _undo_transforms(schema, raw, known)
+    rules = [rule for rule in schema.rules if not isinstance(rule, Transform)]
 
     def take_sources(rule: Gap | Total | Above, *, lone: bool = False) -> Known:
         """Make a known target's sources known, and return where they were free."""
@@ -51,10 +54,10 @@ def solve(wanted: Conditions, drawn: Raw) -> Conditions:
         return free
 
     def solve_equations() -> None:
-        totals = [rule for rule in schema.rules if isinstance(rule, Total)]
+        totals = [rule for rule in rules if isinstance(rule, Total)]
         for total in [*totals, *reversed(totals)]:  # a lone free term has no choice, so it is first
             _share_out(schema, total, raw, take_sources(total, lone=True))
-        for rule in reversed(schema.rules):
+        for rule in reversed(rules):
             if isinstance(rule, Total):
                 _share_out(schema, rule, raw, take_sources(rule))
             elif isinstance(rule, Gap):
@@ -108,11 +111,14 @@ def _share_out(schema: Schema, rule: Total, raw: Raw, free: dict[Hashable, np.nd
     left = np.nan_to_num(raw[rule.target] - rule.value(raw))
     shapes = {name: grid_and_bounds(schema.by_name[name]) for name in rule.sources}
     terms = sorted(rule.terms, key=lambda term: -shapes[term[0]][0].step)
-    rooms = []
-    for name, sign in terms:
-        (low, high), now = shapes[name][1], raw[name]
-        room = np.fmax(np.where(sign * left > 0, high - now, now - low), 1e-9)
-        rooms.append(np.where(free[name] & ~np.isnan(now), room, 0))
+    rooms, sizes = np.zeros((2, len(terms), len(left)))
+    for k, (name, sign) in enumerate(terms):
+        (low, high), now, rises = shapes[name][1], raw[name], sign * left > 0
+        movable = free[name] & ~np.isnan(now)
+        rooms[k] = movable * np.fmax(np.where(rises, high - now, now - low), 1e-9)
+        sizes[k] = movable * np.abs(np.where(rises, high, low))
+    # A total past the terms' reach stretches all their bounds alike, which keeps a 0 in place.
+    rooms += sizes / np.fmax(sizes.sum(axis=0), 1e-300) * np.fmax(np.abs(left) - rooms.sum(0), 0)
     remaining = np.cumsum(rooms[::-1], axis=0)[::-1]
     for (name, sign), room, rest in zip(terms, rooms, remaining, strict=True):
         grid, bounds = shapes[name]
@@ -121,6 +127,22 @@ def _share_out(schema: Schema, rule: Total, raw: Raw, free: dict[Hashable, np.nd
             moved = moved.clip(*bounds).astype(np.int64)
         moved = np.where(room > 0, moved, raw[name])
         left, raw[name] = left - sign * np.nan_to_num(moved - raw[name]), moved
+
+
+def _undo_transforms(schema: Schema, raw: Raw, known: Known) -> None:
+    """Make a source known where its transforms are, at a value that gives all of them."""
+    limits: dict[Hashable, np.ndarray] = {}
+    for rule in reversed(schema.rules):
+        if isinstance(rule, Transform):
+            given = np.where(known[rule.target], raw[rule.target], np.nan)
+            own = np.where(np.isnan(given), limits.pop(rule.target, np.nan), [given, given])
+            low, high = rule.sources_between(own[0], own[1], rule.tolerance / 2)
+            before = limits.get(rule.sources[0], (low, high))
+            limits[rule.sources[0]] = np.array([np.fmax(low, before[0]), np.fmin(high, before[1])])
+    for name, (low, high) in limits.items():
+        middle = grid_and_bounds(schema.by_name[name])[0].nearest((low + high) / 2)
+        free, inside = ~known[name] & np.isfinite(middle), (low <= raw[name]) & (raw[name] <= high)
+        raw[name], known[name] = np.where(free & ~inside, middle, raw[name]), known[name] | free
 
 
 def _keep_below(schema: Schema, rule: Above, raw: Raw, free: dict[Hashable, np.ndarray]) -> None:

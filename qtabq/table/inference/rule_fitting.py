@@ -1,4 +1,4 @@
-"""Put declared and detected orderings, copies and sums in an order in which all of them hold."""
+"""Put declared and detected orderings, copies, sums and transforms in an order that works."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -12,6 +12,7 @@ from qtabq.table.encoding.rules import Above, Copy, Raw, Relation, Total, Within
 from qtabq.table.inference.declared_rules import check_rules
 from qtabq.table.inference.orderings import Pair, find_orderings, fit_offsets
 from qtabq.table.inference.sums import find_sums
+from qtabq.table.inference.transforms import find_transforms
 from qtabq.table.privacy import Population
 from qtabq.table.specs import Rule
 
@@ -65,7 +66,7 @@ def fit_rules(
 ) -> list[Relation]:
     """Return the rules in the order to apply them, and restate offsets' columns in `columns`.
 
-    Further rules are sought among the columns in `detect`; no sum is solved for one in `fixed`.
+    Further rules are sought among the columns in `detect`; none in `fixed` is computed.
     """
     rules = _Dependencies(*check_rules(declared, columns, raw))
     rules.order()
@@ -82,6 +83,11 @@ def fit_rules(
             named.add(source)
     terms = {name: c for name, c in columns.items() if name in detect and name not in rules.totals}
     rules.totals |= {total.target: total for total in find_sums(terms, raw, fixed, populations)}
+    summed = {name for total in rules.totals.values() for name in (total.target, *total.sources)}
+    sources = {name: column for name, column in numeric.items() if name in detect}
+    for rule in find_transforms(sources, raw, {*fixed, *summed}, populations):
+        if rule.target not in rules.totals and not rules.reaches(rule.sources[0], [rule.target]):
+            rules.totals[rule.target] = rule
     for low, high in found:
         known = high in rules.totals or low in rules.lower.get(high, ())
         if not known and low not in rules.totals and not rules.reaches(low, [high]):
