@@ -52,8 +52,8 @@ class QuantumSynthesizer(Synthesizer):
     rules : list of Ordering or Sum, optional
         Relations that every synthetic row obeys.
     target : column name, optional
-        The column whose relations matter most. It is fitted last, on twice as many other columns,
-        and its weak associations are kept whole. Only a grown circuit uses it.
+        The column whose relations matter most. It is linked to more of the other columns, and its
+        weak associations are kept whole. Only a grown circuit uses it.
     subject : column name, list of names or False, optional
         The columns that tell whose row it is, where a person has several. By default they are
         found from the table's structure. False says that every row is a subject of its own.

@@ -59,6 +59,20 @@ def test_a_target_keeps_its_relations_in_a_wide_table():
     assert aimed < 0.8 * plain
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_target_that_drives_the_other_columns_keeps_its_relations(seed):
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(20, 70, 3000).round()
+    peaks = np.linspace(25, 65, 8)
+    table = pd.DataFrame(rng.poisson(4 * np.exp(-np.square((age[:, None] - peaks) / 12))))
+    table = table.add_prefix("x").assign(age=age)
+    real, errors = regression(table[["x1", "x3", "x6", "age"]], "age")
+    rows = fit(table, target="age").sample(60_000, random_state=0)
+    made = regression(rows[["x1", "x3", "x6", "age"]], "age")[0]
+    assert np.mean(np.abs(made - real) / errors) < 0.8
+    assert rows["age"].std() == pytest.approx(age.std(), rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

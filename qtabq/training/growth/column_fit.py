@@ -44,11 +44,11 @@ def fit_column(
     tables: Sequence[np.ndarray],
     subjects: np.ndarray | None,
     prices: Prices,
-    shrinkage: float,
+    shrinkage: np.ndarray,
 ) -> list[FittedSplit]:
     """Fit `variable` given `others`, which have the feature `tables`.
 
-    `shrinkage` is as for `match_covariances`.
+    `shrinkage` has a number for each of `others`, as for `match_covariances`.
     """
     splits, searches = list(splits_of(variable)), {}
     if others and prices.angle < np.inf:
@@ -57,6 +57,7 @@ def fit_column(
         parents = Parents([*others, variable], order)
         subjects = None if subjects is None else subjects[order]
         searches = dict(_search(variable, splits, parents, prices, subjects))
+        shrinkage = shrinkage.repeat([table.shape[1] for table in tables])
         for group, levers in _scored_groups(variable, list(searches.values())):
             match_covariances(
                 group, levers, lambda rows: feature_rows(others, tables, order[rows]), shrinkage

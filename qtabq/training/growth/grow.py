@@ -55,10 +55,11 @@ def grow(
     values, subjects = training_rows(schema, draft, rng)
     variables = [_variable(schema, i, rows, subjects) for i, rows in enumerate(values.T)]
     information, is_target = mutual_information(variables), target_registers(schema, draft)
-    # Labels go first, as they often name the groups within which measurements are simple. The
-    # target goes last, so that its dependence on all the others is fitted as such.
-    measured = np.array([len(v.values) >= _LEVELS_OF_A_MEASUREMENT for v in variables], int)
-    order = order_by(information, measured + 2 * is_target)
+    # Labels go first, as they often name the groups within which measurements are simple. A label
+    # that is the target goes last, and is fitted as a classifier would be. A measurement keeps its
+    # place, as the columns that it explains are hard to fit without it.
+    measured = np.array([len(v.values) >= _LEVELS_OF_A_MEASUREMENT for v in variables])
+    order = order_by(information, np.where(measured, 1, 2 * is_target))
     schema, is_target = schema.reordered(order), is_target[order]
     information = information[np.ix_(order, order)]
     spans = Ansatz(schema.registers, ()).spans
@@ -70,8 +71,9 @@ def grow(
     shrinkage = _shrinkage(variables, information, people)
 
     def fit(index: int) -> list[FittedSplit]:
-        others = [variables[i] for i in parents[index]], [tables[i] for i in parents[index]]
-        own = 0.0 if is_target[index] else shrinkage
+        linked = list(dict.fromkeys([*np.flatnonzero(is_target[:index]), *parents[index]]))
+        others = [variables[i] for i in linked], [tables[i] for i in linked]
+        own = np.where(is_target[linked] | is_target[index], 0.0, shrinkage)
         return fit_column(variables[index], *others, subjects, prices or Prices(), own)
 
     fits = []

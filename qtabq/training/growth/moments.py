@@ -15,7 +15,7 @@ from qtabq.training.growth.term_search import TermSearch
 
 _ROUNDS, _EXTENDING_ROUNDS = 4, 2  # a round closes about half of what is left
 # Terms that carry out a tilt are not fitted to the rows, so they pay just enough to keep the
-# circuit small; where nothing is to be shrunk, less still.
+# circuit small; where a feature is not to be shrunk, less still.
 _SHARE_OF_PRICE, _UNSHRUNK_SHARE = 0.01, 0.003
 _LONGEST_STEP = 3.0  # times the tilt; terms that carry out under a third of it are the wrong ones
 _CLOSE_ENOUGH = 0.1  # squared standard errors, over all the features
@@ -27,12 +27,12 @@ def match_covariances(
     searches: Sequence[TermSearch],
     levers: Sequence[np.ndarray],
     features: Callable[[np.ndarray], np.ndarray],
-    shrinkage: float,
+    shrinkage: np.ndarray,
 ) -> None:
     """Tilt the splits of one score, whose yes raises it by `levers` in each branch.
 
-    `features(rows)` is (rows, features). An effect of z standard errors keeps the share
-    z^2 / (z^2 + shrinkage) of its size.
+    `features(rows)` is (rows, features), and each has its `shrinkage`. An effect of z standard
+    errors keeps the share z^2 / (z^2 + shrinkage) of its size.
     """
     models = [search.model for search in searches]
     designs = []
@@ -50,9 +50,12 @@ def match_covariances(
 
     inverse, lacking = np.linalg.inv(information), residual()
     design_effect = searches[0].design_effect
-    if shrinkage and _is_only_noise(lacking, inverse, design_effect):
-        return
-    penalties = shrinkage * design_effect / (np.square(inverse @ lacking) + 1e-12)
+    effects = np.square(inverse @ lacking)
+    if _is_only_noise(lacking, inverse, design_effect):
+        if shrinkage.all():
+            return
+        effects[:] = 0  # which leaves only the features that are not to be shrunk
+    penalties = shrinkage * design_effect / (effects + 1e-12)
     left_out = lacking - information @ np.linalg.solve(information + np.diag(penalties), lacking)
     for turn in range(_ROUNDS):
         tilt = inverse @ (wanted := lacking - left_out)
@@ -63,7 +66,9 @@ def match_covariances(
             rates = model.rates
             turns = model.padded(rates * (design @ tilt.astype(np.float32)))
             if turn < _EXTENDING_ROUNDS:
-                search.extend_towards(turns, _SHARE_OF_PRICE if shrinkage else _UNSHRUNK_SHARE)
+                search.extend_towards(
+                    turns, _SHARE_OF_PRICE if shrinkage.all() else _UNSHRUNK_SHARE
+                )
             step = _keeping_shares(model, model.solve(gather(model.sets, turns)), rates)
             steps.append(step)
             reached += (rates * model.spread(step)[: len(rates)]) @ design
