@@ -70,7 +70,8 @@ class QuantumSynthesizer(Synthesizer):
         With `epsilon` and `subject`, the most rows of one subject that are used. By default it is
         bought from the budget, so that two thirds of the subjects keep all their rows.
     detect_rules : bool, default True
-        Find the orderings, sums and lookups that hold in every row. Only a grown circuit uses them.
+        Find the orderings, sums, transforms and lookups that hold in every row. Only a grown
+        circuit uses them.
     max_qubits : int, optional
         The most qubits. A grown circuit shrinks its widest registers to fit.
     max_two_qubit_gates : int, optional

@@ -52,6 +52,11 @@ def readings():
     )
 
 
+def temperatures():
+    celsius = np.arange(200) * 37 % 211 / 5 + 1
+    return pd.DataFrame({"C": celsius, "F": (32 + 1.8 * celsius).round(2), "log": np.log(celsius)})
+
+
 def accounts():
     """Dummies, a constant sum and sentinels, which version 2 stores."""
     i = np.arange(300)

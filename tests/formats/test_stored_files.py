@@ -10,7 +10,7 @@ import pytest
 import qtabq
 from qtabq.hardware.ibm.journal import Journal
 from qtabq.storage import FORMAT_VERSION, read_document
-from tests.formats.tables import FEW, MIXED, accounts, gan, orders, readings
+from tests.formats.tables import FEW, MIXED, accounts, gan, orders, readings, temperatures
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -45,6 +45,14 @@ def test_sums_dummies_and_sentinels_of_version_2_hold():
     assert len(rows) == len(table) and (rows["closed"] == "9999-12-31").any()
     assert (rows[["saved", "spent", "fees"]].sum(axis=1) == 100).all()
     assert (rows.filter(like="is ").sum(axis=1) == 1).all()
+
+
+def test_transforms_of_version_2_hold():
+    model = qtabq.load(Path(__file__).parent / "v2" / "transforms.qtabq")
+    rows = model.sample(random_state=0)
+    np.testing.assert_allclose(rows["F"], 32 + 1.8 * rows["C"])
+    np.testing.assert_allclose(rows["log"], np.log(rows["C"]))
+    assert np.isfinite(model.score_samples(temperatures())).all()
 
 
 def test_routes_of_version_2_give_the_planned_circuit():
