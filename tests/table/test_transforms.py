@@ -62,6 +62,10 @@ def test_near_misses_are_left_to_the_circuit():
             "but for one": np.where(np.arange(len(x)) == 77, 5, x**2),
             "begun": stamps,
             "ended, in ms": 1000 * stamps + rng.integers(0, 60_000, len(x)),
+            "sent": (sent := rng.uniform(1.7e9, 1.7e9 + 3600, len(x)).round(3)),
+            "answered": (sent + rng.gamma(2, 0.01, len(x))).round(3),
+            "latitude": (north := rng.uniform(40.7, 40.71, len(x)).round(5)),
+            "snapped to a road": (north + rng.uniform(-2e-5, 2e-5, len(x))).round(5),
         }
     )
     assert not transforms(table)
@@ -109,6 +113,12 @@ def test_a_range_of_a_transform_is_one_of_its_source(wages, limits):
     assert rows["logged"].between(limits[0] or -np.inf, limits[1] or np.inf).all()
     for name in ("school", "wage"):
         assert ks_2samp(rows[name], many[name][inside]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("conditions", [{"squared": None}, {"age": None}, {"logged": (9, None)}])
+def test_what_a_computed_column_never_is_gets_refused_at_once(wages, conditions):
+    with pytest.raises(qtabq.ImpossibleConditionError):
+        wages[1].sample(3, conditions=conditions, max_tries=1000)
 
 
 def test_a_known_transform_gives_its_source(wages):

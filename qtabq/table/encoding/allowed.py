@@ -178,7 +178,7 @@ def through_transform(transform: Transform, allowed: Any) -> Ranges:
     if allowed.missing:
         return ANY_NUMBER  # whatever the source is, the target can be missing
     lows, highs = np.reshape(allowed.intervals, (-1, 2)).T
-    ends = transform.sources_between(lows, highs, transform.tolerance)
+    ends = transform.sources_between(lows, highs)
     return Ranges(merged(list(zip(*ends.tolist(), strict=True))), False)
 
 

@@ -224,7 +224,8 @@ def _as_drawn(schema: Schema, name: Hashable, allowed: Allowed) -> Allowed:
     if not isinstance(allowed, Ranges) or not isinstance(column, NumericColumn):
         return allowed
     # The levels of a total or an offset say nothing about the value, only whether it is missing.
-    if isinstance(rule, Total):  # a missing term makes it missing too
+    if isinstance(rule, Total) and (allowed.intervals or column.has_missing):
+        # A missing term makes it missing too, whatever its own draw.
         return ANY_NUMBER._replace(missing=allowed.missing)
     if isinstance(rule, Gap):
         within, missing = both(allowed, Ranges([column.bounds], True))

@@ -136,7 +136,7 @@ def _undo_transforms(schema: Schema, raw: Raw, known: Known) -> None:
         if isinstance(rule, Transform):
             given = np.where(known[rule.target], raw[rule.target], np.nan)
             own = np.where(np.isnan(given), limits.pop(rule.target, np.nan), [given, given])
-            low, high = rule.sources_between(own[0], own[1], rule.tolerance / 2)
+            low, high = rule.sources_between(own[0], own[1])
             before = limits.get(rule.sources[0], (low, high))
             limits[rule.sources[0]] = np.array([np.fmax(low, before[0]), np.fmin(high, before[1])])
     for name, (low, high) in limits.items():

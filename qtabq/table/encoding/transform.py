@@ -49,12 +49,12 @@ CURVES = {
 class Transform(Copy):
     """`target` is `constant` plus `factor` times the `curve` of its one source.
 
-    A row obeys if that holds to within `tolerance`, before the source is rounded to `source_step`.
+    Rounding moves the target by up to `error`, and the source to a multiple of `source_step`.
     """
 
     curve: str = "line"
     factor: float = 1.0
-    tolerance: float = 0.0
+    error: float = 0.0
     source_step: float = 0.0
 
     def __str__(self) -> str:
@@ -66,15 +66,16 @@ class Transform(Copy):
     def value(self, raw: Raw) -> np.ndarray:
         return self.constant + self.factor * CURVES[self.curve].of(raw[self.sources[0]])
 
-    def sources_between(self, low: np.ndarray, high: np.ndarray, margin: float) -> np.ndarray:
-        """Return the least and greatest source whose value is within `margin` of a range."""
-        ends = (np.array([low - margin, high + margin]) - self.constant) / self.factor
+    def sources_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Return the least and greatest source that give a value from `low` to `high`."""
+        ends = (np.array([low - self.error, high + self.error]) - self.constant) / self.factor
         with np.errstate(all="ignore"):
             return np.sort(CURVES[self.curve].backward(ends), axis=0)
 
     def differs(self, raw: Raw) -> np.ndarray:
-        least, most = self.sources_between(raw[self.target], raw[self.target], self.tolerance)
-        source = raw[self.sources[0]]
+        # The constants were fitted to the training rows, so other rows get twice the error.
+        own, source = raw[self.target], raw[self.sources[0]]
+        least, most = self.sources_between(own - self.error, own + self.error)
         return (source < least - self.source_step / 2) | (source > most + self.source_step / 2)
 
     def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:

@@ -85,9 +85,7 @@ def fit_rules(
     rules.totals |= {total.target: total for total in find_sums(terms, raw, fixed, populations)}
     summed = {name for total in rules.totals.values() for name in (total.target, *total.sources)}
     sources = {name: column for name, column in numeric.items() if name in detect}
-    for rule in find_transforms(sources, raw, {*fixed, *summed}, populations):
-        if rule.target not in rules.totals and not rules.reaches(rule.sources[0], [rule.target]):
-            rules.totals[rule.target] = rule
+    rules.totals.update(find_transforms(sources, raw, {*fixed, *summed}, populations))
     for low, high in found:
         known = high in rules.totals or low in rules.lower.get(high, ())
         if not known and low not in rules.totals and not rules.reaches(low, [high]):

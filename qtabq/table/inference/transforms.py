@@ -1,6 +1,7 @@
 """Find columns that are another in a new unit, or its logarithm or a power of it."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -12,7 +13,8 @@ from qtabq.table.privacy import CROWD, Population
 
 _SCREENED_ROWS = 2000  # enough to show ten values of a column that is mostly zero
 _LEAST_CASES = 30  # a few sorted rows can follow a curve to within rounding by chance
-_SINGLE_PRECISION = 1e-6  # of a column's size: Stata and SAS store computed columns so
+_SINGLE_ERROR = 1e-6  # of a column's size, after a few steps in single precision, as Stata takes
+_PRINTED_ERROR = 1e-8  # of a column's range: files often keep nine or ten digits of a double
 _DIGITS = range(16)  # of a double, after its first
 
 
@@ -21,50 +23,64 @@ def find_transforms(
     raw: Raw,
     fixed: Collection[Hashable],
     populations: Mapping[Hashable, Population],
-) -> Iterator[Transform]:
-    """Yield the transforms that give every value of a column outside `fixed`, the plainest first.
+) -> dict[Hashable, Transform]:
+    """Return the plainest transform that gives every value of a column, for those not `fixed`."""
+    found: dict[Hashable, Transform] = {}
+    alike: set[tuple[Hashable, Hashable]] = set()
+    numbers = {name: c for name, c in columns.items() if c.scale.style.family == "number"}
+    for curve, source, target, error in _screened(numbers, raw, fixed):
+        if target in found or (source, target) in alike or _follows(source, target, found):
+            continue
+        present = ~np.isnan(raw[target])
+        if np.count_nonzero(populations[target].first_rows(raw[source]) & present) < _LEAST_CASES:
+            continue
+        line = _roundest_line(CURVES[curve].of(raw[source][present]), raw[target][present], error)
+        if line and curve == "line" and abs(line["factor"]) == 1:
+            alike.add((source, target))  # what sets them apart is for an offset to keep
+        elif line:
+            line.update(curve=curve, error=error, source_step=columns[source].scale.grid.step)
+            found[target] = Transform(target, (source,), skips_missing=False, **line)
+    return found
 
-    A column may get several, and so may the two directions of a pair.
-    """
-    names = [name for name, column in columns.items() if column.scale.style.family == "number"]
-    if len(names) < 2:
+
+def _screened(
+    columns: Mapping[Hashable, NumericColumn], raw: Raw, fixed: Collection[Hashable]
+) -> Iterator[tuple[str, Hashable, Hashable, float]]:
+    """Yield each curve, source and target that fit on a few rows, with the target's rounding."""
+    if len(names := list(columns)) < 2:
         return
     stride = max(1, len(raw[names[0]]) // _SCREENED_ROWS)
     sample = np.array([raw[name][::stride] for name in names]).T
-    probes = {i: _spread_rows(sample[:, i]) for i, name in enumerate(names) if name not in fixed}
-    errors = {i: _rounding(columns[names[i]], raw[names[i]]) for i in probes if len(probes[i])}
+    targets = []
+    for name, values in zip(names, sample.T, strict=True):
+        distinct, rows = np.unique(values, return_index=True)
+        rows = rows[~np.isnan(distinct)]
+        if name not in fixed and len(rows) >= CROWD:
+            rows = rows[np.linspace(0, len(rows) - 1, CROWD).astype(int)]
+            targets.append((name, rows, values[rows], _rounding(columns[name], raw[name])))
     for curve in CURVES:
         curved = CURVES[curve].of(sample)
-        for index in reversed(errors):  # a computed column usually comes after its source
-            target, rows = names[index], probes[index]
-            near = _near_a_line(curved[rows], sample[rows, index], errors[index])
-            for source in (names[other] for other in np.flatnonzero(near) if other != index):
-                cases = populations[target].first_rows(raw[source]) & ~np.isnan(raw[target])
-                if cases.sum() < _LEAST_CASES:
-                    continue
-                x, present = CURVES[curve].of(raw[source]), ~np.isnan(raw[target])
-                line = _roundest_line(x[present], raw[target][present], errors[index])
-                # Columns that only differ by a little are copies, sums or offsets.
-                if line and (curve != "line" or abs(line[1]) != 1):
-                    steps = 2 * errors[index], columns[source].scale.grid.step
-                    yield Transform(
-                        target, (source,), False, (), line[0], False, curve, line[1], *steps
-                    )
+        for target, rows, values, error in reversed(targets):  # most come after their source
+            for index in np.flatnonzero(_near_a_line(curved[rows], values, error)):
+                yield curve, names[index], target, error
 
 
-def _spread_rows(values: np.ndarray) -> np.ndarray:
-    """Return rows with `CROWD` values from the least to the greatest, if there are so many."""
-    distinct, rows = np.unique(values, return_index=True)
-    rows = rows[~np.isnan(distinct)]
-    return (
-        rows[np.linspace(0, len(rows) - 1, CROWD).astype(int)] if len(rows) >= CROWD else rows[:0]
-    )
+def _follows(name: Hashable, other: Hashable, found: Mapping[Hashable, Transform]) -> bool:
+    """Whether a column is `other`, or is computed from it."""
+    while name != other and name in found:
+        name = found[name].sources[0]
+    return name == other
 
 
 def _rounding(column: NumericColumn, values: np.ndarray) -> float:
-    """Return how far storing a computed value may have moved it."""
-    step, error = column.scale.grid.step, _SINGLE_PRECISION * float(np.nanmax(np.abs(values)))
-    return step / 2 + (min(error, step * _SINGLE_PRECISION) if step >= 1 else error)
+    """Return how far computing and storing a value may have moved it."""
+    step, values = column.scale.grid.step, values[~np.isnan(values)]
+    if step >= 1:  # whole numbers are exact, however large
+        return step * (0.5 + _PRINTED_ERROR)
+    with np.errstate(over="ignore"):
+        if np.allclose(values.astype(np.float32), values, _PRINTED_ERROR / 10, step):
+            return step / 2 + _SINGLE_ERROR * float(np.abs(values).max())
+        return step / 2 + _PRINTED_ERROR * float(np.ptp(values))
 
 
 def _near_a_line(x: np.ndarray, y: np.ndarray, error: float) -> np.ndarray:
@@ -74,7 +90,7 @@ def _near_a_line(x: np.ndarray, y: np.ndarray, error: float) -> np.ndarray:
         return (np.abs(chords - y[:, None]) <= 2 * error).all(axis=0)
 
 
-def _roundest_line(x: np.ndarray, y: np.ndarray, error: float) -> tuple[float, float] | None:
+def _roundest_line(x: np.ndarray, y: np.ndarray, error: float) -> dict[str, Any] | None:
     """Return the constant and factor with the fewest digits that give `y` to within `error`."""
     if np.isnan(x).any():
         return None
@@ -84,14 +100,16 @@ def _roundest_line(x: np.ndarray, y: np.ndarray, error: float) -> tuple[float, f
         lambda turn: np.ptp(y - (chord + turn * reach) * x), bounds=(-1, 1), options={"xatol": 1e-9}
     )
     # A line that fits far better than the rounding allows keeps the digits that make it do so.
-    error = min(error, best.fun + _SINGLE_PRECISION * np.abs(y).max())
+    error = min(error, best.fun + _SINGLE_ERROR * np.abs(y).max())
     lines = []
     for factor in _roundings(chord + best.x * reach):
         rest = y - factor * x
         low, high = rest.max() - error, rest.min() + error
         constants = (0.0, *_roundings((low + high) / 2))
-        lines += [(constant, factor) for constant in constants if low <= constant <= high]
-    return min(lines, key=lambda line: len("{:.15g}{:.15g}".format(*line)), default=None)
+        lines += [{"constant": c, "factor": factor} for c in constants if low <= c <= high]
+    return min(
+        lines, key=lambda line: len("{constant:.15g}{factor:.15g}".format(**line)), default=None
+    )
 
 
 def _roundings(number: float) -> list[float]:
