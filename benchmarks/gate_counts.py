@@ -1,4 +1,4 @@
-"""Two-qubit gates and depth on FakeFez: the lean template against Qiskit's library gates."""
+"""Two-qubit gates on FakeFez: the paper's circuit against library gates, and default circuits."""
 
 from math import pi
 
@@ -6,7 +6,9 @@ from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import RYGate, RYYGate, XXPlusYYGate
 
+from benchmarks.datasets import split
 from benchmarks.timing import verdict
+from qtabq import QuantumSynthesizer
 from qtabq.ansatz import WIRINGS, Ansatz
 from qtabq.ansatz.parts import excited_qubits
 from qtabq.circuits import AnsatzProgram
@@ -54,6 +56,13 @@ def main() -> None:
             for measure, ours, theirs, limit in rows:
                 what = f"{table} {wiring}, two-qubit {measure}, {ours} against {theirs}"
                 verdict(what, ours / theirs, at_most=limit)
+    for table in "adult", "magic":
+        model = QuantumSynthesizer(random_state=0, progress=False).fit(split(table)[0])
+        found = device.resources(model)
+        print(
+            f"{table}: {len(model.angles_):,} rotations, {found.logical.two_qubit_gates:,} "
+            f"two-qubit gates, {found.transpiled.two_qubit_gates:,} after routing"
+        )
 
 
 if __name__ == "__main__":
