@@ -74,6 +74,15 @@ def test_near_misses_are_left_to_the_circuit():
     assert transforms(logged, specs={"y": qtabq.Numeric()}) == {"x": "= exp(y)"}
 
 
+def test_a_declared_ordering_outranks_a_transform():
+    kilos = (AMOUNTS * 0.4536).round(1)
+    limit = kilos + np.random.default_rng(0).integers(0, 30, len(kilos))
+    table = pd.DataFrame({"pounds": AMOUNTS, "kilos": kilos, "limit": limit})
+    assert list(transforms(table)) == ["kilos"]
+    rows = independent_rows(table, rules=[qtabq.Ordering("kilos", "limit")])
+    assert (rows["kilos"] <= rows["limit"]).all()
+
+
 @pytest.fixture(scope="module")
 def wages():
     rng, n = np.random.default_rng(3), 2000
