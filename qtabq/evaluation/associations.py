@@ -1,9 +1,9 @@
 """Which clear associations between two real columns the synthetic rows have lost.
 
 Each column becomes a few uncorrelated features of unit variance: its rank and the rank's square,
-or indicators of its common labels, and an indicator of missing values. A pair's association is the
-block of covariances between their features, as in Pearson's chi-squared test. The share that a
-synthetic table keeps is its own block, projected on the real one.
+or indicators of its common labels, and of missing values if those are common. A pair's association
+is the block of covariances between their features, as in Pearson's chi-squared test. The share that
+a synthetic table keeps is its own block, projected on the real one.
 """
 
 import numpy as np
@@ -86,7 +86,8 @@ class _Features:
     def __init__(self, coder: Coder, index: int) -> None:
         real = coder.real[index]
         self._labels = coder.common_labels(index) if coder.categorical[index] else None
-        self._ranks = Ranks(real)
+        # A few empty rows would otherwise be the strongest association of every pair.
+        self._ranks, self._marks_missing = Ranks(real), coder.is_often_missing(index)
         distinct, counts = np.unique(real, return_counts=True)
         raw = self._centred(distinct, counts)
         variances, axes = np.linalg.eigh((raw * counts) @ raw.T / len(real))
@@ -101,12 +102,13 @@ class _Features:
 
     def _centred(self, distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Return the raw features of each distinct value, less their mean over the rows."""
+        missing = np.isnan(distinct) & self._marks_missing
         if self._labels is None:
             rank = np.nan_to_num(self._ranks.of(distinct) - 0.5)
-            raw = np.array([rank, rank**2, np.isnan(distinct)])
+            raw = np.array([rank, rank**2, missing])
         else:
             labels = np.arange(self._labels)[:, None]
-            raw = np.vstack([distinct == labels, np.isnan(distinct)]) * 1.0
+            raw = np.vstack([distinct == labels, missing]) * 1.0
         raw -= raw[:, :1].copy()  # so that a constant feature becomes exactly 0
         return raw - (raw @ counts / counts.sum())[:, None]
 

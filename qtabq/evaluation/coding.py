@@ -130,6 +130,10 @@ class Coder:
         counts = np.bincount(column[~np.isnan(column)].astype(np.intp))
         return min(int((counts >= _FEWEST_ROWS_A_LABEL).sum()), _MOST_LABELS)
 
+    def is_often_missing(self, index: int) -> bool:
+        """Whether a column has as many missing values as a common label needs."""
+        return int(np.isnan(self.real[index]).sum()) >= _FEWEST_ROWS_A_LABEL
+
     def _check_columns(self, table: pd.DataFrame, role: str) -> None:
         known = {*self.names, *self.identifiers}
         lacking = [name for name in self.names if name not in table.columns]

@@ -64,6 +64,20 @@ def test_chance_is_no_association_among_rare_labels_or_repeated_visits():
     assert associations(panel, panel, "who").empty and len(associations(panel, panel)) > 20
 
 
+def test_two_empty_rows_are_no_association():
+    rng = np.random.default_rng(0)
+    real, fresh = (
+        pd.DataFrame(x) for x in rng.normal(size=(2, 400, 1)) + rng.normal(size=(2, 400, 4))
+    )
+    plain = associations(real, fresh)
+    real.iloc[:2] = np.nan
+    found = associations(real, fresh)
+    assert len(found) == 6 and not found["lost"].any()
+    np.testing.assert_allclose(found["strength"], plain["strength"], atol=0.02)
+    real.iloc[:60] = np.nan
+    assert associations(real, fresh)["lost"].all()
+
+
 def test_fresh_rows_of_a_wide_table_lose_next_to_nothing():
     rng = np.random.default_rng(0)
     real, fresh = rng.normal(size=(2, 500, 60)) + rng.normal(size=(2, 500, 2)).repeat(30, axis=2)
