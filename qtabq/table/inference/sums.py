@@ -37,8 +37,8 @@ def find_sums(
     populations: Mapping[Hashable, Population],
 ) -> Iterator[Total]:
     """Yield a rule for each exact sum. No total is in `fixed`, or is a term of another."""
-    names = [n for n, c in columns.items() if is_flag(c) or _is_number(c)]
-    if not any(_is_number(column) for column in columns.values()):
+    names = [n for n, c in columns.items() if is_flag(c) or is_number(c)]
+    if not any(is_number(column) for column in columns.values()):
         return
     fixed, missing = set(fixed), {name: np.isnan(raw[name]) for name in names}
     # Missing terms may count as zero, or else leave the sum unknown.
@@ -97,7 +97,7 @@ def is_beyond_chance(samples: list[np.ndarray], terms: int, columns: int) -> boo
     return bool(min(nats) >= choice + _EVIDENCE and max(nats) >= terms * choice + _EVIDENCE)
 
 
-def _is_number(column: Column) -> bool:
+def is_number(column: Column) -> bool:
     return isinstance(column, NumericColumn) and column.scale.style.family == "number"
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from qtabq.table.encoding.columns import NumericColumn
 from qtabq.table.encoding.rules import Raw
 from qtabq.table.encoding.transform import CURVES, Transform
+from qtabq.table.inference.sums import is_number
 from qtabq.table.privacy import CROWD, Population
 
 _SCREENED_ROWS = 2000  # enough to show ten values of a column that is mostly zero
@@ -27,7 +28,7 @@ def find_transforms(
     """Return the plainest transform that gives every value of a column, for those not `fixed`."""
     found: dict[Hashable, Transform] = {}
     alike: set[tuple[Hashable, Hashable]] = set()
-    numbers = {name: c for name, c in columns.items() if c.scale.style.family == "number"}
+    numbers = {name: c for name, c in columns.items() if is_number(c)}
     for curve, source, target, error in _screened(numbers, raw, fixed):
         if target in found or (source, target) in alike or _follows(source, target, found):
             continue
