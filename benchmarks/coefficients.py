@@ -20,7 +20,7 @@ import statsmodels.formula.api as smf
 
 from benchmarks import peers
 from benchmarks.cart import fit_cart
-from qtabq.studies.workers import one_thread
+from qtabq.studies.runner.workers import one_thread
 
 SAMPLES = 10
 

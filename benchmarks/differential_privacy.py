@@ -26,7 +26,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.datasets import TRAINING_ROWS, load
 from qtabq import Categorical, Numeric, QuantumSynthesizer
-from qtabq.studies.workers import one_thread
+from qtabq.studies.runner.workers import one_thread
 
 DELTA = 1e-6
 BITS = 4

@@ -23,7 +23,7 @@ from benchmarks import peers
 from benchmarks.cart import fit_cart
 from benchmarks.datasets import TRAINING_ROWS, split
 from qtabq.evaluation import nearer_to_training
-from qtabq.studies.workers import one_thread
+from qtabq.studies.runner.workers import one_thread
 
 HERE = {"qtabq": peers.ours, "CART": fit_cart, "shuffled": peers.shuffled}
 EXTERNAL = ("TabularARGN", "ARF")

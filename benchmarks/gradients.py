@@ -16,7 +16,7 @@ from qiskit.circuit.library import efficient_su2, n_local, real_amplitudes
 
 from benchmarks.timing import best_time, verdict
 from qtabq import Ansatz
-from qtabq.exact import DenseEngine
+from qtabq.engines import DenseEngine
 
 TARGETS = {"n6,c4": 40, "n5,c6,c4": 200, "n12,c3": 40}
 OWN_TARGETS = {10: 5, 16: 2}

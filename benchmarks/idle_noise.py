@@ -17,8 +17,8 @@ from qtabq import Ansatz, Device, QuantumSynthesizer
 from qtabq.circuits import AnsatzProgram
 from qtabq.hardware.compiling.compiled import compile_once
 from qtabq.hardware.simulation.channels import Channels
-from qtabq.hardware.simulation.detuning import is_drawn
-from qtabq.hardware.simulation.execution import Execution
+from qtabq.hardware.simulation.execution.idling import is_drawn
+from qtabq.hardware.simulation.execution.steps import Execution
 
 SHOTS = 4096
 AER_DRAWS = 32  # of the detuning; qtabq draws one for every shot

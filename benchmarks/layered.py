@@ -11,7 +11,7 @@ from benchmarks.datasets import load
 from benchmarks.timing import best_time, timed, verdict
 from qtabq import Device, Numeric, QuantumSynthesizer, TabularQGAN
 from qtabq.evaluation import Scorer, shuffle_columns
-from qtabq.training.adversarial.measuring import Measurer, ParameterShifts
+from qtabq.training.adversarial.shot_generators import Measurer, ParameterShifts
 
 SEEDS = range(5)
 SHOTS = 1024

@@ -16,12 +16,12 @@ import pandas as pd
 from benchmarks.datasets import load
 from benchmarks.timing import best_time, timed
 from qtabq import Device, QuantumSynthesizer
-from qtabq.mitigation.contingency_tables import ContingencyTables
+from qtabq.mitigation.correction import ContingencyTables
 from qtabq.mitigation.extrapolators import EXTRAPOLATORS
 from qtabq.mitigation.invalid_shots import drop_invalid
-from qtabq.mitigation.unfolding import unfold
+from qtabq.mitigation.readout import unfold
+from qtabq.model.decoding import read_shots, to_strings
 from qtabq.studies.zero_noise import zero_noise_extrapolation
-from qtabq.synthesis.shot_formats import read_shots, to_strings
 
 SHOTS, EXACT_ROWS = 10_000, 200_000
 

@@ -20,7 +20,7 @@ from sdmetrics.reports import QualityReport
 from benchmarks.datasets import load
 from benchmarks.timing import timed, verdict
 from qtabq import QuantumSynthesizer
-from qtabq.studies.noise import noise_study
+from qtabq.studies.noise.study import noise_study
 
 ERRORS = np.geomspace(1e-4, 3e-2, 20)
 SEEDS, SHOTS = 3, 4096

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from qtabq.studies.runner import Cell, run_cells
-from qtabq.studies.store import Store
+from qtabq.studies.runner.cells import Cell, Store, run_cells
 
 
 def positive(text: str) -> int:

@@ -19,10 +19,10 @@ from benchmarks.datasets import load
 from benchmarks.reproduce_common import parser_for, run, show
 from benchmarks.timing import verdict
 from qtabq.clustering import QuantumKMeans
-from qtabq.studies.identity import digest
-from qtabq.studies.judges import ClusterJudge
-from qtabq.studies.runner import Cell
-from qtabq.studies.workers import Result
+from qtabq.studies.runner.cells import Cell
+from qtabq.studies.runner.identity import digest
+from qtabq.studies.runner.workers import Result
+from qtabq.studies.scoring import ClusterJudge
 
 SEEDS = 20
 BUNDLED = ("iris", "wine", "penguins")

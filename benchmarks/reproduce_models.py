@@ -9,12 +9,12 @@ import pandas as pd
 from benchmarks.peers import from_sdv
 from qtabq import TabularQGAN
 from qtabq.evaluation import Scorer, shuffle_columns
-from qtabq.evaluation.coding import Rows, row_keys
-from qtabq.evaluation.downstream import Task
-from qtabq.evaluation.scorer import overlap
-from qtabq.studies.judges import score_rows
+from qtabq.evaluation.scores.downstream import Task
+from qtabq.evaluation.scores.similarity import overlap
+from qtabq.evaluation.tables import Rows, row_keys
+from qtabq.studies.runner.workers import Result
+from qtabq.studies.scoring import score_rows
 from qtabq.studies.sweeps import fit_copy
-from qtabq.studies.workers import Result
 
 Fitted = tuple[pd.DataFrame, dict]
 _SDV_BATCH = 500

@@ -17,8 +17,8 @@ from benchmarks.reproduce_common import parser_for, positive, run, show
 from benchmarks.reproduce_models import fit_circuit, fit_peer, fit_shuffled, measure
 from benchmarks.reproduce_tables import DESIGNS, PAPER, Design, paper_table
 from qtabq import QuantumSynthesizer, TabularQGAN
-from qtabq.studies.identity import digest
-from qtabq.studies.runner import Cell
+from qtabq.studies.runner.cells import Cell
+from qtabq.studies.runner.identity import digest
 
 SEEDS = 3
 PEERS = ("CTGAN", "CopulaGAN")

@@ -8,8 +8,7 @@ from pathlib import Path
 from benchmarks.datasets import load
 from benchmarks.timing import timed, verdict
 from qtabq import TabularQGAN
-from qtabq.studies.grids import PAPER_GRID
-from qtabq.studies.sweeps import sweep
+from qtabq.studies.sweeps import PAPER_GRID, sweep
 
 
 def fresh_sweep(table, grid, seeds: int, n_jobs: int, *, progress: bool = False):

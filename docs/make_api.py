@@ -7,7 +7,7 @@ import qtabq
 from qtabq.clustering import ClusteringChoice, ClusterReport
 from qtabq.evaluation import AuditReport, Report
 from qtabq.privacy import PrivacyReport
-from qtabq.studies.zero_noise_report import ExtrapolationReport
+from qtabq.studies.zero_noise import ExtrapolationReport
 from qtabq.synthesis import ResourceReport, Synthesizer
 from qtabq.table import Schema
 

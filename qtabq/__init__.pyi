@@ -21,11 +21,11 @@ from .loading import load as load
 from .privacy import SmallBudgetWarning as SmallBudgetWarning
 from .storage import StorageError as StorageError
 from .studies.gradients import gradient_study as gradient_study
-from .studies.grids import PAPER_GRID as PAPER_GRID
-from .studies.noise import noise_study as noise_study
-from .studies.runner import StudyError as StudyError
+from .studies.noise.study import noise_study as noise_study
+from .studies.runner.cells import StudyError as StudyError
+from .studies.runner.cells import stored_results as stored_results
 from .studies.scaling import scaling_report as scaling_report
-from .studies.store import stored_results as stored_results
+from .studies.sweeps import PAPER_GRID as PAPER_GRID
 from .studies.sweeps import sweep as sweep
 from .studies.zero_noise import zero_noise_extrapolation as zero_noise_extrapolation
 from .synthesis import NoisyCircuitError as NoisyCircuitError

@@ -10,7 +10,7 @@ from numba.core import caching
 import qtabq
 from qtabq.arguments import random_generator
 from qtabq.jit import compiled
-from qtabq.table.checks import as_frame
+from qtabq.table.frames import as_frame
 
 
 @pytest.mark.parametrize("seed", [-1, 1.5, "a"])

@@ -1,4 +1,4 @@
-"""The one description of a circuit that the engine, Qiskit and the model file all read."""
+"""The one description of a circuit that the engines, Qiskit and the model file all read."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,15 +10,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qtabq.ansatz.layered import layer
-from qtabq.ansatz.named_angles import in_order
-from qtabq.ansatz.parts import Register, Rotation, binary_registers, parse_registers
+from qtabq.ansatz.parts import Register, Rotation, Routes, binary_registers, layer, parse_registers
 from qtabq.ansatz.plain import PlainCircuit
-from qtabq.ansatz.routes import Routes
 from qtabq.storage import added, storable
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
+
+
+def in_order(angles: Mapping[Any, Any], parameters: Iterable[Any]) -> list[Any]:
+    """Return the value of each of `parameters`. A key is a Parameter, a vector of them or a name.
+
+    Parameters match by name, because a model keeps the names and not the user's objects.
+    """
+    names, found = dict.fromkeys(map(str, parameters)), {}
+    for key, value in angles.items():
+        members, values = getattr(key, "params", [key]), np.ravel(value)
+        if len(values) != len(members):
+            raise ValueError(f"Expected {len(members)} angle(s) for {key}; got {len(values)}.")
+        for name, own in zip(map(str, members), values, strict=True):
+            if name not in names:
+                raise ValueError(
+                    f"The circuit has no parameter {name!r}. Its {len(names)} parameters begin "
+                    f"with {list(names)[:3]}."
+                )
+            if name in found:
+                raise ValueError(f"The angles give the parameter {name!r} twice.")
+            found[name] = own
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(
+            f"The angles have no value for {missing[0]!r}. Give all {len(names)} parameters one."
+        )
+    return [found[name] for name in names]
+
 
 MAX_DEPTH = 1000
 
@@ -128,7 +152,7 @@ class Ansatz:
         >>> Ansatz.from_circuit(efficient_su2(4, reps=1))
         <Ansatz n4: 4 qubits, 16 angles>
         """
-        from qtabq.ansatz.unrolling import plain_circuit_of  # Qiskit loads slowly
+        from qtabq.ansatz.reading import plain_circuit_of
 
         gates = plain_circuit_of(circuit)
         if registers is None:
@@ -231,7 +255,7 @@ class Ansatz:
         >>> dict(Ansatz.layered("n1,c2").circuit(measure=False).count_ops())
         {'x': 1, 'ry': 1, 'givens': 1, 'c1_givens': 1}
         """
-        from qtabq.ansatz.logical import logical_circuit  # Qiskit loads slowly
+        from qtabq.ansatz.logical import logical_circuit
 
         vector = None if angles is None else self.check_angles(angles)
         return logical_circuit(
@@ -282,3 +306,35 @@ class Ansatz:
             raise ValueError(f"{rotation} must act inside one one-hot register of {self.layout}.")
         elif any(self.register_of[qubit] in homes for qubit, _ in rotation.controls):
             raise ValueError(f"{rotation} cannot be controlled from its own one-hot register.")
+
+
+def is_own_ansatz(value: object) -> bool:
+    """Say whether a setting is an `Ansatz` or a `QuantumCircuit`."""
+    return isinstance(value, Ansatz) or _is_circuit(value)
+
+
+def as_ansatz(value: Any) -> Any:
+    """Return a circuit as an `Ansatz`, and anything else as it is."""
+    return Ansatz.from_circuit(value) if _is_circuit(value) else value
+
+
+def stored_ansatz(value: Any) -> Any:
+    """Return a circuit as plain data, and anything else as it is."""
+    return Ansatz.from_circuit(value).gates if _is_circuit(value) else value
+
+
+def restored_ansatz(value: Any) -> Any:
+    """Invert `stored_ansatz`."""
+    if not isinstance(value, PlainCircuit):
+        return value
+    if value.measured == tuple(range(value.width)):
+        return value.circuit()
+    return Ansatz(binary_registers(len(value.measured)), (), gates=value).circuit()
+
+
+def _is_circuit(value: object) -> bool:
+    if isinstance(value, str | Ansatz | None):  # the usual settings, for which Qiskit is not loaded
+        return False
+    from qiskit import QuantumCircuit
+
+    return isinstance(value, QuantumCircuit)

@@ -1,9 +1,9 @@
-"""Registers and rotations, the two things an ansatz is made of."""
+"""What an ansatz is made of: registers, rotations, routes on a chip, and the paper's layer."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
 
 from qtabq.gates.run import Control
 from qtabq.storage import storable
@@ -151,3 +151,67 @@ def _as_pairs(controls: Controls) -> tuple[Control, ...]:
     items = controls.items() if isinstance(controls, Mapping) else controls
     pairs = (item if isinstance(item, tuple) else (item, 1) for item in items)
     return tuple(sorted((int(qubit), int(value)) for qubit, value in pairs))
+
+
+@storable
+@dataclass(frozen=True)
+class Routes:
+    """The physical qubits of a grown circuit, and the walk of each qubit past its controls.
+
+    Attributes
+    ----------
+    backend : str
+        The chip that the circuit was grown on.
+    layout : tuple of int
+        The physical qubit where each qubit starts. After the ansatz's own qubits come any spare
+        ones, which walks pass through and which are not measured.
+    walks : tuple of tuple of (int, bool)
+        The steps of each of the ansatz's qubits, taken when it is rotated. A step names the
+        qubit that shares a CZ with it, and says whether the two then change places.
+    """
+
+    backend: str
+    layout: tuple[int, ...]
+    walks: tuple[tuple[tuple[int, bool], ...], ...]
+
+    def check(self, num_qubits: int, rotations: Sequence[Rotation]) -> None:
+        """Raise unless every qubit has one walk, and one stretch of RY rotations to make on it."""
+        runs = sorted(key for key, _ in groupby(rotations, lambda r: (r.targets, r.kind)))
+        one_each = runs == [((qubit,), "ry") for qubit in range(num_qubits)]
+        if not one_each or not len(self.walks) == num_qubits <= len(self.layout):
+            raise ValueError(
+                "These routes were planned for other rotations. Build the Ansatz without routes."
+            )
+
+
+WIRINGS = ("star", "chain")
+
+
+def layer(registers: tuple[Register, ...], wiring: str) -> list[Rotation]:
+    """Return a layer's rotations: 3n - 2 for n binary qubits, and c for c one-hot ones.
+
+    A one-hot register that comes first has nothing to be controlled by, and gets c - 1.
+    """
+    if wiring not in WIRINGS:
+        raise ValueError(f"wiring must be one of {WIRINGS}; got {wiring!r}.")
+    if any(not register.one_hot for register in registers[1:]):
+        raise ValueError(
+            "The layered ansatz has at most one binary register, and it comes first; got "
+            f"{','.join(map(str, registers))}. Merge the binary ones, as in 'n7,c3'."
+        )
+    rotations: list[Rotation] = []
+    previous = range(0)
+    for register in registers:
+        qubits = range(previous.stop, previous.stop + register.size)
+        if register.one_hot:
+            pairs = pairwise(qubits) if wiring == "chain" else ((qubits[0], q) for q in qubits[1:])
+            rotations += [Rotation.givens(*pair) for pair in pairs]
+            if previous:
+                control = previous[-1 if wiring == "chain" else 0]
+                rotations.append(Rotation.givens(*qubits[:2], controls=[control]))
+        else:
+            rotations += [Rotation.ry(qubit) for qubit in qubits]
+            rotations += [Rotation.yy(*pair) for pair in pairwise(qubits)]
+            rotations += [Rotation.ry(low, controls=[high]) for high, low in pairwise(qubits)]
+        previous = qubits
+    return rotations

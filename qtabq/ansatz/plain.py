@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from qtabq.ansatz.angle_sums import ONE
 from qtabq.ansatz.formulas import Formula, check_formula, is_constant, substitute
-from qtabq.gates.angles import ONE
 from qtabq.storage import storable
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit, QuantumRegister
     from qiskit.circuit import Gate, Parameter
 
-    from qtabq.gates.steps import GateStep
+    from qtabq.ansatz.steps import GateStep
 
 BARRIER, PHASE = "barrier", "global_phase"
 # A file could ask for any size, and a few bytes must not make Qiskit build millions of objects.
@@ -88,7 +88,7 @@ class PlainCircuit:
 
     def steps(self) -> list["GateStep"]:
         """Return the gates and barriers, with gate angle k as slot k."""
-        from qtabq.gates.steps import GateStep
+        from qtabq.ansatz.steps import GateStep
 
         slots = count()
         return [

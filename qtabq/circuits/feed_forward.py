@@ -19,7 +19,7 @@ from qiskit.circuit import IfElseOp, Instruction
 from qiskit.circuit.classical import expr
 
 from qtabq.ansatz import Ansatz, Control
-from qtabq.exact.splits import find_splits
+from qtabq.engines.chain.splits import find_splits
 
 Path = tuple[tuple[int, int], ...]
 """The readings, as (stage, value), that together make one of the model's bits 1."""

@@ -4,10 +4,9 @@ from math import pi
 
 from qiskit import QuantumCircuit
 
+from qtabq.ansatz.angle_sums import ONE
 from qtabq.ansatz.plain import BARRIER, PlainCircuit
-from qtabq.gates.angles import ONE
-from qtabq.gates.standard import expand
-from qtabq.gates.steps import GateStep, count_two_qubit, inverse, rotate
+from qtabq.ansatz.steps import GateStep, count_two_qubit, expand, inverse, rotate
 
 _PAULI_PAIRS = ("rxx", "ryy", "rzz", "rzx")
 

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from qtabq.ansatz import Ansatz, as_ansatz
 from qtabq.ansatz.formulas import angle_index, is_constant
+from qtabq.ansatz.gate_angles import GateAngles
 from qtabq.ansatz.plain import standard_gates
 from qtabq.circuits.runs import plan_runs
-from qtabq.exact.gate_angles import GateAngles
 
 _Terms = Sequence[tuple[float, float]]  # (shift, weight); each is used again with both negated
 _TWO_TERM = ((pi / 2, 1 / 2),)

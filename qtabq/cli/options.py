@@ -85,7 +85,7 @@ def read_input_and_cells(args: argparse.Namespace) -> tuple["pd.DataFrame", "pd.
 
 
 def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
-    from qtabq.table.checks import split_columns
+    from qtabq.table.frames import split_columns
 
     split_columns(table, names)
     return table[names] if names else table

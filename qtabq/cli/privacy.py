@@ -78,8 +78,7 @@ def read_privately(args: argparse.Namespace) -> "pd.DataFrame":
 
 def _check_names(path: Any, cells: "pd.DataFrame") -> None:
     """Refuse a header that may be someone's row, as the names are published without noise."""
-    from qtabq.table.parsing.numbers import is_number
-    from qtabq.table.parsing.texts import as_texts
+    from qtabq.table.parsing import as_texts, is_number
 
     names = as_texts(cells.columns)
     recurs = any(texts.eq(name).any() for name, texts in cells.items())
@@ -94,8 +93,7 @@ def _respelt(texts: "pd.Series", decimal: str | None, dayfirst: bool | None) -> 
     """Write numbers and dates in the one way that the reading options leave, cell by cell."""
     import numpy as np
 
-    from qtabq.table.parsing.numbers import is_code, is_number, plain_digits
-    from qtabq.table.parsing.texts import as_texts
+    from qtabq.table.parsing import as_texts, is_code, is_number, plain_digits
 
     if decimal:
         cells = as_texts(texts)

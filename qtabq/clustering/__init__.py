@@ -1,11 +1,11 @@
 """k-means with distances from the fidelity of quantum states."""
 
 from qtabq.clustering.choosing import ClusteringChoice, choose_clustering
+from qtabq.clustering.encoding_kernel import EncodingKernel
 from qtabq.clustering.estimator import QuantumKMeans
-from qtabq.clustering.kernels import EncodingKernel
+from qtabq.clustering.problem import DeviceUsage
 from qtabq.clustering.report import ClusterReport, cluster_report
-from qtabq.clustering.resources import encoding_resources, plot_encoding_resources
-from qtabq.clustering.results import DeviceUsage
+from qtabq.clustering.shots.resources import encoding_resources, plot_encoding_resources
 
 __all__ = [
     "ClusterReport",

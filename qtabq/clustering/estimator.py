@@ -1,7 +1,8 @@
-"""Quantum k-means as a scikit-learn estimator."""
+"""Quantum k-means as a scikit-learn estimator: fitting, predicting and saving."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,22 +19,128 @@ from sklearn.utils.validation import check_is_fitted
 
 from qtabq.arguments import RandomState
 from qtabq.clustering import saving
+from qtabq.clustering.encodings.built_in import squared_distances
+from qtabq.clustering.encodings.user_kernels import UserKernel
 from qtabq.clustering.features import read_table_like, read_weights
-from qtabq.clustering.fitting import doubts, fit_on_device, solve
-from qtabq.clustering.landmarks import blur_real_rows
-from qtabq.clustering.prediction import Predictor
-from qtabq.clustering.problem import Problem
-from qtabq.clustering.results import Clustering
-from qtabq.clustering.settings import Settings
+from qtabq.clustering.kernel.fit import KERNEL_SHOTS, KernelOnDevice, fit_kernel_exactly
+from qtabq.clustering.kernel.space import KernelSpace, blur_real_rows, exact_fidelities
+from qtabq.clustering.lloyd.assignment import Assigner, assign_once
+from qtabq.clustering.lloyd.fit import LloydOnDevice, fit_exactly
+from qtabq.clustering.lloyd.shot_assignment import ShotAssigner
+from qtabq.clustering.problem import AnyEncoding, Clustering, Problem, Settings
+from qtabq.clustering.shots.fidelity_estimator import (
+    DEFAULT_SHOTS,
+    FidelityMeter,
+    measure_matrix,
+    replayable_rng,
+)
 from qtabq.storage import StrPath, write_document
-from qtabq.table.privacy import MIN_SUBJECTS
 from qtabq.table.specs import ColumnSpec
+from qtabq.table.thresholds import MIN_SUBJECTS
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
     from qiskit_machine_learning.kernels import BaseKernel
 
     from qtabq.hardware import DeviceLike
+
+_MIN_AGREEMENT = 0.9  # shot noise alone moves only the few rows on a boundary
+
+
+def solve(problem: Problem) -> Clustering:
+    """Cluster by the settings' algorithm, on their device if they have one."""
+    if problem.settings.device is not None:
+        return fit_on_device(problem).run()
+    return (fit_kernel_exactly if problem.settings.algorithm == "kernel" else fit_exactly)(problem)
+
+
+def fit_on_device(problem: Problem) -> LloydOnDevice | KernelOnDevice:
+    """Return the fit that the settings ask for, before any of it has run."""
+    return (KernelOnDevice if problem.settings.algorithm == "kernel" else LloydOnDevice)(problem)
+
+
+def doubts(problem: Problem, found: Clustering) -> Iterator[str]:
+    """Yield a message for each way in which `found` falls short of what was asked."""
+    settings = problem.settings
+    if found.stop == "budget":
+        yield (
+            "The QPU budget ran out, so this is the best model so far. Raise max_qpu_seconds "
+            "and fit again under the same run: finished jobs are not paid for twice."
+        )
+    elif found.stop == "max_iter":
+        yield f"No convergence in {found.n_iter} iterations. Raise max_iter."
+    if settings.shots and settings.device is None:
+        yield f"This fit was exact: shots={settings.shots} applies only on a device."
+    filled = np.count_nonzero(np.bincount(found.labels, problem.weights))
+    if filled < settings.n_clusters:
+        yield (
+            f"Found only {filled} of {settings.n_clusters} clusters: the rows may have too few "
+            "distinct states under this encoding."
+        )
+    if found.usage and found.usage.agreement < _MIN_AGREEMENT:
+        yield f"Noise has changed many labels. {found.usage}."
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """`rows` against a model's centres. Fidelities are measured if the settings have a device."""
+
+    settings: Settings
+    encoding: AnyEncoding
+    centres: np.ndarray
+    kernel_space: KernelSpace | None
+    rows: np.ndarray
+
+    def labels(self) -> np.ndarray:
+        if self.kernel_space is not None:
+            return self._in_kernel_space(self.kernel_space)[0].argmin(axis=1)
+        settings, rows, weights = self.settings, self.rows, np.ones(len(self.rows))
+        if (device := settings.device) is None:
+            assigner = Assigner(rows, weights, settings.distance, self.encoding)
+            return assigner(self.centres).labels.astype(np.int64)
+        assert not isinstance(self.encoding, UserKernel)
+        rng, clusters = replayable_rng(settings.random_state, device), len(self.centres)
+        correct = settings.readout_correction
+        meter = FidelityMeter(self.encoding, device, len(rows) * clusters, rng, correct=correct)
+        assign = ShotAssigner(meter, rows, weights, settings.distance, clusters, settings.shots)
+        meter.check([*meter.calibration_calls, *assign.calls()])
+        with device.session():
+            return assign(self.centres).labels
+
+    def distances(self) -> np.ndarray:
+        """Return the distances as (rows, clusters)."""
+        if self.kernel_space is not None:
+            return np.sqrt(self._in_kernel_space(self.kernel_space)[0])
+        overlaps = np.sqrt(self._fidelities(self.centres, DEFAULT_SHOTS)).T
+        squared = squared_distances(self.settings.distance, overlaps, self.rows, self.centres)
+        return np.sqrt(squared.T, order="C")
+
+    def inertia(self, weights: np.ndarray) -> float:
+        if self.kernel_space is not None:
+            squared, degrees = self._in_kernel_space(self.kernel_space)
+            return float((weights * degrees) @ squared.min(axis=1))
+        distance = self.settings.distance
+        return assign_once(self.rows, weights, distance, self.encoding, self.centres).inertia
+
+    def _in_kernel_space(self, space: KernelSpace) -> tuple[np.ndarray, np.ndarray]:
+        fidelities = self._fidelities(np.array(space.landmarks), KERNEL_SHOTS)
+        return space.squared_distances(fidelities, self.rows)
+
+    def _fidelities(self, points: np.ndarray, usual_shots: int) -> np.ndarray:
+        """Return the fidelities as (rows, points)."""
+        settings = self.settings
+        if settings.device is None:
+            return exact_fidelities(self.encoding, self.rows, points)
+        assert not isinstance(self.encoding, UserKernel)
+        return measure_matrix(
+            self.encoding,
+            self.rows,
+            points,
+            settings.device,
+            settings.shots or usual_shots,
+            settings.random_state,
+            correct=settings.readout_correction,
+        ).T
 
 
 class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):

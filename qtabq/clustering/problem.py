@@ -1,28 +1,257 @@
-"""What every fit starts from: the settings, read against a table."""
+"""What every fit starts from and returns: the checked settings, read against a table."""
 
 import copy
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.clustering.bandwidth import (
-    BROADENING,
-    broad_bandwidth,
-    separating_bandwidth,
-    simulated_bandwidth,
+from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.clustering.encodings.built_in import (
+    DISTANCES,
+    ENCODINGS,
+    MAX_BANDWIDTH,
+    STATISTICS,
+    Encoding,
+    check_bandwidth,
+    leading_pair,
 )
-from qtabq.clustering.encodings import STATISTICS, Encoding, leading_pair
-from qtabq.clustering.feature_maps import FeatureMap
+from qtabq.clustering.encodings.feature_maps import MAX_SIMULATED_QUBITS, FeatureMap
+from qtabq.clustering.encodings.user_kernels import UserKernel, check_kernel
 from qtabq.clustering.features import FeatureSpace, read_table_like, read_weights
-from qtabq.clustering.features.scaling import MinMaxScaling
-from qtabq.clustering.landmarks import place_landmarks
-from qtabq.clustering.meter import FidelityMeter, replayable_rng
-from qtabq.clustering.seeding import INITS
-from qtabq.clustering.settings import Settings
-from qtabq.clustering.user_kernels import UserKernel
-from qtabq.table.privacy import MIN_SUBJECTS
+from qtabq.clustering.features.space import SCALINGS, MinMaxScaling
+from qtabq.clustering.kernel.space import (
+    KernelSpace,
+    exact_fidelities,
+    kernel_kmeans,
+    place_landmarks,
+    sample_rows,
+    spectrum,
+)
+from qtabq.clustering.lloyd.seeding import INITS
+from qtabq.clustering.shots.fidelity_estimator import FidelityMeter, replayable_rng
+from qtabq.storage import added, storable
+from qtabq.table.specs import ColumnSpec
+from qtabq.table.thresholds import MIN_SUBJECTS
+
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
+    from qtabq.hardware import Device
+
+ALGORITHMS = ("lloyd", "kernel")
+MAX_LANDMARKS = 1024  # their kernel's eigenvectors take cubic time
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The arguments of `QuantumKMeans`, which documents them. A `device` is a `Device` here."""
+
+    n_clusters: int
+    algorithm: str
+    encoding: str
+    feature_map: "QuantumCircuit | None"
+    kernel: Any
+    bandwidth: float | str
+    scaling: str
+    columns: Mapping[Hashable, ColumnSpec] | None
+    distance: str
+    shift: bool
+    pair: str | Sequence[Hashable]
+    pair_order: str
+    n_landmarks: int
+    init: Any
+    n_init: int | None
+    max_iter: int | None
+    tol: float
+    patience: int
+    device: "Device | None"
+    shots: int | None
+    readout_correction: bool
+    random_state: RandomState
+
+    def __post_init__(self) -> None:
+        self._check_each()
+        self._check_together()
+        if self.device is not None:
+            from qtabq.hardware import check_device
+
+            object.__setattr__(self, "device", check_device(self.device))
+
+    def _check_each(self) -> None:
+        for name in "n_clusters", "patience", "n_landmarks":
+            whole_number(name, getattr(self, name))
+        for name in "n_init", "max_iter", "shots":
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name))
+        choices: dict[str, tuple[Any, ...]] = {
+            "algorithm": ALGORITHMS,
+            "encoding": ENCODINGS,
+            "scaling": SCALINGS,
+            "distance": DISTANCES,
+            "shift": (False, True),
+            "readout_correction": (False, True),
+            "pair_order": ("descending", "ascending"),
+        }
+        named = {"init": INITS, "pair": STATISTICS}
+        choices |= {
+            name: own for name, own in named.items() if isinstance(getattr(self, name), str)
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}; got {getattr(self, name)!r}.")
+        if not (isinstance(self.tol, Real) and self.tol >= 0):
+            raise ValueError(f"tol must be a number of at least 0; got {self.tol!r}.")
+        if self.bandwidth != "auto":
+            check_bandwidth(self.bandwidth)
+        if self.n_landmarks > MAX_LANDMARKS:
+            raise ValueError(
+                f"n_landmarks must be at most {MAX_LANDMARKS}; got {self.n_landmarks}."
+            )
+        specs = {} if self.columns is None else self.columns
+        if not isinstance(specs, Mapping) or not all(
+            isinstance(spec, ColumnSpec) for spec in specs.values()
+        ):
+            raise TypeError(
+                "columns maps names to Numeric(), Categorical() or Identifier(), as in "
+                f"{{'zip': Categorical()}}; got {self.columns!r}."
+            )
+        if self.kernel is not None:
+            check_kernel(self.kernel)
+        random_generator(self.random_state)
+
+    def _check_together(self) -> None:
+        own = [name for name in ("kernel", "feature_map") if getattr(self, name) is not None]
+        if len(own) == 2:
+            raise ValueError("A kernel has its own feature map. Pass one or the other.")
+        if own and (self.encoding != "angle" or self.shift):
+            raise ValueError(f"A {own[0]} brings its own encoding. Leave out encoding and shift.")
+        if self.kernel is not None and self.device is not None:
+            raise ValueError(
+                "A kernel runs its own circuits. Pass a kernel or a device, not both; "
+                "feature_map= runs a circuit on a device."
+            )
+        if self.shift and (self.encoding != "angle" or self.bandwidth not in ("auto", 1)):
+            raise ValueError(
+                "shift=True is the paper's Eq. 5, which only the angle encoding uses, at a "
+                f"bandwidth of 1; got encoding={self.encoding!r} and bandwidth={self.bandwidth!r}."
+            )
+        if self.shift and self.distance != "weighted":
+            raise ValueError(
+                f"shift=True cannot cluster with distance={self.distance!r}: the shifted fidelity "
+                "is highest for the centre with the largest values, not for the nearest. Use "
+                "distance='weighted', or shift=False."
+            )
+        if self.algorithm == "kernel":
+            usual_init = isinstance(self.init, str) and self.init == "k-means++"
+            if self.distance == "weighted" or not usual_init:
+                raise ValueError(
+                    "algorithm='kernel' measures distances and chooses its starts in the kernel's "
+                    "feature space. Leave out distance and init."
+                )
+            if self.n_landmarks < self.n_clusters:
+                raise ValueError(
+                    f"{self.n_landmarks} landmarks cannot tell {self.n_clusters} clusters apart. "
+                    "Raise n_landmarks to several times n_clusters."
+                )
+
+
+# The most -log F between a typical row and the table's mean. Distances still grow well there,
+# and a device can count such fidelities.
+_MAX_DECAY = 2.0
+# The same for a feature map, whose fidelities stop falling at 2^-qubits and then oscillate.
+_MAX_MAP_DECAY = 0.4
+# On the bandwidth of kernel k-means where clusters touch, or outliers would form their own.
+BROADENING = 0.5
+_STEP = np.sqrt(2)  # between the bandwidths that are tried; it doubles -log F
+_MAX_STEPS = 20  # a factor of 1,000 in all
+_PROBED_ROWS = 64  # enough for a mean fidelity to a few percent
+_SPECTRUM_ROWS = 2_000  # some 30 for each landmark
+
+# The kernel can only follow a curve while a row still resembles a few landmarks, so the search
+# for a bandwidth ends there.
+_NEIGHBOURS, _NEIGHBOUR_DECAY = 3, 5.0
+_MAX_CUT = 0.02  # the share of a separate part's fidelities that may lead out of it
+_LEAST_PART = 0.3  # of an even share; smaller parts are outliers, which any narrow kernel isolates
+
+
+def broad_bandwidth(means: np.ndarray, variances: np.ndarray) -> float:
+    """Return 1, or less where fidelities of angle qubits with these moments would vanish.
+
+    They do so in wide tables, and wherever a column holds only 0 and 1: those two states are
+    orthogonal, so no row could ever join a cluster that is pure in the other value.
+    """
+    if not variances.any():
+        return 1.0
+    has_flags = np.isclose(variances, means * (1 - means), rtol=1e-6, atol=0).any()
+    return float(min(0.5 if has_flags else 1, 2 / np.pi * np.sqrt(_MAX_DECAY / variances.sum())))
+
+
+def simulated_bandwidth(
+    feature_map: FeatureMap, rows: np.ndarray, weights: np.ndarray, mean: np.ndarray
+) -> float:
+    """Return the largest bandwidth, up to 1, at which rows still resemble the table's mean."""
+    if not feature_map.can_simulate:
+        raise ValueError(
+            f"The bandwidth is chosen by simulation, which holds {MAX_SIMULATED_QUBITS} qubits; "
+            f"the feature map has {feature_map.num_qubits}. Pass bandwidth= and a device."
+        )
+    rows, weights = sample_rows(rows, weights, _PROBED_ROWS, np.random.default_rng(0))
+    for bandwidth in _STEP ** -np.arange(_MAX_STEPS):
+        fidelities = replace(feature_map, bandwidth=bandwidth).overlaps(rows, mean[None])[0] ** 2
+        if np.average(fidelities, weights=weights) >= np.exp(-_MAX_MAP_DECAY):
+            break
+    return float(bandwidth)
+
+
+def separating_bandwidth(
+    encoding: Encoding | FeatureMap,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    landmarks: np.ndarray,
+    clusters: int,
+) -> tuple[float | None, float]:
+    """Return the bandwidth at which the table falls most clearly into `clusters` parts.
+
+    It is the encoding's own or a larger one, or None if no cut is cheap. The second number is the
+    cost of the last cut over that of one more, which is the lower the clearer the parts are.
+    """
+    rows, weights = sample_rows(rows, weights, _SPECTRUM_ROWS, np.random.default_rng(0))
+    shares, best, best_ratio = weights / weights.sum(), None, 1.0
+    ladder = encoding.bandwidth * _STEP ** np.arange(_MAX_STEPS)
+    for bandwidth in ladder[ladder <= MAX_BANDWIDTH] if clusters > 1 else ():
+        trial = replace(encoding, bandwidth=float(bandwidth))
+        fidelities = exact_fidelities(trial, rows, landmarks)
+        neighbour = np.sort(fidelities)[:, -min(_NEIGHBOURS, len(landmarks))]
+        if shares @ -np.log(np.maximum(neighbour, 1e-12)) > _NEIGHBOUR_DECAY:
+            break
+        kernel = exact_fidelities(trial, landmarks, landmarks)
+        points, degrees = KernelSpace.of(landmarks, kernel, fidelities, shares).embed(
+            fidelities, rows
+        )
+        # Costs below the floor are within the error of the approximation.
+        cuts = np.maximum(1 - spectrum(points, degrees * shares)[0], 1e-4)
+        if len(cuts) <= clusters or (ratio := cuts[clusters - 1] / cuts[clusters]) >= best_ratio:
+            continue
+        # No partition costs less than the eigenvalues say, so they spare most trials of k-means.
+        cheap = cuts[:clusters].sum() <= clusters * _MAX_CUT
+        if cheap and _has_separate_parts(points, degrees, shares, clusters):
+            best, best_ratio = trial.bandwidth, ratio
+    return best, best_ratio
+
+
+def _has_separate_parts(
+    points: np.ndarray, degrees: np.ndarray, shares: np.ndarray, clusters: int
+) -> bool:
+    masses, rng = degrees * shares, np.random.default_rng(0)
+    parts = kernel_kmeans(points, masses, clusters, rng, starts=1, max_iter=10)
+    inside = np.bincount(parts.labels_, masses, clusters) * np.square(parts.cluster_centers_).sum(1)
+    sizes = np.bincount(parts.labels_, shares, clusters)
+    return bool(inside.min() >= 1 - _MAX_CUT and sizes.min() >= _LEAST_PART / clusters)
+
 
 AnyEncoding = Encoding | FeatureMap | UserKernel
 
@@ -189,3 +418,79 @@ def _given_centres(settings: Settings, space: FeatureSpace) -> np.ndarray:
             f"init must be one of {INITS}, or centres of shape {shape}; got shape {found}."
         )
     return space.rows(read_table_like(init))
+
+
+@storable
+@dataclass(frozen=True)
+class DeviceUsage:
+    """What a fit asked of its device, and how true the answers were.
+
+    Attributes
+    ----------
+    device : str
+        The device's name.
+    jobs : int
+        The number of jobs.
+    job_ids : tuple of str
+        Their identifiers, if a service gave them any.
+    executions : int
+        The shots of all circuits.
+    fidelity_error : float
+        The mean absolute difference between measured and exact fidelities. Like `agreement`, it is
+        NaN if the feature map is too wide to simulate.
+    agreement : float
+        The share of rows labelled as exact fidelities to the same centres would label them.
+    rows_in_doubt : int
+        The number of rows that the shots could not place for sure.
+    exact_help : tuple of str
+        What was chosen by exact simulation, and not from shots.
+    """
+
+    device: str
+    jobs: int
+    job_ids: tuple[str, ...]
+    executions: int
+    fidelity_error: float
+    agreement: float
+    rows_in_doubt: int
+    exact_help: tuple[str, ...] = added(())
+
+    @classmethod
+    def of(
+        cls, meter: FidelityMeter, agreement: float, rows_in_doubt: int, exact_help: list[str]
+    ) -> "DeviceUsage":
+        """Read a meter's tally."""
+        return cls(
+            meter.device.name,
+            meter.jobs,
+            tuple(meter.job_ids),
+            meter.executions,
+            float(meter.total_error / meter.measured_pairs),
+            float(agreement),
+            int(rows_in_doubt),
+            tuple(exact_help),
+        )
+
+    def __str__(self) -> str:
+        parts = [f"Measured on {self.device}: {self.executions:,} executions in {self.jobs} jobs"]
+        if not np.isnan(self.agreement):
+            parts.append(f"mean fidelity error {self.fidelity_error:.3f}")
+            parts.append(f"{self.agreement:.1%} of labels as exact fidelities give")
+        parts.append(f"rows in doubt: {self.rows_in_doubt}")
+        if self.exact_help:
+            parts.append(f"exact simulation chose {' and '.join(self.exact_help)}")
+        return "; ".join(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """Labels, and centres as features. `stop` is "converged", "cycle", "max_iter" or "budget"."""
+
+    centres: np.ndarray
+    labels: np.ndarray
+    inertia: float
+    n_iter: int
+    stop: str
+    start: np.ndarray | None = None
+    kernel_space: KernelSpace | None = None
+    usage: DeviceUsage | None = None

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from qtabq.clustering.encodings import Encoding
-from qtabq.clustering.feature_maps import FeatureMap
+from qtabq.clustering.encodings.built_in import Encoding
+from qtabq.clustering.encodings.feature_maps import FeatureMap
 from qtabq.clustering.features import FeatureSpace
 from qtabq.clustering.features.columns import NumberFeature
-from qtabq.clustering.features.scaling import MinMaxScaling
+from qtabq.clustering.features.space import MinMaxScaling
 
 _FITTED = (
     "features_",

@@ -7,18 +7,15 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, random_generator
-from qtabq.evaluation.associations import Associations
-from qtabq.evaluation.coding import Rows, quoted, row_keys
-from qtabq.evaluation.comparison import Comparison
-from qtabq.evaluation.detection import FEWEST_ROWS, detect
-from qtabq.evaluation.downstream import Downstream, Task
-from qtabq.evaluation.nearness import nearer_share
-from qtabq.evaluation.regression import compare_coefficients
 from qtabq.evaluation.report import Report
-from qtabq.evaluation.scorer import Scorer, overlap
-from qtabq.evaluation.similarity import Parts, shared_mass
-from qtabq.evaluation.splitting import shuffle_columns
-from qtabq.table.checks import TableLike
+from qtabq.evaluation.scores.associations import Associations
+from qtabq.evaluation.scores.detection import FEWEST_ROWS, detect
+from qtabq.evaluation.scores.downstream import Downstream, Task
+from qtabq.evaluation.scores.nearness import nearer_share
+from qtabq.evaluation.scores.regression import compare_coefficients
+from qtabq.evaluation.scores.similarity import Parts, Scorer, overlap, shared_mass
+from qtabq.evaluation.tables import Comparison, Rows, quoted, row_keys, shuffle_columns
+from qtabq.table.frames import TableLike
 from qtabq.table.specs import SubjectSpec
 
 _MANY_REBINNED = 0.5  # of a column's values; its pairs then tell more of its range than of them

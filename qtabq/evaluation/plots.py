@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, panels, plain_label
-from qtabq.evaluation.comparison import Comparison
-from qtabq.evaluation.regression import Regression
+from qtabq.evaluation.scores.regression import Regression
+from qtabq.evaluation.tables import Comparison
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,11 +12,10 @@ import pandas as pd
 from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.evaluation import plots
-from qtabq.evaluation.coding import quoted
-from qtabq.evaluation.comparison import Comparison
-from qtabq.evaluation.downstream import Downstream
-from qtabq.evaluation.regression import Regression
-from qtabq.evaluation.similarity import quality_report
+from qtabq.evaluation.scores.downstream import Downstream
+from qtabq.evaluation.scores.regression import Regression
+from qtabq.evaluation.scores.similarity import quality_report
+from qtabq.evaluation.tables import Comparison, quoted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from qtabq.gates.angles import ONE, Angle
+from qtabq.ansatz.angle_sums import ONE, Angle
+from qtabq.ansatz.steps import GateStep
 from qtabq.gates.multiplex import Multiplexer, Switch, group_cost
 from qtabq.gates.run import Control, Member
-from qtabq.gates.steps import GateStep
 
 
 class BorrowingMultiplexer:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 from math import pi
 
-from qtabq.gates.angles import ONE, Angle, scaled
+from qtabq.ansatz.angle_sums import ONE, Angle, scaled
+from qtabq.ansatz.steps import GateStep, count_two_qubit, inverse, rotate
 from qtabq.gates.borrowing import BorrowingMultiplexer
 from qtabq.gates.multiplex import Multiplexer
 from qtabq.gates.run import Run
-from qtabq.gates.steps import GateStep, count_two_qubit, inverse, rotate
 
 
 def decompose(

@@ -7,9 +7,9 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ControlledGate, Gate, Parameter, ParameterExpression
 from qiskit.circuit.library import RYGate, RYYGate
 
+from qtabq.ansatz.steps import append_steps, free_angles
 from qtabq.gates.decompose import decompose
 from qtabq.gates.run import Member, Run
-from qtabq.gates.steps import append_steps, free_angles
 
 Value: TypeAlias = ParameterExpression | float
 

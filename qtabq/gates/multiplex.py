@@ -13,9 +13,9 @@ from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from math import pi
 
-from qtabq.gates.angles import ONE, Angle, scaled
+from qtabq.ansatz.angle_sums import ONE, Angle, scaled
+from qtabq.ansatz.steps import GateStep, inverse, rotate
 from qtabq.gates.run import Control, Member
-from qtabq.gates.steps import GateStep, inverse, rotate
 from qtabq.gates.tours import short_tour
 
 Switch = tuple[Control, ...]

@@ -1,14 +1,13 @@
 """Where circuits run: Aer, simulated chips and IBM's hardware, behind one `Device`."""
 
+from qtabq.errors import BudgetError, JobError, TooLargeError
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.device import Device, DeviceLike, check_device
-from qtabq.hardware.errors import BudgetError, JobError, TooLargeError
-from qtabq.hardware.feed_forward_resources import FeedForwardResources
 from qtabq.hardware.ibm.listing import cancel_jobs, list_jobs
-from qtabq.hardware.resources import CircuitResources
+from qtabq.hardware.resources import CircuitResources, FeedForwardResources
 from qtabq.hardware.shots import Job, Shots
-from qtabq.hardware.simulation.noise import SOURCES, Noise
+from qtabq.noise.model import SOURCES, Noise
 
 __all__ = [
     "SOURCES",

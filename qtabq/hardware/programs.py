@@ -10,9 +10,9 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qtabq.ansatz import Ansatz
-from qtabq.ansatz.named_angles import in_order
+from qtabq.ansatz.ansatz import in_order
 from qtabq.circuits import AnsatzProgram, Program, Template
-from qtabq.hardware.chip import is_simple_gate
+from qtabq.noise.chip import is_simple_gate
 
 
 def as_program(value: Any) -> Program:

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from qtabq.mitigation.contingency_tables import ContingencyTables
-from qtabq.mitigation.correction import Correction, corrected
+from qtabq.mitigation.correction import ContingencyTables, Correction, corrected
 from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid
 from qtabq.mitigation.restoring import restore_columns
-from qtabq.model import Model
+from qtabq.model.model import Model
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device

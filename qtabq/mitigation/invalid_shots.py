@@ -5,7 +5,7 @@ import pandas as pd
 
 from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, one_of, random_generator
-from qtabq.model import Model
+from qtabq.model.model import Model
 from qtabq.table import Schema
 
 POLICIES = ("drop", "repair", "auto")

@@ -10,7 +10,7 @@ import numpy as np
 if TYPE_CHECKING:
     from qtabq.circuits import Program
     from qtabq.hardware import Device
-    from qtabq.hardware.bundle import Bundle
+    from qtabq.hardware.forms.bundle import Bundle
 
 # Each of the four calibration circuits fills one row, so together they take a quarter as many
 # shots as a circuit. At errors near 1%, that split gives a share the least variance.
@@ -36,8 +36,8 @@ class MitigatedRequest:
         calibrate: bool = True,
     ) -> "MitigatedRequest":
         """Plan the request. Its own `factors` are those that folding whole gates can reach."""
-        from qtabq.hardware.bundle import Bundle, BundleMember
         from qtabq.hardware.compiling.derived import Transpiled
+        from qtabq.hardware.forms.bundle import Bundle, BundleMember
 
         check_static(device)
         template = program.template(fractional=device.profile.optimization.fractional_gates)

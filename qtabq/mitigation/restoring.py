@@ -6,9 +6,9 @@ the circuit, so it cannot add a relation between columns that the shots do not h
 
 import numpy as np
 
-from qtabq.exact.draws import draw_indices
+from qtabq.engines.draws import draw_indices
 from qtabq.table import Schema
-from qtabq.table.encoding.columns import Column, NumericColumn
+from qtabq.table.columns.codecs import Column, NumericColumn
 
 
 def restore_columns(

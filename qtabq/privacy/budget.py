@@ -6,7 +6,7 @@ from math import floor, log10, sqrt
 import numpy as np
 
 from qtabq.privacy.curator import Curator
-from qtabq.privacy.levels import SURE
+from qtabq.privacy.histograms import SURE
 
 # The count of subjects only steers the plan, but a cap needs a whole histogram.
 _COUNT_SHARE, _CAP_SHARE = 0.02, 0.08

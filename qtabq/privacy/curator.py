@@ -17,8 +17,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.privacy.accountant import Accountant, Topic
-from qtabq.privacy.cells import Cells
-from qtabq.privacy.questions import OpenQuestion, Question
+from qtabq.privacy.questions import Cells, OpenQuestion, Question
 
 Marginal = tuple[Question, ...]
 """The table of counts of every combination of these questions' answers."""

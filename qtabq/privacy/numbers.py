@@ -5,12 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qtabq.privacy.budget import PrivacyBudget
-from qtabq.privacy.levels import SURE, Histogram, Levels, merge_neighbours, without_excess
+from qtabq.privacy.histograms import (
+    OCTAVES,
+    SURE,
+    Histogram,
+    Levels,
+    Sketch,
+    merge_neighbours,
+    occupied,
+    without_excess,
+)
 from qtabq.privacy.questions import Reading, WhatNumber, WhichBin, WhichStep
-from qtabq.privacy.sketch import OCTAVES, Sketch, occupied
-from qtabq.table.encoding.grid import Grid
-from qtabq.table.encoding.styles import TimeStyle
-from qtabq.table.layouts.bins import uniform_starts
+from qtabq.table.columns.scales import Grid, TimeStyle
+from qtabq.table.layouts.codes import uniform_starts
 from qtabq.table.specs import Numeric
 
 # Parts of the column's allowance. With its kind they come to 1.1 at most, and mostly to far less.

@@ -10,11 +10,11 @@ from math import ceil
 
 import numpy as np
 
+from qtabq.notices import progress_bar
 from qtabq.privacy.budget import PrivacyBudget
-from qtabq.privacy.levels import Levels, merge_neighbours
+from qtabq.privacy.histograms import Levels, merge_neighbours
 from qtabq.privacy.mixture import Mixture, View
 from qtabq.privacy.questions import WhichGroup
-from qtabq.training.progress import progress_bar
 
 _CHOICE_SHARE = 0.07  # a nearly worst marginal serves as well as the worst, so choosing is cheap
 # Measuring a cell adds 0.8 standard deviations of error, but the mixture smooths most of it away.

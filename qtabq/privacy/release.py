@@ -16,10 +16,10 @@ from qtabq.privacy.relations import fit_relations
 from qtabq.privacy.report import PrivacyReport, SmallBudgetWarning
 from qtabq.privacy.settings import PrivacySettings
 from qtabq.table import Categorical, ColumnSpec, Draft, Identifier, Numeric, Rule, infer
-from qtabq.table.checks import split_columns
-from qtabq.table.inference.identifiers import has_person_name
-from qtabq.table.inference.subjects import declared_keys
+from qtabq.table.columns.identifiers import has_person_name
+from qtabq.table.frames import split_columns
 from qtabq.table.specs import checked_specs
+from qtabq.table.subjects.search import declared_keys
 
 _USUAL_DELTA = 1e-6
 # A circuit grows for as long as its rows show more to learn, so their number follows the table's.

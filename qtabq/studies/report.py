@@ -10,7 +10,7 @@ import pandas as pd
 
 from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
-from qtabq.studies.judges import LOWER_IS_BETTER, TITLES
+from qtabq.studies.scoring import LOWER_IS_BETTER, TITLES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

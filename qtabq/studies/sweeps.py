@@ -1,27 +1,283 @@
-"""Fit a model at every setting of a grid, over several seeds."""
+"""Fit a model at every setting of a grid, over several seeds, and find the best."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache, partial
-from typing import Any
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import product
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from qiskit import QuantumCircuit
 from sklearn.base import clone
 
+import qtabq
 from qtabq.arguments import whole_number
+from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, name_ticks, panels, plain_label
 from qtabq.evaluation import Scorer, shuffle_columns
-from qtabq.evaluation.coding import checked_table
+from qtabq.evaluation.tables import checked_table
 from qtabq.hardware import Device, check_device
 from qtabq.storage import StrPath
-from qtabq.studies.devices import circuit_facts, is_free
-from qtabq.studies.grids import Grid, GridValue, choices, expand
-from qtabq.studies.identity import digest
-from qtabq.studies.judges import ROW_SCORES, ClusterJudge, check_model, score_rows
-from qtabq.studies.runner import Cell, finish, listed, run_cells, seed_list
-from qtabq.studies.store import Store
-from qtabq.studies.sweep_report import Recipe, SweepReport
-from qtabq.studies.workers import Result
+from qtabq.studies.report import StudyReport, direction, title
+from qtabq.studies.runner.cells import (
+    Cell,
+    Store,
+    check_cell_count,
+    finish,
+    listed,
+    run_cells,
+    seed_list,
+)
+from qtabq.studies.runner.identity import OWN_SETTINGS, digest
+from qtabq.studies.runner.workers import Result, one_thread
+from qtabq.studies.scoring import (
+    ROW_SCORES,
+    ClusterJudge,
+    check_model,
+    circuit_facts,
+    is_free,
+    score_rows,
+)
 from qtabq.synthesis import Synthesizer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Grid = Mapping[str, Any]
+
+PAPER_GRID: Grid = MappingProxyType(
+    {
+        "depth": (1, 2, 3, 4),
+        "batch_size": (0.1, 0.2),
+        "generator_rate": (0.05, 0.1, 0.2),
+        "discriminator_rate": (0.05, 0.1, 0.2),
+        "generator_loss": ("paper",),
+        "epochs": (3000,),
+        "patience": (None,),
+    }
+)
+"""Table 2 of the TabularQGAN paper: 72 settings, which it ran at 5 seeds each."""
+
+
+class GridValue(NamedTuple):
+    """A value, what the table calls it, and its digest."""
+
+    value: Any
+    label: Any
+    digest: str
+
+
+def choices(name: str, values: Iterable[Any] | Mapping[str, Any]) -> list[GridValue]:
+    """Label distinct values: by a mapping's keys, or else by what they are."""
+    names = list(values) if isinstance(values, Mapping) else None
+    items = listed(name, values.values() if isinstance(values, Mapping) else values)
+    found: dict[Any, GridValue] = {}
+    for index, item in enumerate(items):
+        value = item.item() if isinstance(item, np.generic) else item
+        label, key = _label(names[index] if names else value), digest(value)
+        if found.get(label, GridValue(None, None, key)).digest != key:
+            label = f"{label} #{index + 1}"
+        found[label] = GridValue(value, label, key)
+    return list(found.values())
+
+
+def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[dict[str, GridValue]]:
+    """Return every setting. Each names all that any of the grids varies."""
+    grids = [PAPER_GRID] if grid == "paper" else [grid] if isinstance(grid, Mapping) else grid
+    if isinstance(grids, str) or not grids or not all(isinstance(g, Mapping) and g for g in grids):
+        raise ValueError(
+            "grid must be 'paper', a dict such as {'depth': [1, 2]}, or a list of such dicts; "
+            f"got {grid!r}."
+        )
+    own = model.get_params(deep=False)
+    names = list(dict.fromkeys(name for one in grids for name in one))
+    allowed = [name for name in own if name not in OWN_SETTINGS]
+    for name in names:
+        if name not in allowed:
+            raise ValueError(
+                f"A sweep of {type(model).__name__} cannot vary {name!r}. Choose from {allowed}, "
+                "and set the seeds with seeds=."
+            )
+    axes = [[_axis(name, one.get(name, [own[name]])) for name in names] for one in grids]
+    check_cell_count(seeds * sum(math.prod(map(len, one)) for one in axes))
+    settings: dict[tuple[str, ...], dict[str, GridValue]] = {}
+    labels: dict[tuple[Any, ...], tuple[str, ...]] = {}
+    for row in (row for one in axes for row in product(*one)):
+        key, label = tuple(c.digest for c in row), tuple(c.label for c in row)
+        if labels.setdefault(label, key) != key:
+            raise ValueError(
+                f"Two different settings are both labelled {label}. Name their values, as in "
+                "{'ansatz': {'small': ..., 'large': ...}}."
+            )
+        settings.setdefault(key, dict(zip(names, row, strict=True)))
+    return list(settings.values())
+
+
+def _axis(name: str, values: Any) -> list[GridValue]:
+    if name in ("device", "optimize_for"):
+        if isinstance(values, Mapping):
+            values = {label: v and check_device(v, name) for label, v in values.items()}
+        else:
+            values = [v and check_device(v, name) for v in listed(name, values)]
+    return choices(name, values)
+
+
+def _label(value: Any) -> Any:
+    if isinstance(value, str | int | float):
+        return value
+    return value.name if isinstance(value, Device | QuantumCircuit) else repr(value)
+
+
+class Recipe(NamedTuple):
+    """How a cell's model is made. If that `may_cost` money, `fit` is a cached function."""
+
+    fit: Any
+    settings: dict[str, Any]
+    may_cost: bool
+
+
+@dataclass(eq=False, repr=False)
+class SweepReport(StudyReport):
+    """The result of `sweep`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each setting, seed and device scored on.
+    settings : tuple of str
+        The columns of `table` that tell settings apart.
+    """
+
+    settings: tuple[str, ...]
+    _store: Store
+    _fits: dict[str, Recipe]
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Means over seeds, the best setting first."""
+        metric = self.metrics[0]
+        extras = [f"baseline_{metric}", "valid_share", "two_qubit_gates", "seconds"]
+        means = self._averaged(self.settings, extras)
+        # A setting that failed at some seeds must not win on its lucky ones.
+        order = [-direction(metric) * means[metric].to_numpy(), -means["seeds"].to_numpy()]
+        return means.iloc[np.lexsort(order)].reset_index(drop=True)
+
+    @property
+    def best_settings(self) -> dict[str, Any]:
+        """The grid's values with the best mean over seeds, ready for `set_params`.
+
+        They are judged on the first chip in `score_on`, or exactly if it names none.
+        """
+        return dict(self._fits[self._best_cell].settings)
+
+    @cached_property
+    def best_model(self) -> Any:
+        """The best seed's model at `best_settings`: from the store, or else fitted again."""
+        if path := self._store.model_path(self._best_cell):
+            return qtabq.load(path)
+        recipe = self._fits[self._best_cell]
+        if recipe.may_cost and not recipe.fit.cache_info().currsize:
+            seed = self.table["seed"][self.table["cell"] == self._best_cell].iloc[0]
+            raise RuntimeError(
+                "The best model is not stored, and to fit it again may spend QPU time. To do so, "
+                f"call model.set_params(**report.best_settings, random_state={seed}).fit(table)."
+            )
+        with one_thread():
+            return recipe.fit()
+
+    def plot(
+        self, metric: str | None = None, *, by: str | Sequence[str] | None = None, ax: Panels = None
+    ) -> "Figure":
+        """Draw every fit's score against its settings, in a panel for each.
+
+        Parameters
+        ----------
+        metric : str, optional
+            A numeric column of `table`. By default, the score that ranks the settings.
+        by : str or list of str, optional
+            The settings to draw. By default, all that vary.
+        ax : Axes or list of Axes, optional
+            Where to draw, one for each setting. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
+        metric, rows = self._metric(metric), self._succeeded()
+        names = (self._varied() or self.settings[:1]) if by is None else listed("by", by)
+        if unknown := [name for name in names if name not in self.settings]:
+            raise ValueError(f"The sweep has no setting {unknown[0]!r}; it has {self.settings}.")
+        figure, axes = panels(len(names), columns=3, size=(3.4, 2.7), ax=ax)
+        chips = rows["scored_on"].unique()
+        entries: dict[str, Any] = {}
+        for panel, name in zip(axes, names, strict=True):
+            panel.sharey(axes[0])
+            places, values = pd.factorize(rows[name])
+            for index, chip in enumerate(chips):
+                own, colour = (rows["scored_on"] == chip).to_numpy(), COLOURS[index % len(COLOURS)]
+                apart, middle = 0.6 / len(chips), (len(chips) - 1) / 2
+                x = places[own] + (0 if name == "scored_on" else (index - middle) * apart)
+                jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(x)) * apart
+                panel.plot(x + jitter, rows[metric][own], ".", color=colour, alpha=0.35, ms=4)
+                spread = rows[metric][own].groupby(x).agg(["mean", "std"])
+                label = "" if list(chips) == ["exact"] else f"{plain_label(chip)}: "
+                entries[f"{label}mean ± sd of fits (dots)"] = panel.errorbar(
+                    spread.index,
+                    spread["mean"],
+                    spread["std"],
+                    fmt="o",
+                    color=colour,
+                    capsize=3,
+                    ms=5,
+                )
+            if (baseline := f"baseline_{metric}") in rows:
+                level = rows[baseline].groupby(places).mean()
+                label = "scikit-learn's KMeans" if "silhouette" in rows else "shuffled columns"
+                entries[label] = panel.hlines(
+                    level, level.index - 0.5, level.index + 0.5, GREY, lw=3, zorder=0
+                )
+            name_ticks(panel, values)
+            panel.set_xlabel(name.replace("_", " "))
+        axes[0].set_ylabel(title(metric))
+        add_legend(axes, entries, inside=ax is not None)
+        return figure
+
+    @cached_property
+    def _best_cell(self) -> str:
+        best = self._winners().head(1)
+        rows = self._succeeded().merge(best[list(self.settings)])
+        scores = direction(self.metrics[0]) * rows[self.metrics[0]]
+        return rows["cell"][scores.fillna(-np.inf).idxmax()]
+
+    def _winners(self) -> pd.DataFrame:
+        """The best row of `summary` for each place scored on: chips as listed, then "exact"."""
+        places = sorted(self.table["scored_on"].unique(), key=lambda place: place == "exact")
+        best = self.summary.drop_duplicates("scored_on")
+        return best.sort_values("scored_on", key=lambda column: column.map(places.index))
+
+    def _varied(self) -> list[str]:
+        return [name for name in self.settings if self.table[name].nunique() > 1]
+
+    def _headline(self) -> str:
+        metric, summary, lines = self.metrics[0], self.summary, []
+        names = [name for name in self._varied() or self.settings if name != "scored_on"]
+        for best in self._winners().to_dict("records"):
+            rivals = summary[metric][summary["scored_on"] == best["scored_on"]]
+            where = "" if self.table["scored_on"].nunique() == 1 else f" on {best['scored_on']}"
+            setting = ", ".join(f"{name}={best[name]}" for name in names)
+            lines.append(
+                f"Best of {len(rivals)} settings{where}: "
+                f"{'all tie' if len(rivals) > rivals.nunique() == 1 else setting}, with a mean "
+                f"{metric} of {best[metric]:.3f} (classical baseline "
+                f"{best[f'baseline_{metric}']:.3f})"
+            )
+        return ".\n".join(lines)
+
+    def _overview(self) -> dict[str, pd.DataFrame]:
+        constant = [name for name in self.settings if name not in self._varied()]
+        return {"Means over seeds, best first": self.summary.drop(columns=constant).head(10)}
 
 
 def sweep(

@@ -1,10 +1,10 @@
 """The two estimators that learn a table and sample synthetic rows."""
 
+from qtabq.mitigation.forecast import NoisyCircuitError, NoisyCircuitWarning
 from qtabq.mitigation.invalid_shots import TooFewRowsError, valid_values
-from qtabq.mitigation.outlook import NoisyCircuitError, NoisyCircuitWarning
+from qtabq.model.jobs import SampleJob
+from qtabq.model.sampling import RareConditionError
 from qtabq.synthesis.base import Synthesizer
-from qtabq.synthesis.conditional import RareConditionError
-from qtabq.synthesis.jobs import SampleJob
 from qtabq.synthesis.qgan import TabularQGAN
 from qtabq.synthesis.resource_report import ResourceReport, resources
 from qtabq.synthesis.synthesizer import QuantumSynthesizer

@@ -7,19 +7,19 @@ from qiskit_machine_learning.neural_networks import NeuralNetwork
 
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.circuits import shift_rule
-from qtabq.exact import DenseEngine
+from qtabq.engines import DenseEngine
 from qtabq.hardware import Device
-from qtabq.model import Model
-from qtabq.table.checks import TableLike
+from qtabq.model.model import Model
+from qtabq.table.frames import TableLike
 from qtabq.training.adversarial.epoch import joined_rows
-from qtabq.training.adversarial.measuring import (
+from qtabq.training.adversarial.planning import pooled_repeats
+from qtabq.training.adversarial.shot_generators import (
     Measurement,
     Measurer,
     NoShifts,
     ParameterShifts,
     Shifts,
 )
-from qtabq.training.adversarial.planning import pooled_repeats
 
 _MAX_JACOBIAN_ENTRIES = 1 << 25  # 256 MB, and the shifted distributions take several times that
 
@@ -43,7 +43,7 @@ class GeneratorNetwork(NeuralNetwork):
             raise ValueError(
                 f"A network returns its whole Jacobian, here {states:,} by {ansatz.num_angles}, "
                 f"over the limit of {_MAX_JACOBIAN_ENTRIES:,} entries. Use a smaller ansatz, or "
-                "qtabq.exact.DenseEngine.differentiate, which needs no Jacobian."
+                "qtabq.engines.DenseEngine.differentiate, which needs no Jacobian."
             )
         self._rule = shift_rule(ansatz)
         self._shifted_engine = DenseEngine(self._rule.ansatz)

@@ -10,16 +10,16 @@ import numpy as np
 from qtabq.ansatz import WIRINGS, Ansatz, as_ansatz, is_own_ansatz
 from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.outlook import Outlook
-from qtabq.model import Model
+from qtabq.mitigation.forecast import Outlook
+from qtabq.model.model import Model
 from qtabq.storage import StrPath, check_writable
 from qtabq.synthesis.base import Synthesizer, model_of
-from qtabq.synthesis.preparation import fixed_circuit, read_columns
+from qtabq.synthesis.fitting import fixed_circuit, read_columns
 from qtabq.table import ColumnSpec, Rule
-from qtabq.table.checks import TableLike, as_frame
+from qtabq.table.frames import TableLike, as_frame
 from qtabq.table.layouts.paper import ENCODINGS
 from qtabq.table.specs import SubjectSpec
-from qtabq.training.adversarial.settings import GanOptions
+from qtabq.training.adversarial.planning import GanOptions
 from qtabq.training.likelihood import STEPS, fit_angles, random_angles
 
 if TYPE_CHECKING:

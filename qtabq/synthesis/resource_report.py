@@ -9,14 +9,13 @@ import pandas as pd
 from qtabq.arguments import boolean, whole_number
 from qtabq.display.report import BaseReport, Block, Table, short_number
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
+from qtabq.mitigation.forecast import Outlook
 from qtabq.mitigation.invalid_shots import check_policy
-from qtabq.mitigation.outlook import Outlook
+from qtabq.model.decoding import RowBits, row_bits
+from qtabq.model.jobs import planned_shots, request_size
 from qtabq.synthesis.base import Synthesizer
 from qtabq.synthesis.qgan import TabularQGAN
-from qtabq.synthesis.row_bits import RowBits, row_bits
-from qtabq.synthesis.row_request import planned_shots, request_size
-from qtabq.training.adversarial.planning import TrainingPlan, plan_training
-from qtabq.training.adversarial.settings import GanOptions
+from qtabq.training.adversarial.planning import GanOptions, TrainingPlan, plan_training
 
 if TYPE_CHECKING:
     from qtabq.hardware import CircuitResources, DeviceLike

@@ -11,21 +11,23 @@ from threadpoolctl import threadpool_limits
 
 from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
 from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
-from qtabq.mitigation.chip_search import ChipSearch
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.feed_forward_search import grow_for_feed_forward
-from qtabq.mitigation.grown_search import grow_for_chip
-from qtabq.mitigation.layered_search import layer_for_chip
-from qtabq.model import Model
+from qtabq.model.model import Model
 from qtabq.privacy.settings import checked_settings, refuse_other_sources
 from qtabq.synthesis.base import Synthesizer, model_of
-from qtabq.synthesis.preparation import fixed_circuit, read_columns
+from qtabq.synthesis.fitting import fixed_circuit, read_columns
 from qtabq.table import ColumnSpec, Draft, Rule, Schema
-from qtabq.table.checks import TableLike, as_frame, split_columns
-from qtabq.table.inference.draft import checked_weights
+from qtabq.table.draft import checked_weights
+from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.layouts.paper import ENCODINGS
 from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.training.bounds import Bounds
+from qtabq.training.chip_search import (
+    ChipSearch,
+    grow_for_chip,
+    grow_for_feed_forward,
+    layer_for_chip,
+)
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.likelihood import STEPS, fit_angles, random_starts
 
@@ -225,7 +227,7 @@ class QuantumSynthesizer(Synthesizer):
             if privacy is None:
                 source = self._read(table, weights) if init is None else model_of(init)
             else:
-                from qtabq.privacy.release import release  # OpenDP is an extra
+                from qtabq.privacy.release import release
 
                 # From here on, `table` holds no real row.
                 table, source, report = release(

@@ -1,11 +1,11 @@
 """Column types, their inference, and the way between rows and register values."""
 
-from qtabq.table.encoding.conditions import Conditions, ImpossibleConditionError
-from qtabq.table.encoding.schema import Schema
-from qtabq.table.inference.draft import Draft, infer
-from qtabq.table.inference.kinds import ColumnType, infer_type
+from qtabq.table.columns.kinds import ColumnType, infer_type
+from qtabq.table.conditions.evidence import Conditions, ImpossibleConditionError
+from qtabq.table.draft import Draft, infer
 from qtabq.table.layouts.grown import grown_layout
 from qtabq.table.layouts.paper import paper_layout
+from qtabq.table.schema import Schema
 from qtabq.table.specs import Categorical, ColumnSpec, Identifier, Numeric, Ordering, Rule, Sum
 
 __all__ = [

@@ -8,12 +8,12 @@ import pandas as pd
 from scipy.optimize import OptimizeResult, minimize
 
 from qtabq.ansatz import Ansatz
-from qtabq.exact import Engine, engine_for
-from qtabq.exact.gate_angles import backing_off
-from qtabq.model import Model
+from qtabq.ansatz.gate_angles import backing_off
+from qtabq.engines import Engine, engine_for
+from qtabq.model.model import Model
+from qtabq.notices import progress_bar
 from qtabq.table import Schema
-from qtabq.training.own_starts import angles_near_even
-from qtabq.training.progress import progress_bar
+from qtabq.training.starts import angles_near_even
 
 STEPS = 1000  # L-BFGS has converged well before on the paper's circuits
 _CAUTIOUS_SPREAD = 0.1  # radians: every outcome keeps about its even share

@@ -4,7 +4,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector, state_fidelity
 
-from qtabq.clustering.encodings import Encoding
+from qtabq.clustering.encodings.built_in import Encoding
 
 KINDS = ("angle", "shifted", "amplitude", "hybrid")
 

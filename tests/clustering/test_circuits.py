@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from qiskit.quantum_info import Statevector
 
-from qtabq.clustering.circuits import (
+from qtabq.clustering.shots.circuits import (
     ChoiceProgram,
+    OverlapProgram,
     SwapTestProgram,
+    TreeBlock,
     feature_values,
+    pair_angles,
     state_circuit,
 )
-from qtabq.clustering.overlap_circuits import OverlapProgram, TreeBlock, pair_angles
 from tests.clustering.oracle import KINDS, encoding_of, fidelities, state
 
 CASES = [*((kind, 3) for kind in KINDS), *(("amplitude", width) for width in (2, 5, 8, 13))]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
-from qtabq.clustering.encodings import leading_pair
+from qtabq.clustering.encodings.built_in import leading_pair
 from tests.clustering.oracle import KINDS, encoding_of, fidelities
 
 CELLS = st.sampled_from([0.0, 1.0]) | st.floats(1e-9, 1)

@@ -10,9 +10,8 @@ from sklearn.preprocessing import minmax_scale
 
 import qtabq
 from qtabq import BudgetError, Device, EncodingKernel, Noise, QuantumKMeans
-from qtabq.clustering.feature_maps import FeatureMap
-from qtabq.clustering.formulas import evaluate_formula
-from qtabq.clustering.overlap_circuits import FeatureMapBlock
+from qtabq.clustering.encodings.feature_maps import FeatureMap, evaluate_formula
+from qtabq.clustering.shots.circuits import FeatureMapBlock
 from tests.hardware.standin import stand_in
 
 IRIS, SPECIES = load_iris(return_X_y=True)

@@ -7,10 +7,10 @@ import pytest
 from scipy.stats import chisquare
 
 from qtabq.clustering import QuantumKMeans
-from qtabq.clustering.assignment import Assigner, Assignment
-from qtabq.clustering.distances import squared_distances
-from qtabq.clustering.lloyd import iterate
-from qtabq.clustering.seeding import INITS, Seeder
+from qtabq.clustering.encodings.built_in import squared_distances
+from qtabq.clustering.lloyd.assignment import Assigner, Assignment
+from qtabq.clustering.lloyd.fit import iterate
+from qtabq.clustering.lloyd.seeding import INITS, Seeder
 from tests.clustering.oracle import encoding_of
 
 

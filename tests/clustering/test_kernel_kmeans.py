@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import minmax_scale
 
 from qtabq import Device, EncodingKernel, Noise, QuantumKMeans
-from qtabq.clustering.kernel_space import KernelSpace
+from qtabq.clustering.kernel.space import KernelSpace
 
 IRIS = load_iris().data
 

@@ -12,11 +12,10 @@ from qtabq.clustering import (
     encoding_resources,
     plot_encoding_resources,
 )
-from qtabq.clustering.adaptive import ShotAssigner
-from qtabq.clustering.lloyd_fit import LloydOnDevice
-from qtabq.clustering.meter import FidelityMeter
-from qtabq.clustering.problem import Problem
-from qtabq.clustering.settings import Settings
+from qtabq.clustering.lloyd.fit import LloydOnDevice
+from qtabq.clustering.lloyd.shot_assignment import ShotAssigner
+from qtabq.clustering.problem import Problem, Settings
+from qtabq.clustering.shots.fidelity_estimator import FidelityMeter
 from qtabq.hardware import BudgetError, Device, Noise
 from qtabq.storage import read_document
 from tests.clustering.oracle import KINDS, encoding_of, fidelities

@@ -5,8 +5,8 @@ from scipy.stats import chi2_contingency
 from scipy.stats.contingency import association
 
 from qtabq.evaluation import evaluate, shuffle_columns
-from qtabq.evaluation.associations import Associations
-from qtabq.evaluation.comparison import Comparison
+from qtabq.evaluation.scores.associations import Associations
+from qtabq.evaluation.tables import Comparison
 from tests.evaluation.tables import related
 
 

@@ -7,7 +7,7 @@ from scipy.stats import mannwhitneyu
 
 from qtabq import QuantumSynthesizer
 from qtabq.evaluation import audit, shuffle_columns, split_holdout
-from qtabq.evaluation.auditing.findings import compare_rates, compare_scores
+from qtabq.evaluation.audit.findings import compare_rates, compare_scores
 from tests.evaluation.tables import related, visits
 
 TRAIN, HOLDOUT, FRESH = (related(rows, seed) for seed, rows in enumerate((600, 300, 600)))

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from qtabq.evaluation.logistic import fit_logistic
+from qtabq.evaluation.scores.regression import fit_logistic
 
 
 @pytest.mark.parametrize("rows", [60, 30_000])  # one block of the design, and several

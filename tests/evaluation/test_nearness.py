@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qtabq.evaluation import nearer_to_training
-from qtabq.evaluation.coding import Rows
-from qtabq.evaluation.nearness import nearer_share
+from qtabq.evaluation.scores.nearness import nearer_share
+from qtabq.evaluation.tables import Rows
 from tests.evaluation.tables import related
 
 

@@ -5,8 +5,8 @@ import statsmodels.api as sm
 from matplotlib.figure import Figure
 
 from qtabq.evaluation import evaluate
-from qtabq.evaluation.comparison import Comparison
-from qtabq.evaluation.regression import compare_coefficients
+from qtabq.evaluation.scores.regression import compare_coefficients
+from qtabq.evaluation.tables import Comparison
 from tests.evaluation.tables import related, visits
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq.evaluation import detection_auc, evaluate, nearer_to_training, split_holdout, splitting
-from qtabq.evaluation.comparison import _joint_subjects
+from qtabq.evaluation import detection_auc, evaluate, nearer_to_training, split_holdout
+from qtabq.evaluation import tables as splitting
+from qtabq.evaluation.tables import _joint_subjects
 from tests.evaluation.tables import related, visits
 
 

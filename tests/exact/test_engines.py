@@ -4,7 +4,10 @@ from scipy.optimize import approx_fprime
 from scipy.stats import chisquare
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.exact import ChainEngine, DenseEngine, chain, dense, engine_for, passes, plan, turns
+from qtabq.engines import ChainEngine, DenseEngine, engine_for
+from qtabq.engines.chain import engine as chain
+from qtabq.engines.dense import engine as dense
+from qtabq.engines.dense import passes, plan, turns
 from tests.random_circuits import all_values, library_probabilities, random_ansatz, random_chain
 
 

@@ -7,7 +7,7 @@ from qtabq import Ansatz
 from qtabq.ansatz.formulas import FUNCTIONS
 from qtabq.ansatz.plain import PHASE, standard_gates
 from qtabq.circuits import AnsatzProgram, shift_rule
-from qtabq.exact import DenseEngine, UndefinedAngleError
+from qtabq.engines import DenseEngine, UndefinedAngleError
 from tests.own_circuits import CIRCUITS, born, one_gate, slope, stirred
 
 GATES = [name for name in standard_gates() if name != PHASE]

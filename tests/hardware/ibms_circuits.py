@@ -10,7 +10,7 @@ from qiskit_ibm_runtime.executor_sampler.prepare import prepare
 from qiskit_ibm_runtime.options_models.sampler import SamplerOptions
 
 from qtabq.hardware import SOURCES, Device
-from qtabq.hardware.ibm.options import profile_options
+from qtabq.hardware.ibm.sending import profile_options
 
 LINE = [[0, 1], [1, 0], [1, 2], [2, 1], [2, 3], [3, 2]]
 CHIP = GenericBackendV2(4, ["cz", "sx", "x", "rz"], coupling_map=LINE, seed=1)

@@ -75,7 +75,7 @@ def stand_in(folder):
     """Serve until the block ends. Journals go to `folder`."""
     with StandIn(folder) as server, pytest.MonkeyPatch.context() as patch:
         confine(patch, server.server_port, folder)
-        patch.setattr("qtabq.hardware.ibm.waiting.time", server.clock)
+        patch.setattr("qtabq.hardware.ibm.service.time", server.clock)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

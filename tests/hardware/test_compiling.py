@@ -13,9 +13,9 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
 
 from qtabq.hardware import Device, Noise, TooLargeError, load_profile, profile_names
-from qtabq.hardware.chip import Chip, fake_backend
 from qtabq.hardware.compiling import compiled
 from qtabq.hardware.compiling.regions import disjoint_lines
+from qtabq.noise.chip import Chip, fake_backend
 from tests.hardware.programs import Plain, chain, coins, tangle
 
 

@@ -11,7 +11,7 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
 
 from qtabq.hardware import Device, Noise, Profile, TooLargeError
-from qtabq.hardware.simulation import trajectories
+from qtabq.hardware.simulation.static import trajectories
 from qtabq.storage import fingerprint, read_document, write_document
 from tests.hardware.ibms_circuits import CHIP, CLEAN, coherent_outcomes, sent
 from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle, walk

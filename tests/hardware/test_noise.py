@@ -7,7 +7,7 @@ from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, 
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
 
 from qtabq.hardware import SOURCES, Device, Noise, Profile
-from qtabq.hardware.simulation.component import Component
+from qtabq.hardware.simulation.static.simulator import Component
 from qtabq.storage import read_document, write_document
 from tests.hardware.programs import Plain, chain, coins, distance, tangle
 

@@ -20,9 +20,10 @@ from scipy.stats import chi2
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, Noise, TooLargeError
-from qtabq.hardware.simulation import component, trajectories
-from qtabq.hardware.simulation.component import Component
-from qtabq.hardware.simulation.density import outcome_chances
+from qtabq.hardware.simulation.static import simulator as component
+from qtabq.hardware.simulation.static import trajectories
+from qtabq.hardware.simulation.static.density import outcome_chances
+from qtabq.hardware.simulation.static.simulator import Component
 from tests.hardware.programs import Plain, chain, distance, frequencies, grown, tangle, walk
 from tests.hardware.test_noise import aers_own
 

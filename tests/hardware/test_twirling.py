@@ -13,9 +13,9 @@ from qiskit_aer.noise import NoiseModel, coherent_unitary_error, depolarizing_er
 from qiskit_ibm_runtime import QiskitRuntimeService, Sampler
 
 from qtabq.hardware import Device, Noise, Profile
-from qtabq.hardware.simulation import execution
-from qtabq.hardware.simulation.idle_phases import uncorrelated
-from qtabq.hardware.switches import SWITCHES
+from qtabq.hardware.settings import SWITCHES
+from qtabq.hardware.simulation.execution import steps as execution
+from qtabq.hardware.simulation.execution.idling import uncorrelated
 from tests.hardware.ibms_circuits import CHIP, CLEAN, coherent_outcomes, sent
 from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle, walk
 from tests.hardware.standin import INSTANCE, stand_in

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import qtabq
 from qtabq.privacy.accountant import Accountant
-from qtabq.privacy.cells import BOOLEAN, Cells
+from qtabq.privacy.questions import BOOLEAN, Cells
 from qtabq.storage import fingerprint, read_document
-from qtabq.table.encoding.styles import NumberStyle, TimeStyle
+from qtabq.table.columns.scales import NumberStyle, TimeStyle
 
 
 def people(n=1500):

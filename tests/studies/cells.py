@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from qtabq.studies.runner import Cell, run_cells
-from qtabq.studies.store import Store
-from qtabq.studies.workers import Result
+from qtabq.studies.runner.cells import Cell, Store, run_cells
+from qtabq.studies.runner.workers import Result
 
 
 def weather(rows=600, seed=0):

@@ -8,9 +8,8 @@ from qiskit.quantum_info import Statevector
 
 from qtabq import Ansatz, TabularQGAN
 from qtabq.circuits import shift_rule
-from qtabq.exact import DenseEngine
-from qtabq.studies.gradient_report import GradientReport
-from qtabq.studies.gradients import gradient_study, shot_variance
+from qtabq.engines import DenseEngine
+from qtabq.studies.gradients import GradientReport, gradient_study, shot_variance
 from tests.studies.cells import weather
 
 TABLE = weather().assign(wind=lambda t: t["wind"] + np.random.default_rng(0).normal(size=len(t)))

@@ -7,7 +7,7 @@ from qiskit.circuit import Delay
 from qiskit_aer.noise import NoiseModel, ReadoutError, RelaxationNoisePass, depolarizing_error
 
 from qtabq import Ansatz, Device, Noise, Numeric, QuantumKMeans, TabularQGAN
-from qtabq.studies.identity import digest
+from qtabq.studies.runner.identity import digest
 
 
 def aer_model(error=0.01, gate="cz", readout=0.0, t1=None):

@@ -30,7 +30,7 @@ def test_six_methods_take_equal_shots_and_each_mends_its_own_error(monkeypatch, 
         return taken
 
     monkeypatch.setattr(Device, "run", counted)
-    monkeypatch.setattr("qtabq.studies.noisy_rows._MOST_LISTED_QUBITS", 0)  # so all shots are run
+    monkeypatch.setattr("qtabq.studies.noise.rows._MOST_LISTED_QUBITS", 0)  # so all shots are run
     report = study(noisy(readout=(0.02, 0.15)), shots=30_000, store=tmp_path)
     table, found = report.methods(METRIC).set_index("mitigation"), errors(report)
     assert sum(spent) == 2 * (4 * 30_000 + 6000)  # the first three methods share their shots

@@ -9,8 +9,8 @@ from qiskit_aer.noise import NoiseModel, depolarizing_error
 
 from qtabq import Device, Noise, QuantumKMeans, QuantumSynthesizer
 from qtabq.hardware import TooLargeError
-from qtabq.studies import noisy_rows
-from qtabq.studies.noise import noise_study
+from qtabq.studies.noise import rows as noisy_rows
+from qtabq.studies.noise.study import noise_study
 from qtabq.synthesis import Synthesizer
 from tests.hardware.standin import stand_in
 from tests.studies.cells import blobs, weather

@@ -12,9 +12,8 @@ import pytest
 
 import qtabq
 from qtabq import Device, QuantumSynthesizer
-from qtabq.studies.noise import noise_study
-from qtabq.studies.runner import Cell, StudyError, run_cells
-from qtabq.studies.store import Store, stored_results
+from qtabq.studies.noise.study import noise_study
+from qtabq.studies.runner.cells import Cell, Store, StudyError, run_cells, stored_results
 from qtabq.studies.sweeps import sweep
 from tests.studies.cells import die, run, squares, threads, weather
 

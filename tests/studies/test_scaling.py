@@ -7,9 +7,8 @@ import pytest
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, load_profile
-from qtabq.studies.scaling import scaling_report
+from qtabq.studies.scaling import fit_power_law, scaling_report
 from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
-from qtabq.studies.scaling_fit import fit_power_law
 
 WIDTHS = (5, 8, 12, 18, 26)
 N = np.array(SIZES)

@@ -8,8 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from qtabq import Ansatz, Device, QuantumKMeans, QuantumSynthesizer, TabularQGAN
 from qtabq.evaluation import overall_score
-from qtabq.studies.grids import expand
-from qtabq.studies.sweeps import sweep
+from qtabq.studies.sweeps import expand, sweep
 from qtabq.training.adversarial.trainer import GanTrainer
 from tests.hardware.standin import stand_in
 from tests.studies.cells import blobs, weather

@@ -10,8 +10,7 @@ from qtabq import BudgetError, Device, Noise, QuantumSynthesizer
 from qtabq.hardware.compiling.derived import Transpiled
 from qtabq.mitigation.extrapolators import fitted
 from qtabq.studies import zero_noise
-from qtabq.studies.zero_noise import zero_noise_extrapolation
-from qtabq.studies.zero_noise_report import ExtrapolationReport, extrapolated
+from qtabq.studies.zero_noise import ExtrapolationReport, extrapolated, zero_noise_extrapolation
 from qtabq.synthesis import TooFewRowsError
 from tests.hardware.standin import stand_in
 from tests.synthesis.noisy_tables import noisy, weather, weather_model

@@ -7,7 +7,7 @@ import pandas as pd
 
 from qtabq import Numeric, TabularQGAN
 from qtabq.storage import fingerprint, read_document, write_document
-from qtabq.training.adversarial.settings import GanSettings
+from qtabq.training.adversarial.planning import GanSettings
 from qtabq.training.likelihood import tally
 
 _rng = np.random.default_rng(0)

@@ -7,7 +7,8 @@ from scipy.stats import ks_2samp
 
 import qtabq
 from qtabq import ImpossibleConditionError, QuantumSynthesizer, RareConditionError
-from qtabq.exact import chain, conditioning
+from qtabq.engines.chain import engine as chain
+from qtabq.engines.chain import engine as conditioning
 from tests.synthesis.noisy_tables import distance, weather, weather_model
 
 

@@ -9,7 +9,7 @@ import qtabq
 from qtabq import Device, Numeric, QuantumSynthesizer
 from qtabq.circuits import two_qubit_count
 from qtabq.evaluation import Scorer
-from qtabq.mitigation.chip_search import ChipSearch
+from qtabq.training.chip_search import ChipSearch
 from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
 
 TABLE = weather()
@@ -121,7 +121,7 @@ def test_one_column_and_weights_are_served():
 def test_dropped_shots_count_against_a_circuit(monkeypatch):
     search = partial(ChipSearch, TABLE, noisy(readout=0.1))
     priced = search(np.random.default_rng(0)).loss(weather_model().model_)
-    monkeypatch.setattr("qtabq.mitigation.chip_search._PRICE_OF_TWICE_THE_SHOTS", 0)
+    monkeypatch.setattr("qtabq.training.chip_search._PRICE_OF_TWICE_THE_SHOTS", 0)
     free = search(np.random.default_rng(0)).loss(weather_model().model_)
     valid = 0.9**3 + 2 * 0.9 * 0.1**2  # a one-hot register of three, read with one 1
     assert priced - free == pytest.approx(-0.002 * np.log2(valid), rel=0.05)

@@ -17,7 +17,7 @@ from torch import nn
 
 import qtabq
 from qtabq import Device, Noise, QuantumSynthesizer, TabularQGAN
-from qtabq.exact import MAX_STATES, DenseEngine
+from qtabq.engines import MAX_STATES, DenseEngine
 from qtabq.hardware import Profile
 from qtabq.storage import read_document
 from tests.formats.tables import FEW, orders

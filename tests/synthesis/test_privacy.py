@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import qtabq
 from qtabq import Categorical, Identifier, QuantumSynthesizer, TabularQGAN
-from qtabq.synthesis.preparation import GuessedSubjectsWarning, ReplacedColumnsWarning
+from qtabq.synthesis.fitting import GuessedSubjectsWarning, ReplacedColumnsWarning
 
 ROWS = 400
 MODELS = [
@@ -116,7 +116,7 @@ def test_users_can_overrule_the_defaults(people):
     assert set(rows.word) == {"a", "b"} and set(rows.x) == {1.5, 9.0}
 
 
-@pytest.mark.filterwarnings("ignore::qtabq.synthesis.preparation.ReplacedColumnsWarning")
+@pytest.mark.filterwarnings("ignore::qtabq.synthesis.fitting.ReplacedColumnsWarning")
 @pytest.mark.parametrize("spell", ["qz{}".format, "user{}@corp.com".format])
 def test_rows_of_one_person_count_once(spell, tmp_path):
     rng = np.random.default_rng(3)
@@ -164,7 +164,7 @@ def test_categories_of_filtered_rows_are_dropped(tmp_path):
     assert "dr Q" not in file_contents(model, tmp_path)[0]
 
 
-@pytest.mark.filterwarnings("ignore::qtabq.synthesis.preparation.ReplacedColumnsWarning")
+@pytest.mark.filterwarnings("ignore::qtabq.synthesis.fitting.ReplacedColumnsWarning")
 @pytest.mark.parametrize(
     ("key", "columns"), [("person_id", None), ("zper", None), ("zper", {"zper": Identifier()})]
 )
@@ -184,7 +184,7 @@ def test_a_panel_keeps_no_persons_number(key, columns, tmp_path):
     assert not np.isin(own[:150], numbers).any() and np.isin(people[key], numbers).mean() < 0.01
 
 
-@pytest.mark.filterwarnings("ignore::qtabq.synthesis.preparation.ReplacedColumnsWarning")
+@pytest.mark.filterwarnings("ignore::qtabq.synthesis.fitting.ReplacedColumnsWarning")
 def test_a_customer_of_many_orders_counts_once(tmp_path):
     rng = np.random.default_rng(5)
     incomes, order = rng.lognormal(10, 0.5, 80).round(2), np.arange(2400) // 3

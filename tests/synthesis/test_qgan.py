@@ -6,9 +6,9 @@ from qiskit_machine_learning.connectors import TorchConnector
 
 import qtabq
 from qtabq import Device, QuantumSynthesizer, TabularQGAN
-from qtabq.exact import DenseEngine
+from qtabq.engines import DenseEngine
 from qtabq.training.adversarial import epoch
-from qtabq.training.adversarial.discriminator import PaperDiscriminator
+from qtabq.training.adversarial.discriminators import PaperDiscriminator
 from qtabq.training.adversarial.trainer import GanTrainer
 from tests.synthesis.gans import SIZES, as_format_1, gan
 

@@ -7,9 +7,9 @@ import pytest
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 
 from qtabq import BudgetError, Device, Noise, QuantumSynthesizer
+from qtabq.mitigation.readout import unfold
 from qtabq.mitigation.requests import MitigatedRequest
-from qtabq.mitigation.unfolding import unfold
-from qtabq.synthesis.shot_formats import to_strings
+from qtabq.model.decoding import to_strings
 from tests.hardware.standin import stand_in
 from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
 

@@ -4,7 +4,7 @@ from qtabq import Ansatz, Device, TabularQGAN
 from qtabq.circuits import shift_rule, two_qubit_count
 from qtabq.evaluation import Scorer
 from qtabq.mitigation import forecast
-from qtabq.mitigation.outlook import Outlook
+from qtabq.mitigation.forecast import Outlook
 from qtabq.synthesis import resources
 from tests.synthesis.noisy_tables import noisy, weather, weather_model
 

@@ -5,8 +5,7 @@ import pytest
 
 from qtabq import Ansatz, BudgetError, Device, TabularQGAN, resources
 from qtabq.hardware import list_jobs
-from qtabq.training.adversarial.planning import plan_training
-from qtabq.training.adversarial.settings import GanOptions
+from qtabq.training.adversarial.planning import GanOptions, plan_training
 from tests.hardware.standin import stand_in
 from tests.synthesis.gans import SIZES, exact_kl, gan
 from tests.synthesis.noisy_tables import weather

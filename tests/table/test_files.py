@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from qtabq.table.files import read_table, read_table_and_cells, reading, write_table
-from qtabq.table.files.splitter import split
+from qtabq.table.files.delimited import split
 
 ROWS = ["Zoë,01234,1234.5,3", "NA,90210,-0.25,", "None,00501,17.125,12000"]
 CLEAN = "\n".join(["name,zip,amount,count", *ROWS, ""])

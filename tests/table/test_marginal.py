@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from qtabq.table.encoding.grid import Grid
-from qtabq.table.inference.marginal_fitting import fit_marginal
-from qtabq.table.privacy import Population
+from qtabq.table.columns.marginal_fitting import fit_marginal
+from qtabq.table.columns.scales import Grid
+from qtabq.table.thresholds import Population
 
 SHARES = (np.arange(20_000) + 0.5) / 20_000
 

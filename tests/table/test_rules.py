@@ -7,8 +7,8 @@ import pytest
 import qtabq
 from qtabq import Ordering, QuantumSynthesizer, Sum
 from qtabq.table import grown_layout, infer
-from qtabq.table.encoding.rules import Total
-from qtabq.table.inference.orderings import _surprise
+from qtabq.table.rules.orderings import _surprise
+from qtabq.table.rules.relations import Total
 
 ROWS = 600
 

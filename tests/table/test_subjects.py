@@ -5,8 +5,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from qtabq import Categorical
 from qtabq.table import infer
-from qtabq.table.encoding.rules import Lookup
-from qtabq.table.inference.subjects import find_subjects
+from qtabq.table.rules.relations import Lookup
+from qtabq.table.subjects.search import find_subjects
 
 PEOPLE = 300
 

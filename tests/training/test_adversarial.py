@@ -9,12 +9,17 @@ from qiskit.quantum_info import Statevector
 from scipy.spatial.distance import cdist
 
 from qtabq import Ansatz, Device, Noise, Rotation
-from qtabq.exact import DenseEngine, engine_for
+from qtabq.engines import DenseEngine, engine_for
+from qtabq.training.adversarial.discriminators import mmd_slopes
 from qtabq.training.adversarial.epoch import Batch, Contrast, NoValidShotsError
 from qtabq.training.adversarial.exact_generators import ChainGenerator, DenseGenerator
-from qtabq.training.adversarial.measuring import Measurer, NoShifts, ParameterShifts, SpsaShifts
-from qtabq.training.adversarial.mmd import mmd_slopes
 from qtabq.training.adversarial.optimizers import NaturalGradient, TorchOptimizer
+from qtabq.training.adversarial.shot_generators import (
+    Measurer,
+    NoShifts,
+    ParameterShifts,
+    SpsaShifts,
+)
 from tests.own_circuits import CIRCUITS
 
 LAYERED = Ansatz.layered("n2,c3", 2)  # has every kind of gate

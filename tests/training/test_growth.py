@@ -9,17 +9,12 @@ from scipy.optimize import minimize
 from sklearn.metrics import mutual_info_score
 
 from qtabq import QuantumSynthesizer, Register
-from qtabq.exact.bitsets import pack_rows
+from qtabq.engines.intrinsics import pack_rows
 from qtabq.training.growth import split_kernels as kernels
 from qtabq.training.growth.column_order import choose_parents, mutual_information, order_by
-from qtabq.training.growth.controls import Variable
-from qtabq.training.growth.features import feature_table
-from qtabq.training.growth.parents import Parents
-from qtabq.training.growth.prices import Prices
-from qtabq.training.growth.selection import backward_select, forward_select
-from qtabq.training.growth.split_model import SplitModel, gather, overlaps
-from qtabq.training.growth.splits import splits_of
-from qtabq.training.growth.term_search import TermSearch
+from qtabq.training.growth.split_model import Parents, SplitModel, gather, overlaps
+from qtabq.training.growth.term_search import Prices, TermSearch, backward_select, forward_select
+from qtabq.training.growth.variables import Variable, feature_table, splits_of
 
 
 def variable(values, size, first=0, one_hot=False):

@@ -13,14 +13,13 @@ from scipy.optimize import minimize
 from qtabq import Device
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.circuits import AnsatzProgram, two_qubit_count
-from qtabq.exact.bitsets import pack_rows
-from qtabq.hardware.lattice import lattice_of
+from qtabq.engines.intrinsics import pack_rows
 from qtabq.table import infer
+from qtabq.table.layouts.grown import narrowed
 from qtabq.table.layouts.linked import linked_layout
-from qtabq.table.layouts.recoding import narrowed
-from qtabq.training.lattice.bit_fit import count_cells, fit_terms
-from qtabq.training.lattice.bits import offered_bits
+from qtabq.training.lattice.bits import count_cells, fit_terms, offered_bits
 from qtabq.training.lattice.grow import fitted_model
+from qtabq.training.lattice.objective import Workspace, worth
 from qtabq.training.lattice.routing import (
     ENDING,
     LINKS,
@@ -31,7 +30,7 @@ from qtabq.training.lattice.routing import (
     Walks,
     route,
 )
-from qtabq.training.lattice.worth import Workspace, worth
+from qtabq.training.lattice.sites import lattice_of
 
 BITS = 6
 LETTER_H = [[0, 1], [1, 2], [1, 3], [3, 5], [4, 5], [5, 6]]

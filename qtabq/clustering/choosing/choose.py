@@ -12,13 +12,11 @@ from scipy.spatial.distance import cdist
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.clustering.choosing.likelihood import Yardstick
 from qtabq.clustering.choosing.report import ClusteringChoice
-from qtabq.clustering.estimator import QuantumKMeans
+from qtabq.clustering.estimator import QuantumKMeans, solve
 from qtabq.clustering.features import FeatureSpace, Table, read_table_like
-from qtabq.clustering.features.scaling import SCALINGS
-from qtabq.clustering.fitting import solve
-from qtabq.clustering.problem import Problem
-from qtabq.clustering.settings import Settings
-from qtabq.table.privacy import MIN_SUBJECTS
+from qtabq.clustering.features.space import SCALINGS
+from qtabq.clustering.problem import Problem, Settings
+from qtabq.table.thresholds import MIN_SUBJECTS
 
 _USUAL_COUNTS = range(2, 9)
 _SAMPLE_ROWS = 2_000  # enough to rank the candidates

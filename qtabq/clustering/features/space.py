@@ -6,18 +6,149 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.extmath import randomized_svd
 
 from qtabq.clustering.features.columns import (
     CategoryFeature,
     NumberFeature,
+    Table,
+    column_names,
     infer_features,
     is_matrix,
+    read_table_like,
 )
-from qtabq.clustering.features.imputation import Imputation
-from qtabq.clustering.features.inputs import Table, column_names, read_table_like
-from qtabq.clustering.features.scaling import MinMaxScaling, RankScaling
 from qtabq.storage import fingerprint, storable
 from qtabq.table.specs import ColumnSpec
+from qtabq.table.thresholds import MIN_SUBJECTS
+
+SCALINGS = ("minmax", "rank")
+
+# Ranks between these are interpolated, so they are right to about a percent.
+_MAX_QUANTILES = 100
+_FEW_VALUES = 12  # as in a rating or a month, where each value needs its own rank
+
+
+@storable
+@dataclass(frozen=True)
+class MinMaxScaling:
+    """Each column's minimum becomes 0 and its maximum 1. A constant column is always 0."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "MinMaxScaling":
+        # NumPy, and so MinMaxScaler, reduces a few long columns slowly: fold 64 rows into one.
+        whole = len(rows) // 64 * 64
+        folded = [rows[:whole].reshape(-1, 64 * rows.shape[1])] if whole and rows.size else []
+        ends = [end.reduce(part).reshape(64, -1) for end in (np.fmin, np.fmax) for part in folded]
+        extremes = np.concatenate([rows[whole:], *ends]) if folded else rows
+        return cls(np.fmin.reduce(extremes), np.fmax.reduce(extremes))
+
+    def scale(self, rows: np.ndarray) -> np.ndarray:
+        scaled = np.subtract(rows, self.low, order="C")
+        scaled /= np.where(self.high > self.low, self.high - self.low, np.inf)
+        return np.clip(scaled, 0, 1, out=scaled)
+
+    def restore(self, scaled: np.ndarray) -> np.ndarray:
+        return self.low + scaled * (self.high - self.low)
+
+
+@storable
+@dataclass(frozen=True)
+class RankScaling:
+    """Each value becomes its rank in its column, from 0 to 1. Equal values share their mean rank.
+
+    `quantiles` and `ranks` hold, for each column, the points between which ranks are interpolated.
+    """
+
+    quantiles: tuple[np.ndarray, ...]
+    ranks: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray) -> "RankScaling":
+        points = [_rank_points(column, weights) for column in rows.T]
+        return cls(tuple(pair[0] for pair in points), tuple(pair[1] for pair in points))
+
+    def scale(self, rows: np.ndarray) -> np.ndarray:
+        return _interpolate(rows, self.quantiles, self.ranks)
+
+    def restore(self, scaled: np.ndarray) -> np.ndarray:
+        return _interpolate(scaled, self.ranks, self.quantiles)
+
+
+def _rank_points(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    present = ~np.isnan(column)
+    values, inverse = np.unique(column[present], return_inverse=True)
+    masses = np.bincount(inverse, weights[present])
+    ends = masses.cumsum()
+    kept = np.arange(len(values))
+    if len(values) > _FEW_VALUES:
+        # Fewer quantiles than values, so that a model does not keep a short table's every cell.
+        count = np.clip(len(values) // MIN_SUBJECTS, _FEW_VALUES, _MAX_QUANTILES)
+        kept = np.unique(ends.searchsorted(np.linspace(0, ends[-1], count)))
+    ranks = (ends - masses / 2)[kept]
+    return values[kept], (ranks - ranks[0]) / (ranks[-1] - ranks[0] or 1)
+
+
+def _interpolate(
+    rows: np.ndarray, inputs: tuple[np.ndarray, ...], outputs: tuple[np.ndarray, ...]
+) -> np.ndarray:
+    result = np.empty(rows.shape)
+    for column, points in enumerate(zip(inputs, outputs, strict=True)):
+        result[:, column] = np.interp(rows[:, column], *points)
+    return result
+
+
+# The centres of k clusters span k - 1 directions, so this serves the usual numbers of clusters.
+_MAX_COMPONENTS = 8
+_FITTED_ROWS = 2_000  # plenty for so few components
+_CHUNK = 16_384  # rows solved at once, to bound memory
+
+
+@storable
+@dataclass(frozen=True)
+class Imputation:
+    """A row is `means` + z @ `loadings` + noise, where z and the noise have equal variance."""
+
+    means: np.ndarray
+    loadings: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray) -> "Imputation":
+        """Fit to scaled rows. If they are complete, later missing values get the mean."""
+        means = np.einsum("i,ij->j", weights, rows) / weights.sum()
+        no_loadings = np.empty((0, len(means)))
+        if not np.isnan(means).any():
+            return cls(means, no_loadings)
+        present = ~np.isnan(rows)
+        model = cls(weights @ np.where(present, rows, 0) / (weights @ present), no_loadings)
+        some = np.random.default_rng(0).permutation(len(rows))[:_FITTED_ROWS]
+        if not (count := min(_MAX_COMPONENTS, len(means) // 2, len(some) - 1)):
+            return model
+        roots = np.sqrt(weights[some] / weights[some].sum())[:, None]
+        centred = roots * (model.fill(rows[some]) - model.means)
+        _, lengths, directions = randomized_svd(centred, count, random_state=0)
+        left = np.square(centred).sum() - np.square(lengths).sum()
+        variance = max(left / (len(means) - count), 1e-12)
+        strengths = np.sqrt(np.maximum(lengths**2 / variance - 1, 0))
+        return cls(model.means, strengths[:, None] * directions)
+
+    def fill(self, rows: np.ndarray) -> np.ndarray:
+        """Replace each NaN, in place, by its expected value given the rest of the row."""
+        incomplete = np.flatnonzero(np.isnan(np.einsum("ij->i", rows)))
+        count = len(self.loadings)
+        products = (self.loadings[:, None] * self.loadings).reshape(count**2, len(self.means)).T
+        for start in range(0, len(incomplete), _CHUNK):
+            part = incomplete[start : start + _CHUNK]
+            present = ~np.isnan(rows[part])
+            precision = (present @ products).reshape(len(part), count, count) + np.eye(count)
+            seen = np.where(present, rows[part] - self.means, 0) @ self.loadings.T
+            latent = np.linalg.solve(precision, seen[:, :, None])[:, :, 0]
+            estimates = np.clip(self.means + latent @ self.loadings, 0, 1)
+            rows[part] = np.where(present, rows[part], estimates)
+        return rows
+
 
 # The squared distance between two labels, as a share of that between two random rows in an average
 # column of numbers. From 1/8 to 2 the clusters are about as good; above that, labels decide alone.

@@ -14,12 +14,12 @@ from qiskit.utils import apply_prefix
 from scipy import sparse
 
 from qtabq.circuits.template import Template
-from qtabq.hardware.chip import Chip
 from qtabq.hardware.compiling.derived import PLACED
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.placement import place
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.compiling.schedule import Durations, Operation, Schedule
+from qtabq.noise.chip import Chip
 
 _ROUNDING = 1e-10  # the slack that Runtime's own check of rzz angles allows
 _KEPT = 64  # compiled circuits; enough for the candidates of a search or the cells of a study

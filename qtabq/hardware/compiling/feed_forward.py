@@ -9,9 +9,9 @@ from qiskit.circuit import IfElseOp, Instruction, Measure, Reset
 from qiskit.transpiler import InstructionProperties, Target
 
 from qtabq.circuits.feed_forward import FeedForwardPlan
-from qtabq.hardware.chip import DEAD, Chip
+from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.profiles import Profile
-from qtabq.hardware.errors import TooLargeError
+from qtabq.noise.chip import DEAD, Chip
 
 Durations = Callable[[str, tuple[int, ...]], float]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from qiskit import QuantumCircuit
 from qiskit.converters import circuit_to_dag
 
-from qtabq.hardware.chip import arity, is_simple_gate
+from qtabq.noise.chip import arity, is_simple_gate
 
 _NO_GATES = ("measure", "barrier", "delay")
 

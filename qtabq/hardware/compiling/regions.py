@@ -8,9 +8,9 @@ from typing import NamedTuple
 import rustworkx
 from qiskit import QuantumCircuit
 
-from qtabq.hardware.chip import DEAD, Chip, Sites, arity
+from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.profiles import Profile
-from qtabq.hardware.errors import TooLargeError
+from qtabq.noise.chip import DEAD, Chip, Sites, arity
 
 
 class Region(NamedTuple):

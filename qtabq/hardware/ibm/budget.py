@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from qtabq.hardware.errors import BudgetError
+from qtabq.errors import BudgetError
 from qtabq.hardware.ibm.journal import FAILED, Journal, JournalEntry, Ledger
 from qtabq.hardware.ibm.service import Service
 

@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
-from qtabq.hardware.chip import Chip
+from qtabq.noise.chip import Chip
 from qtabq.storage import StrPath, added, fingerprint, read_document, storable, write_document
 
 # Raise this when a release plans other shots, circuits or layouts for the same call. Its requests

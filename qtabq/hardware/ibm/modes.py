@@ -10,11 +10,10 @@ from typing import Any
 
 from filelock import FileLock
 
-from qtabq.hardware.errors import JobError
+from qtabq.errors import JobError
 from qtabq.hardware.ibm.budget import Budget
 from qtabq.hardware.ibm.journal import FINAL, JournalEntry, Ledger
-from qtabq.hardware.ibm.service import reaching
-from qtabq.hardware.ibm.waiting import attempts, deadline_in
+from qtabq.hardware.ibm.service import attempts, deadline_in, reaching
 
 MODES = ("job", "batch", "session")
 

@@ -1,4 +1,4 @@
-"""Send the jobs of a request that the journal lacks.
+"""Send the jobs of a request that the journal lacks, with the Sampler's options.
 
 Each job is written down, with its claim on the budget, before it is sent. The ledger is unlocked
 while the client prepares and sends it, which can take minutes.
@@ -10,18 +10,80 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.transpiler import PassManager, Target
+from qiskit.transpiler.passes import ASAPScheduleAnalysis, PadDelay
 
-from qtabq.hardware.chip import Chip
+from qtabq.errors import JobError
 from qtabq.hardware.compiling.profiles import Profile
-from qtabq.hardware.errors import JobError
-from qtabq.hardware.form import Form
+from qtabq.hardware.forms.protocol import Form
 from qtabq.hardware.ibm.budget import Budget, share_out, wanted_limit
 from qtabq.hardware.ibm.journal import FAILED, PLANNER, UNCONFIRMED, JournalEntry, Ledger
 from qtabq.hardware.ibm.modes import ExecutionMode, GroupEndedError
-from qtabq.hardware.ibm.options import check_options, padded
-from qtabq.hardware.ibm.service import Backend, is_rate_limit, reaching
-from qtabq.hardware.ibm.waiting import attempts, deadline_in
+from qtabq.hardware.ibm.service import Backend, attempts, deadline_in, is_rate_limit, reaching
 from qtabq.hardware.pricing import Piece
+from qtabq.noise.chip import Chip
+
+
+def profile_options(profile: Profile) -> dict[str, Any]:
+    decoupling, twirling = profile.dynamical_decoupling, profile.twirling
+    group = {"group": "local_pauli"} if profile.optimization.fractional_gates else {}
+    return {
+        "dynamical_decoupling": {
+            "enable": decoupling.enable,
+            "sequence_type": decoupling.sequence,
+            "scheduling_method": profile.scheduling.method,
+            # Otherwise every unused qubit is flipped too, and shifts its neighbours by ZZ.
+            "skip_reset_qubits": True,
+        },
+        "twirling": {"enable_gates": twirling.gates, "enable_measure": twirling.measure, **group},
+    }
+
+
+def metered_options(sampler: Any) -> tuple[dict[str, Any], str]:
+    """Return the options and mode of a user's sampler, or refuse one that cannot be priced."""
+    from qiskit_ibm_runtime import Batch, Sampler
+
+    if type(sampler) is not Sampler:
+        fault = f"it is a {type(sampler).__module__}.{type(sampler).__name__}"
+    elif sampler.mode is not None and not isinstance(sampler.mode, Batch):
+        fault = "its Session is billed by the clock"
+    elif {
+        sampler.options.twirling.num_randomizations,
+        sampler.options.twirling.shots_per_randomization,
+    } != {"auto"}:
+        fault = "its twirling options set their own number of shots"
+    elif sampler.options.execution.meas_type != "classified":
+        fault = "it does not return bits"
+    else:
+        return sampler.options.model_dump(exclude={"simulator"}), "batch" if sampler.mode else "job"
+    raise ValueError(
+        f"qtabq cannot meter this sampler, because {fault}. Pass qiskit_ibm_runtime.Sampler"
+        "(backend), or the backend itself; mode='session' opens a metered Session."
+    )
+
+
+def check_options(options: dict[str, Any], profile: Profile) -> None:
+    """Refuse a sampler's options that IBM does not allow with dynamic circuits."""
+    decoupled = options["dynamical_decoupling"]["enable"]
+    if profile.feed_forward.enable and (decoupled or is_twirled(options)):
+        raise ValueError(
+            "Feed-forward works with neither dynamical decoupling nor twirling. Switch them off "
+            "in your Sampler's options, or pass the backend itself."
+        )
+
+
+def is_twirled(options: dict[str, Any]) -> bool:
+    return any(options["twirling"][name] for name in ("enable_gates", "enable_measure"))
+
+
+def padded(circuit: QuantumCircuit, target: Target, profile: Profile) -> QuantumCircuit:
+    """Write an as-soon-as-possible schedule into the circuit. Otherwise the service schedules."""
+    if profile.scheduling.method == "alap":
+        return circuit
+    passes = [ASAPScheduleAnalysis(target=target), PadDelay(target=target, fill_very_end=False)]
+    return PassManager(passes).run(circuit)
+
 
 _RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
 _LISTED_COUNTS = 10  # keeps a message readable

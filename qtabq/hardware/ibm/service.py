@@ -1,5 +1,7 @@
-"""Ask IBM's service about journalled jobs. Connections live here and are never copied."""
+"""Ask IBM's service about journalled jobs, and wait for it. Connections are never copied."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -8,8 +10,26 @@ from typing import Any
 
 from qiskit.exceptions import QiskitError
 
-from qtabq.hardware.errors import JobError
+from qtabq.errors import JobError
 from qtabq.hardware.ibm.journal import FINAL, Journal, JournalEntry, Ledger, is_held
+
+_LONGEST_PAUSE = 15.0  # seconds; a queue takes hours, so more frequent news gains nothing
+
+
+def deadline_in(seconds: float | None) -> float:
+    return time.monotonic() + (math.inf if seconds is None else seconds)
+
+
+# Pauses start short, for a job that ends at once, and grow by a tenth of the time waited, so
+# news is at most that late.
+def attempts(deadline: float, least_pause: float = 0.2) -> Iterator[None]:
+    """Yield at once, and again after each pause until the deadline. Pauses grow with the wait."""
+    began = time.monotonic()
+    yield
+    while (now := time.monotonic()) < deadline:
+        time.sleep(min(least_pause + (now - began) / 10, _LONGEST_PAUSE, deadline - now))
+        yield
+
 
 _PREFERENCE = ("DONE", "RUNNING", "QUEUED", "INITIALIZING", "ERROR", "CANCELLED")
 

@@ -12,12 +12,11 @@ import numpy as np
 from qiskit.circuit import Instruction
 from scipy.linalg import schur
 
-from qtabq.hardware.chip import is_simple_gate, standard_gate
 from qtabq.hardware.compiling.schedule import Operation
-from qtabq.hardware.simulation.aer_noise import AerNoise
-from qtabq.hardware.simulation.decoupling import PULSES
-from qtabq.hardware.simulation.detuning import is_drawn
-from qtabq.hardware.simulation.noise import Noise, side_by_side
+from qtabq.hardware.simulation.execution.idling import PULSES, is_drawn
+from qtabq.noise.aer import AerNoise
+from qtabq.noise.chip import is_simple_gate, standard_gate
+from qtabq.noise.model import Noise, side_by_side
 
 Block = tuple[tuple[int, ...], np.ndarray]
 

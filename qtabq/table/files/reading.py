@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from qtabq.arguments import boolean, whole_number
 from qtabq.storage import StrPath
-from qtabq.table.checks import as_frame
-from qtabq.table.files.cells import text_table, typed_table
+from qtabq.table.files.column_types import text_table, typed_table
+from qtabq.table.files.delimited import SEPARATORS, TextTable, find_table
 from qtabq.table.files.formats import PARQUET, SEPARATOR_OF, check_marks, suffix_of
-from qtabq.table.files.rows import SEPARATORS, TextTable, find_table
+from qtabq.table.frames import as_frame
 
 MAX_BYTES = 1 << 30
 MAX_CELLS = 200_000_000

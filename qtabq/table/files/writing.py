@@ -7,10 +7,16 @@ import pandas as pd
 import pyarrow as pa
 
 from qtabq.storage import StrPath, atomic_path, check_writable
-from qtabq.table.checks import TableLike, as_frame
-from qtabq.table.files.formats import PARQUET, SEPARATOR_OF, check_marks, suffix_of
-from qtabq.table.files.formulas import distinct_texts, guard_formulas
-from qtabq.table.files.rows import SEPARATORS
+from qtabq.table.files.delimited import SEPARATORS
+from qtabq.table.files.formats import (
+    PARQUET,
+    SEPARATOR_OF,
+    check_marks,
+    distinct_texts,
+    guard_formulas,
+    suffix_of,
+)
+from qtabq.table.frames import TableLike, as_frame
 
 
 def check_destination(path: StrPath) -> None:

@@ -8,13 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qtabq.table.encoding.columns import NumericColumn
-from qtabq.table.encoding.schema import Schema
-from qtabq.table.inference.draft import Draft
-from qtabq.table.layouts.bins import shortest
-from qtabq.table.layouts.grown import grown_layout
-from qtabq.table.layouts.labels import Traits, main_axis
-from qtabq.table.layouts.recoding import recoded
+from qtabq.table.columns.codecs import NumericColumn
+from qtabq.table.draft import Draft
+from qtabq.table.layouts.codes import Traits, main_axis, shortest
+from qtabq.table.layouts.grown import grown_layout, recoded
+from qtabq.table.schema import Schema
 
 _FINE_BITS = 6  # the bins among which a number's cuts are chosen
 _LEAST_SHARE = 0.02  # noise flips about this share of bits, which drowns a smaller side

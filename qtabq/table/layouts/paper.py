@@ -10,10 +10,10 @@ from math import prod
 import numpy as np
 
 from qtabq.ansatz import Register
-from qtabq.table.encoding.columns import Column, NumericColumn
-from qtabq.table.encoding.schema import Field, Schema
-from qtabq.table.inference.draft import Draft
-from qtabq.table.layouts.bins import quantile_starts, uniform_starts
+from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.draft import Draft
+from qtabq.table.layouts.codes import quantile_starts, uniform_starts
+from qtabq.table.schema import Field, Schema
 from qtabq.table.specs import Numeric
 
 _MOST_PACKED_LABELS = {"boolean": 2, "one-hot": 0, "row-index": np.inf}  # in a binary register

@@ -5,16 +5,9 @@ from functools import cache
 import numpy as np
 
 from qtabq.ansatz import Ansatz
-from qtabq.exact import ChainEngine, DenseEngine, engine_for
-from qtabq.exact.draws import FLOOR
-from qtabq.training.adversarial.epoch import (
-    Batch,
-    Epoch,
-    Generator,
-    Loss,
-    divergence,
-    is_listed,
-)
+from qtabq.engines import ChainEngine, DenseEngine, engine_for
+from qtabq.engines.draws import FLOOR
+from qtabq.training.adversarial.epoch import Batch, Epoch, Generator, Loss, divergence, is_listed
 from qtabq.training.likelihood import tally
 
 _NUDGE = 1e-7  # radians: the root of double precision, where a forward difference is best

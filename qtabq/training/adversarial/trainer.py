@@ -6,13 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qtabq.exact.gate_angles import GateAngles, UndefinedAngleError
+from qtabq.ansatz import Ansatz
+from qtabq.ansatz.gate_angles import GateAngles, UndefinedAngleError
 from qtabq.storage import added, storable
-from qtabq.training.adversarial.discriminator import Discriminator
+from qtabq.training.adversarial.discriminators import (
+    Discriminator,
+    OwnDiscriminator,
+    PaperDiscriminator,
+    mmd_slopes,
+)
 from qtabq.training.adversarial.epoch import Batch, Contrast, Epoch, Generator, Loss
-from qtabq.training.adversarial.mmd import mmd_slopes
-from qtabq.training.adversarial.optimizers import Optimizer
-from qtabq.training.adversarial.settings import GanSettings
+from qtabq.training.adversarial.exact_generators import exact_generator
+from qtabq.training.adversarial.optimizers import (
+    NaturalGradient,
+    Optimizer,
+    PlainDescent,
+    TorchOptimizer,
+)
+from qtabq.training.adversarial.planning import EXACT_BATCH, GanOptions, GanSettings, TrainingPlan
 
 _PROGRESS = 0.01  # the relative fall in KL that ends a plateau
 _SETTLING = 0.5  # the share of a plan in which steps shrink to nothing, to average out shot noise
@@ -133,3 +144,45 @@ def _mmd_and_scale(rows: Contrast, slopes: np.ndarray) -> tuple[float, float]:
     excess, both = (rows.fake - rows.real) @ slopes, (rows.fake + rows.real) / 2
     variance = both @ (slopes - both @ slopes) ** 2
     return excess / 2, excess / variance if variance else 0.0
+
+
+def assemble_trainer(
+    ansatz: Ansatz, real: Batch, options: GanOptions, plan: TrainingPlan, rng: np.random.Generator
+) -> GanTrainer:
+    settings = plan.settings
+    discriminator: Discriminator | None = None
+    if options.discriminator is not None:
+        seed = int(rng.integers(1 << 62))
+        discriminator = OwnDiscriminator(options.discriminator, ansatz.num_qubits, seed)
+    elif settings.generator_loss != "mmd":
+        discriminator = PaperDiscriminator(ansatz.num_qubits)
+    rate = settings.generator_rate
+    optimizer: Optimizer
+    if settings.optimizer == "torch" or rate is None:
+        optimizer = TorchOptimizer(options.optimizer, ansatz.num_angles, rate)
+    else:
+        optimizer = NaturalGradient(rate) if settings.optimizer == "natural" else PlainDescent(rate)
+    generator = _generator(ansatz, real, options, plan)
+    formulas = GateAngles(ansatz.gates) if ansatz.gates else None
+    return GanTrainer(generator, discriminator, optimizer, real, settings, formulas)
+
+
+def _generator(ansatz: Ansatz, real: Batch, options: GanOptions, plan: TrainingPlan) -> Generator:
+    settings = plan.settings
+    if not plan.circuits:
+        return exact_generator(ansatz, real, settings.batch_size)
+    # These load Qiskit, which exact training does not need.
+    from qtabq.training.adversarial.shot_generators import (
+        SHIFTS,
+        Measurer,
+        ShotGenerator,
+        SimulatedJacobianGenerator,
+    )
+
+    shifts, exact = SHIFTS[settings.gradient](ansatz), settings.gradient == "exact"
+    measurer = Measurer(shifts, options.device, settings.batch_size, plan.repeats)
+    remembering = settings.optimizer == "natural" and not exact
+    measured = ShotGenerator(measurer, real, pooled=settings.pooled, remembering=remembering)
+    if not exact:
+        return measured
+    return SimulatedJacobianGenerator(measured, exact_generator(ansatz, real, EXACT_BATCH))

@@ -6,16 +6,17 @@ from itertools import groupby
 
 import numpy as np
 
-from qtabq.training.growth.controls import MOST_SEARCHED_BITS, Variable
-from qtabq.training.growth.exclusions import exclude_unseen
-from qtabq.training.growth.features import feature_rows, scores
-from qtabq.training.growth.moments import match_covariances
-from qtabq.training.growth.parents import Parents
-from qtabq.training.growth.prices import Prices
-from qtabq.training.growth.shares import match_shares
-from qtabq.training.growth.split_model import SplitModel
-from qtabq.training.growth.splits import Split, splits_of
-from qtabq.training.growth.term_search import TermSearch
+from qtabq.training.growth.matching import exclude_unseen, match_covariances, match_shares
+from qtabq.training.growth.split_model import Parents, SplitModel
+from qtabq.training.growth.term_search import Prices, TermSearch
+from qtabq.training.growth.variables import (
+    MOST_SEARCHED_BITS,
+    Split,
+    Variable,
+    feature_rows,
+    scores,
+    splits_of,
+)
 
 MOST_ROWS_PER_SPLIT = 60_000  # more rows would find terms that change under a hundredth
 _ALWAYS_SEARCHED_BITS = 5  # a value that 3% of the rows share has its own bin by then

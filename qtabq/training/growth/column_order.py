@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from qtabq.jit import compiled
-from qtabq.training.growth.controls import Variable
-from qtabq.training.growth.features import feature_rows
+from qtabq.training.growth.variables import Variable, feature_rows
 
 _MOST_ROWS = 30_000  # enough to rank links of a thousandth of a nat
 _MOST_CELLS = 20_000_000  # of the table of features, which bounds time and memory when it is wide

@@ -1,24 +1,80 @@
 """Grow a circuit from a table, column by column, keeping each rotation that pays for itself."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from qtabq.ansatz import Ansatz, Register
-from qtabq.model import Model
+from qtabq.ansatz import Ansatz, Register, Rotation
+from qtabq.model.model import Model
+from qtabq.notices import progress_bar
 from qtabq.table import Draft, Schema
-from qtabq.table.encoding.columns import NumericColumn
+from qtabq.table.columns.codecs import NumericColumn
+from qtabq.table.layouts.grown import coarsened
 from qtabq.threads import thread_map
-from qtabq.training.growth.assembly import assemble
 from qtabq.training.growth.column_fit import FittedSplit, fit_column
 from qtabq.training.growth.column_order import choose_parents, mutual_information, order_by
-from qtabq.training.growth.controls import Variable
-from qtabq.training.growth.features import feature_table
-from qtabq.training.growth.prices import Prices
-from qtabq.training.growth.rows import training_rows
-from qtabq.training.progress import progress_bar
+from qtabq.training.growth.term_search import Prices
+from qtabq.training.growth.variables import Variable, feature_table
+
+_COPIES = 4  # of a row of mean weight, which rounds each weight to a quarter of that
+_ENOUGH_ROWS = 60_000  # from here on the rounding averages out without copies
+
+
+def training_rows(
+    schema: Schema, draft: Draft, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return register values in random order, and each row's subject if rows can share one.
+
+    A weighted row is repeated in proportion to its weight. Its copies share a subject, so they
+    count as evidence only once.
+    """
+    rows, subjects = rng.permutation(draft.rows), draft.subjects
+    if draft.weights is not None:
+        ends = draft.weights[rows].cumsum() * np.clip(_ENOUGH_ROWS / draft.rows, 1, _COPIES)
+        rows = rng.permuted(rows.repeat(np.diff((ends + rng.random()).astype(int), prepend=0)))
+        subjects = np.arange(draft.rows) if subjects is None else subjects
+    values = schema.encode_raw(draft.raw)[0].T[:, rows].T
+    return values, None if subjects is None else subjects[rows]
+
+
+def assemble(
+    schema: Schema, draft: Draft, fits: Sequence[FittedSplit]
+) -> tuple[Schema, Ansatz, np.ndarray]:
+    wide = Ansatz(schema.registers, ())
+    home, linked = np.array(wide.register_of, int), np.zeros(wide.num_qubits, bool)
+    for fit in fits:
+        foreign = fit.literals.any(axis=0) & (home[fit.qubits] != home[fit.targets[0]])
+        linked[fit.qubits[foreign]] = True
+        linked[fit.targets[0]] |= foreign.any()
+    needed = [int(np.flatnonzero(linked[span]).max(initial=-1)) + 1 for span in wide.spans]
+    schema = coarsened(schema, draft, needed)
+    kept = np.zeros(wide.num_qubits, bool)
+    for span, register in zip(wide.spans, schema.registers, strict=True):
+        kept[span[: register.size]] = True
+    number = kept.cumsum() - 1
+    fits = [
+        replace(fit, targets=tuple(number[list(fit.targets)].tolist()), qubits=number[fit.qubits])
+        for fit in fits
+        if kept[fit.targets[0]]
+    ]
+    rotations = (rotation for fit in fits for rotation in _rotations(fit))
+    ansatz = Ansatz(schema.registers, rotations, borrows=True)
+    return schema, ansatz, np.concatenate([np.empty(0), *(fit.angles for fit in fits)])
+
+
+def _rotations(fit: FittedSplit) -> Iterator[Rotation]:
+    ascending = fit.qubits.argsort(stable=True)
+    literals = fit.literals[:, ascending]
+    terms, places = np.nonzero(literals)
+    qubits, values = fit.qubits[ascending][places], literals[terms, places] - 1
+    controls = list(zip(qubits.tolist(), values.tolist(), strict=True))
+    for start, stop in pairwise(terms.searchsorted(np.arange(len(literals) + 1)).tolist()):
+        yield Rotation(fit.kind, fit.targets, tuple(controls[start:stop]))
+
 
 # A pass over the rows costs in proportion to the parents, so short tables can afford more.
 _PARENT_CELLS, _FEWEST_PARENTS, _MOST_PARENTS = 150_000, 14, 24

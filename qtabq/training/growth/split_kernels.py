@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qtabq.exact.bitsets import ONE, count_bits, lowest_bit
+from qtabq.engines.intrinsics import ONE, count_bits, lowest_bit
 from qtabq.jit import compiled
 
 # Taylor series within 1e-10 up to a quarter turn. They vectorise, and the library's calls do not.

@@ -5,26 +5,23 @@ from functools import partial
 import numpy as np
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.ansatz.routes import Routes
-from qtabq.exact.bitsets import pack_rows
+from qtabq.ansatz.parts import Routes
+from qtabq.engines.intrinsics import pack_rows
 from qtabq.hardware import Device, TooLargeError
-from qtabq.hardware.lattice import Lattice, lattice_of
 from qtabq.jit import compiled
-from qtabq.model import Model
+from qtabq.model.model import Model
+from qtabq.notices import progress_bar
 from qtabq.table import Draft, Schema
+from qtabq.table.layouts.grown import narrowed
 from qtabq.table.layouts.linked import linked_layout
-from qtabq.table.layouts.recoding import narrowed
 from qtabq.threads import thread_map
 from qtabq.training.bounds import Bounds
-from qtabq.training.growth.grow import growth_history, target_registers
-from qtabq.training.growth.rows import training_rows
-from qtabq.training.lattice.annealing import Annealing
-from qtabq.training.lattice.bit_fit import count_cells, fit_terms
-from qtabq.training.lattice.bits import offered_bits
-from qtabq.training.lattice.first_design import first_design
+from qtabq.training.growth.grow import growth_history, target_registers, training_rows
+from qtabq.training.lattice.annealing import Annealing, first_design
+from qtabq.training.lattice.bits import count_cells, fit_terms, offered_bits
+from qtabq.training.lattice.objective import MOST_MISFIT
 from qtabq.training.lattice.routing import NONE, ORDER, SITE, WALKER, Walks, terms_of
-from qtabq.training.lattice.worth import MOST_MISFIT
-from qtabq.training.progress import progress_bar
+from qtabq.training.lattice.sites import Lattice, lattice_of
 
 _MOST_ROWS = 100_000  # more would change the angles by less than any chip's noise does
 _TARGET = 4.0  # times the importance of other columns; more starves their own relations

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qtabq.exact.bitsets import lowest_bit
-from qtabq.hardware.lattice import Lattice
+from qtabq.engines.intrinsics import lowest_bit
 from qtabq.jit import compiled
+from qtabq.training.lattice.sites import Lattice
 
 ORDER, SITE, ENDING, LINKS = range(4)
 STAY, PASS, RETURN = range(3)

@@ -1,0 +1,1 @@
+"""k-means in the feature space of the fidelity kernel."""

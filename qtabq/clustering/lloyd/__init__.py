@@ -1,0 +1,1 @@
+"""k-means by Lloyd's iteration: each row goes to the nearest centre."""

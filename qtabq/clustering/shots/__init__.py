@@ -1,0 +1,1 @@
+"""Fidelities measured on a device: the circuits, their cost, and estimates from their shots."""

@@ -1,0 +1,1 @@
+"""The engine for circuits in which nothing interferes, at any width."""

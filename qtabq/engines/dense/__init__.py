@@ -1,0 +1,1 @@
+"""The engine that holds the whole state vector of a small circuit."""

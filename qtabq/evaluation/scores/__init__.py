@@ -1,0 +1,1 @@
+"""The measures of a synthetic table, one to a module."""

@@ -1,0 +1,1 @@
+"""Simulate a feed-forward circuit, and make up for its noise in the angles."""

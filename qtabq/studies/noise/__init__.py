@@ -1,0 +1,1 @@
+"""Noise studies: at what noise a model stops being useful, and which error matters most."""

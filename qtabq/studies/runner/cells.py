@@ -1,0 +1,222 @@
+"""Run the cells of a study that are missing, and keep each in a file as it arrives."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+import qtabq
+from qtabq.arguments import whole_number
+from qtabq.hardware import BudgetError
+from qtabq.hardware.ibm.journal import runs_folder
+from qtabq.storage import (
+    StorageError,
+    StrPath,
+    check_writable,
+    fingerprint,
+    read_document,
+    write_document,
+)
+from qtabq.studies.runner.workers import Result, Task, attempts, worker_count
+
+Record = dict[str, Any]
+"""A cell's `labels`, its `rows` of results, and its `error`, which is None if it succeeded."""
+
+_KIND = "study cell"
+
+
+class Store:
+    """The cells of one kind of study. `where` is a folder, True for the usual one, or False."""
+
+    def __init__(self, where: StrPath | bool, study: str) -> None:
+        root = runs_folder(None).with_name("studies") if where is True else where
+        self.folder = Path(root).expanduser().resolve() / study if root else None
+
+    def prepare(self) -> None:
+        """Make the folder, so that a bad one shows before any work is done."""
+        if self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            check_writable(self.folder / "first.cell")
+
+    def finished(self, key: str) -> Record | None:
+        """Return a cell's record, unless it is missing, failed or damaged."""
+        if not self.folder:
+            return None
+        try:
+            record = read_document(self.folder / f"{key}.cell", _KIND)[1]
+        except (FileNotFoundError, StorageError):
+            return None
+        return None if record["error"] else record
+
+    def write(self, key: str, record: Record, model: Any = None) -> None:
+        if self.folder:
+            if model is not None:  # first, so that a finished cell always has its model
+                model.save(self.folder / f"{key}.qtabq")
+            write_document(self.folder / f"{key}.cell", _KIND, record)
+
+    def model_path(self, key: str) -> Path | None:
+        path = self.folder and self.folder / f"{key}.qtabq"
+        return path if path and path.exists() else None
+
+
+def rows_of(key: str, record: Record) -> list[dict[str, Any]]:
+    """Return a record as rows of a tidy table; a failed cell has one, without scores."""
+    tail = {"error": record["error"], "cell": key}
+    return [record["labels"] | row | tail for row in record["rows"] or [{}]]
+
+
+def stored_results(study: str, *, store: StrPath | bool = True) -> pd.DataFrame:
+    """Return every stored cell of one kind of study, from any run or release.
+
+    Parameters
+    ----------
+    study : {"noise", "gradient", "sweep"}
+        The kind of study.
+    store : path or True, default True
+        The folder that the study was given. True is the usual one.
+
+    Returns
+    -------
+    DataFrame
+        A row for each result, the oldest first.
+
+    Raises
+    ------
+    FileNotFoundError
+        If no such study is stored there.
+
+    Examples
+    --------
+    >>> stored_results("sweep", store="results")  # doctest: +SKIP
+    """
+    folder = Store(store, study).folder
+    if not folder or not folder.is_dir():
+        raise FileNotFoundError(f"No {study!r} study is stored: there is no folder {folder}.")
+    paths = sorted(folder.glob("[!.]*.cell"), key=lambda path: path.stat().st_mtime_ns)
+    return pd.DataFrame([row for p in paths for row in rows_of(p.stem, read_document(p, _KIND)[1])])
+
+
+MAX_CELLS = 100_000  # a file each; at a second a cell, more than a day
+
+
+class StudyError(RuntimeError):
+    """Every cell of a study failed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One setting at one seed.
+
+    `labels` begin its rows in the table. `identity` holds, as plain values and digests, all that
+    shapes the result of `call`. Cells of one `group` run in one worker; `local` ones in this
+    process, which has the connection and the journal of their device.
+    """
+
+    labels: dict[str, Any]
+    identity: Any
+    call: Callable[[], Result]
+    group: Hashable = None
+    local: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint([qtabq.__version__, self.identity])[:32]
+
+
+def run_cells(
+    cells: Sequence[Cell],
+    store: Store,
+    *,
+    n_jobs: int | None,
+    progress: bool,
+    check: Callable[[list[Cell], int], None] | None = None,
+) -> tuple[pd.DataFrame, int]:
+    """Return the table, in the order of `cells`, and how many of them had to be computed.
+
+    `check(missing, workers)` may refuse the work before any of it starts.
+    """
+    distinct = {cell.key: cell for cell in cells}
+    records = {key: record for key in distinct if (record := store.finished(key))}
+    missing = [cell for key, cell in distinct.items() if key not in records]
+    if missing:
+        if check:
+            check(missing, worker_count(n_jobs))
+        store.prepare()
+    here = {cell.key: cell.call for cell in missing if cell.local}
+    tasks: dict[Hashable, Task] = defaultdict(dict)
+    for cell in missing:
+        if not cell.local:
+            tasks[cell.group or cell.key][cell.key] = cell.call
+    failed = 0
+    with (
+        tqdm(total=len(distinct), initial=len(records), unit="cell", disable=not progress) as bar,
+        closing(attempts(here, list(tasks.values()), n_jobs)) as arriving,
+    ):
+        for key, result, error, interrupted in arriving:
+            if interrupted:
+                kept = "are stored; repeat the call to go on" if store.folder else "were not stored"
+                raise KeyboardInterrupt(f"{len(records) - failed} finished cells {kept}.")
+            records[key] = {"labels": distinct[key].labels, "rows": result.rows, "error": error}
+            store.write(key, records[key], result.model)
+            if error:
+                bar.set_postfix(failed=(failed := failed + 1), refresh=False)
+            bar.update()
+    table = pd.DataFrame(
+        [row for c in cells for row in rows_of(c.key, records[c.key] | {"labels": c.labels})]
+    )
+    if failed:
+        first = table["error"].dropna().iloc[0]
+        if failed == len(distinct):
+            raise StudyError(f"Every cell failed. The first: {first}")
+        warnings.warn(
+            f"{failed} of {len(distinct)} cells failed; see .failures. Repeating the call tries "
+            f"them again. The first: {first}",
+            stacklevel=3,
+        )
+    last = ["seconds", "warnings", "error", "cell"]
+    return table[[*table.columns.drop(last), *last]], len(missing)
+
+
+def listed(name: str, values: Any) -> list[Any]:
+    """Return one value, or several, as a list that is not empty."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    if not (found := list(values) if several else [values]):
+        raise ValueError(f"{name} needs at least one value; got {values!r}.")
+    return found
+
+
+def counts(name: str, values: int | Iterable[int], least: int = 1) -> list[int]:
+    """Return whole numbers, without repeats."""
+    return list(dict.fromkeys(whole_number(name, value, least) for value in listed(name, values)))
+
+
+def seed_list(seeds: int | Iterable[int]) -> Sequence[int]:
+    """Read a number of seeds, which then start at 0, or the seeds themselves."""
+    if isinstance(seeds, Integral):
+        return range(whole_number("seeds", seeds))
+    return counts("seeds", seeds, 0)
+
+
+def check_cell_count(count: int) -> None:
+    if count > MAX_CELLS:
+        raise ValueError(
+            f"This study has {count:,} cells, over the limit of {MAX_CELLS:,}. "
+            "Use fewer settings or seeds."
+        )
+
+
+def finish(model: Any) -> Any:
+    """Return a model whose fit ran its course. One that was cut short is no result."""
+    if model.stop_reason_ == "interrupted":
+        raise KeyboardInterrupt
+    if model.stop_reason_ == "budget":
+        raise BudgetError("The QPU budget ran out during this fit. Raise max_qpu_seconds.")
+    return model

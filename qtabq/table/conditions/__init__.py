@@ -1,0 +1,1 @@
+"""What `sample(conditions=...)` and `impute` ask of each row."""

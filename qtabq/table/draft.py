@@ -1,0 +1,160 @@
+"""From a DataFrame to fitted columns and rules, not yet placed on qubits."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qtabq.table.columns.calendars import Calendar, find_calendars
+from qtabq.table.columns.codecs import Column
+from qtabq.table.columns.fitting import fit_categorical, fit_column
+from qtabq.table.frames import TableLike, as_frame, split_columns
+from qtabq.table.rules.fitting import fit_rules
+from qtabq.table.rules.lookups import find_lookups, join_dummies
+from qtabq.table.rules.relations import Gap, Lookup, Raw, Relation, Total
+from qtabq.table.specs import ColumnSpec, Numeric, Rule, SubjectSpec, checked_specs
+from qtabq.table.subjects.search import interpret_table
+from qtabq.table.thresholds import MIN_SUBJECTS, Population
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Fitted columns and rules, with the training rows in raw form.
+
+    `subjects` numbers each row's subject from 0, and is None if every row is a subject of its own.
+    `weights` has a mean of 1, and is None if all rows weigh the same. Rows of no weight are left
+    out of all of these. `target` is the column whose relations matter most. `subject_traits` is
+    `Subjects.traits`.
+    """
+
+    columns: dict[Hashable, Column]
+    rules: tuple[Relation, ...]
+    specs: Mapping[Hashable, ColumnSpec]
+    raw: Raw
+    rows: int
+    subjects: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    level_names: tuple[Hashable, ...] = (None,)
+    target: Hashable = None
+    subject_traits: list[Hashable] | None = None
+
+    def spec(self, name: Hashable) -> Numeric:
+        spec = self.specs.get(name)
+        return spec if isinstance(spec, Numeric) else Numeric()
+
+    def derivation(self, name: Hashable) -> Lookup | Total | None:
+        """The rule that computes a column from others, if one does."""
+        rules = (rule for rule in self.rules if isinstance(rule, Lookup | Total))
+        return next((rule for rule in rules if rule.target == name), None)
+
+
+def infer(
+    table: TableLike,
+    specs: Mapping[Hashable, ColumnSpec] | None = None,
+    rules: Sequence[Rule] | None = None,
+    *,
+    private: bool = True,
+    detect_rules: bool = True,
+    time_parts: bool = False,
+    subject: SubjectSpec = None,
+    sample_weight: ArrayLike | None = None,
+) -> Draft:
+    """Fit every column, as its entry in `specs` says or as its values suggest.
+
+    `time_parts` lets a time's hour, weekday and month be columns of their own. `subject` names the
+    key of the subjects; they are found if it is None, and there are none if it is False.
+    `sample_weight` changes the shares of values, and no privacy threshold.
+    """
+    specs = checked_specs(specs, rules)
+    table = as_frame(table)
+    cells = split_columns(table, specs)
+    weights = None if sample_weight is None else checked_weights(sample_weight, len(table))
+    if weights is not None:
+        cells = {name: values[weights > 0] for name, values in cells.items()}
+        weights = weights[weights > 0] / weights[weights > 0].mean()
+    rows = len(table) if weights is None else len(weights)
+    declared = {name: Numeric() for rule in rules or () for name in rule.names} | dict(specs)
+    types, subjects = interpret_table(cells, declared, private=private, subject=subject)
+    everyone = Population(private, subjects.of_rows, weights)
+    if (count := everyone.count(np.ones(rows, bool))) < everyone.needed():
+        raise ValueError(
+            f"The table has {count} {'rows' if count == rows else 'subjects'}; a model of fewer "
+            f"than {MIN_SUBJECTS} would only repeat them. Give more, or pass private=False."
+        )
+    populations = {name: replace(everyone, subjects=subjects.of_column(name)) for name in cells}
+    columns = {
+        name: fit_column(values, declared.get(name), types[name], populations[name])
+        for name, values in cells.items()
+    }
+    if not specs and all(column.kind == "identifier" for column in columns.values()):
+        raise ValueError(
+            f"There is nothing to learn: {list(columns)} look like identifiers or free text. If a "
+            "file was read as one column, give its separator; else declare Categorical() columns."
+        )
+    raw = {name: column.read(cells[name]) for name, column in columns.items()}
+    calendars = list(find_calendars(columns, raw, populations, with_parts=time_parts))
+    parts = [part for calendar in calendars for part in calendar.sources]
+    for part in parts:
+        cells[part] = part.of(raw[part.column], columns[part.column]).rename(part)
+        populations[part] = populations[part.column]
+        labels = fit_categorical(cells[part], populations[part])
+        # A part that is rare or unseen counts as the commonest.
+        columns[part] = replace(labels, ordered=True, fallback=int(labels.shares.argmax()))
+        raw[part] = columns[part].read(cells[part])
+    fixed = {*declared, *parts, *(part.column for part in parts)}
+    lookups: list[Lookup] = []
+    searched: set[Hashable] = set()
+    if detect_rules:
+        lookups = find_lookups(cells, columns, raw, fixed, populations)
+        lookups = join_dummies(cells, columns, raw, lookups, fixed, everyone)
+        searched = set(cells) - {*parts, *(lookup.target for lookup in lookups)}
+    relations = fit_rules(columns, raw, rules or (), populations, searched, fixed)
+    for unused in _place_calendars(calendars, relations, columns):
+        del columns[unused], raw[unused]
+    relations += [lookup for lookup in lookups if lookup.sources[0] in columns]
+    level_names = tuple(table.columns.names)
+    fitted = columns, tuple(relations), specs, raw, rows, subjects.of_rows, weights, level_names
+    return Draft(*fitted, subject_traits=subjects.traits)
+
+
+def checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
+    """Return one finite weight for each row, with 1 as the largest."""
+    try:
+        weights = np.asarray(sample_weight, float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"sample_weight must be numbers, one for each row; got {sample_weight!r:.60}. For a "
+            "column of weights, pass table.pop(name)."
+        ) from None
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"sample_weight has the shape {weights.shape}, but the table has {rows} rows. Give one "
+            "weight for each row."
+        )
+    if (wrong := ~np.isfinite(weights) | (weights < 0)).any():
+        raise ValueError(
+            f"sample_weight is {weights[wrong.argmax()]} at position {wrong.argmax()}. Weights "
+            "must be finite and not negative; a weight of 0 leaves its row out."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is 0 in every row. Give some rows a positive weight.")
+    return weights / weights.max()
+
+
+def _place_calendars(
+    calendars: list[Calendar], relations: list[Relation], columns: Mapping[Hashable, Column]
+) -> list[Hashable]:
+    """Insert the calendars into `relations`, and return the parts that turn out to be of no use."""
+    unused: list[Hashable] = []
+    for calendar in calendars:
+        own = [rule for rule in relations if rule.target == calendar.target]
+        if any(isinstance(rule, Gap | Total) for rule in own):
+            # A time that is computed from another cannot be moved to its parts as well.
+            unused += calendar.sources
+            calendar = replace(calendar, sources=())
+        if (calendar.sources or calendar.day) and columns[calendar.target].kind == "datetime":
+            # A time moves once its offset has been added, and before any other rule reads it.
+            offset = own and isinstance(own[0], Gap)
+            relations.insert(relations.index(own[0]) + 1 if offset else 0, calendar)
+    return unused

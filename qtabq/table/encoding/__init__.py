@@ -1,1 +1,0 @@
-"""The stored encoding: cells to levels and register values, and back."""

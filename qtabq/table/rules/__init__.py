@@ -1,0 +1,1 @@
+"""Relations between columns that every sample obeys: declared, detected, applied and solved."""

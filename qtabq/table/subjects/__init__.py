@@ -1,0 +1,1 @@
+"""Whose rows these are: with several rows a person, a value in many rows can be one person's."""

@@ -1,0 +1,244 @@
+"""Judge whether the groups of a grouping are subjects, and which columns are their keys.
+
+A subject has few rows. These share fixed traits, or go through waves such as years. And subjects
+are individuals: unlike days or price levels, one says nothing about the next.
+"""
+
+from collections.abc import Collection, Hashable
+
+import numpy as np
+import pandas as pd
+
+from qtabq.table.columns.identifiers import (
+    counts_time,
+    has_key_name,
+    has_person_name,
+    has_time_name,
+    is_evenly_spread,
+)
+from qtabq.table.parsing import FEW_LABELS
+from qtabq.table.subjects.groupings import MOSTLY, Grouping, RankedTable
+from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
+
+_ENOUGH_TO_TEST = 200  # fewer values of a bell-shaped law can pass for uniform
+
+
+def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -> bool:
+    """Whether a column is an identifier or the subjects' key, rather than a trait of theirs."""
+    table = subjects.table
+    name, numbers = table.names[column], table.numbers[column]
+    if table.kinds[column] == "identifier" or list(declared) == [column]:
+        return True
+    # Part of a declared key, such as a household's number, is shared by a few subjects.
+    part = column in declared and table.sizes[column] >= max(FEW_LABELS, len(subjects) / CROWD)
+    if not (part or subjects.is_one_to_one(column)):
+        return False
+    if numbers is None or has_key_name(name) or has_person_name(name):
+        return True
+    if len(numbers) < CROWD:
+        return False
+    if table.kinds[column] == "datetime" or counts_time(name, numbers) or (numbers % 1).any():
+        return False
+    if not part and not 0 <= len(subjects) - len(numbers) <= table.counts[column][0]:
+        return False
+    if np.mean(np.diff(pd.unique(table.codes[column])) > 0) >= MOSTLY:
+        return True  # handed out in the order of the rows
+    # Two of three signs: a key comes first, has no bell or tail, and is free of the ties that
+    # measurements would have if they lay this close together.
+    steps = np.diff(np.unique(numbers))
+    expected_ties = len(steps) * steps.min() / (3 * np.median(steps))
+    even = is_evenly_stepped(numbers) or (
+        len(numbers) >= _ENOUGH_TO_TEST and is_evenly_spread(numbers)
+    )
+    untied = expected_ties >= 3 and (subjects.has_waves or subjects.is_exact)
+    return sum([column == 0, even, untied]) >= 2
+
+
+def is_coordinate(table: RankedTable, column: int) -> bool:
+    """Whether a column steps through times or along a grid, which group rows but are nobody."""
+    name, numbers, kind = table.names[column], table.numbers[column], table.kinds[column]
+    if numbers is None:
+        return has_time_name(name)
+    if kind == "identifier" or not is_evenly_stepped(numbers):
+        return False
+    return bool(kind == "datetime" or counts_time(name, numbers) or (numbers % 1).any())
+
+
+def is_time_axis(table: RankedTable, column: int) -> bool:
+    """Whether a column that looks like a row number is one along which measurements drift."""
+    name, numbers = table.names[column], table.numbers[column]
+    if table.kinds[column] != "identifier" or has_key_name(name) or has_person_name(name):
+        return False
+    if numbers is None or len(numbers) < table.num_rows or numbers[-1] > 2 * len(numbers):
+        return False
+    steps = np.diff(table.ranks[:, table.codes[column].argsort()], axis=1)
+    drifts = table.distance(steps) < table.chance_distance / 2
+    # A table that is merely sorted by a column never steps back in it.
+    wavers = np.minimum((steps > 0).mean(axis=1), (steps < 0).mean(axis=1)) > 0.25
+    return bool((table.ordered & drifts & wavers).any())
+
+
+def is_evenly_stepped(numbers: np.ndarray) -> bool:
+    """Whether most ascending numbers follow each other at about the least distance."""
+    steps = np.diff(numbers)
+    return len(steps) > 0 and bool(np.median(steps) < 1.5 * steps.min())
+
+
+ENOUGH_GROUPS = 50  # fewer are labels, such as car models, unless more speaks for subjects
+MOST_ROWS = 100  # of a subject: two years of weeks; larger groups are schools, shops or towns
+MOST_PLAIN_ROWS = 25  # the same where no name, waves or equal sizes speak for subjects
+TWO_ROWS = 0.45  # the share of repeats at which groups have nearly two rows on average
+_AT_RISK = 0.05  # of rows in groups that pass a threshold alone; duplicates and ties give fewer
+_SCREENED_ROWS = 200  # give a share of changes to a few percent
+
+
+def is_key(grouping: Grouping, column: int) -> bool:
+    """Whether the values of `column`, which make the groups, stand for subjects."""
+    name, numbers = grouping.table.names[column], grouping.table.numbers[column]
+    if grouping.has_identifier:
+        return _repeats_on_purpose(grouping, name)
+    if has_person_name(name) or has_key_name(name):
+        return bool(grouping.is_contiguous or grouping.fixed.any() or grouping.has_waves)
+    if str(name).lower().endswith("id") and grouping.has_waves and grouping.is_regular:
+        return True  # such as hhid, but not paid
+    # A few labels or whole numbers are far more often treatments than subjects.
+    measured = numbers is not None and bool((numbers % 1).any())
+    return (measured or grouping.table.sizes[column] >= FEW_LABELS) and _is_unnamed_key(grouping)
+
+
+def has_few_rows(grouping: Grouping) -> bool:
+    """Whether groups are small enough for subjects. A name or a long series lifts the limit."""
+    name = None if grouping.key is None else grouping.table.names[grouping.key]
+    if grouping.typical_size <= MOST_ROWS or has_person_name(name) or str(name).lower() == "id":
+        return True
+    series = grouping.is_balanced or (grouping.is_contiguous and grouping.has_waves)
+    return series and len(grouping) >= ENOUGH_GROUPS
+
+
+def are_subjects(grouping: Grouping) -> bool:
+    """Whether groups that follow from the order of the rows are subjects."""
+    return _has_subjects_size(grouping) and _are_individuals(grouping, least=1)
+
+
+def share_traits(grouping: Grouping) -> bool:
+    """Whether a combination of traits repeats as subjects' traits do, and not as chance does."""
+    if len(grouping) < ENOUGH_GROUPS or grouping.repeats == 0:
+        return False
+    # Independent rows leave more groups of one row than of any other size.
+    crowded = grouping.is_contiguous or grouping.has_few_singles
+    sized = (crowded and _has_subjects_size(grouping)) or _has_returning_subjects(grouping)
+    return sized and _are_individuals(grouping, least=1)
+
+
+def is_combinations(grouping: Grouping) -> bool:
+    """Whether the groups are just the combinations of some fixed columns."""
+    table, fixed = grouping.table, np.flatnonzero(grouping.fixed)
+    if len(fixed) < 2 or len(pd.unique(table.combine(fixed))) < MOSTLY * len(grouping):
+        return False
+    return is_full_design(table, fixed)
+
+
+def is_full_design(table: RankedTable, columns: np.ndarray) -> bool:
+    """Whether a quarter or more of some columns' combinations occur, as in a crossed experiment.
+
+    Subjects have only a small part of the combinations that their traits allow.
+    """
+    possible, found, combined = 1.0, 1, table.combine([])
+    for column in columns[table.sizes[columns].argsort(kind="stable")]:
+        combined += table.combine([column])
+        # A coarse column that those before it fix, such as a last dummy, adds no combinations.
+        count = len(pd.unique(combined))
+        if count > found or table.sizes[column] >= FEW_LABELS:
+            possible, found = possible / (1 - table.chance_to_differ[column]), count
+    return possible <= 4 * found
+
+
+def _repeats_on_purpose(grouping: Grouping, name: Hashable) -> bool:
+    """Free text and first names also repeat now and then, but say little about the row."""
+    if has_person_name(name) or (has_key_name(name) and "name" not in str(name).lower()):
+        return True
+    return grouping.repeats >= TWO_ROWS or grouping.traits.sum() > 1 or _count_fine(grouping) > 0
+
+
+def _is_unnamed_key(grouping: Grouping) -> bool:
+    if not (grouping.is_regular or _may_fix_or_cross(grouping)):
+        return False
+    if not _are_individuals(grouping, least=0):
+        return False
+    many = len(grouping) >= ENOUGH_GROUPS
+    if grouping.has_waves:
+        differ = grouping.individual.any() or grouping.fixed.any()
+        return grouping.is_contiguous or bool(differ and (many or grouping.is_balanced))
+    described = grouping.is_regular and _count_fine(grouping) > 0
+    numbers = grouping.key is not None and grouping.table.ordered[grouping.key]
+    if len(grouping) < FEW_LABELS or not (many or numbers or described):
+        return False
+    if not grouping.is_regular and is_combinations(grouping):
+        return False  # the column is computed from others, as humidity is
+    if _has_subjects_size(grouping):
+        return bool(grouping.traits.any()) or _is_lone_trait(grouping)
+    return _has_returning_subjects(grouping)
+
+
+def _has_returning_subjects(grouping: Grouping) -> bool:
+    """Where many have one row, only fine traits tell: census weights fix sex and race too."""
+    at_risk = np.mean(grouping.sizes[grouping.groups] >= MIN_SUBJECTS) >= _AT_RISK
+    if not at_risk or grouping.typical_size > CROWD or grouping.fixed.mean() < 1 / 3:
+        return False
+    apart = grouping.individual.sum() >= 2 * grouping.smooth.sum()
+    return bool(apart and _count_fine(grouping) >= (1 if grouping.repeats >= 1 / 3 else 2))
+
+
+def _count_fine(grouping: Grouping) -> int:
+    """Count the traits that have many values."""
+    return int(np.sum(grouping.table.sizes[grouping.traits] >= FEW_LABELS))
+
+
+def _is_lone_trait(grouping: Grouping) -> bool:
+    """Numbers that lie far apart repeat in equal counts, or in runs that sorting did not make."""
+    assert grouping.key is not None
+    numbers = grouping.table.numbers[grouping.key]
+    if numbers is None or is_evenly_stepped(numbers):
+        return False
+    rises = np.diff(grouping.groups)[np.diff(grouping.groups) != 0] > 0
+    return grouping.is_balanced or (grouping.is_contiguous and 0.25 < rises.mean() < 0.75)
+
+
+def _has_subjects_size(grouping: Grouping) -> bool:
+    """Whether there are many groups, of a few rows each."""
+    if len(grouping) < FEW_LABELS or grouping.repeats < TWO_ROWS:
+        return False
+    # If each visit is the last with one chance, the typical size stays under twice the mean.
+    # Popular labels and round numbers go far beyond.
+    if not grouping.is_contiguous and grouping.typical_size > 2 * grouping.sizes.mean():
+        return False
+    sure = grouping.is_balanced or grouping.has_waves or _count_fine(grouping) > 1
+    if sure and len(grouping) >= ENOUGH_GROUPS:
+        return has_few_rows(grouping)
+    return grouping.typical_size <= MOST_PLAIN_ROWS
+
+
+def _are_individuals(grouping: Grouping, least: int) -> bool:
+    """Whether groups are unlike their neighbours in `least` columns, and in most that tell."""
+    individual, smooth = grouping.individual, grouping.smooth
+    # Subjects are often numbered by site or treatment, so traits of few values may be smooth.
+    coarse = grouping.table.sizes < CROWD
+    lead = individual.sum() - (smooth & ~(coarse & grouping.fixed)).sum()
+    enough = lead >= 0
+    if grouping.is_regular and grouping.has_waves:
+        # Days by hours look like a panel too, so without a clear lead the fine columns decide.
+        # A third of them is enough, as subjects may be numbered by more than their site.
+        enough = lead > 1 or 2 * (individual & ~coarse).sum() >= (smooth & ~coarse).sum()
+    return bool(enough and individual.sum() >= least)
+
+
+def _may_fix_or_cross(grouping: Grouping) -> bool:
+    """A quick look at a few pairs of rows, which spares wide tables the full comparison."""
+    table, last = grouping.table, np.empty(len(grouping), np.int64)
+    last[grouping.groups] = np.arange(table.num_rows)
+    rows = np.flatnonzero(last[grouping.groups] != np.arange(table.num_rows))[:_SCREENED_ROWS]
+    partners = last[grouping.groups[rows]]
+    differ = (table.ranks[:, rows] != table.ranks[:, partners]).mean(axis=1)
+    fixes = differ < table.chance_to_differ / 2
+    crosses = (differ == 1) & (table.sizes <= MOST_ROWS)
+    return bool(fixes.sum() > 1 or crosses.any())
