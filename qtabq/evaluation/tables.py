@@ -16,7 +16,7 @@ import pandas as pd
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.schema import Schema
-from qtabq.table.specs import SubjectSpec
+from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.table.subjects.search import find_subjects, interpret_table
 
 Labels = dict[int, dict[Any, int]]
@@ -350,7 +350,7 @@ class Comparison:
         if holdout is None:
             subjects, held_out = coder.subjects, None
         else:
-            holdout = checked_table(holdout, "holdout", _key_columns(subject))
+            holdout = checked_table(holdout, "holdout", subject_names(subject))
             values = coder.values(holdout, "holdout", labels)
             subjects, others = _joint_subjects(real, holdout, coder.subjects, subject)
             held_out = Rows(holdout, values, others)
@@ -361,7 +361,7 @@ class Comparison:
         rows = self.synthetic
         if not self.real.has_repeats:
             return rows
-        has_keys = all(key in rows.frame for key in _key_columns(self.subject))
+        has_keys = all(key in rows.frame for key in subject_names(self.subject))
         subjects = number_subjects(rows.frame, self.subject if has_keys else None)
         return replace(rows, subjects=subjects)
 
@@ -380,9 +380,3 @@ def _joint_subjects(
     if pd.Index(subjects).is_unique and not pd.Index(own).is_unique:  # joining hid them
         return own, len(real) + number_subjects(holdout, subject)
     return subjects, others
-
-
-def _key_columns(subject: SubjectSpec) -> list[Hashable]:
-    if subject is None or subject is False:
-        return []
-    return subject if isinstance(subject, list) else [subject]

@@ -17,6 +17,8 @@ from qtabq.evaluation.tables import Coder, row_keys
 from qtabq.table.frames import TableLike
 from qtabq.table.schema import Schema
 
+_BINS = 32  # five bits, as the TabularQGAN paper gives a number
+_MOST_UNBINNED_VALUES = 64  # with fewer, equal bins would hold unequally many values
 _DECIMALS = 14  # SDMetrics rounds to these before it compares two columns of numbers
 _NUMERIC_LEVELS = 12  # np.digitize on the 11 edges of 10 bins
 _MOST_KEPT_CELLS = 2048  # larger contingency tables are mostly empty, and are hashed instead
@@ -212,10 +214,6 @@ def _mean(scores: np.ndarray) -> float:
     return float(defined.mean()) if len(defined) else np.nan
 
 
-BINS = 32  # five bits, as the TabularQGAN paper gives a number
-MOST_UNBINNED_VALUES = 64  # with fewer, equal bins would hold unequally many values
-
-
 class Scorer:
     """A real table, prepared once so that scoring each sample costs little.
 
@@ -281,10 +279,10 @@ def _bin_edges(column: np.ndarray) -> np.ndarray:
     points = np.unique(column[~np.isnan(column)])
     if not len(points):
         return points
-    if len(points) <= MOST_UNBINNED_VALUES:
+    if len(points) <= _MOST_UNBINNED_VALUES:
         inner = (points[1:] + points[:-1]) / 2
     else:
-        inner = np.linspace(points[0], points[-1], BINS + 1)[1:-1]
+        inner = np.linspace(points[0], points[-1], _BINS + 1)[1:-1]
     return np.r_[points[0], inner, np.nextafter(points[-1], np.inf)]
 
 
