@@ -24,6 +24,8 @@ _CLOSE_GUESS = 0.025  # in ranks: a blind guess at a number is right one time in
 _NEAR_COPY = 0.75  # a third as far as any other subject: the usual rule for a memorised record
 _MOST_KEYS = 10  # each is tried against every column, and every attempt costs the test some power
 
+_MOST_TAIL_VALUES = 50  # more reach into the bulk, overrate the tail and miss most outliers
+
 
 def membership_from_scores(
     people: AuditData, alpha: float, score_samples: Callable[[pd.DataFrame], np.ndarray]
@@ -108,12 +110,13 @@ def _is_right(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.abs(guesses - truth) <= _CLOSE_GUESS
 
 
-_MOST_TAIL_VALUES = 50  # more reach into the bulk, overrate the tail and miss most outliers
-
-
 def extreme_values(people: AuditData, alpha: float) -> list[Finding]:
     """Measure how many times as far from the median as the runner-up both the most extreme member
     and the synthetic rows lie, at each end of each column of numbers or times.
+
+    One person is too few for a comparison with the holdout. The yardstick is the tail of everyone
+    else's values, taken to be as heavy as a power law: the logarithms of the distances from the
+    median then have exponential spacings, whose scale Hill's estimator gives.
     """
     numeric = np.flatnonzero(~people.coder.categorical)
     is_member = np.bincount(people.real.subjects, people.is_member) > 0

@@ -23,39 +23,6 @@ _SPACINGS = 20  # give the index to about a fifth, and still lie in the tail
 _HEAVIEST_INDEX = 1.0  # a heavier tail has no mean; assumed where there is little to go by
 
 
-def tame_extremes(values: np.ndarray, subjects: np.ndarray | None, step: float) -> np.ndarray:
-    """Return ascending `values`, with the implausible ones at both ends moved to a typical place.
-
-    Where such a value lands depends on the other subjects alone. `step` is the values' precision.
-    """
-    values = -_tame_top(-values[::-1], None if subjects is None else subjects[::-1], step)[::-1]
-    return _tame_top(values, subjects, step)
-
-
-def _tame_top(values: np.ndarray, subjects: np.ndarray | None, step: float) -> np.ndarray:
-    tops = values[::-1]
-    if subjects is not None:
-        tops = tops[~pd.Series(subjects[::-1]).duplicated().to_numpy()]
-    # Distances count from the median, or from the far end if that leaves too few.
-    centre = tops[min(max(len(tops) // 2, _SPACINGS), len(tops) - 1)]
-    distances = tops[tops > centre] - centre
-    trusted = min(MIN_SUBJECTS_FOR_A_NUMBER - 1, (len(tops) - 1) // 2, len(distances) - 1)
-    if len(distances) < min(MIN_SUBJECTS, len(tops) - 1):
-        return np.minimum(values, centre + step)
-    inner = np.log(distances[trusted : min(trusted + _SPACINGS, len(distances) // 2) + 1])
-    spacings = -np.diff(inner) * (trusted + np.arange(1, len(inner)))
-    index = min(np.mean([*spacings, _HEAVIEST_INDEX]), _HEAVIEST_INDEX)
-    tamed, below = values.copy(), distances[trusted]
-    for rank in range(trusted, 0, -1):
-        own = distances[rank - 1]
-        if own > below * np.exp(_WIDEST_SPACING * index / rank) + step:
-            own = below * np.exp(index / rank)
-        further = values > tops[rank]
-        tamed[further] = np.minimum(values[further], centre + own)
-        below = own
-    return tamed
-
-
 # These three bound the size of a saved model, and the time to fit it.
 _MOST_GROUPS = 2_000
 _MOST_SPIKES = 20_000
@@ -227,3 +194,36 @@ def _widened(edges: np.ndarray, subjects: np.ndarray, least: int) -> np.ndarray:
             kept.append(stop)
             members.clear()
     return np.array([*kept[:-1], len(subjects)])
+
+
+def tame_extremes(values: np.ndarray, subjects: np.ndarray | None, step: float) -> np.ndarray:
+    """Return ascending `values`, with the implausible ones at both ends moved to a typical place.
+
+    Where such a value lands depends on the other subjects alone. `step` is the values' precision.
+    """
+    values = -_tame_top(-values[::-1], None if subjects is None else subjects[::-1], step)[::-1]
+    return _tame_top(values, subjects, step)
+
+
+def _tame_top(values: np.ndarray, subjects: np.ndarray | None, step: float) -> np.ndarray:
+    tops = values[::-1]
+    if subjects is not None:
+        tops = tops[~pd.Series(subjects[::-1]).duplicated().to_numpy()]
+    # Distances count from the median, or from the far end if that leaves too few.
+    centre = tops[min(max(len(tops) // 2, _SPACINGS), len(tops) - 1)]
+    distances = tops[tops > centre] - centre
+    trusted = min(MIN_SUBJECTS_FOR_A_NUMBER - 1, (len(tops) - 1) // 2, len(distances) - 1)
+    if len(distances) < min(MIN_SUBJECTS, len(tops) - 1):
+        return np.minimum(values, centre + step)
+    inner = np.log(distances[trusted : min(trusted + _SPACINGS, len(distances) // 2) + 1])
+    spacings = -np.diff(inner) * (trusted + np.arange(1, len(inner)))
+    index = min(np.mean([*spacings, _HEAVIEST_INDEX]), _HEAVIEST_INDEX)
+    tamed, below = values.copy(), distances[trusted]
+    for rank in range(trusted, 0, -1):
+        own = distances[rank - 1]
+        if own > below * np.exp(_WIDEST_SPACING * index / rank) + step:
+            own = below * np.exp(index / rank)
+        further = values > tops[rank]
+        tamed[further] = np.minimum(values[further], centre + own)
+        below = own
+    return tamed

@@ -41,6 +41,9 @@ _PARTS = re.compile(r"(\D*?)([.,]?\d(?:.*\d)?)(\D*)")
 _SIGNS = f"()+{MINUS}"
 _FLAGS = {"%d": "%-d", "%m": "%-m", "%H": "%-H", "%I": "%-I", "%f": "%3f", "%b": "%^b"}
 
+MOST_SENTINELS = 4  # at either end; surveys use 996 to 999
+_LEAST_VALUES = 10  # fewer distinct values have no range to be far from
+
 
 def text_style(counts: pd.Series) -> NumberStyle | TimeStyle | None:
     """Return how the texts in the index of `counts` are read, or None if they are just labels.
@@ -137,10 +140,6 @@ def _date_spelling(style: TimeStyle, examples: pa.Array) -> str:
 
 def _commonest(items: Iterable[T], default: T) -> T:
     return next((item for item, _ in Counter(items).most_common(1)), default)
-
-
-MOST_SENTINELS = 4  # at either end; surveys use 996 to 999
-_LEAST_VALUES = 10  # fewer distinct values have no range to be far from
 
 
 def fit_scale(values: pd.Series, style: NumberStyle | TimeStyle, people: Population) -> Scale:

@@ -25,6 +25,11 @@ _MAX_DECIMALS = 9  # with more, a double of everyday size has no digits left to 
 _TIME_STEPS = (86_400.0, 3_600.0, 900.0, 60.0, 1.0, 1e-3)
 _VALUES_TO_TRUST_A_MULTIPLE = 10  # that ten values are all even by chance has odds of 1 in 1,024
 
+OFFSET = re.compile(r"(?:Z|[-+]\d\d:?\d\d)$")
+
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds; Python's dates end there
+_NANOSECOND_REACH = 9_223_372_036  # the seconds that 63 bits of nanoseconds hold
+
 
 @storable
 @dataclass(frozen=True)
@@ -80,9 +85,6 @@ class Grid:
 
     def before(self, x: Any) -> Any:
         return 0.0 - self.after(-x)
-
-
-OFFSET = re.compile(r"(?:Z|[-+]\d\d:?\d\d)$")
 
 
 @storable
@@ -251,10 +253,6 @@ def _read_digits(numbers: np.ndarray) -> np.ndarray:
         f"{number:.0f}" if number % 1 == 0 and 1e7 <= number < 1e8 else "" for number in distinct
     )
     return np.append(read_dates(texts, ["%Y%m%d"]), np.nan)[codes]
-
-
-_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds; Python's dates end there
-_NANOSECOND_REACH = 9_223_372_036  # the seconds that 63 bits of nanoseconds hold
 
 
 @storable

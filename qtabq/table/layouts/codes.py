@@ -19,6 +19,11 @@ from qtabq.table.draft import Draft
 Tree = tuple[list[int], list[int]]
 """Where each leaf starts, and its code: the path from the root, padded with zeros."""
 
+_MOST_ROWS = 30_000  # more rows hardly move the labels' means
+_MOST_INDICATORS = 8  # rarer labels add little variance
+_SHRINKAGE_ROWS = 10  # a label with fewer rows is placed near the middle, not where chance says
+_FLAG_SPREAD = 0.5  # the standard deviation of an even yes-or-no column, which numbers are given
+
 
 def uniform_starts(low: float, high: float, count: int, grid: Grid) -> np.ndarray:
     """The least value of each of `count` equal-width bins."""
@@ -80,12 +85,6 @@ def shortest(codes: list[int]) -> np.ndarray:
     """Drop the trailing bits that are zero in every code."""
     used = int(np.bitwise_or.reduce(codes))
     return np.array(codes) // max(used & -used, 1)
-
-
-_MOST_ROWS = 30_000  # more rows hardly move the labels' means
-_MOST_INDICATORS = 8  # rarer labels add little variance
-_SHRINKAGE_ROWS = 10  # a label with fewer rows is placed near the middle, not where chance says
-_FLAG_SPREAD = 0.5  # the standard deviation of an even yes-or-no column, which numbers are given
 
 
 def code_labels(

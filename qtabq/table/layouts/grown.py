@@ -15,38 +15,6 @@ from qtabq.table.schema import Field, Schema
 from qtabq.table.specs import Numeric
 from qtabq.table.thresholds import MIN_SUBJECTS, Population
 
-
-def binary_register(name: Hashable, size: int) -> Register:
-    return Register(size, labels=tuple(bit_labels(name, size)))
-
-
-def narrowed(schema: Schema, widths: Sequence[int]) -> Schema:
-    """Keep the first `widths` bits of each binary register; one that is as wide stays as it is."""
-    spare = [schema.registers[f.register].size - widths[f.register] for f in schema.fields]
-    fields = zip(schema.fields, spare, strict=True)
-    return recoded(schema, [field.codes >> bits if bits > 0 else None for field, bits in fields])
-
-
-def recoded(schema: Schema, coded: Sequence[np.ndarray | None]) -> Schema:
-    """Give the levels of each field these codes, if any, and merge the levels that share one."""
-    columns, fields, registers = dict(schema.by_name), list(schema.fields), list(schema.registers)
-    for index, (field, own) in enumerate(zip(schema.fields, coded, strict=True)):
-        if own is None:
-            continue
-        codes, first, levels = np.unique(own, return_index=True, return_inverse=True)
-        if isinstance(column := columns[field.name], NumericColumn):
-            starts = column.starts[first[first < len(column.starts)]]
-            columns[field.name] = replace(column, starts=starts)
-        else:
-            columns[field.name] = replace(column, label_levels=levels[column.label_levels])
-        size = int(codes[-1]).bit_length()
-        registers[field.register] = binary_register(field.name, size)
-        fields[index] = replace(field, codes=codes, radix=1 << size)
-    return replace(
-        schema, columns=tuple(columns.values()), registers=tuple(registers), fields=tuple(fields)
-    )
-
-
 MAX_ONE_HOT = 16  # past this, a qubit for each label costs more than it helps
 MAX_LABEL_BITS = 10
 _FEWEST_BITS = 5  # coarser bins take more than a hundredth off every correlation
@@ -96,6 +64,37 @@ def coarsened(schema: Schema, draft: Draft, needed: Sequence[int]) -> Schema:
         if isinstance(column, NumericColumn) and draft.spec(field.name) == Numeric():
             widths[field.register] = max(needed[field.register], _FEWEST_BITS + column.has_missing)
     return narrowed(schema, widths)
+
+
+def narrowed(schema: Schema, widths: Sequence[int]) -> Schema:
+    """Keep the first `widths` bits of each binary register; one that is as wide stays as it is."""
+    spare = [schema.registers[f.register].size - widths[f.register] for f in schema.fields]
+    fields = zip(schema.fields, spare, strict=True)
+    return recoded(schema, [field.codes >> bits if bits > 0 else None for field, bits in fields])
+
+
+def recoded(schema: Schema, coded: Sequence[np.ndarray | None]) -> Schema:
+    """Give the levels of each field these codes, if any, and merge the levels that share one."""
+    columns, fields, registers = dict(schema.by_name), list(schema.fields), list(schema.registers)
+    for index, (field, own) in enumerate(zip(schema.fields, coded, strict=True)):
+        if own is None:
+            continue
+        codes, first, levels = np.unique(own, return_index=True, return_inverse=True)
+        if isinstance(column := columns[field.name], NumericColumn):
+            starts = column.starts[first[first < len(column.starts)]]
+            columns[field.name] = replace(column, starts=starts)
+        else:
+            columns[field.name] = replace(column, label_levels=levels[column.label_levels])
+        size = int(codes[-1]).bit_length()
+        registers[field.register] = binary_register(field.name, size)
+        fields[index] = replace(field, codes=codes, radix=1 << size)
+    return replace(
+        schema, columns=tuple(columns.values()), registers=tuple(registers), fields=tuple(fields)
+    )
+
+
+def binary_register(name: Hashable, size: int) -> Register:
+    return Register(size, labels=tuple(bit_labels(name, size)))
 
 
 def _holders(column: NumericColumn, draft: Draft) -> int:

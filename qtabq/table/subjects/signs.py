@@ -22,6 +22,13 @@ from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
 
 _ENOUGH_TO_TEST = 200  # fewer values of a bell-shaped law can pass for uniform
 
+ENOUGH_GROUPS = 50  # fewer are labels, such as car models, unless more speaks for subjects
+MOST_ROWS = 100  # of a subject: two years of weeks; larger groups are schools, shops or towns
+MOST_PLAIN_ROWS = 25  # the same where no name, waves or equal sizes speak for subjects
+TWO_ROWS = 0.45  # the share of repeats at which groups have nearly two rows on average
+_AT_RISK = 0.05  # of rows in groups that pass a threshold alone; duplicates and ties give fewer
+_SCREENED_ROWS = 200  # give a share of changes to a few percent
+
 
 def names_subjects(subjects: Grouping, column: int, declared: Collection[int]) -> bool:
     """Whether a column is an identifier or the subjects' key, rather than a trait of theirs."""
@@ -82,14 +89,6 @@ def is_evenly_stepped(numbers: np.ndarray) -> bool:
     """Whether most ascending numbers follow each other at about the least distance."""
     steps = np.diff(numbers)
     return len(steps) > 0 and bool(np.median(steps) < 1.5 * steps.min())
-
-
-ENOUGH_GROUPS = 50  # fewer are labels, such as car models, unless more speaks for subjects
-MOST_ROWS = 100  # of a subject: two years of weeks; larger groups are schools, shops or towns
-MOST_PLAIN_ROWS = 25  # the same where no name, waves or equal sizes speak for subjects
-TWO_ROWS = 0.45  # the share of repeats at which groups have nearly two rows on average
-_AT_RISK = 0.05  # of rows in groups that pass a threshold alone; duplicates and ties give fewer
-_SCREENED_ROWS = 200  # give a share of changes to a few percent
 
 
 def is_key(grouping: Grouping, column: int) -> bool:
