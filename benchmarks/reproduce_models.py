@@ -12,9 +12,9 @@ from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.evaluation.scores.downstream import Task
 from qtabq.evaluation.scores.similarity import overlap
 from qtabq.evaluation.tables import Rows, row_keys
+from qtabq.studies.runner.cells import fit_copy
 from qtabq.studies.runner.workers import Result
 from qtabq.studies.scoring import score_rows
-from qtabq.studies.sweeps import fit_copy
 
 Fitted = tuple[pd.DataFrame, dict]
 _SDV_BATCH = 500

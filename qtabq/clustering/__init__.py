@@ -3,8 +3,8 @@
 from qtabq.clustering.choosing import ClusteringChoice, choose_clustering
 from qtabq.clustering.encoding_kernel import EncodingKernel
 from qtabq.clustering.estimator import QuantumKMeans
-from qtabq.clustering.problem import DeviceUsage
 from qtabq.clustering.report import ClusterReport, cluster_report
+from qtabq.clustering.shots.fidelity_estimator import DeviceUsage
 from qtabq.clustering.shots.resources import encoding_resources, plot_encoding_resources
 
 __all__ = [

@@ -18,10 +18,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from qtabq.arguments import RandomState
-from qtabq.clustering import saving
-from qtabq.clustering.encodings.built_in import squared_distances
+from qtabq.clustering.encodings.built_in import Encoding, squared_distances
+from qtabq.clustering.encodings.feature_maps import FeatureMap
 from qtabq.clustering.encodings.user_kernels import UserKernel
-from qtabq.clustering.features import read_table_like, read_weights
+from qtabq.clustering.features import FeatureSpace, read_table_like, read_weights
+from qtabq.clustering.features.columns import NumberFeature
+from qtabq.clustering.features.space import MinMaxScaling
 from qtabq.clustering.kernel.fit import KERNEL_SHOTS, KernelOnDevice, fit_kernel_exactly
 from qtabq.clustering.kernel.space import KernelSpace, blur_real_rows, exact_fidelities
 from qtabq.clustering.lloyd.assignment import Assigner, assign_once
@@ -30,7 +32,7 @@ from qtabq.clustering.lloyd.shot_assignment import ShotAssigner
 from qtabq.clustering.problem import AnyEncoding, Clustering, Problem, Settings
 from qtabq.clustering.shots.fidelity_estimator import (
     DEFAULT_SHOTS,
-    FidelityMeter,
+    FidelityEstimator,
     measure_matrix,
     replayable_rng,
 )
@@ -46,6 +48,20 @@ if TYPE_CHECKING:
 
 _MIN_AGREEMENT = 0.9  # shot noise alone moves only the few rows on a boundary
 
+_FITTED = (
+    "features_",
+    "encoding_",
+    "kernel_space_",
+    "labels_",
+    "inertia_",
+    "n_iter_",
+    "stop_reason_",
+    "device_usage_",
+    "rows_hash_",
+    "n_features_in_",
+    "feature_names_in_",
+)
+
 
 def solve(problem: Problem) -> Clustering:
     """Cluster by the settings' algorithm, on their device if they have one."""
@@ -59,7 +75,7 @@ def fit_on_device(problem: Problem) -> LloydOnDevice | KernelOnDevice:
     return (KernelOnDevice if problem.settings.algorithm == "kernel" else LloydOnDevice)(problem)
 
 
-def doubts(problem: Problem, found: Clustering) -> Iterator[str]:
+def _doubts(problem: Problem, found: Clustering) -> Iterator[str]:
     """Yield a message for each way in which `found` falls short of what was asked."""
     settings = problem.settings
     if found.stop == "budget":
@@ -82,7 +98,7 @@ def doubts(problem: Problem, found: Clustering) -> Iterator[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class _Predictor:
     """`rows` against a model's centres. Fidelities are measured if the settings have a device."""
 
     settings: Settings
@@ -101,9 +117,11 @@ class Predictor:
         assert not isinstance(self.encoding, UserKernel)
         rng, clusters = replayable_rng(settings.random_state, device), len(self.centres)
         correct = settings.readout_correction
-        meter = FidelityMeter(self.encoding, device, len(rows) * clusters, rng, correct=correct)
-        assign = ShotAssigner(meter, rows, weights, settings.distance, clusters, settings.shots)
-        meter.check([*meter.calibration_calls, *assign.calls()])
+        estimator = FidelityEstimator(
+            self.encoding, device, len(rows) * clusters, rng, correct=correct
+        )
+        assign = ShotAssigner(estimator, rows, weights, settings.distance, clusters, settings.shots)
+        estimator.check([*estimator.calibration_calls, *assign.calls()])
         with device.session():
             return assign(self.centres).labels
 
@@ -305,7 +323,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self._adopt(problem, found)
         # So that a report on the same rows can judge what the device measured.
         self.rows_hash_ = found.usage and self.features_.fingerprint(read_table_like(X))
-        for message in doubts(problem, found):
+        for message in _doubts(problem, found):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -314,7 +332,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         if self.device is None:
             return 0.0
         fit = fit_on_device(Problem.of(self._settings(), X))
-        return fit.meter.price(fit.calls())
+        return fit.estimator.price(fit.calls())
 
     def predict(self, X: Any, *, device: "DeviceLike | None" = None) -> np.ndarray:
         """Return each row's cluster.
@@ -361,14 +379,12 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
                 "the way to the nearest other rows. Labels near them can differ after loading.",
                 stacklevel=2,
             )
-        write_document(
-            path, "QuantumKMeans", saving.to_state(self.get_params(False), self.__dict__)
-        )
+        write_document(path, "QuantumKMeans", _to_state(self.get_params(False), self.__dict__))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild the model whose `state` was written by `save`."""
-        settings, fitted = saving.from_state(state)
+        settings, fitted = _from_state(state)
         model = cls(**settings)
         model.__dict__.update(fitted)
         return model
@@ -393,13 +409,13 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _settings(self, **changes: Any) -> Settings:
         return Settings(**self.get_params(deep=False) | changes)
 
-    def _predictor(self, X: Any, device: "DeviceLike | None") -> Predictor:
+    def _predictor(self, X: Any, device: "DeviceLike | None") -> _Predictor:
         check_is_fitted(self)
         rows = self.features_.rows(read_table_like(X))
         # A copy, because read-only centres (from a memory map) would compile the loops again.
         centres = np.array(self.scaled_centers_)
         settings = self._settings(device=device)
-        return Predictor(settings, self.encoding_, centres, self.kernel_space_, rows)
+        return _Predictor(settings, self.encoding_, centres, self.kernel_space_, rows)
 
     def _adopt(self, problem: Problem, found: Clustering) -> None:
         space = self.features_ = problem.space
@@ -418,3 +434,45 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.stored_centers_ = found.centres.copy()
         if (small := sizes < MIN_SUBJECTS).any():
             self.stored_centers_[small] = blur_real_rows(found.centres[small], problem.rows)
+
+
+def _to_state(settings: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any]:
+    """Return what can be stored of a model, and holds none of its rows."""
+    settings = settings | {"device": None, "feature_map": None}
+    if not isinstance(settings["random_state"], int | np.integer):
+        settings["random_state"] = None
+    if not isinstance(settings["pair"], str | tuple):
+        settings["pair"] = list(settings["pair"])
+    if not isinstance(settings["init"], str):
+        settings["init"] = None
+    if settings["columns"] is not None:
+        settings["columns"] = dict(settings["columns"])
+    kept = {name: fitted[name] for name in _FITTED if name in fitted}
+    return {"settings": settings, "fitted": kept | {"scaled_centers_": fitted["stored_centers_"]}}
+
+
+def _from_state(state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a stored model's settings and fitted attributes."""
+    settings, stored = dict(state["settings"]), state["fitted"]
+    if "scale" in state:
+        settings["bandwidth"] = 1.0
+        stored = stored | _from_format_1(state)
+    fitted = {name: stored[name] for name in (*_FITTED, "initial_centers_") if name in stored}
+    fitted["scaled_centers_"] = fitted["stored_centers_"] = centres = stored["scaled_centers_"]
+    fitted["cluster_centers_"] = fitted["features_"].as_table(centres)
+    if settings["init"] is None:
+        settings["init"] = fitted["cluster_centers_"]
+    if isinstance(fitted["encoding_"], FeatureMap):
+        settings["feature_map"] = fitted["encoding_"].circuit()
+    return settings, fitted
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    fitted = state["fitted"]
+    names = tuple(fitted.get("feature_names_in_", range(fitted["n_features_in_"])))
+    numbers = tuple(NumberFeature(name) for name in names)
+    return {
+        "features_": FeatureSpace(names, numbers, (), MinMaxScaling(**state["scale"])),
+        "encoding_": Encoding(**state["encoding"]),
+        "kernel_space_": None,
+    }

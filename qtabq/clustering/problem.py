@@ -32,8 +32,7 @@ from qtabq.clustering.kernel.space import (
     spectrum,
 )
 from qtabq.clustering.lloyd.seeding import INITS
-from qtabq.clustering.shots.fidelity_estimator import FidelityMeter, replayable_rng
-from qtabq.storage import added, storable
+from qtabq.clustering.shots.fidelity_estimator import DeviceUsage, FidelityEstimator, replayable_rng
 from qtabq.table.specs import ColumnSpec
 from qtabq.table.thresholds import MIN_SUBJECTS
 
@@ -44,6 +43,32 @@ if TYPE_CHECKING:
 
 ALGORITHMS = ("lloyd", "kernel")
 MAX_LANDMARKS = 1024  # their kernel's eigenvectors take cubic time
+
+
+# The most -log F between a typical row and the table's mean. Distances still grow well there,
+# and a device can count such fidelities.
+_MAX_DECAY = 2.0
+# The same for a feature map, whose fidelities stop falling at 2^-qubits and then oscillate.
+_MAX_MAP_DECAY = 0.4
+# On the bandwidth of kernel k-means where clusters touch, or outliers would form their own.
+_BROADENING = 0.5
+_STEP = np.sqrt(2)  # between the bandwidths that are tried; it doubles -log F
+_MAX_STEPS = 20  # a factor of 1,000 in all
+_PROBED_ROWS = 64  # enough for a mean fidelity to a few percent
+_SPECTRUM_ROWS = 2_000  # some 30 for each landmark
+
+# The kernel can only follow a curve while a row still resembles a few landmarks, so the search
+# for a bandwidth ends there.
+_NEIGHBOURS, _NEIGHBOUR_DECAY = 3, 5.0
+_MAX_CUT = 0.02  # the share of a separate part's fidelities that may lead out of it
+_LEAST_PART = 0.3  # of an even share; smaller parts are outliers, which any narrow kernel isolates
+
+
+AnyEncoding = Encoding | FeatureMap | UserKernel
+
+MAX_ITER = 300  # as in scikit-learn
+_USUAL_STARTS = 10  # a single start now and then merges two clusters and splits a third
+_ROWS_IN_ALL_STARTS = 200_000  # a long table's starts end alike, and cost the most
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,26 +184,7 @@ class Settings:
                 )
 
 
-# The most -log F between a typical row and the table's mean. Distances still grow well there,
-# and a device can count such fidelities.
-_MAX_DECAY = 2.0
-# The same for a feature map, whose fidelities stop falling at 2^-qubits and then oscillate.
-_MAX_MAP_DECAY = 0.4
-# On the bandwidth of kernel k-means where clusters touch, or outliers would form their own.
-BROADENING = 0.5
-_STEP = np.sqrt(2)  # between the bandwidths that are tried; it doubles -log F
-_MAX_STEPS = 20  # a factor of 1,000 in all
-_PROBED_ROWS = 64  # enough for a mean fidelity to a few percent
-_SPECTRUM_ROWS = 2_000  # some 30 for each landmark
-
-# The kernel can only follow a curve while a row still resembles a few landmarks, so the search
-# for a bandwidth ends there.
-_NEIGHBOURS, _NEIGHBOUR_DECAY = 3, 5.0
-_MAX_CUT = 0.02  # the share of a separate part's fidelities that may lead out of it
-_LEAST_PART = 0.3  # of an even share; smaller parts are outliers, which any narrow kernel isolates
-
-
-def broad_bandwidth(means: np.ndarray, variances: np.ndarray) -> float:
+def _broad_bandwidth(means: np.ndarray, variances: np.ndarray) -> float:
     """Return 1, or less where fidelities of angle qubits with these moments would vanish.
 
     They do so in wide tables, and wherever a column holds only 0 and 1: those two states are
@@ -190,7 +196,7 @@ def broad_bandwidth(means: np.ndarray, variances: np.ndarray) -> float:
     return float(min(0.5 if has_flags else 1, 2 / np.pi * np.sqrt(_MAX_DECAY / variances.sum())))
 
 
-def simulated_bandwidth(
+def _simulated_bandwidth(
     feature_map: FeatureMap, rows: np.ndarray, weights: np.ndarray, mean: np.ndarray
 ) -> float:
     """Return the largest bandwidth, up to 1, at which rows still resemble the table's mean."""
@@ -207,7 +213,7 @@ def simulated_bandwidth(
     return float(bandwidth)
 
 
-def separating_bandwidth(
+def _separating_bandwidth(
     encoding: Encoding | FeatureMap,
     rows: np.ndarray,
     weights: np.ndarray,
@@ -253,19 +259,12 @@ def _has_separate_parts(
     return bool(inside.min() >= 1 - _MAX_CUT and sizes.min() >= _LEAST_PART / clusters)
 
 
-AnyEncoding = Encoding | FeatureMap | UserKernel
-
-MAX_ITER = 300  # as in scikit-learn
-_USUAL_STARTS = 10  # a single start now and then merges two clusters and splits a third
-_ROWS_IN_ALL_STARTS = 200_000  # a long table's starts end alike, and cost the most
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A table's features and their encoding. Setting it up runs nothing on a device.
 
     `start` holds the first centres if the user gave them. `cut_ratio` is that of
-    `separating_bandwidth`, or else 1. Lloyd's iteration ends on moves whose squares add up to
+    `_separating_bandwidth`, or else 1. Lloyd's iteration ends on moves whose squares add up to
     `tolerance`.
     """
 
@@ -311,15 +310,15 @@ class Problem:
         # The Euclidean factor of the weighted distance needs no help where fidelities vanish.
         elif not isinstance(encoding, UserKernel) and settings.distance != "weighted":
             if isinstance(encoding, FeatureMap):
-                bandwidth = simulated_bandwidth(encoding, rows, weights, means)
+                bandwidth = _simulated_bandwidth(encoding, rows, weights, means)
             else:
-                bandwidth = broad_bandwidth(means[[*encoding.angle]], variances[[*encoding.angle]])
+                bandwidth = _broad_bandwidth(means[[*encoding.angle]], variances[[*encoding.angle]])
             encoding = replace(encoding, bandwidth=bandwidth)
             if landmarks is not None:
-                narrow, cut_ratio = separating_bandwidth(
+                narrow, cut_ratio = _separating_bandwidth(
                     encoding, rows, weights, landmarks, settings.n_clusters
                 )
-                broad = bandwidth * (BROADENING if isinstance(encoding, Encoding) else 1)
+                broad = bandwidth * (_BROADENING if isinstance(encoding, Encoding) else 1)
                 encoding = replace(encoding, bandwidth=narrow or broad)
         return cls(
             settings,
@@ -344,13 +343,13 @@ class Problem:
         simulated = isinstance(self.encoding, FeatureMap) or self.landmarks is not None
         return ["the bandwidth"] * (simulated and self.settings.bandwidth == "auto")
 
-    def meter(self, pairs: int) -> FidelityMeter:
-        """Return a meter for up to `pairs` fidelities at a time on the settings' device."""
+    def estimator(self, pairs: int) -> FidelityEstimator:
+        """Return an estimator for up to `pairs` fidelities at a time on the settings' device."""
         device, correct = self.settings.device, self.settings.readout_correction
         assert device is not None and not isinstance(self.encoding, UserKernel)
         # A stream of its own, so that a seed gives the same start with and without a device.
         stream = np.random.default_rng(copy.deepcopy(self.rng).integers(2**63))
-        return FidelityMeter(self.encoding, device, pairs, stream, correct=correct)
+        return FidelityEstimator(self.encoding, device, pairs, stream, correct=correct)
 
 
 def _moments(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -418,68 +417,6 @@ def _given_centres(settings: Settings, space: FeatureSpace) -> np.ndarray:
             f"init must be one of {INITS}, or centres of shape {shape}; got shape {found}."
         )
     return space.rows(read_table_like(init))
-
-
-@storable
-@dataclass(frozen=True)
-class DeviceUsage:
-    """What a fit asked of its device, and how true the answers were.
-
-    Attributes
-    ----------
-    device : str
-        The device's name.
-    jobs : int
-        The number of jobs.
-    job_ids : tuple of str
-        Their identifiers, if a service gave them any.
-    executions : int
-        The shots of all circuits.
-    fidelity_error : float
-        The mean absolute difference between measured and exact fidelities. Like `agreement`, it is
-        NaN if the feature map is too wide to simulate.
-    agreement : float
-        The share of rows labelled as exact fidelities to the same centres would label them.
-    rows_in_doubt : int
-        The number of rows that the shots could not place for sure.
-    exact_help : tuple of str
-        What was chosen by exact simulation, and not from shots.
-    """
-
-    device: str
-    jobs: int
-    job_ids: tuple[str, ...]
-    executions: int
-    fidelity_error: float
-    agreement: float
-    rows_in_doubt: int
-    exact_help: tuple[str, ...] = added(())
-
-    @classmethod
-    def of(
-        cls, meter: FidelityMeter, agreement: float, rows_in_doubt: int, exact_help: list[str]
-    ) -> "DeviceUsage":
-        """Read a meter's tally."""
-        return cls(
-            meter.device.name,
-            meter.jobs,
-            tuple(meter.job_ids),
-            meter.executions,
-            float(meter.total_error / meter.measured_pairs),
-            float(agreement),
-            int(rows_in_doubt),
-            tuple(exact_help),
-        )
-
-    def __str__(self) -> str:
-        parts = [f"Measured on {self.device}: {self.executions:,} executions in {self.jobs} jobs"]
-        if not np.isnan(self.agreement):
-            parts.append(f"mean fidelity error {self.fidelity_error:.3f}")
-            parts.append(f"{self.agreement:.1%} of labels as exact fidelities give")
-        parts.append(f"rows in doubt: {self.rows_in_doubt}")
-        if self.exact_help:
-            parts.append(f"exact simulation chose {' and '.join(self.exact_help)}")
-        return "; ".join(parts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,18 +19,10 @@ from qtabq.display.figures import Panels, add_legend, panels
 from qtabq.engines import MAX_STATES, DenseEngine
 from qtabq.storage import StrPath
 from qtabq.studies.report import StudyReport, title
-from qtabq.studies.runner.cells import (
-    Cell,
-    Store,
-    check_cell_count,
-    counts,
-    listed,
-    run_cells,
-    seed_list,
-)
+from qtabq.studies.runner.cells import Cell, Store, fit_copy, run_cells
 from qtabq.studies.runner.identity import digest
+from qtabq.studies.runner.options import check_cell_count, counts, listed, seed_list
 from qtabq.studies.runner.workers import Result
-from qtabq.studies.sweeps import fit_copy
 from qtabq.synthesis import QuantumSynthesizer, Synthesizer
 from qtabq.synthesis.fitting import read_columns
 from qtabq.table import Draft, Schema, paper_layout
@@ -42,6 +34,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TITLES = {"variance": "variance of the gradient", "shots": "shots per circuit to resolve it"}
+
+
+STARTS = ("random", "initial", "fitted")
+_EXTRA_QUBITS = range(0, 10, 2)  # the default widths, beyond the least that the table needs
+_PROBED_ANGLES = 8  # at each point, for the shot noise; all would cost a whole shift rule
 
 
 @dataclass(eq=False, repr=False)
@@ -113,11 +110,6 @@ class GradientReport(StudyReport):
     def _overview(self) -> dict[str, pd.DataFrame]:
         caption = "Factor per added qubit, over these widths (a barren plateau halves the variance)"
         return {caption: self.decay, "Means over seeds": self.summary}
-
-
-STARTS = ("random", "initial", "fitted")
-_EXTRA_QUBITS = range(0, 10, 2)  # the default widths, beyond the least that the table needs
-_PROBED_ANGLES = 8  # at each point, for the shot noise; all would cost a whole shift rule
 
 
 def gradient_study(

@@ -26,6 +26,16 @@ LINEAR_LIMIT = 1.15  # N log N, between 5 and 150 qubits, fits above this
 _EXPONENTS = np.arange(10, 5001) / 1000
 
 
+Where = str | Path | Profile | Device
+
+_COUNTS = ("gates", "two_qubit_gates", "depth", "two_qubit_depth")
+_HOW_TO_READ = (
+    "Two-qubit gates after transpilation are fitted as a * qubits^exponent + b. Linear means that "
+    f"the 95% interval ends at {LINEAR_LIMIT} or below; not linear, that it lies above. A verdict "
+    "holds for the sizes measured."
+)
+
+
 class PowerLaw(NamedTuple):
     """The k of count = a * qubits**k + b, with its 95% interval."""
 
@@ -65,16 +75,6 @@ def fit_power_law(qubits: ArrayLike, counts: ArrayLike) -> PowerLaw:
     plausible = _EXPONENTS[errors <= errors.min() * (1 + f.ppf(0.95, 1, freedom) / freedom)]
     best = _EXPONENTS[errors.argmin()] if errors.argmin() % (len(errors) - 1) else np.nan
     return PowerLaw(*map(float, (best, plausible[0], plausible[-1])))
-
-
-Where = str | Path | Profile | Device
-
-_COUNTS = ("gates", "two_qubit_gates", "depth", "two_qubit_depth")
-_HOW_TO_READ = (
-    "Two-qubit gates after transpilation are fitted as a * qubits^exponent + b. Linear means that "
-    f"the 95% interval ends at {LINEAR_LIMIT} or below; not linear, that it lies above. A verdict "
-    "holds for the sizes measured."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.metrics import adjusted_rand_score
 
 from qtabq.circuits import Program
 from qtabq.clustering import QuantumKMeans
 from qtabq.clustering.features import scaled_rows
+from qtabq.clustering.report import silhouette
 from qtabq.evaluation import Scorer
 from qtabq.evaluation.scores.similarity import shared_mass
 from qtabq.hardware import Device
@@ -70,10 +71,8 @@ class ClusterJudge:
 
     def scores(self, found: np.ndarray) -> Scores:
         some = np.random.default_rng(0).permutation(len(found))[:_SILHOUETTE_ROWS]
-        defined = 1 < len(np.unique(found[some])) < len(some)
-        silhouette = silhouette_score(self.rows[some], found[some]) if defined else np.nan
         ari = {} if self.truth is None else {"ari": adjusted_rand_score(self.truth, found)}
-        return ari | {"silhouette": silhouette}
+        return ari | {"silhouette": silhouette(self.rows[some], found[some])}
 
     def classical(self, n_clusters: int, seed: int) -> np.ndarray:
         """Return the labels from scikit-learn's k-means."""

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from qiskit import QuantumCircuit
 from sklearn.base import clone
 
 import qtabq
@@ -21,16 +20,15 @@ from qtabq.evaluation.tables import checked_table
 from qtabq.hardware import Device, check_device
 from qtabq.storage import StrPath
 from qtabq.studies.report import StudyReport, direction, title
-from qtabq.studies.runner.cells import (
-    Cell,
-    Store,
+from qtabq.studies.runner.cells import Cell, Store, fit_copy, run_cells
+from qtabq.studies.runner.identity import OWN_SETTINGS, digest
+from qtabq.studies.runner.options import (
+    GridValue,
     check_cell_count,
-    finish,
+    choices,
     listed,
-    run_cells,
     seed_list,
 )
-from qtabq.studies.runner.identity import OWN_SETTINGS, digest
 from qtabq.studies.runner.workers import Result, one_thread
 from qtabq.studies.scoring import (
     ROW_SCORES,
@@ -59,28 +57,6 @@ PAPER_GRID: Grid = MappingProxyType(
     }
 )
 """Table 2 of the TabularQGAN paper: 72 settings, which it ran at 5 seeds each."""
-
-
-class GridValue(NamedTuple):
-    """A value, what the table calls it, and its digest."""
-
-    value: Any
-    label: Any
-    digest: str
-
-
-def choices(name: str, values: Iterable[Any] | Mapping[str, Any]) -> list[GridValue]:
-    """Label distinct values: by a mapping's keys, or else by what they are."""
-    names = list(values) if isinstance(values, Mapping) else None
-    items = listed(name, values.values() if isinstance(values, Mapping) else values)
-    found: dict[Any, GridValue] = {}
-    for index, item in enumerate(items):
-        value = item.item() if isinstance(item, np.generic) else item
-        label, key = _label(names[index] if names else value), digest(value)
-        if found.get(label, GridValue(None, None, key)).digest != key:
-            label = f"{label} #{index + 1}"
-        found[label] = GridValue(value, label, key)
-    return list(found.values())
 
 
 def expand(model: Any, grid: str | Grid | Sequence[Grid], seeds: int) -> list[dict[str, GridValue]]:
@@ -124,13 +100,7 @@ def _axis(name: str, values: Any) -> list[GridValue]:
     return choices(name, values)
 
 
-def _label(value: Any) -> Any:
-    if isinstance(value, str | int | float):
-        return value
-    return value.name if isinstance(value, Device | QuantumCircuit) else repr(value)
-
-
-class Recipe(NamedTuple):
+class _Recipe(NamedTuple):
     """How a cell's model is made. If that `may_cost` money, `fit` is a cached function."""
 
     fit: Any
@@ -152,7 +122,7 @@ class SweepReport(StudyReport):
 
     settings: tuple[str, ...]
     _store: Store
-    _fits: dict[str, Recipe]
+    _fits: dict[str, _Recipe]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -376,18 +346,11 @@ def sweep(
             named = {name: choice.label for name, choice in setting.items()} | {"seed": seed}
             call = partial(_fit_and_score, fit, judge, places, seed)
             cells.append(Cell(named, [shared, identity, seed], call, local=local))
-            fits[cells[-1].key] = Recipe(fit, values, local)
+            fits[cells[-1].key] = _Recipe(fit, values, local)
     folder = Store(store, "sweep")
     results, computed = run_cells(cells, folder, n_jobs=n_jobs, progress=progress)
     ranked = tuple(dict.fromkeys([rank_by or metrics[0], *metrics[:2]]))
     return SweepReport(results, computed, ranked, (*settings[0], "scored_on"), folder, fits)
-
-
-def fit_copy(model: Any, table: Any, seed: int) -> Any:
-    """Fit a quiet, seeded copy. Cells must not share the model's checkpoint file."""
-    own = {"random_state": seed, "progress": False, "checkpoint": None}
-    known = model.get_params(deep=False)
-    return finish(clone(model).set_params(**{k: own[k] for k in own if k in known}).fit(table))
 
 
 def _free_place(place: Any) -> Any:

@@ -24,7 +24,7 @@ from qtabq.mitigation.requests import MitigatedRequest
 from qtabq.model.model import Model
 from qtabq.storage import fingerprint
 from qtabq.studies.report import title
-from qtabq.studies.runner.cells import listed
+from qtabq.studies.runner.options import listed
 from qtabq.studies.scoring import ROW_SCORES, score_rows
 from qtabq.synthesis import Synthesizer
 from qtabq.synthesis.base import check_ideal
@@ -37,7 +37,16 @@ _QUANTILES = np.linspace(0, 1, 11)[1:-1]  # deciles, which a figure can still sh
 _MOST_CELLS = 10_000  # of one marginal; the shots of a request would leave few in each
 
 
-class MarginalCells:
+_SHOWN_ROWS = 30  # about a screen
+_DRAWN_CELLS = 12  # all deciles and the missing values; more colours cannot be told apart
+
+
+_RESAMPLES = 32  # give a standard error to an eighth of itself
+_LEAST_ROWS = 100  # with fewer, a share's error is over 0.05 before extrapolation enlarges it
+_MOST_FACTOR = 100  # bounds a folded circuit's size; no chip's signal outlasts it
+
+
+class _MarginalCells:
     """Each of `marginals` is a column or a list of columns. By default each column is one."""
 
     def __init__(self, coder: Coder, table: pd.DataFrame, marginals: Iterable[Any] | None) -> None:
@@ -53,7 +62,7 @@ class MarginalCells:
         self._names = {i: self._name_levels(i, table[coder.names[i]]) for i in used}
         cells = []
         for group in self._groups:
-            name = marginal_name([coder.names[i] for i in group])
+            name = _marginal_name([coder.names[i] for i in group])
             if (size := prod(len(self._names[i]) for i in group)) > _MOST_CELLS:
                 raise ValueError(
                     f"The marginal {name} has {size:,} cells, over the limit of {_MOST_CELLS:,}. "
@@ -97,12 +106,8 @@ class MarginalCells:
         return np.where(np.isnan(numbers), missing, np.minimum(present, missing - 1)).astype(int)
 
 
-def marginal_name(columns: Iterable[Hashable]) -> str:
+def _marginal_name(columns: Iterable[Hashable]) -> str:
     return " by ".join(map(str, columns))
-
-
-_SHOWN_ROWS = 30  # about a screen
-_DRAWN_CELLS = 12  # all deciles and the missing values; more colours cannot be told apart
 
 
 @dataclass(eq=False, repr=False)
@@ -152,7 +157,7 @@ class ExtrapolationReport(BaseReport):
         -------
         matplotlib.figure.Figure
         """
-        name = marginal_name(marginal) if isinstance(marginal, list | tuple) else str(marginal)
+        name = _marginal_name(marginal) if isinstance(marginal, list | tuple) else str(marginal)
         table, key = (self.scores, metric) if marginal is None else (self.marginals, name)
         if key not in (known := table.index.unique(0).tolist()):
             raise ValueError(f"This report has no results for {key!r}. Choose from {known}.")
@@ -245,11 +250,6 @@ def extrapolated(
     return pd.DataFrame(table)
 
 
-_RESAMPLES = 32  # give a standard error to an eighth of itself
-_LEAST_ROWS = 100  # with fewer, a share's error is over 0.05 before extrapolation enlarges it
-_MOST_FACTOR = 100  # bounds a folded circuit's size; no chip's signal outlasts it
-
-
 def zero_noise_extrapolation(
     model: Synthesizer,
     table: TableLike,
@@ -323,7 +323,7 @@ def zero_noise_extrapolation(
     shots = whole_number("shots", shots, least=2 * _LEAST_ROWS * len(factors))
     scorer = Scorer(table, schema=ideal.schema)
     score_rows(scorer, model.sample(2, random_state=0))  # other columns are refused now
-    cells = MarginalCells(scorer.coder, table, marginals)
+    cells = _MarginalCells(scorer.coder, table, marginals)
     request = MitigatedRequest.of(
         device, ideal.program(), ideal.angles, factors=factors, calibrate=calibrate
     )
@@ -375,7 +375,7 @@ class _Analysis:
     model: Model
     request: MitigatedRequest
     scorer: Scorer
-    cells: MarginalCells
+    cells: _MarginalCells
     rng: np.random.Generator
 
     def valid_values(self, bits: np.ndarray) -> list[np.ndarray]:

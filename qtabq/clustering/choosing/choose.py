@@ -1,9 +1,10 @@
-"""Try a few settings on a sample of the rows, and fit the best to the whole table."""
+"""Try a few settings on a sample of the rows, fit the best, and show the evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import product
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,19 @@ from scipy.spatial.distance import cdist
 
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.clustering.choosing.likelihood import Yardstick
-from qtabq.clustering.choosing.report import ClusteringChoice
 from qtabq.clustering.estimator import QuantumKMeans, solve
-from qtabq.clustering.features import FeatureSpace, Table, read_table_like
+from qtabq.clustering.features import FeatureSpace, FrameOrArray, read_table_like
 from qtabq.clustering.features.space import SCALINGS
 from qtabq.clustering.problem import Problem, Settings
+from qtabq.display.figures import add_legend, panels
+from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.table.thresholds import MIN_SUBJECTS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METHOD = ["algorithm", "encoding", "distance"]
+_SHOWN = 8  # the leading candidates; the rest are folded away
 
 _USUAL_COUNTS = range(2, 9)
 _SAMPLE_ROWS = 2_000  # enough to rank the candidates
@@ -34,6 +42,78 @@ _HANDICAP = 0.03
 _SEPARATED = 0.5
 # Separate parts are curved if more than this share of rows is nearer to another part's mean.
 _MISPLACED = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClusteringChoice(BaseReport):
+    """The result of `choose_clustering`. Print it, show it in a notebook, or call `plot`.
+
+    Attributes
+    ----------
+    model : QuantumKMeans
+        The chosen candidate, fitted to the whole table.
+    table : pandas.DataFrame
+        Each candidate's settings; its `gain` in log-likelihood per row over a single cluster; its
+        `score`, which is the gain less the price of its clusters and its method; whether it found
+        `curved` parts that centres miss; and whether it was `chosen`.
+    rows : int
+        The number of rows that the candidates were fitted to.
+    """
+
+    model: QuantumKMeans
+    table: pd.DataFrame
+    rows: int
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """Draw each method's score against the number of clusters, and ring the chosen one.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        figure, (axes,) = panels(size=(7, 4), ax=ax)
+        counts, entries = sorted(set(self.table["n_clusters"])), {}
+        methods = self.table.groupby(_METHOD, sort=False)
+        # With one number of clusters the methods stand side by side.
+        x = self.table["n_clusters"] if len(counts) > 1 else methods.ngroup()
+        for index, (method, own) in enumerate(methods):
+            for scaling, line in own.groupby("scaling"):
+                style = "o-" if scaling == "minmax" else "s--"
+                (entries[", ".join([*method, str(scaling)])],) = axes.plot(
+                    x[line.index], line["score"], style, color=f"C{index}", ms=4, lw=1
+                )
+        chosen = self.table["chosen"]
+        (entries["chosen"],) = axes.plot(
+            x[chosen], self.table["score"][chosen], "ko", ms=13, mfc="none"
+        )
+        axes.set_xticks(counts if len(counts) > 1 else [])
+        axes.set_xlabel("clusters" if len(counts) > 1 else f"methods, with {counts[0]} clusters")
+        axes.set_ylabel("score (nats per row above one cluster)")
+        add_legend([axes], entries, inside=ax is not None)
+        return figure
+
+    def _headline(self) -> str:
+        model = self.model
+        settings = ", ".join(f"{name}={getattr(model, name)!r}" for name in ("scaling", *_METHOD))
+        return f"Chose {model.n_clusters} clusters, with {settings}"
+
+    def _blocks(self) -> Iterator[Block]:
+        ranked = self.table.sort_values(["chosen", "score"], ascending=False)
+        best, reason = ranked.iloc[0], "It has the highest score."
+        if best["curved"]:
+            reason = "It found curved parts, which centres cannot represent."
+        elif best["score"] <= 0:
+            reason += " A single cluster describes the table as well, so these clusters overlap."
+        yield f"Compared {len(ranked)} candidates on {self.rows:,} rows. {reason}"
+        ranked = ranked.drop(columns="chosen")
+        yield Table(ranked.head(_SHOWN), "The leading candidates", index=False)
+        yield Table(ranked.iloc[_SHOWN:], "The others", index=False, folded=True)
+        yield Picture(self.plot, "Score of each candidate")
 
 
 def choose_clustering(
@@ -110,7 +190,7 @@ def _methods(fixed: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _trials(
-    table: Table,
+    table: FrameOrArray,
     sample: np.ndarray,
     template: dict[str, Any],
     counts: list[int],

@@ -22,8 +22,17 @@ _SINE = tuple(
 vectorised = compiled(error_model="numpy", fastmath={"contract"})
 
 
+ENCODINGS = ("angle", "amplitude", "hybrid")
+STATISTICS = ("kurtosis", "skewness", "spread")
+MAX_BANDWIDTH = 100  # 31 qubits a column, and a fidelity that is gone after 1% of its range
+
+
+DISTANCES = ("bures", "trace", "weighted")
+FULL_OVERLAP = 1 - 1e-14  # overlaps above this differ by rounding alone, so they count as 1
+
+
 @vectorised
-def quarter_sine(x: float) -> float:
+def _quarter_sine(x: float) -> float:
     """Return sin(pi x / 2). Unlike math.sin it vectorises, and is exactly 0 where it should be."""
     total = 0.0
     for term in _SINE:
@@ -32,7 +41,7 @@ def quarter_sine(x: float) -> float:
 
 
 @vectorised
-def product_overlaps(
+def _product_overlaps(
     rows: np.ndarray,
     columns: np.ndarray,
     rates: np.ndarray,
@@ -55,7 +64,7 @@ def product_overlaps(
             for i in range(len(block)):
                 turn = rates[qubit] * sine[i] + offset
                 turn -= 2 * np.rint(turn / 2)
-                cosine[i], sine[i] = quarter_sine(1 - abs(turn)), quarter_sine(turn)
+                cosine[i], sine[i] = _quarter_sine(1 - abs(turn)), _quarter_sine(turn)
             for centre in range(len(out)):
                 a, b, line = cosines[centre, qubit], sines[centre, qubit], out[centre, start:]
                 for i in range(len(block)):
@@ -63,7 +72,7 @@ def product_overlaps(
 
 
 @vectorised
-def amplitude_overlaps(
+def _amplitude_overlaps(
     rows: np.ndarray, columns: np.ndarray, states: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` (centres, rows) with the overlap of the normalised `columns` and `states`."""
@@ -90,11 +99,6 @@ def amplitude_overlaps(
             line = out[centre, start:]
             for i in range(len(block)):
                 line[i] = abs(dots[i]) * norms[i]
-
-
-ENCODINGS = ("angle", "amplitude", "hybrid")
-STATISTICS = ("kurtosis", "skewness", "spread")
-MAX_BANDWIDTH = 100  # 31 qubits a column, and a fidelity that is gone after 1% of its range
 
 
 class OverlapSource(Protocol):
@@ -178,14 +182,14 @@ class Encoding:
         """Return |<centre|row>|, the square root of the fidelity, as (centres, rows)."""
         out = np.ones((len(centres), len(rows)))
         if self.amplitude:
-            amplitude_overlaps(rows, np.array(self.amplitude), self.amplitudes(centres), out)
+            _amplitude_overlaps(rows, np.array(self.amplitude), self.amplitudes(centres), out)
         if self.angle:
             turns = np.ascontiguousarray(self.turns(centres, centres=True))
             # Through the sine, because cos(pi / 2) is not exactly zero.
             cosines, sines = np.sin(np.pi / 2 * (1 - turns)), np.sin(np.pi / 2 * turns)
             columns = np.repeat(self.angle, len(self.rates))
             rates = np.tile(self.rates, len(self.angle))
-            product_overlaps(rows, columns, rates, self.shift / 2, cosines, sines, out)
+            _product_overlaps(rows, columns, rates, self.shift / 2, cosines, sines, out)
         return out
 
 
@@ -208,10 +212,6 @@ def leading_pair(
         other, power = (squares, 2) if statistic == "kurtosis" else (centred, 1.5)
         values = np.einsum("i,ij,ij->j", shares, squares, other)[columns] / variances**power
     return columns[np.argsort(-values if order == "descending" else values, kind="stable")[:2]]
-
-
-DISTANCES = ("bures", "trace", "weighted")
-FULL_OVERLAP = 1 - 1e-14  # overlaps above this differ by rounding alone, so they count as 1
 
 
 def squared_distances(

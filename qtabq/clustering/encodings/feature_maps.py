@@ -33,6 +33,14 @@ _FUNCTIONS = {name: name for name in ("sin", "cos", "tan", "exp", "log", "sign",
 }
 
 
+GATES = ("cx", "h", "ry", "rz")
+MAX_SIMULATED_QUBITS = 20  # a state is then 16 MiB, and takes about a second
+_CX, _H, _RY, _RZ = range(len(GATES))
+_AMPLITUDES_IN_CACHE = 1 << 13  # 128 KiB, which a core's own cache holds
+_AMPLITUDES_PER_CHUNK = 1 << 18
+_KEPT_AMPLITUDES = 1 << 25  # 512 MiB
+
+
 def evaluate_formula(formula: str, features: Any) -> Any:
     """Return the value of `formula`, where x0 is ``features[0]``: an array, or a Parameter.
 
@@ -62,14 +70,6 @@ def evaluate_formula(formula: str, features: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _parsed(formula: str) -> ast.expr:
     return ast.parse(formula, mode="eval").body
-
-
-GATES = ("cx", "h", "ry", "rz")
-MAX_SIMULATED_QUBITS = 20  # a state is then 16 MiB, and takes about a second
-_CX, _H, _RY, _RZ = range(len(GATES))
-_AMPLITUDES_IN_CACHE = 1 << 13  # 128 KiB, which a core's own cache holds
-_AMPLITUDES_PER_CHUNK = 1 << 18
-_KEPT_AMPLITUDES = 1 << 25  # 512 MiB
 
 
 @storable

@@ -18,11 +18,15 @@ from qtabq.table.specs import Categorical, ColumnSpec
 from qtabq.table.subjects.search import interpret_table
 from qtabq.table.thresholds import MIN_SUBJECTS
 
-Table: TypeAlias = pd.DataFrame | np.ndarray
+FrameOrArray: TypeAlias = pd.DataFrame | np.ndarray
 """A DataFrame, or an array of floats whose columns are named by their positions."""
 
 
-def read_table_like(data: Any) -> Table:
+# Each label is a feature of every row, and labels rarer than these hardly move a centre.
+MAX_LABELS = 64
+
+
+def read_table_like(data: Any) -> FrameOrArray:
     """Return a DataFrame if `data` has column names or text, and else an array of floats."""
     if isinstance(data, np.ndarray | list):
         cells = np.asarray(data)
@@ -35,7 +39,7 @@ def read_table_like(data: Any) -> Table:
     return checked_frame(data)
 
 
-def column_names(table: Table) -> tuple[Hashable, ...]:
+def column_names(table: FrameOrArray) -> tuple[Hashable, ...]:
     """Return a DataFrame's column names, or an array's positions."""
     return tuple(table.columns if isinstance(table, pd.DataFrame) else range(table.shape[1]))
 
@@ -54,10 +58,6 @@ def read_weights(sample_weight: Any, count: int) -> np.ndarray:
             "sample_weight must not be negative, and at least one weight must not be zero."
         )
     return weights
-
-
-# Each label is a feature of every row, and labels rarer than these hardly move a centre.
-MAX_LABELS = 64
 
 
 @storable

@@ -10,8 +10,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from qtabq.clustering.features.columns import (
     CategoryFeature,
+    FrameOrArray,
     NumberFeature,
-    Table,
     column_names,
     infer_features,
     is_matrix,
@@ -26,6 +26,17 @@ SCALINGS = ("minmax", "rank")
 # Ranks between these are interpolated, so they are right to about a percent.
 _MAX_QUANTILES = 100
 _FEW_VALUES = 12  # as in a rating or a month, where each value needs its own rank
+
+
+# The centres of k clusters span k - 1 directions, so this serves the usual numbers of clusters.
+_MAX_COMPONENTS = 8
+_FITTED_ROWS = 2_000  # plenty for so few components
+_CHUNK = 16_384  # rows solved at once, to bound memory
+
+
+# The squared distance between two labels, as a share of that between two random rows in an average
+# column of numbers. From 1/8 to 2 the clusters are about as good; above that, labels decide alone.
+_LABEL_COST = 0.5
 
 
 @storable
@@ -100,12 +111,6 @@ def _interpolate(
     return result
 
 
-# The centres of k clusters span k - 1 directions, so this serves the usual numbers of clusters.
-_MAX_COMPONENTS = 8
-_FITTED_ROWS = 2_000  # plenty for so few components
-_CHUNK = 16_384  # rows solved at once, to bound memory
-
-
 @storable
 @dataclass(frozen=True)
 class Imputation:
@@ -150,11 +155,6 @@ class Imputation:
         return rows
 
 
-# The squared distance between two labels, as a share of that between two random rows in an average
-# column of numbers. From 1/8 to 2 the clusters are about as good; above that, labels decide alone.
-_LABEL_COST = 0.5
-
-
 @storable
 @dataclass(frozen=True)
 class FeatureSpace:
@@ -175,7 +175,7 @@ class FeatureSpace:
     @classmethod
     def fit(
         cls,
-        table: Table,
+        table: FrameOrArray,
         weights: np.ndarray,
         scaling: str = "minmax",
         declared: Mapping[Hashable, ColumnSpec] | None = None,
@@ -224,7 +224,7 @@ class FeatureSpace:
         labels = [f"{c.name}={label}" for c in self.categories for label in c.labels]
         return [*(number.name for number in self.numbers), *labels]
 
-    def rows(self, table: Table) -> np.ndarray:
+    def rows(self, table: FrameOrArray) -> np.ndarray:
         """Return the features of any rows of the table."""
         values, codes = self.read(table)
         rows = self._join(self.scaling.scale(values), codes)
@@ -232,7 +232,7 @@ class FeatureSpace:
             return self.imputation.fill(rows)
         return np.nan_to_num(rows, copy=False, nan=0.5)  # format 1 kept no means
 
-    def read(self, table: Table) -> tuple[np.ndarray, list[np.ndarray]]:
+    def read(self, table: FrameOrArray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the numbers in the table's units, and each category's label positions."""
         table = self._matched(table)
         if isinstance(table, np.ndarray):
@@ -250,7 +250,7 @@ class FeatureSpace:
             )
         return values, codes
 
-    def fingerprint(self, table: Table) -> str:
+    def fingerprint(self, table: FrameOrArray) -> str:
         """Return a hash of the cells that are clustered."""
         values, codes = self.read(table)
         return fingerprint(np.column_stack([values, *codes]))
@@ -266,7 +266,7 @@ class FeatureSpace:
             start += len(category.labels)
         return pd.DataFrame({name: cells[name] for name in self.names if name in cells})
 
-    def as_table(self, points: np.ndarray) -> Table:
+    def as_table(self, points: np.ndarray) -> FrameOrArray:
         """Return points in the table's units: an array for a matrix, and else `as_frame`."""
         if not self.matrix:
             return self.as_frame(points)
@@ -279,7 +279,7 @@ class FeatureSpace:
     def _used(self) -> list[Hashable]:
         return [number.name for number in self.numbers] + [c.name for c in self.categories]
 
-    def _matched(self, table: Table) -> Table:
+    def _matched(self, table: FrameOrArray) -> FrameOrArray:
         """Return a DataFrame under the fitted names, or an array of just the numbers."""
         if isinstance(table, pd.DataFrame):
             lacking = [name for name in self._used if name not in table.columns]

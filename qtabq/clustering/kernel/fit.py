@@ -11,8 +11,8 @@ from qtabq.clustering.kernel.space import (
     exact_fidelities,
     kernel_kmeans,
 )
-from qtabq.clustering.problem import MAX_ITER, Clustering, DeviceUsage, Problem
-from qtabq.clustering.shots.fidelity_estimator import Call
+from qtabq.clustering.problem import MAX_ITER, Clustering, Problem
+from qtabq.clustering.shots.fidelity_estimator import Call, DeviceUsage
 
 # Fewer than a single fidelity would need, since a row's place rests on all the landmarks.
 KERNEL_SHOTS = 512
@@ -35,19 +35,22 @@ class KernelOnDevice:
         self._problem, self._landmarks = problem, problem.landmarks
         self._shots, count = problem.settings.shots or KERNEL_SHOTS, len(problem.landmarks)
         self._pairs = len(problem.rows) * count + count * (count - 1) // 2
-        self.meter = problem.meter(self._pairs)
+        self.estimator = problem.estimator(self._pairs)
 
     def calls(self) -> list[Call]:
         """Return the most that the fit can ask of the device."""
-        return [*self.meter.calibration_calls, (self.meter.rows_for(self._pairs), self._shots)]
+        return [
+            *self.estimator.calibration_calls,
+            (self.estimator.rows_for(self._pairs), self._shots),
+        ]
 
     def run(self) -> Clustering:
-        self.meter.check(self.calls())
+        self.estimator.check(self.calls())
         problem, landmarks, rows = self._problem, self._landmarks, self._problem.rows
         row, landmark = np.indices((len(rows), len(landmarks))).reshape(2, -1)
         upper = np.triu_indices(len(landmarks), 1)
-        with self.meter.device.session():
-            values, variances = self.meter.measure(
+        with self.estimator.device.session():
+            values, variances = self.estimator.measure(
                 np.vstack([rows[row], landmarks[upper[0]]]),
                 landmarks[np.r_[landmark, upper[1]]],
                 self._shots,
@@ -59,12 +62,12 @@ class KernelOnDevice:
         found = _cluster(problem, own, fidelities, noise)
         space, agreement = found.kernel_space, np.nan
         assert space is not None
-        if self.meter.encoding.can_simulate:
+        if self.estimator.encoding.can_simulate:
             exact = exact_fidelities(problem.encoding, rows, landmarks)
             agreement = np.mean(space.squared_distances(exact, rows)[0].argmin(1) == found.labels)
         errors = np.sqrt(variances[: len(row)]).reshape(fidelities.shape)
         in_doubt = _count_in_doubt(space, fidelities, errors, rows)
-        usage = DeviceUsage.of(self.meter, agreement, in_doubt, problem.exact_help)
+        usage = DeviceUsage.of(self.estimator, agreement, in_doubt, problem.exact_help)
         return replace(found, usage=usage)
 
 

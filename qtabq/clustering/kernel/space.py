@@ -28,6 +28,11 @@ _LEAST_DEGREE = 1e-3
 _CHUNK = 16_384  # rows whose overlaps are computed at once
 
 
+_ROWS_PER_LANDMARK = 100  # in the sample that places them; more would hardly move a mean
+_ROUNDS = 5  # of Lloyd's iteration, which turns the real rows that start it into means of several
+_BLUR = 0.25  # less than half, so that a blurred point is still nearest to its own row
+
+
 @storable
 @dataclass(frozen=True)
 class KernelSpace:
@@ -135,11 +140,6 @@ def cluster_means(
     masses = members.sum(axis=1)[:, None]
     overall = np.tile(weights @ points / weights.sum(), (count, 1))
     return np.divide(members @ points, masses, out=overall, where=masses > 0)
-
-
-_ROWS_PER_LANDMARK = 100  # in the sample that places them; more would hardly move a mean
-_ROUNDS = 5  # of Lloyd's iteration, which turns the real rows that start it into means of several
-_BLUR = 0.25  # less than half, so that a blurred point is still nearest to its own row
 
 
 def sample_rows(

@@ -22,16 +22,20 @@ from qtabq.clustering.features.space import MinMaxScaling
 from qtabq.engines.intrinsics import SINGLE_WIDTH, load, spread, store, where_greater
 from qtabq.threads import map_chunks, thread_map
 
-BLOCK = SINGLE_WIDTH
+_BLOCK = SINGLE_WIDTH
 _GROUP = 4  # qubits whose centre's sines are multiplied in as one factor
 _ONE = np.uint64(1)  # unsigned indices spare numba its test for negative ones
 _LEAST_SINE = 1e-8  # below rounding, yet a group's cotangents multiply without overflow
-_ROWS_PER_CHUNK = 128 * BLOCK
+_ROWS_PER_CHUNK = 128 * _BLOCK
 _MAX_HALVINGS = 50  # of the product of cosines, before single precision underflows
 _ERROR_PER_COLUMN = 5e-7  # four roundings of 2^-24, in each of two overlaps
 
 
-class PackedRows:
+_PAIRS_PER_CHUNK = 1 << 20  # overlaps held at once
+_TERMS_PER_THREAD = 3_000_000  # rows x features x centres: enough to repay waking a thread
+
+
+class _PackedRows:
     """Rows in [0, 1], in blocks of lines: a product of cosines, tangents, amplitudes, features."""
 
     def __init__(
@@ -40,15 +44,15 @@ class PackedRows:
         self._encoding, self._middles = encoding, middles
         tangents = -(-len(encoding.angle) // _GROUP) * _GROUP
         self._sizes = tangents, len(encoding.amplitude), rows.shape[1] * weighted
-        self._blocks = _aligned_zeros((-(-len(rows) // BLOCK), 1 + sum(self._sizes), BLOCK))
+        self._blocks = _aligned_zeros((-(-len(rows) // _BLOCK), 1 + sum(self._sizes), _BLOCK))
 
         def pack(part: slice) -> None:
-            _into_blocks(self._lines(rows[part]), self._blocks[part.start // BLOCK :])
+            _into_blocks(self._lines(rows[part]), self._blocks[part.start // _BLOCK :])
 
         map_chunks(pack, len(rows), _ROWS_PER_CHUNK)
 
     @classmethod
-    def of(cls, encoding: Encoding, rows: np.ndarray, *, weighted: bool) -> "PackedRows | None":
+    def of(cls, encoding: Encoding, rows: np.ndarray, *, weighted: bool) -> "_PackedRows | None":
         """Return None unless every tangent is at most 1, and no product underflows."""
         if encoding.bandwidth > 1:
             return None
@@ -59,7 +63,7 @@ class PackedRows:
         return cls(encoding, rows, (low + high) / 2, weighted)
 
     def search(self, centres: np.ndarray) -> Callable[[int, np.ndarray, np.ndarray], None]:
-        """Return a function that fills labels and costs from a multiple of `BLOCK` rows on.
+        """Return a function that fills labels and costs from a multiple of `_BLOCK` rows on.
 
         A label is -1 where the two nearest centres are within the rounding error.
         """
@@ -77,7 +81,7 @@ class PackedRows:
         margin = np.float32(_ERROR_PER_COLUMN * (centres.shape[1] + 2) * scale)
 
         def fill(start: int, labels: np.ndarray, costs: np.ndarray) -> None:
-            blocks = self._blocks[start // BLOCK :]
+            blocks = self._blocks[start // _BLOCK :]
             _search(blocks, targets, factors, self._sizes, margin, labels, costs)
 
         return fill
@@ -116,7 +120,7 @@ def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
 def _into_blocks(lines: np.ndarray, blocks: np.ndarray) -> None:
     for line in range(len(lines)):
         for row in range(lines.shape[1]):
-            blocks[row // BLOCK, line, row % BLOCK] = lines[line, row]
+            blocks[row // _BLOCK, line, row % _BLOCK] = lines[line, row]
 
 
 @vectorised
@@ -132,30 +136,30 @@ def _search(
     """Find each row's best and second best merit: overlap, or (overlap - 1) times Euclidean^2."""
     tangents, amplitudes, features = sizes
     zero, one, lowest = spread(np.float32(0)), spread(np.float32(1)), spread(np.float32(-np.inf))
-    found = np.empty(2 * BLOCK, np.float32)
-    for start in range(0, len(labels), BLOCK):
+    found = np.empty(2 * _BLOCK, np.float32)
+    for start in range(0, len(labels), _BLOCK):
         first = start * blocks.shape[1]
         best, second, label = lowest, lowest, zero
         for centre in range(np.uint64(len(targets))):
-            merit, at, t = load(blocks, first), first + BLOCK, np.uint64(0)
+            merit, at, t = load(blocks, first), first + _BLOCK, np.uint64(0)
             for group in range(np.uint64(tangents // _GROUP)):
                 product = spread(factors[centre, group])
                 for _ in range(_GROUP):
                     product = product * (load(blocks, at) + spread(targets[centre, t]))
-                    at, t = at + BLOCK, t + _ONE
+                    at, t = at + _BLOCK, t + _ONE
                 merit = merit * product
             if amplitudes:
                 total = zero
                 for _ in range(amplitudes):
                     total = total + load(blocks, at) * spread(targets[centre, t])
-                    at, t = at + BLOCK, t + _ONE
+                    at, t = at + _BLOCK, t + _ONE
                 merit = merit * total
             if features:
                 total = zero
                 for _ in range(features):
                     difference = load(blocks, at) - spread(targets[centre, t])
                     total = total + difference * difference
-                    at, t = at + BLOCK, t + _ONE
+                    at, t = at + _BLOCK, t + _ONE
                 merit = (merit - one) * total
             label = where_greater(merit, best, spread(np.float32(centre)), label)
             loser = where_greater(merit, best, best, merit)
@@ -163,14 +167,12 @@ def _search(
             best = where_greater(merit, best, merit, best)
         store(found, 0, where_greater(best - second, spread(margin), label, zero - one))
         store(
-            found, BLOCK, best * spread(np.float32(-8)) if features else (one - best) + (one - best)
+            found,
+            _BLOCK,
+            best * spread(np.float32(-8)) if features else (one - best) + (one - best),
         )
-        for i in range(min(BLOCK, len(labels) - start)):
-            labels[np.uint64(start + i)], costs[np.uint64(start + i)] = found[i], found[BLOCK + i]
-
-
-_PAIRS_PER_CHUNK = 1 << 20  # overlaps held at once
-_TERMS_PER_THREAD = 3_000_000  # rows x features x centres: enough to repay waking a thread
+        for i in range(min(_BLOCK, len(labels) - start)):
+            labels[np.uint64(start + i)], costs[np.uint64(start + i)] = found[i], found[_BLOCK + i]
 
 
 @dataclass(frozen=True)
@@ -209,10 +211,10 @@ class Assigner:
         self._costs = np.empty(len(rows))
         self._sums: np.ndarray = np.zeros(1)
         self._ceiling = 2.0 ** np.ceil(np.log2(weights.sum()))
-        self._packed: PackedRows | None = None
+        self._packed: _PackedRows | None = None
         self._against: Callable[[np.ndarray], np.ndarray] | None = None
         if isinstance(source, Encoding):
-            self._packed = PackedRows.of(source, rows, weighted=distance == "weighted")
+            self._packed = _PackedRows.of(source, rows, weighted=distance == "weighted")
         elif isinstance(source, FeatureMap):
             self._against = source.against(rows)
 
@@ -250,7 +252,7 @@ class Assigner:
             list(each(recompute, range(len(latest.centres))))
         return replace(latest, labels=labels, costs=costs, inertia=self._inertia(costs))
 
-    def _search(self, packed: PackedRows, centres: np.ndarray) -> list[np.ndarray]:
+    def _search(self, packed: _PackedRows, centres: np.ndarray) -> list[np.ndarray]:
         """Label the rows that single precision can, and return the changes to the sums."""
         search, count = packed.search(centres), len(self._rows)
 
@@ -260,7 +262,7 @@ class Assigner:
 
         terms = self._rows.size * len(centres)
         threads = min(config.NUMBA_NUM_THREADS, max(1, terms // _TERMS_PER_THREAD))
-        size = -(-count // (BLOCK * threads)) * BLOCK
+        size = -(-count // (_BLOCK * threads)) * _BLOCK
         first, *others = (slice(start, start + size) for start in range(0, count, size))
         waiting = [self._pool.submit(assign, part) for part in others]
         return [assign(first), *(future.result() for future in waiting)]

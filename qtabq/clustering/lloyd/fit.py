@@ -14,9 +14,14 @@ from qtabq.clustering.encodings.user_kernels import UserKernel
 from qtabq.clustering.lloyd.assignment import Assigner, Assignment, assign_once
 from qtabq.clustering.lloyd.seeding import Seeder
 from qtabq.clustering.lloyd.shot_assignment import ShotAssigner
-from qtabq.clustering.problem import MAX_ITER, Clustering, DeviceUsage, Problem
+from qtabq.clustering.problem import MAX_ITER, Clustering, Problem
 from qtabq.clustering.shots.circuits import ChoiceProgram
-from qtabq.clustering.shots.fidelity_estimator import Call
+from qtabq.clustering.shots.fidelity_estimator import Call, DeviceUsage
+
+_MAX_ITER_ON_DEVICE = 20  # every one is priced in advance
+_SEEDING_SHOTS = 128  # distances only weight a random draw, so they can be rough
+_CHOICE_QUBITS = 4  # 11 two-qubit gates, which a chip runs well
+_CHOICE_SHOTS = 32  # one would do, but noise can name an option that has no mass
 
 
 @dataclass(frozen=True)
@@ -91,12 +96,6 @@ def _only_doubts_moved(before: Assignment, after: Assignment) -> bool:
     return bool(after.in_doubt[before.labels != after.labels].all())
 
 
-_MAX_ITER_ON_DEVICE = 20  # every one is priced in advance
-_SEEDING_SHOTS = 128  # distances only weight a random draw, so they can be rough
-_CHOICE_QUBITS = 4  # 11 two-qubit gates, which a chip runs well
-_CHOICE_SHOTS = 32  # one would do, but noise can name an option that has no mass
-
-
 def fit_exactly(problem: Problem) -> Clustering:
     """Return the best of the starts, with exact fidelities or those of the user's kernel."""
     settings, encoding = problem.settings, problem.encoding
@@ -122,40 +121,40 @@ class LloydOnDevice:
         self._starts = (settings.n_init or 1) if problem.start is None else 1
         self._by_circuit = problem.start is None and settings.init == "circuit"
         self.max_iter = settings.max_iter or _MAX_ITER_ON_DEVICE
-        self.meter = problem.meter(len(problem.rows) * settings.n_clusters)
-        qubits = self.meter.device.num_qubits or _CHOICE_QUBITS
+        self.estimator = problem.estimator(len(problem.rows) * settings.n_clusters)
+        qubits = self.estimator.device.num_qubits or _CHOICE_QUBITS
         self._choice = ChoiceProgram(min(_CHOICE_QUBITS, qubits))
 
     def calls(self) -> list[Call]:
         """Return the most that the fit can ask of the device."""
         calls = self._assigner().calls() * (self.max_iter + 1)
         if self._by_circuit:
-            rows = self.meter.rows_for(len(self._problem.rows))
+            rows = self.estimator.rows_for(len(self._problem.rows))
             seeding = [(rows, self._settings.shots or _SEEDING_SHOTS), (1, _CHOICE_SHOTS)]
             calls += seeding * (self._settings.n_clusters - 1)
-        return [*self.meter.calibration_calls, *calls * self._starts]
+        return [*self.estimator.calibration_calls, *calls * self._starts]
 
     def run(self) -> Clustering:
-        self.meter.check(self.calls())
+        self.estimator.check(self.calls())
         problem, exact_help = self._problem, self._problem.exact_help
         chooses = problem.start is None and not self._by_circuit and not self._settings.n_init
         # Unless the user asks for starts on the device, they are compared where that is free.
-        if chooses and self.meter.encoding.can_simulate:
+        if chooses and self.estimator.encoding.can_simulate:
             problem = replace(problem, start=fit_exactly(problem).start)
             exact_help.append("the best start")
-        with self.meter.device.session():
+        with self.estimator.device.session():
             best = self._best_start(problem)
         measured, agreement = best.assignment, np.nan
-        if self.meter.encoding.can_simulate:
+        if self.estimator.encoding.can_simulate:
             distance, encoding = self._settings.distance, problem.encoding
             exact = assign_once(problem.rows, problem.weights, distance, encoding, measured.centres)
             agreement = np.mean(exact.labels == measured.labels)
         in_doubt = int(np.count_nonzero(np.asarray(measured.in_doubt)))
-        return _clustering(best, DeviceUsage.of(self.meter, agreement, in_doubt, exact_help))
+        return _clustering(best, DeviceUsage.of(self.estimator, agreement, in_doubt, exact_help))
 
     def pick(self, masses: np.ndarray) -> int:
         """Return an option, measured with a chance in proportion to its mass."""
-        bits = self.meter.run(self._choice, self._choice.angles(masses), _CHOICE_SHOTS)[0]
+        bits = self.estimator.run(self._choice, self._choice.angles(masses), _CHOICE_SHOTS)[0]
         picks = bits @ 2 ** np.arange(self._choice.qubits)
         return int(next(iter(picks[masses[picks] > 0]), masses.argmax()))
 
@@ -163,7 +162,9 @@ class LloydOnDevice:
         from qtabq.hardware import BudgetError
 
         def overlaps(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-            return np.sqrt(self.meter.matrix(rows, centres, self._settings.shots or _SEEDING_SHOTS))
+            return np.sqrt(
+                self.estimator.matrix(rows, centres, self._settings.shots or _SEEDING_SHOTS)
+            )
 
         choosing = _squared(problem, overlaps), self.pick, 2**self._choice.qubits
         seeder = Seeder(problem.rows, problem.weights, problem.rng, *choosing)
@@ -182,7 +183,7 @@ class LloydOnDevice:
     def _assigner(self) -> ShotAssigner:
         problem, settings = self._problem, self._settings
         return ShotAssigner(
-            self.meter,
+            self.estimator,
             problem.rows,
             problem.weights,
             settings.distance,

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from qtabq.clustering.encodings.built_in import Encoding
 from qtabq.clustering.lloyd.assignment import Assigner, Assignment
-from qtabq.clustering.shots.fidelity_estimator import Call, FidelityMeter
+from qtabq.clustering.shots.fidelity_estimator import Call, FidelityEstimator
 
 # Shots for each pair in doubt, in the successive jobs of one iteration. Each cuts the error to
 # about a third, so three jobs settle all rows but those on a boundary.
@@ -32,29 +32,34 @@ class ShotAssigner:
 
     def __init__(
         self,
-        meter: FidelityMeter,
+        estimator: FidelityEstimator,
         rows: np.ndarray,
         weights: np.ndarray,
         distance: str,
         clusters: int,
         shots: int | None,
     ) -> None:
-        self._meter, self._rows, self._weights, self._distance = meter, rows, weights, distance
+        self._estimator, self._rows, self._weights, self._distance = (
+            estimator,
+            rows,
+            weights,
+            distance,
+        )
         self._fixed_shots, self._centres = shots, np.zeros((clusters, rows.shape[1]))
         self._fidelity, self._variance, self._shots = np.zeros((3, clusters, len(rows)))
         self._drift = np.full((clusters, len(rows)), np.inf)  # moved since the last measurement
 
     def calls(self) -> list[Call]:
         """Return the most that one assignment can ask of the device."""
-        everything = self._meter.rows_for(self._drift.size)
+        everything = self._estimator.rows_for(self._drift.size)
         if self._fixed_shots:
             return [(everything, self._fixed_shots)]
         # Later rounds get as many executions as the first, and room for a few rows at least.
         allowance = max(everything * ROUNDS[0], _MIN_EXECUTIONS)
-        encoding = self._meter.encoding
+        encoding = self._estimator.encoding
         if not (isinstance(encoding, Encoding) and encoding.angle):
             allowance *= _ENTANGLED_ALLOWANCE
-        least = self._meter.rows_for(min(self._drift.size, _LEAST_PAIRS))
+        least = self._estimator.rows_for(min(self._drift.size, _LEAST_PAIRS))
         rows = [min(everything, max(least, allowance // shots)) for shots in ROUNDS]
         return [
             (count, max(shots, math.ceil(_MIN_EXECUTIONS / count)))
@@ -74,13 +79,13 @@ class ShotAssigner:
                 wanted = np.flatnonzero((doubts > 0) & (self._drift > 0 if turn == 0 else True))
                 wanted = wanted[np.argsort(-doubts.flat[wanted], kind="stable")]
                 if len(wanted):
-                    self._measure(wanted[: self._meter.pairs_in(rows)], shots, _MIN_EXECUTIONS)
+                    self._measure(wanted[: self._estimator.pairs_in(rows)], shots, _MIN_EXECUTIONS)
         assign = Assigner(self._rows, self._weights, self._distance, None)
         assignment = assign.finish(assign(centres, np.sqrt(self._fidelity)))
         return dataclasses.replace(assignment, in_doubt=self._doubts(euclidean).max(axis=0) > 0)
 
     def _move_to(self, centres: np.ndarray) -> None:
-        encoding, overlaps = self._meter.encoding, np.zeros(len(centres))
+        encoding, overlaps = self._estimator.encoding, np.zeros(len(centres))
         if isinstance(encoding, Encoding):
             # The shift turns a centre half as far, so the unshifted angle bounds its move.
             encoding = dataclasses.replace(encoding, shift=False)
@@ -111,7 +116,7 @@ class ShotAssigner:
 
     def _measure(self, pairs: np.ndarray, shots: int, executions: int) -> None:
         where = centre, row = np.unravel_index(pairs, self._drift.shape)
-        fidelity, variance = self._meter.measure(
+        fidelity, variance = self._estimator.measure(
             self._rows[row], self._centres[centre], shots, executions=executions
         )
         # Earlier shots count only if their centre has not moved since.

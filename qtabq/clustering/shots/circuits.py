@@ -19,6 +19,8 @@ from qtabq.circuits.template import Template
 from qtabq.clustering.encodings.built_in import Encoding
 from qtabq.clustering.encodings.feature_maps import FeatureMap
 
+_ROUTING_SEEDS = 8  # a block is short, so trying several routes costs little
+
 
 def branch_angles(states: np.ndarray) -> list[np.ndarray]:
     """Return for each qubit its RY angle given each value of the qubits before it."""
@@ -30,13 +32,13 @@ def branch_angles(states: np.ndarray) -> list[np.ndarray]:
     return levels[::-1]
 
 
-def gray_angles(branches: np.ndarray) -> np.ndarray:
-    """Return the gate angles with which `multiplex` turns each branch by its own angle."""
+def _gray_angles(branches: np.ndarray) -> np.ndarray:
+    """Return the gate angles with which `_multiplex` turns each branch by its own angle."""
     index = np.arange(branches.shape[1])
     return branches @ hadamard(len(index))[:, index ^ (index >> 1)] / len(index)
 
 
-def multiplex(circuit: QuantumCircuit, target: int, angles: Sequence[Any], *, close: bool) -> None:
+def _multiplex(circuit: QuantumCircuit, target: int, angles: Sequence[Any], *, close: bool) -> None:
     for step, angle in enumerate(angles):
         if step:
             circuit.cx((step & -step).bit_length() - 1, target)
@@ -48,14 +50,14 @@ def multiplex(circuit: QuantumCircuit, target: int, angles: Sequence[Any], *, cl
 def tree(qubits: int, angles: Sequence[Any]) -> QuantumCircuit:
     circuit = QuantumCircuit(qubits)
     for qubit in range(qubits):
-        multiplex(circuit, qubit, angles[2**qubit - 1 : 2 ** (qubit + 1) - 1], close=False)
+        _multiplex(circuit, qubit, angles[2**qubit - 1 : 2 ** (qubit + 1) - 1], close=False)
     return circuit
 
 
 def tree_angles(levels: list[np.ndarray]) -> list[np.ndarray]:
     """Each multiplexer's closing CX is left out: on a fresh qubit, X RY(t) equals RY(pi - t)."""
     flipped = [np.arange(level.shape[1]) >= level.shape[1] / 2 for level in levels]
-    return [gray_angles(np.where(f, np.pi - t, t)) for f, t in zip(flipped, levels, strict=True)]
+    return [_gray_angles(np.where(f, np.pi - t, t)) for f, t in zip(flipped, levels, strict=True)]
 
 
 def state_circuit(encoding: Encoding, name: str = "x") -> QuantumCircuit:
@@ -75,7 +77,7 @@ def feature_values(encoding: Encoding, rows: np.ndarray, *, centres: bool = Fals
     return np.hstack([*trees, encoding.turns(rows, centres=centres)])
 
 
-def measured(circuit: QuantumCircuit, qubits: Sequence[int], key: str) -> Template:
+def _measured(circuit: QuantumCircuit, qubits: Sequence[int], key: str) -> Template:
     whole = QuantumCircuit(QuantumRegister(circuit.num_qubits, "q"))
     whole.add_register(ClassicalRegister(len(qubits), "meas"))
     whole.compose(circuit, inplace=True)
@@ -103,7 +105,7 @@ class SwapTestProgram:
         for qubit in range(1, 1 + qubits):
             circuit.cswap(0, qubit, qubit + qubits)
         circuit.h(0)
-        return measured(circuit, [0], f"swap/{self.encoding.amplitude_qubits}/{qubits}")
+        return _measured(circuit, [0], f"swap/{self.encoding.amplitude_qubits}/{qubits}")
 
 
 @dataclass(frozen=True)
@@ -114,14 +116,11 @@ class ChoiceProgram:
 
     def template(self, *, fractional: bool = False) -> Template:
         circuit = tree(self.qubits, ParameterVector("t", 2**self.qubits - 1))
-        return measured(circuit, range(self.qubits), f"choice/{self.qubits}")
+        return _measured(circuit, range(self.qubits), f"choice/{self.qubits}")
 
     def angles(self, masses: np.ndarray) -> np.ndarray:
         """Return the row of angles that picks each option in proportion to its mass."""
         return np.hstack(tree_angles(branch_angles(np.sqrt(masses)[None])))
-
-
-_ROUTING_SEEDS = 8  # a block is short, so trying several routes costs little
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class TreeBlock:
         half, last = 2 ** (self.qubits - 1), self.qubits - 1
         own, block = ParameterVector("b", 3 * half - 2), QuantumCircuit(self.qubits)
         block.compose(tree(last, own), inplace=True)
-        multiplex(block, last, own[half - 1 : 2 * half - 1], close=True)
+        _multiplex(block, last, own[half - 1 : 2 * half - 1], close=True)
         block.compose(tree(last, own[2 * half - 1 :]).inverse(), inplace=True)
         return block
 
@@ -149,7 +148,7 @@ class TreeBlock:
     def angles(states: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Return the circuit's parameters for each pair of states."""
         (*first, last), (*second, other_last) = branch_angles(states), branch_angles(others)
-        merged = gray_angles(last - other_last)
+        merged = _gray_angles(last - other_last)
         return np.hstack([*tree_angles(first), merged, *tree_angles(second)])
 
     def probes(self, count: int) -> np.ndarray:
@@ -255,7 +254,7 @@ class OverlapProgram:
                 bound, range(copy * self.qubits, (copy + 1) * self.qubits), inplace=True
             )
         key = f"overlap/{self.block.key}x{self.copies}{'/lines' * self.on_lines}"
-        return measured(circuit, range(circuit.num_qubits), key)
+        return _measured(circuit, range(circuit.num_qubits), key)
 
 
 def _routed_on_a_line(block: QuantumCircuit) -> QuantumCircuit:

@@ -1,15 +1,22 @@
 """Fidelities from shots: many pairs side by side, corrected for the device's errors."""
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qtabq.arguments import RandomState, random_generator
 from qtabq.circuits.template import Program
-from qtabq.clustering.encodings.built_in import Encoding
+from qtabq.clustering.encodings.built_in import (
+    Encoding,
+)
 from qtabq.clustering.encodings.feature_maps import FeatureMap
 from qtabq.clustering.shots.circuits import FeatureMapBlock, OverlapProgram, TreeBlock, pair_angles
+from qtabq.storage import added, storable
+
+if TYPE_CHECKING:
+    from qtabq.hardware import Device
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
@@ -19,7 +26,16 @@ _QUBITS_ON_A_SAMPLER = 4  # a user's local Sampler simulates all blocks as one s
 _CHIP_SHARE = 0.9  # the rest is slack, with which the layout avoids dead qubits
 
 
-def pack(
+Call = tuple[int, int]  # rows of angles, shots
+
+DEFAULT_SHOTS = 1024  # as in Qiskit; a fidelity is then right to about 0.02
+MAX_BITS_PER_JOB = 2_000_000_000  # each takes a byte of memory
+_CALIBRATION_SHOTS = 2048  # gives each place's rates to about 1%
+_MIN_CONTRAST = 0.1  # below this, the correction multiplies shot noise more than tenfold
+_PROBES = 8  # states over which an entangled block's calibration is averaged
+
+
+def _pack(
     device: "Device", block: TreeBlock | FeatureMapBlock, wanted: int
 ) -> tuple[OverlapProgram, "Device"]:
     """Return a program of up to `wanted` copies of `block`, and the device to run it on.
@@ -46,16 +62,7 @@ def pack(
     return program, device.replace(layout=layout) if layout else device
 
 
-Call = tuple[int, int]  # rows of angles, shots
-
-DEFAULT_SHOTS = 1024  # as in Qiskit; a fidelity is then right to about 0.02
-MAX_BITS_PER_JOB = 2_000_000_000  # each takes a byte of memory
-_CALIBRATION_SHOTS = 2048  # gives each place's rates to about 1%
-_MIN_CONTRAST = 0.1  # below this, the correction multiplies shot noise more than tenfold
-_PROBES = 8  # states over which an entangled block's calibration is averaged
-
-
-class FidelityMeter:
+class FidelityEstimator:
     """Measures the fidelity of up to `pairs` pairs at a time on `device`.
 
     A fidelity is a product of block fidelities (see `OverlapProgram`), each estimated on its own:
@@ -75,7 +82,7 @@ class FidelityMeter:
     ) -> None:
         self.encoding, self.device, self._rng = encoding, device, rng
         one = OverlapProgram.for_one_pair(encoding)
-        self.program, self.placed = pack(device, one.block, pairs * one.copies)
+        self.program, self.placed = _pack(device, one.block, pairs * one.copies)
         self._blocks_per_pair = one.copies
         # The worst tenth stay idle, so a qubit that failed after IBM's calibration ends no fit.
         self._places_used = self.program.copies - correct * (self.program.copies // 10)
@@ -219,10 +226,10 @@ def measure_matrix(
 ) -> np.ndarray:
     """Price and then measure the fidelity of every pair, as (centres, rows)."""
     pairs, rng = len(rows) * len(centres), replayable_rng(random_state, device)
-    meter = FidelityMeter(encoding, device, pairs, rng, correct=correct)
-    meter.check([*meter.calibration_calls, (meter.rows_for(pairs), shots)])
+    estimator = FidelityEstimator(encoding, device, pairs, rng, correct=correct)
+    estimator.check([*estimator.calibration_calls, (estimator.rows_for(pairs), shots)])
     with device.session():
-        return meter.matrix(rows, centres, shots)
+        return estimator.matrix(rows, centres, shots)
 
 
 def replayable_rng(random_state: RandomState, device: "Device | None") -> np.random.Generator:
@@ -234,3 +241,69 @@ def _variance(rates: np.ndarray, shots: int) -> np.ndarray:
     """The variance of a measured rate, smoothed so that 0 hits is not taken for certainty."""
     smoothed = (rates * shots + 0.5) / (shots + 1)
     return smoothed * (1 - smoothed) / shots
+
+
+@storable
+@dataclass(frozen=True)
+class DeviceUsage:
+    """What a fit asked of its device, and how true the answers were.
+
+    Attributes
+    ----------
+    device : str
+        The device's name.
+    jobs : int
+        The number of jobs.
+    job_ids : tuple of str
+        Their identifiers, if a service gave them any.
+    executions : int
+        The shots of all circuits.
+    fidelity_error : float
+        The mean absolute difference between measured and exact fidelities. Like `agreement`, it is
+        NaN if the feature map is too wide to simulate.
+    agreement : float
+        The share of rows labelled as exact fidelities to the same centres would label them.
+    rows_in_doubt : int
+        The number of rows that the shots could not place for sure.
+    exact_help : tuple of str
+        What was chosen by exact simulation, and not from shots.
+    """
+
+    device: str
+    jobs: int
+    job_ids: tuple[str, ...]
+    executions: int
+    fidelity_error: float
+    agreement: float
+    rows_in_doubt: int
+    exact_help: tuple[str, ...] = added(())
+
+    @classmethod
+    def of(
+        cls,
+        estimator: FidelityEstimator,
+        agreement: float,
+        rows_in_doubt: int,
+        exact_help: list[str],
+    ) -> "DeviceUsage":
+        """Read an estimator's tally."""
+        return cls(
+            estimator.device.name,
+            estimator.jobs,
+            tuple(estimator.job_ids),
+            estimator.executions,
+            float(estimator.total_error / estimator.measured_pairs),
+            float(agreement),
+            int(rows_in_doubt),
+            tuple(exact_help),
+        )
+
+    def __str__(self) -> str:
+        parts = [f"Measured on {self.device}: {self.executions:,} executions in {self.jobs} jobs"]
+        if not np.isnan(self.agreement):
+            parts.append(f"mean fidelity error {self.fidelity_error:.3f}")
+            parts.append(f"{self.agreement:.1%} of labels as exact fidelities give")
+        parts.append(f"rows in doubt: {self.rows_in_doubt}")
+        if self.exact_help:
+            parts.append(f"exact simulation chose {' and '.join(self.exact_help)}")
+        return "; ".join(parts)

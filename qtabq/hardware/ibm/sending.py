@@ -24,6 +24,10 @@ from qtabq.hardware.ibm.service import Backend, attempts, deadline_in, is_rate_l
 from qtabq.hardware.pricing import Piece
 from qtabq.noise.chip import Chip
 
+_RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
+_LISTED_COUNTS = 10  # keeps a message readable
+_RATE_PATIENCE = 1800  # seconds; enough for many workers to take their turns
+
 
 def profile_options(profile: Profile) -> dict[str, Any]:
     decoupling, twirling = profile.dynamical_decoupling, profile.twirling
@@ -83,11 +87,6 @@ def padded(circuit: QuantumCircuit, target: Target, profile: Profile) -> Quantum
         return circuit
     passes = [ASAPScheduleAnalysis(target=target), PadDelay(target=target, fill_very_end=False)]
     return PassManager(passes).run(circuit)
-
-
-_RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
-_LISTED_COUNTS = 10  # keeps a message readable
-_RATE_PATIENCE = 1800  # seconds; enough for many workers to take their turns
 
 
 @dataclass

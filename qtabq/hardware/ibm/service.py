@@ -16,6 +16,9 @@ from qtabq.hardware.ibm.journal import FINAL, Journal, JournalEntry, Ledger, is_
 _LONGEST_PAUSE = 15.0  # seconds; a queue takes hours, so more frequent news gains nothing
 
 
+_PREFERENCE = ("DONE", "RUNNING", "QUEUED", "INITIALIZING", "ERROR", "CANCELLED")
+
+
 def deadline_in(seconds: float | None) -> float:
     return time.monotonic() + (math.inf if seconds is None else seconds)
 
@@ -29,9 +32,6 @@ def attempts(deadline: float, least_pause: float = 0.2) -> Iterator[None]:
     while (now := time.monotonic()) < deadline:
         time.sleep(min(least_pause + (now - began) / 10, _LONGEST_PAUSE, deadline - now))
         yield
-
-
-_PREFERENCE = ("DONE", "RUNNING", "QUEUED", "INITIALIZING", "ERROR", "CANCELLED")
 
 
 @contextmanager

@@ -17,11 +17,10 @@ from qtabq.clustering.lloyd.fit import LloydOnDevice
 from qtabq.clustering.problem import Problem, Settings
 from qtabq.hardware import Device
 from qtabq.studies.noise.settings import Setting, check_touches
-from qtabq.studies.runner.cells import Cell
+from qtabq.studies.runner.cells import Cell, fit_copy
 from qtabq.studies.runner.identity import digest
 from qtabq.studies.runner.workers import Result
 from qtabq.studies.scoring import ClusterJudge, circuit_facts
-from qtabq.studies.sweeps import fit_copy
 
 _SECONDS_PER_BIT = 1e-8  # to draw and count
 
@@ -36,7 +35,7 @@ class ClusterStudy:
         self.model = clone(model).set_params(device=None, shots=None, readout_correction=True)
         self.table = table
         self.usual_shots, self.judge = model.shots, ClusterJudge(table, labels)
-        self.entangled = self._plan(device=Device("aer")).meter.program.qubits > 1
+        self.entangled = self._plan(device=Device("aer")).estimator.program.qubits > 1
         self.scores = (*self.judge.metrics[:-1], "agreement", "silhouette")
         self.identity = digest(table, self.judge.truth, self.model)
 
@@ -48,8 +47,8 @@ class ClusterStudy:
         self, setting: Setting, shot_counts: Sequence[int | None], seeds: Sequence[int]
     ) -> Iterator[tuple[Cell, Any]]:
         """Yield each cell, with a function that prices its work as seconds by piece."""
-        meter = self._plan(device=setting.device).meter
-        facts, where = circuit_facts(meter.placed, meter.program), digest(setting.device)
+        estimator = self._plan(device=setting.device).estimator
+        facts, where = circuit_facts(estimator.placed, estimator.program), digest(setting.device)
         check_touches(setting, facts["circuit_fidelity"])
         prices: dict[int | None, float] = {}
 
@@ -78,8 +77,8 @@ class ClusterStudy:
     def _seconds(self, device: Device, shots: int | None) -> float:
         """The most that a fit can take: it usually converges well before `max_iter`."""
         fit = self._plan(device=device, shots=shots)
-        program, placed = fit.meter.program, fit.meter.placed
-        fit.meter.check(calls := fit.calls())
+        program, placed = fit.estimator.program, fit.estimator.placed
+        fit.estimator.check(calls := fit.calls())
         circuit, total = program.template().circuit, 0.0
         for (rows, shots), times in Counter(calls).items():
             each = placed.simulation_seconds(program, np.ones(circuit.num_parameters), shots)

@@ -47,7 +47,25 @@ _METHODS = {
 }
 
 
-class Panel(NamedTuple):
+REFERENCES = ("noiseless", "baseline")
+
+_MORE_IS_CLEANER = ("t1", "t2", "shots")
+_EXTRAS = [
+    "valid_share",
+    "repaired_share",
+    "distance_from_ideal",
+    "fidelity_error",
+    "two_qubit_gates",
+]
+_COSTS = ["valid_share", "rows", "overhead_shots", "qpu_seconds"]
+_EQUAL_SHOTS = (
+    "Every method has the same shots, of which overhead_shots go to calibration or tuning. All "
+    "drop invalid shots, but 'nothing' guesses a row for each, and 'repair' fills them from the "
+    "exact model. Twirling and decoupling are off unless they are named."
+)
+
+
+class _Panel(NamedTuple):
     """One factor's `rows`, split into `lines`, and the settings that gave the `same` results."""
 
     factor: str
@@ -56,7 +74,9 @@ class Panel(NamedTuple):
     same: list[str]
 
 
-def draw_panels(factors: Sequence[Panel], metric: str, references: References, ax: Any) -> "Figure":
+def _draw_panels(
+    factors: Sequence[_Panel], metric: str, references: References, ax: Any
+) -> "Figure":
     figure, axes = panels(len(factors), columns=3, size=(3.5, 2.7), ax=ax)
     entries: dict[str, Any] = {}
     marks: dict[str, Any] = {}
@@ -87,8 +107,8 @@ def draw_panels(factors: Sequence[Panel], metric: str, references: References, a
     return figure
 
 
-def draw_methods(
-    factors: Sequence[Panel], metric: str, references: References, ax: Any
+def _draw_methods(
+    factors: Sequence[_Panel], metric: str, references: References, ax: Any
 ) -> "Figure":
     """Give each method a row, and each named setting a colour."""
     height = 0.8 + 0.32 * factors[0].rows["mitigation"].nunique()
@@ -122,7 +142,7 @@ def draw_methods(
 
 
 def _draw_lines(
-    ax: "Axes", panel: Panel, metric: str, x: pd.Series, entries: dict[str, Any], *, numeric: bool
+    ax: "Axes", panel: _Panel, metric: str, x: pd.Series, entries: dict[str, Any], *, numeric: bool
 ) -> None:
     # A line through equal results would claim that the model withstands that noise.
     joined = numeric and len(panel.same) < panel.rows["setting"].nunique()
@@ -141,7 +161,7 @@ def _style(rank: int, *, joined: bool) -> dict[str, Any]:
     return {"fmt": shape, "color": COLOURS[rank % (len(COLOURS) - 1)], "ms": 4, "capsize": 2}
 
 
-def _draw_references(ax: "Axes", panel: Panel, references: References) -> dict[str, Any]:
+def _draw_references(ax: "Axes", panel: _Panel, references: References) -> dict[str, Any]:
     shots, drawn = panel.rows["shots"].drop_duplicates().sort_values(), {}
     for (label, score_at), style in zip(references.items(), _REFERENCE_STYLES, strict=False):
         levels = score_at(shots)
@@ -178,24 +198,6 @@ def _scale_axis(ax: "Axes", values: np.ndarray) -> None:
             ax.set_xticks(ticks)
         ax.xaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()
-
-
-REFERENCES = ("noiseless", "baseline")
-
-_MORE_IS_CLEANER = ("t1", "t2", "shots")
-_EXTRAS = [
-    "valid_share",
-    "repaired_share",
-    "distance_from_ideal",
-    "fidelity_error",
-    "two_qubit_gates",
-]
-_COSTS = ["valid_share", "rows", "overhead_shots", "qpu_seconds"]
-_EQUAL_SHOTS = (
-    "Every method has the same shots, of which overhead_shots go to calibration or tuning. All "
-    "drop invalid shots, but 'nothing' guesses a row for each, and 'repair' fills them from the "
-    "exact model. Twirling and decoupling are off unless they are named."
-)
 
 
 @dataclass(eq=False, repr=False)
@@ -328,7 +330,7 @@ class NoiseReport(StudyReport):
             if metric in self.references
         }
         factors = [
-            Panel(
+            _Panel(
                 factor,
                 own,
                 self._lines(own),
@@ -339,8 +341,8 @@ class NoiseReport(StudyReport):
         # One value of a factor makes no line.
         points = self.table.groupby("factor")["value"].nunique().max()
         if "mitigation" in self.table and points <= 1:
-            return draw_methods(factors, metric, references, ax)
-        return draw_panels(factors, metric, references, ax)
+            return _draw_methods(factors, metric, references, ax)
+        return _draw_panels(factors, metric, references, ax)
 
     def _level(self, name: str, metric: str, shots: pd.Series) -> pd.Series:
         """Return a reference's mean at each number of shots."""

@@ -12,8 +12,7 @@ from qtabq.hardware import Device, Noise, check_device
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.noise.model import RATES, SOURCES
-from qtabq.studies.runner.cells import counts, listed
-from qtabq.studies.sweeps import choices
+from qtabq.studies.runner.options import choices, counts, listed
 
 FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "shots")
 
@@ -30,6 +29,19 @@ _USUAL_RATES = {
 _UNCALIBRATED = {"zz": 4e3, "detuning": 1e4, "over_rotation": 0.01, "correlated_readout": 0.002}
 _EAGLE_ZZ = 6e4
 ASSUMED = "with assumed errors"
+
+
+USUAL = ("nothing", "drop", "readout", "twirling", "decoupling", "fine_tune")
+STEPS = (*USUAL, "restore", "repair")
+
+_STATIC_ONLY = ("readout", "twirling", "decoupling")
+_CLASHES = {
+    ("readout", "fine_tune"): "both make up for readout errors",
+    **dict.fromkeys(
+        [("nothing", "drop"), ("nothing", "repair"), ("drop", "repair")],
+        "each says what becomes of invalid shots",
+    ),
+}
 
 
 class Setting(NamedTuple):
@@ -140,19 +152,6 @@ def _noise(factor: str, value: Any, device: Device) -> Any:
     if value not in SOURCES:
         raise ValueError(f"Unknown noise source {value!r}. Choose from {SOURCES}.")
     return own.without(*(source for source in SOURCES if source != value))
-
-
-USUAL = ("nothing", "drop", "readout", "twirling", "decoupling", "fine_tune")
-STEPS = (*USUAL, "restore", "repair")
-
-_STATIC_ONLY = ("readout", "twirling", "decoupling")
-_CLASHES = {
-    ("readout", "fine_tune"): "both make up for readout errors",
-    **dict.fromkeys(
-        [("nothing", "drop"), ("nothing", "repair"), ("drop", "repair")],
-        "each says what becomes of invalid shots",
-    ),
-}
 
 
 @dataclass(frozen=True)

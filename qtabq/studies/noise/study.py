@@ -22,16 +22,8 @@ from qtabq.studies.noise.settings import (
     settings_of,
     usual_factors,
 )
-from qtabq.studies.runner.cells import (
-    Cell,
-    Store,
-    StudyError,
-    check_cell_count,
-    counts,
-    listed,
-    run_cells,
-    seed_list,
-)
+from qtabq.studies.runner.cells import Cell, Store, StudyError, run_cells
+from qtabq.studies.runner.options import check_cell_count, counts, listed, seed_list
 from qtabq.studies.scoring import check_model
 from qtabq.synthesis import Synthesizer
 from qtabq.table.frames import as_frame

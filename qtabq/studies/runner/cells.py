@@ -2,19 +2,18 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from sklearn.base import clone
 from tqdm import tqdm
 
 import qtabq
-from qtabq.arguments import whole_number
 from qtabq.hardware import BudgetError
 from qtabq.hardware.ibm.journal import runs_folder
 from qtabq.storage import (
@@ -26,6 +25,9 @@ from qtabq.storage import (
     write_document,
 )
 from qtabq.studies.runner.workers import Result, Task, attempts, worker_count
+
+if TYPE_CHECKING:
+    pass
 
 Record = dict[str, Any]
 """A cell's `labels`, its `rows` of results, and its `error`, which is None if it succeeded."""
@@ -67,7 +69,7 @@ class Store:
         return path if path and path.exists() else None
 
 
-def rows_of(key: str, record: Record) -> list[dict[str, Any]]:
+def _rows_of(key: str, record: Record) -> list[dict[str, Any]]:
     """Return a record as rows of a tidy table; a failed cell has one, without scores."""
     tail = {"error": record["error"], "cell": key}
     return [record["labels"] | row | tail for row in record["rows"] or [{}]]
@@ -101,10 +103,9 @@ def stored_results(study: str, *, store: StrPath | bool = True) -> pd.DataFrame:
     if not folder or not folder.is_dir():
         raise FileNotFoundError(f"No {study!r} study is stored: there is no folder {folder}.")
     paths = sorted(folder.glob("[!.]*.cell"), key=lambda path: path.stat().st_mtime_ns)
-    return pd.DataFrame([row for p in paths for row in rows_of(p.stem, read_document(p, _KIND)[1])])
-
-
-MAX_CELLS = 100_000  # a file each; at a second a cell, more than a day
+    return pd.DataFrame(
+        [row for p in paths for row in _rows_of(p.stem, read_document(p, _KIND)[1])]
+    )
 
 
 class StudyError(RuntimeError):
@@ -170,7 +171,7 @@ def run_cells(
                 bar.set_postfix(failed=(failed := failed + 1), refresh=False)
             bar.update()
     table = pd.DataFrame(
-        [row for c in cells for row in rows_of(c.key, records[c.key] | {"labels": c.labels})]
+        [row for c in cells for row in _rows_of(c.key, records[c.key] | {"labels": c.labels})]
     )
     if failed:
         first = table["error"].dropna().iloc[0]
@@ -185,38 +186,17 @@ def run_cells(
     return table[[*table.columns.drop(last), *last]], len(missing)
 
 
-def listed(name: str, values: Any) -> list[Any]:
-    """Return one value, or several, as a list that is not empty."""
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    if not (found := list(values) if several else [values]):
-        raise ValueError(f"{name} needs at least one value; got {values!r}.")
-    return found
-
-
-def counts(name: str, values: int | Iterable[int], least: int = 1) -> list[int]:
-    """Return whole numbers, without repeats."""
-    return list(dict.fromkeys(whole_number(name, value, least) for value in listed(name, values)))
-
-
-def seed_list(seeds: int | Iterable[int]) -> Sequence[int]:
-    """Read a number of seeds, which then start at 0, or the seeds themselves."""
-    if isinstance(seeds, Integral):
-        return range(whole_number("seeds", seeds))
-    return counts("seeds", seeds, 0)
-
-
-def check_cell_count(count: int) -> None:
-    if count > MAX_CELLS:
-        raise ValueError(
-            f"This study has {count:,} cells, over the limit of {MAX_CELLS:,}. "
-            "Use fewer settings or seeds."
-        )
-
-
-def finish(model: Any) -> Any:
+def _finished(model: Any) -> Any:
     """Return a model whose fit ran its course. One that was cut short is no result."""
     if model.stop_reason_ == "interrupted":
         raise KeyboardInterrupt
     if model.stop_reason_ == "budget":
         raise BudgetError("The QPU budget ran out during this fit. Raise max_qpu_seconds.")
     return model
+
+
+def fit_copy(model: Any, table: Any, seed: int) -> Any:
+    """Fit a quiet, seeded copy. Cells must not share the model's checkpoint file."""
+    own = {"random_state": seed, "progress": False, "checkpoint": None}
+    known = model.get_params(deep=False)
+    return _finished(clone(model).set_params(**{k: own[k] for k in own if k in known}).fit(table))

@@ -250,7 +250,7 @@ def test_a_run_of_an_older_release_is_collected_but_pays_for_nothing_new(ibm, mo
     assert toss(ibm.device(), 123, random_state=0).job_ids == ("job0",)
     with pytest.raises(ValueError, match=r"older release.*shots: 123\..*shots=.*run="):
         toss(ibm.device(), 130, random_state=0)
-    home = shutil.copytree(Path(__file__).parents[1] / "formats/v1/home", ibm.folder / "v1")
+    home = shutil.copytree(Path(__file__).parents[2] / "formats/v1/home", ibm.folder / "v1")
     with pytest.raises(ValueError, match="older release"):
         toss(ibm.device(home=home))
     assert len(ibm.jobs) == 1

@@ -59,7 +59,9 @@ def different_things():
 def test_whatever_can_change_a_result_changes_the_digest_in_any_process():
     digests = [digest(thing) for thing in different_things()]
     assert len(set(digests)) == len(digests)
-    code = "from tests.studies.test_identity import *; print(*map(digest, different_things()))"
+    code = (
+        "from tests.studies.runner.test_identity import *; print(*map(digest, different_things()))"
+    )
     root = __file__.rpartition("tests")[0]
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()

@@ -86,7 +86,7 @@ def test_progress_starts_from_what_is_stored(tmp_path, capsys):
 
 
 def test_a_killed_driver_goes_on_where_it_was(tmp_path):
-    command, root = [sys.executable, "-m", "tests.studies.cells"], Path(__file__).parents[2]
+    command, root = [sys.executable, "-m", "tests.studies.cells"], Path(__file__).parents[3]
     with subprocess.Popen(command, cwd=root, env=os.environ | {"STORE": str(tmp_path)}) as driver:
         deadline = time.monotonic() + 100
         while len(list(tmp_path.rglob("[!.]*.cell"))) < 3 and time.monotonic() < deadline:

@@ -15,7 +15,7 @@ from qtabq.clustering import (
 from qtabq.clustering.lloyd.fit import LloydOnDevice
 from qtabq.clustering.lloyd.shot_assignment import ShotAssigner
 from qtabq.clustering.problem import Problem, Settings
-from qtabq.clustering.shots.fidelity_estimator import FidelityMeter
+from qtabq.clustering.shots.fidelity_estimator import FidelityEstimator
 from qtabq.hardware import BudgetError, Device, Noise
 from qtabq.storage import read_document
 from tests.clustering.oracle import KINDS, encoding_of, fidelities
@@ -25,8 +25,8 @@ IRIS = load_iris().data
 BLOBS = make_blobs(24, n_features=3, centers=2, random_state=1)[0]
 
 
-def meter_for(encoding, device, pairs):
-    return FidelityMeter(encoding, device, pairs, np.random.default_rng(0))
+def estimator_for(encoding, device, pairs):
+    return FidelityEstimator(encoding, device, pairs, np.random.default_rng(0))
 
 
 def plan_of(model, table):
@@ -51,7 +51,7 @@ def test_shots_match_statevector_within_their_stated_variance(kind):
     encoding, (rows, centres) = encoding_of(kind, 5), np.random.default_rng(0).random((2, 100, 5))
     centres = (rows + centres) / 2
     exact = [fidelities(encoding, rows[[i]], centres[[i]]).item() for i in range(100)]
-    found, variance = meter_for(encoding, Device("aer"), 100).measure(rows, centres, 2000)
+    found, variance = estimator_for(encoding, Device("aer"), 100).measure(rows, centres, 2000)
     scores = (found - exact) / np.sqrt(variance)
     assert abs(scores.mean()) < 0.35 and 0.6 < scores.std() < 1.3
 
@@ -60,7 +60,7 @@ def test_thirty_features_survive_readout_error_that_would_halve_the_fidelity():
     encoding, rng = encoding_of("angle", 30), np.random.default_rng(0)
     rows, centres = rng.uniform(0.4, 0.6, (40, 30)), np.full((2, 30), 0.5)
     device = Device("aer", noise=Noise.uniform(readout=0.03))
-    found = meter_for(encoding, device, 80).matrix(rows, centres, 2000)
+    found = estimator_for(encoding, device, 80).matrix(rows, centres, 2000)
     assert np.mean(found / encoding.overlaps(rows, centres) ** 2) == pytest.approx(1, abs=0.03)
 
 
@@ -92,7 +92,7 @@ def test_fez_agrees_with_the_exact_run_and_within_its_price(table, clusters, req
     )
     assert (usage.jobs, usage.executions) == (len(requests), sum(r * s for r, s in requests))
     assert usage.executions * 20 < len(table) * clusters * 1024 * exact.n_iter_
-    assert plan.meter.price(requests) <= price * (model.n_iter_ + 2) / plan.max_iter
+    assert plan.estimator.price(requests) <= price * (model.n_iter_ + 2) / plan.max_iter
 
 
 @pytest.mark.parametrize(
@@ -145,12 +145,12 @@ def test_the_seeding_circuit_picks_by_mass():
 
 def test_only_rows_near_a_boundary_are_measured_again():
     rows = np.r_[np.linspace(0, 0.2, 50), np.linspace(0.8, 1, 50), 0.49][:, None]
-    meter = meter_for(encoding_of("angle", 1), Device("aer"), 202)
-    assign = ShotAssigner(meter, rows, np.ones(101), "bures", 2, None)
+    estimator = estimator_for(encoding_of("angle", 1), Device("aer"), 202)
+    assign = ShotAssigner(estimator, rows, np.ones(101), "bures", 2, None)
     assert assign(np.array([[0.1], [0.9]])).labels[-1] == 0
-    before = meter.measured_pairs
+    before = estimator.measured_pairs
     assert list(assign(np.array([[0.09], [0.87]])).labels) == [0] * 50 + [1] * 51
-    assert 0 < meter.measured_pairs - before <= 6
+    assert 0 < estimator.measured_pairs - before <= 6
 
 
 def test_noise_does_not_break_ties_at_zero_fidelity():
