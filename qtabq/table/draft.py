@@ -13,6 +13,7 @@ from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.rules.fitting import fit_rules
 from qtabq.table.rules.lookups import find_lookups, join_dummies
 from qtabq.table.rules.relations import Gap, Lookup, Raw, Relation, Total
+from qtabq.table.schema import Schema
 from qtabq.table.specs import ColumnSpec, Numeric, Rule, SubjectSpec, checked_specs
 from qtabq.table.subjects.search import interpret_table
 from qtabq.table.thresholds import MIN_SUBJECTS, Population
@@ -25,7 +26,8 @@ class Draft:
     `subjects` numbers each row's subject from 0, and is None if every row is a subject of its own.
     `weights` has a mean of 1, and is None if all rows weigh the same. Rows of no weight are left
     out of all of these. `target` is the column whose relations matter most. `subject_traits` is
-    `Subjects.traits`.
+    `Subjects.traits`. `given` encodes further columns of `raw`, which a grown circuit depends on
+    and does not draw. It may be another model's schema, whose outcomes then serve as they are.
     """
 
     columns: dict[Hashable, Column]
@@ -38,6 +40,7 @@ class Draft:
     level_names: tuple[Hashable, ...] = (None,)
     target: Hashable = None
     subject_traits: list[Hashable] | None = None
+    given: Schema | None = None
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)

@@ -47,7 +47,7 @@ def choose_parents(
     covariance = None
     for index, count in enumerate(counts):
         closest = np.argsort(-information[index, :index], stable=True).tolist()
-        if index > count:
+        if index > count > 0:
             if covariance is None:
                 rows = slice(min(_MOST_ROWS, _MOST_CELLS // (len(owners) + 1)))
                 features = feature_rows(variables, tables, rows)

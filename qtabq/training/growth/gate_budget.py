@@ -13,6 +13,7 @@ import numpy as np
 
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.engines import engine_for
+from qtabq.model.given import ConditionalModel
 from qtabq.model.model import Model
 from qtabq.table import Draft, Schema, grown_layout
 from qtabq.table.schema import Field
@@ -24,14 +25,16 @@ from qtabq.training.likelihood import maximise, tally
 Widths = tuple[int, ...]
 """The most qubits for each column."""
 
-FULL_WIDTH = 64  # more than any register has
-WIDEST = (1, 2, 3, 4, FULL_WIDTH)  # past four bits, a column's own rotations outweigh its links
+_FULL_WIDTH = 64  # more than any register has
+_WIDEST = (1, 2, 3, 4, _FULL_WIDTH)  # past four bits, a column's own rotations outweigh its links
 # At a discount of k, a gate costs 2^(-k/2) nats a row: from prohibitive to nearly free.
-MOST_DISCOUNT = 40
-USUAL_DISCOUNT = 18  # where the search starts; it leaves a few hundred gates
+_MOST_DISCOUNT = 40
+_USUAL_DISCOUNT = 18  # where the search starts; it leaves a few hundred gates
 _ROWS_PER_FREE_ANGLE = 20  # with fewer, unpriced angles would fit noise
 _MOST_FREE_CONTROLS = 5  # a rotation brings up to 2^controls free ones
 _REFIT_STEPS = 25  # the start is already near the best
+_GATES_PER_DISCOUNT = 1.3  # how much a circuit usually grows from one price to the next
+_NEARLY_FULL = 1.15  # half such a step
 
 
 class PricedCircuits:
@@ -47,7 +50,12 @@ class PricedCircuits:
         return (widest,) * len(self.draft.columns)
 
     def fits(self, grown: Model) -> bool:
-        return not self.bounds.excess(grown.ansatz)
+        return not self.bounds.excess(self._on_qubits(grown))
+
+    def gates(self, grown: Model) -> int:
+        from qtabq.circuits import two_qubit_count
+
+        return two_qubit_count(self._on_qubits(grown))
 
     def trimmed(self, widths: Widths, discount: float) -> Model:
         """Grow, then grow again without the trailing qubits that link to no other column."""
@@ -72,6 +80,8 @@ class PricedCircuits:
 
         A rotation's gates also serve any rotation on some of its controls.
         """
+        if self.draft.given:  # its controls take no gates, so the search has had its pick of them
+            return grown
         angle_of = dict(zip(grown.ansatz.rotations, grown.angles, strict=True))
         rotations = []
         for _, run in groupby(grown.ansatz.rotations, lambda r: (r.kind, r.targets)):
@@ -88,6 +98,10 @@ class PricedCircuits:
         maximise(engine_for(ansatz), start, *values, _REFIT_STEPS, lambda *x: steps.append(x))
         history = growth_history(np.append(grown.history["log_likelihood"], steps[-1][1]))
         return replace(grown, ansatz=ansatz, angles=steps[-1][0], history=history)
+
+    def _on_qubits(self, grown: Model) -> Ansatz:
+        given = self.draft.given
+        return ConditionalModel.of(grown, given).folded if given else grown.ansatz
 
     def _grow(self, widths: Widths, discount: float) -> Model:
         schema, prices = self._schema(widths), Prices(gate=2 ** (-discount / 2) * self.draft.rows)
@@ -125,10 +139,6 @@ def _completed(run: list[Rotation], ansatz: Ansatz) -> list[Rotation]:
     return run + [replace(run[0], controls=tuple((q, 1) for q in subset)) for subset in missing]
 
 
-_GATES_PER_DISCOUNT = 1.3  # how much a circuit usually grows from one price to the next
-_NEARLY_FULL = 1.15  # half such a step
-
-
 def grow_within(
     draft: Draft,
     bounds: Bounds,
@@ -136,19 +146,20 @@ def grow_within(
     *,
     progress: bool = False,
 ) -> Model:
+    """Lay the draft out and grow it, at the widths and price that explain most within `bounds`."""
     max_qubits, max_gates = bounds.max_qubits, bounds.max_two_qubit_gates
     circuits = PricedCircuits(draft, bounds, rng)
     # A priced circuit is quick to grow, and if it does not fit, the free one will not either.
     if max_gates is None or circuits.fits(
-        circuits.at(circuits.uniform(FULL_WIDTH), USUAL_DISCOUNT)
+        circuits.at(circuits.uniform(_FULL_WIDTH), _USUAL_DISCOUNT)
     ):
         schema = grown_layout(draft, max_qubits)
         free = grow(schema, draft, rng, progress=progress)
         if max_gates is None or circuits.fits(free):
             return free
     found: list[Model] = []
-    discount = USUAL_DISCOUNT
-    for widths in map(circuits.uniform, WIDEST):
+    discount = _USUAL_DISCOUNT
+    for widths in map(circuits.uniform, _WIDEST):
         if (discount := _lowest_price(circuits, widths, discount, max_gates)) < 0:
             break
         found.append(circuits.with_free_angles(_filled(circuits, widths, discount, max_gates)))
@@ -164,13 +175,11 @@ def grow_within(
 
 def _lowest_price(circuits: PricedCircuits, widths: Widths, guess: int, max_gates: int) -> int:
     """Return the discount of about the cheapest price that fits, or -1 if none does."""
-    from qtabq.circuits import two_qubit_count
-
-    fitting, failing, stride = -1, MOST_DISCOUNT + 1, 1
+    fitting, failing, stride = -1, _MOST_DISCOUNT + 1, 1
     while failing - fitting > 1:
         guess = min(max(guess, fitting + 1), failing - 1)
         grown = circuits.trimmed(widths, guess)
-        room = (max_gates + 0.5) / (two_qubit_count(grown.ansatz) + 0.5)
+        room = (max_gates + 0.5) / (circuits.gates(grown) + 0.5)
         # The stride is for stretches where the price changes nothing.
         jump = max(round(abs(np.log(room)) / np.log(_GATES_PER_DISCOUNT)), stride // 2, 1)
         if not circuits.fits(grown):
@@ -185,11 +194,9 @@ def _lowest_price(circuits: PricedCircuits, widths: Widths, guess: int, max_gate
 
 def _filled(circuits: PricedCircuits, widths: Widths, discount: float, max_gates: int) -> Model:
     """Where the next discount overshoots and this one leaves much unused, try prices in between."""
-    from qtabq.circuits import two_qubit_count
-
     grown = circuits.trimmed(widths, discount)
-    for step in (0.5, 0.25, 0.125) if discount < MOST_DISCOUNT else ():
-        if two_qubit_count(grown.ansatz) * _GATES_PER_DISCOUNT >= max_gates:
+    for step in (0.5, 0.25, 0.125) if discount < _MOST_DISCOUNT else ():
+        if circuits.gates(grown) * _GATES_PER_DISCOUNT >= max_gates:
             break
         if circuits.fits(richer := circuits.trimmed(widths, discount + step)):
             grown, discount = richer, discount + step

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import entr
 
 from qtabq.ansatz import Ansatz, Register, Rotation
+from qtabq.model.given import after_given
 from qtabq.model.model import Model
 from qtabq.notices import progress_bar
 from qtabq.table import Draft, Schema
@@ -22,60 +23,6 @@ from qtabq.training.growth.variables import Variable, feature_table
 
 _COPIES = 4  # of a row of mean weight, which rounds each weight to a quarter of that
 _ENOUGH_ROWS = 60_000  # from here on the rounding averages out without copies
-
-
-def training_rows(
-    schema: Schema, draft: Draft, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return register values in random order, and each row's subject if rows can share one.
-
-    A weighted row is repeated in proportion to its weight. Its copies share a subject, so they
-    count as evidence only once.
-    """
-    rows, subjects = rng.permutation(draft.rows), draft.subjects
-    if draft.weights is not None:
-        ends = draft.weights[rows].cumsum() * np.clip(_ENOUGH_ROWS / draft.rows, 1, _COPIES)
-        rows = rng.permuted(rows.repeat(np.diff((ends + rng.random()).astype(int), prepend=0)))
-        subjects = np.arange(draft.rows) if subjects is None else subjects
-    values = schema.encode_raw(draft.raw)[0].T[:, rows].T
-    return values, None if subjects is None else subjects[rows]
-
-
-def assemble(
-    schema: Schema, draft: Draft, fits: Sequence[FittedSplit]
-) -> tuple[Schema, Ansatz, np.ndarray]:
-    wide = Ansatz(schema.registers, ())
-    home, linked = np.array(wide.register_of, int), np.zeros(wide.num_qubits, bool)
-    for fit in fits:
-        foreign = fit.literals.any(axis=0) & (home[fit.qubits] != home[fit.targets[0]])
-        linked[fit.qubits[foreign]] = True
-        linked[fit.targets[0]] |= foreign.any()
-    needed = [int(np.flatnonzero(linked[span]).max(initial=-1)) + 1 for span in wide.spans]
-    schema = coarsened(schema, draft, needed)
-    kept = np.zeros(wide.num_qubits, bool)
-    for span, register in zip(wide.spans, schema.registers, strict=True):
-        kept[span[: register.size]] = True
-    number = kept.cumsum() - 1
-    fits = [
-        replace(fit, targets=tuple(number[list(fit.targets)].tolist()), qubits=number[fit.qubits])
-        for fit in fits
-        if kept[fit.targets[0]]
-    ]
-    rotations = (rotation for fit in fits for rotation in _rotations(fit))
-    ansatz = Ansatz(schema.registers, rotations, borrows=True)
-    return schema, ansatz, np.concatenate([np.empty(0), *(fit.angles for fit in fits)])
-
-
-def _rotations(fit: FittedSplit) -> Iterator[Rotation]:
-    ascending = fit.qubits.argsort(stable=True)
-    literals = fit.literals[:, ascending]
-    terms, places = np.nonzero(literals)
-    qubits, values = fit.qubits[ascending][places], literals[terms, places] - 1
-    controls = list(zip(qubits.tolist(), values.tolist(), strict=True))
-    for start, stop in pairwise(terms.searchsorted(np.arange(len(literals) + 1)).tolist()):
-        yield Rotation(fit.kind, fit.targets, tuple(controls[start:stop]))
-
-
 # A pass over the rows costs in proportion to the parents, so short tables can afford more.
 _PARENT_CELLS, _FEWEST_PARENTS, _MOST_PARENTS = 150_000, 14, 24
 _THREADED_ROWS = 10_000  # shorter tables spend their time in Python, where threads only wait
@@ -106,22 +53,31 @@ def grow(
 ) -> Model:
     """Grow on the draft's rows. Each column's own distribution is fitted whatever the prices.
 
-    The model's schema has its registers in the circuit's order, and may have coarser bins.
+    The model's schema has its registers in the circuit's order, and may have coarser bins. If
+    the draft has `given` columns, their registers come first, as they are and with no rotation:
+    see `ConditionalModel`.
     """
+    schema, given = after_given(schema, draft.given)
     values, subjects = training_rows(schema, draft, rng)
-    variables = [_variable(schema, i, rows, subjects) for i, rows in enumerate(values.T)]
+    variables = [
+        replace(_variable(schema, i, rows, subjects), given=i < given)
+        for i, rows in enumerate(values.T)
+    ]
     information, is_target = mutual_information(variables), target_registers(schema, draft)
     # Labels go first, as they often name the groups within which measurements are simple. A label
     # that is the target goes last, and is fitted as a classifier would be. A measurement keeps its
     # place, as the columns that it explains are hard to fit without it.
     measured = np.array([len(v.values) >= _LEVELS_OF_A_MEASUREMENT for v in variables])
-    order = order_by(information, np.where(measured, 1, 2 * is_target))
+    stages = np.where(measured, 1, 2 * is_target)
+    stages[:given] = np.arange(-given, 0)
+    order = order_by(information, stages)
     schema, is_target = schema.reordered(order), is_target[order]
     information = information[np.ix_(order, order)]
     spans = Ansatz(schema.registers, ()).spans
     variables = [replace(variables[i], first=s.start) for i, s in zip(order, spans, strict=True)]
     tables = [feature_table(variable) for variable in variables]
     most = np.clip(_PARENT_CELLS // len(values), _FEWEST_PARENTS, _MOST_PARENTS) * (1 + is_target)
+    most[:given] = 0
     parents = list(choose_parents(variables, tables, information, most))
     people = draft.rows if draft.subjects is None else len(np.unique(draft.subjects))
     shrinkage = _shrinkage(variables, information, people)
@@ -132,13 +88,14 @@ def grow(
         own = np.where(is_target[linked] | is_target[index], 0.0, shrinkage)
         return fit_column(variables[index], *others, subjects, prices or Prices(), own)
 
-    fits = []
-    with progress_bar(len(order), "column", progress) as bar:
-        for found in (thread_map if len(values) >= _THREADED_ROWS else map)(fit, range(len(order))):
+    fits: list[list[FittedSplit]] = []
+    drawn = range(given, len(order))
+    with progress_bar(len(drawn), "column", progress) as bar:
+        for found in (thread_map if len(values) >= _THREADED_ROWS else map)(fit, drawn):
             fits.append(found)
             bar.update()
-    schema, ansatz, angles = assemble(schema, draft, [split for own in fits for split in own])
-    independent = -sum(map(_entropy, variables, schema.registers))
+    schema, ansatz, angles = _assemble(schema, draft, given, [s for own in fits for s in own])
+    independent = -sum(map(_entropy, variables[given:], schema.registers[given:]))
     gains = [sum(split.gain for split in own) for own in fits]
     return Model(
         schema, ansatz, angles, growth_history(np.cumsum([independent, *gains])), "converged"
@@ -153,16 +110,76 @@ def target_registers(schema: Schema, draft: Draft) -> np.ndarray:
     return marked
 
 
+def training_rows(
+    schema: Schema, draft: Draft, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return register values in random order, and each row's subject if rows can share one.
+
+    A weighted row is repeated in proportion to its weight. Its copies share a subject, so they
+    count as evidence only once.
+    """
+    rows, subjects = rng.permutation(draft.rows), draft.subjects
+    if draft.weights is not None:
+        ends = draft.weights[rows].cumsum() * np.clip(_ENOUGH_ROWS / draft.rows, 1, _COPIES)
+        rows = rng.permuted(rows.repeat(np.diff((ends + rng.random()).astype(int), prepend=0)))
+        subjects = np.arange(draft.rows) if subjects is None else subjects
+    values = schema.encode_raw(draft.raw)[0].T[:, rows].T
+    return values, None if subjects is None else subjects[rows]
+
+
+def _assemble(
+    schema: Schema, draft: Draft, given: int, fits: Sequence[FittedSplit]
+) -> tuple[Schema, Ansatz, np.ndarray]:
+    """Join the fits into one circuit, without the fine bits that nothing depends on.
+
+    Decoding draws within a bin from the column's own distribution, so such bits add nothing.
+    """
+    wide = Ansatz(schema.registers, ())
+    home, linked = np.array(wide.register_of, int), np.zeros(wide.num_qubits, bool)
+    for fit in fits:
+        foreign = fit.literals.any(axis=0) & (home[fit.qubits] != home[fit.targets[0]])
+        linked[fit.qubits[foreign]] = True
+        linked[fit.targets[0]] |= foreign.any()
+    needed = [int(np.flatnonzero(linked[span]).max(initial=-1)) + 1 for span in wide.spans]
+    needed[:given] = [register.size for register in schema.registers[:given]]
+    schema = coarsened(schema, draft, needed)
+    kept = np.zeros(wide.num_qubits, bool)
+    for span, register in zip(wide.spans, schema.registers, strict=True):
+        kept[span[: register.size]] = True
+    number = kept.cumsum() - 1
+    fits = [
+        replace(fit, targets=tuple(number[list(fit.targets)].tolist()), qubits=number[fit.qubits])
+        for fit in fits
+        if kept[fit.targets[0]]
+    ]
+    rotations = (rotation for fit in fits for rotation in _rotations(fit))
+    ansatz = Ansatz(schema.registers, rotations, borrows=True)
+    return schema, ansatz, np.concatenate([np.empty(0), *(fit.angles for fit in fits)])
+
+
+def _rotations(fit: FittedSplit) -> Iterator[Rotation]:
+    ascending = fit.qubits.argsort(stable=True)
+    literals = fit.literals[:, ascending]
+    terms, places = np.nonzero(literals)
+    qubits, values = fit.qubits[ascending][places], literals[terms, places] - 1
+    controls = list(zip(qubits.tolist(), values.tolist(), strict=True))
+    for start, stop in pairwise(terms.searchsorted(np.arange(len(literals) + 1)).tolist()):
+        yield Rotation(fit.kind, fit.targets, tuple(controls[start:stop]))
+
+
 def _shrinkage(variables: list[Variable], information: np.ndarray, subjects: int) -> float:
     """Shrink covariances the more, the more they would tell who was in the table.
 
     Fitting them all favours the training rows by about columns^2 / subjects nats. That shows
     against the spread of the rows' log-probabilities, which uneven shares and links make.
     """
-    uneven = sum(np.log(variable.counts)[variable.levels].var() for variable in variables)
-    linked = np.minimum(2 * np.tril(information).max(axis=1, initial=0), 1).sum()
+    drawn = [variable for variable in variables if not variable.given]
+    given = len(variables) - len(drawn)
+    uneven = sum(np.log(variable.counts)[variable.levels].var() for variable in drawn)
+    linked = np.minimum(2 * np.tril(information)[given:].max(axis=1, initial=0), 1).sum()
     variance = uneven + linked + 1 / subjects
-    return max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * len(variables) ** 4 / subjects**2 / variance)
+    load = len(drawn) * (len(drawn) + 2 * min(given, _MOST_PARENTS))
+    return max(_LEAST_SHRINKAGE, _SHRINKAGE_PER_LOAD * load**2 / subjects**2 / variance)
 
 
 def _entropy(variable: Variable, register: Register) -> float:

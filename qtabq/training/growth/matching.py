@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from qtabq.training.growth import split_kernels as kernels
-from qtabq.training.growth.split_kernels import centre_and_scale
 from qtabq.training.growth.split_model import SplitModel, gather, overlaps
 from qtabq.training.growth.term_search import TermSearch
 from qtabq.training.growth.variables import IS_ONE, IS_ZERO
@@ -15,9 +14,15 @@ _ROUNDS, _EXTENDING_ROUNDS = 4, 2  # a round closes about half of what is left
 # circuit small; where a feature is not to be shrunk, less still.
 _SHARE_OF_PRICE, _UNSHRUNK_SHARE = 0.01, 0.003
 _LONGEST_STEP = 3.0  # times the tilt; terms that carry out under a third of it are the wrong ones
-_CLOSE_ENOUGH = 0.1  # squared standard errors, over all the features
+_CLOSE_COVARIANCES = 0.1  # squared standard errors, over all the features
 _CLEAR_NATS = 2.0  # odds of seven to one, and what a split's likelihood varies by chance
 _LEAST_RATE = 0.05  # a branch whose rows are nearly certain cannot make up for a shift
+_EVIDENCE = 12.0  # nats: chance leaves one in 100,000 conditions so one-sided
+# A leak is mended from half an expected row on, and from this share of the condition's rows.
+_LEAST_LEAK, _LEAKING_SHARE = 0.5, 0.002
+_MOST_EXCLUSIONS = 8  # each can double the rotations, and the worst leaks come first
+_MOST_STEPS = 6  # most splits need one
+_CLOSE_SHARES = 0.01  # squared standard errors: a tenth of a sample's own error
 
 
 def match_covariances(
@@ -28,6 +33,9 @@ def match_covariances(
 ) -> None:
     """Tilt the splits of one score, whose yes raises it by `levers` in each branch.
 
+    The search drops every effect that is too weak to pay for a rotation, and an analyst's
+    regression adds those losses up. The tilt has one number for each feature of a parent.
+
     `features(rows)` is (rows, features), and each has its `shrinkage`. An effect of z standard
     errors keeps the share z^2 / (z^2 + shrinkage) of its size.
     """
@@ -35,7 +43,7 @@ def match_covariances(
     designs = []
     for model, lever in zip(models, levers, strict=True):
         design, weights = features(model.rows), np.square(model.rates) + np.float32(1e-9)
-        centre_and_scale(design, model.starts, weights, lever.astype(np.float32))
+        kernels.centre_and_scale(design, model.starts, weights, lever.astype(np.float32))
         designs.append(design)
     information = np.eye(designs[0].shape[1])  # a prior of unit effects
     for model, design in zip(models, designs, strict=True):
@@ -56,7 +64,7 @@ def match_covariances(
     left_out = lacking - information @ np.linalg.solve(information + np.diag(penalties), lacking)
     for turn in range(_ROUNDS):
         tilt = inverse @ (wanted := lacking - left_out)
-        if tilt @ wanted < _CLOSE_ENOUGH * design_effect:
+        if tilt @ wanted < _CLOSE_COVARIANCES * design_effect:
             return
         steps, reached = [], np.zeros(len(tilt))
         for search, model, design in zip(searches, models, designs, strict=True):
@@ -100,14 +108,12 @@ def _keeping_shares(model: SplitModel, step: np.ndarray, rates: np.ndarray) -> n
     return step
 
 
-_EVIDENCE = 12.0  # nats: chance leaves one in 100,000 conditions so one-sided
-# A leak is mended from half an expected row on, and from this share of the condition's rows.
-_LEAST_LEAK, _LEAKING_SHARE = 0.5, 0.002
-_MOST_EXCLUSIONS = 8  # each can double the rotations, and the worst leaks come first
-
-
 def exclude_unseen(model: SplitModel, design_effect: float) -> None:
-    """Fix the answer under each condition whose rows all agree, and where the model does not."""
+    """Fix the answer under each condition whose rows all agree, and where the model does not.
+
+    Angles add up, so a term that turns a split to "no" on some label is undone by every other term
+    that acts there. Those terms are taken off the label.
+    """
     parents, rows = model.parents, len(model.rows)
     shares = np.repeat(model.by_branch(model.yes) / model.sizes, model.sizes)
     counts, yeses = _sums(model, model.ones, model.yes)
@@ -153,12 +159,12 @@ def _sums(model: SplitModel, first: np.ndarray, second: np.ndarray) -> np.ndarra
     return sums[parents.slots].T
 
 
-_MOST_STEPS = 6  # most splits need one
-_CLOSE_SHARES = 0.01  # squared standard errors: a tenth of a sample's own error
-
-
 def match_shares(model: SplitModel) -> None:
-    """Shift each branch's log-odds, as nearly as the terms can, until its share is the real one."""
+    """Shift each branch's log-odds, as nearly as the terms can, until its share is the real one.
+
+    A logistic model gets that from maximum likelihood. Under sin^2 it does not, and a rare answer
+    gains from every error in an angle, whatever its sign.
+    """
     yeses = model.by_branch(model.yes)
     variances = yeses * (1 - yeses / model.sizes) + 0.25  # a one-sided branch may be half a row off
 

@@ -17,6 +17,9 @@ from qtabq.training.growth.variables import MOST_SEARCHED_BITS, NUM_KINDS, Split
 _CLASSES = MOST_SEARCHED_BITS * NUM_KINDS
 _NEW_PARENT_NATS = 3.0  # most pairs of columns have no link that needs a search
 _PRIOR_PICKS = 6.0  # after so many picks, what was picked weighs as much as the first guess
+_MOST_STEPS = 25  # conjugate steps seldom need ten
+_LEAST_STEP = 0.01  # of Newton's; where less gains nothing, the fit has converged
+_RIDGE = 0.01  # rows; keeps long chains of nearly equal terms solvable
 
 
 class Parents:
@@ -31,6 +34,7 @@ class Parents:
         each = [variable.conditions for variable in variables]
         starts = np.cumsum([0, *(len(own.ones) for own in each)])
         self.qubits = np.concatenate([v.first + np.arange(v.register.size) for v in variables])
+        self._is_real = np.concatenate([[not v.given] * v.register.size for v in variables])
         self.offsets = np.cumsum([0, *(v.register.size for v in variables)])
         self.slots_of_rows = np.empty((len(order), len(variables)), np.uint32)
         self.literals = np.zeros((sum(len(own.slots) for own in each), len(self.qubits)), np.uint8)
@@ -65,13 +69,12 @@ class Parents:
         by_owner = _NEW_PARENT_NATS * (by_owner == 0) - np.log(owner)
         return self._log_sizes - np.log(within) + by_owner[self._class_owners]
 
+    def gated(self, literals: np.ndarray) -> np.ndarray:
+        """Count each term's controls that take gates. Those on given columns only move angles."""
+        return np.count_nonzero(literals[:, self._is_real], axis=1)
+
     def count_picks(self, conditions: np.ndarray) -> None:
         np.add.at(self._picks, self.classes[conditions], 1)
-
-
-_MOST_STEPS = 25  # conjugate steps seldom need ten
-_LEAST_STEP = 0.01  # of Newton's; where less gains nothing, the fit has converged
-_RIDGE = 0.01  # rows; keeps long chains of nearly equal terms solvable
 
 
 class SplitModel:

@@ -17,6 +17,20 @@ from qtabq.training.growth.split_model import SplitModel, gather, overlaps
 from qtabq.training.growth.variables import IS_ONE, IS_ZERO, RANGE
 
 _MOST_PRICED_CONTROLS = 16  # any price is prohibitive by then
+_MAX_CONTROLS = 18  # a day among years of dates takes 12, beside the register's own bits
+_LEAST_NATS = 0.5  # to name a term that is expected; for less, chance picks breed more of them
+_SHORTLIST = 64  # beyond one for each term so far; the exact selection costs its square
+_NEAR_MISS = 0.6  # of the price: projecting out the other terms can only raise a gain
+_LEAST_SEED_ROWS = 16  # half of fewer rows cannot pay for a term
+_INTERACTION_NATS = 0.5  # a term has fewer than one real refinement on average
+_MOST_DISCOUNT = 3.0  # nats: more raises the likelihood of the training rows alone
+_LEAST_NEW_ROWS = 0.2  # a term that differs from the others by less is their sum, up to rounding
+_MOST_TERMS = 1000  # the algebra grows with their cube
+_MOST_ROUNDS = 30  # ten would reach that number, if every round doubled the terms
+_ROUNDS_PER_PRUNING = 3  # pruning inverts the information, which costs as much as two rounds
+_FIRST_PICKS = 4
+_ROUGH, _FINE = 1.0, 0.01  # nats that a refit may leave: during the search, and at its end
+_TILT_DEPTH = 6  # bits: a tilt is too smooth to be a reason for finer ones
 
 
 @dataclass(frozen=True)
@@ -31,19 +45,11 @@ class Prices:
 
     def of_gates(self, controls: np.ndarray) -> np.ndarray:
         """Return the price of the gates of rotations with so many controls."""
-        return self.gate * 2.0 ** np.minimum(controls, _MOST_PRICED_CONTROLS)
+        return self.gate * (controls > 0) * 2.0 ** np.minimum(controls, _MOST_PRICED_CONTROLS)
 
-
-MAX_CONTROLS = 18  # a day among years of dates takes 12, beside the register's own bits
-LEAST_NATS = 0.5  # to name a term that is expected; for less, chance picks breed more of themselves
-_SHORTLIST = 64  # beyond one for each term so far; the exact selection costs its square
-_NEAR_MISS = 0.6  # of the price: projecting out the other terms can only raise a gain
-_LEAST_SEED_ROWS = 16  # half of fewer rows cannot pay for a term
-_INTERACTION_NATS = 0.5  # a term has fewer than one real refinement on average
-_MOST_DISCOUNT = 3.0  # nats: more raises the likelihood of the training rows alone
 
 Cost = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""The prices of terms, from the nats that name them and their numbers of controls."""
+"""The prices of terms, from the nats that name them and their numbers of controls on qubits."""
 
 
 class Shortlist(NamedTuple):
@@ -54,7 +60,12 @@ class Shortlist(NamedTuple):
 
 
 class Candidates:
-    """A seed that has just offered nothing sleeps, as its rows have hardly changed."""
+    """A split's possible next terms. Each is a *seed* with one more condition.
+
+    Seeds are the whole split, the branches of the register's own tree, the terms so far and their
+    opposites. One pass over a seed's rows scores every condition within it. A seed that has just
+    offered nothing sleeps, as its rows have hardly changed.
+    """
 
     def __init__(self, model: SplitModel) -> None:
         self._model, parents = model, model.parents
@@ -89,12 +100,13 @@ class Candidates:
         nats = self._nats[seeds, None] + parents.naming_costs()
         # Where many terms pay, each has fewer rivals to beat: k of n are named in k log(n / k).
         nats[seeds < self._first_seeds] -= min(np.log1p(terms), _MOST_DISCOUNT)
-        nats = nats.clip(LEAST_NATS)
+        nats = nats.clip(_LEAST_NATS)
         hopeful = np.nonzero(gains > _NEAR_MISS * cost(nats, np.zeros(1)))
         seeds, conditions = seeds[hopeful[0]], self._usable[picks[hopeful]]
         literals = self._seeds[seeds] | parents.literals[conditions]
-        gains, nats, controls = gains[hopeful], nats[hopeful], np.count_nonzero(literals, axis=1)
-        costs = np.where(controls <= MAX_CONTROLS, cost(nats, controls), np.inf)
+        gains, nats = gains[hopeful], nats[hopeful]
+        costs = cost(nats, parents.gated(literals))
+        costs[np.count_nonzero(literals, axis=1) > _MAX_CONTROLS] = np.inf
         profits = gains - _NEAR_MISS * costs
         ranked = np.argsort(-profits, stable=True)[: np.count_nonzero(profits > 0)]
         listed: dict[bytes, int] = {}
@@ -149,9 +161,6 @@ def _opposite(conditions: np.ndarray) -> np.ndarray:
     return flipped
 
 
-_LEAST_NEW_ROWS = 0.2  # a term that differs from the others by less is their sum, up to rounding
-
-
 def forward_select(
     gram: np.ndarray, slopes: np.ndarray, prices: np.ndarray, most: int
 ) -> list[int]:
@@ -194,14 +203,6 @@ def backward_select(
         kept[worst] = False
 
 
-_MOST_TERMS = 1000  # the algebra grows with their cube
-_MOST_ROUNDS = 30  # ten would reach that number, if every round doubled the terms
-_ROUNDS_PER_PRUNING = 3  # pruning inverts the information, which costs as much as two rounds
-_FIRST_PICKS = 4
-_ROUGH, _FINE = 1.0, 0.01  # nats that a refit may leave: during the search, and at its end
-_TILT_DEPTH = 6  # bits: a tilt is too smooth to be a reason for finer ones
-
-
 class TermSearch:
     """`subjects` numbers the subject of each row, and is None if each row is its own.
 
@@ -241,15 +242,15 @@ class TermSearch:
         left = turns - model.spread(model.solve(gather(model.sets, turns)))
         self._candidates.wake(False)
         found = self._candidates.shortlist(left, model.ones, cost, _TILT_DEPTH)
-        costs = cost(found.nats, np.count_nonzero(found.literals, axis=1))
+        costs = cost(found.nats, model.parents.gated(found.literals))
         self._add(found.literals, costs, left, model.ones, len(costs))
 
     def _add_by_likelihood(self, inherited: np.ndarray) -> bool:
         model = self.model
         found = self._candidates.shortlist(model.slopes, model.curvatures, self._cost)
         literals = np.vstack([found.literals, inherited | model.whole])
-        nats = np.append(found.nats, np.full(len(inherited), LEAST_NATS))
-        costs = self._cost(nats, np.count_nonzero(literals, axis=1))
+        nats = np.append(found.nats, np.full(len(inherited), _LEAST_NATS))
+        costs = self._cost(nats, model.parents.gated(literals))
         # The quadratic model holds for small steps only, so the terms at most double.
         most = _FIRST_PICKS + len(model.costs)
         if len(chosen := self._add(literals, costs, model.slopes, model.curvatures, most)):

@@ -19,6 +19,7 @@ IS_ZERO, IS_ONE = 1, 2
 MOST_SEARCHED_BITS = 10  # a finer bin holds under a thousandth of the rows
 NUM_KINDS = 3
 RANGE, ONE_BIT, BIT_IN_RANGE = range(NUM_KINDS)
+_MOST_INDICATORS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Variable:
     """Row i has the value `codes[levels[i]]` in a register that starts at qubit `first`.
 
     `holders` counts the subjects of each level. The first `len(values)` levels are ordered, and
-    `values` has their typical numbers.
+    `values` has their typical numbers. A `given` variable is known, and only serves as a parent.
     """
 
     register: Register
@@ -57,6 +58,7 @@ class Variable:
     holders: np.ndarray
     values: np.ndarray
     first: int = 0
+    given: bool = False
 
     @classmethod
     def of(cls, register: Register, rows: np.ndarray, subjects: np.ndarray | None) -> "Variable":
@@ -77,7 +79,7 @@ class Variable:
         return _bit_conditions(self.codes, self.register.size)
 
 
-def fewest_literals(
+def _fewest_literals(
     codes: np.ndarray, size: int, masks: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
     """Return literals that pick the same `codes` as each `code & mask == value` does."""
@@ -147,14 +149,11 @@ def _bit_conditions(codes: np.ndarray, register_size: int) -> ControlTable:
         branches = above
     slots, masks, values, depths, pooled = np.hstack(found[::-1])
     literals = np.zeros((len(slots), register_size), np.uint8)
-    literals[:, :size] = fewest_literals(codes, size, masks, values)
+    literals[:, :size] = _fewest_literals(codes, size, masks, values)
     kinds = np.where(pooled, np.where(np.count_nonzero(literals, 1) > 1, BIT_IN_RANGE, ONE_BIT), 0)
     ones = (codes[:, None] >> np.arange(size)[::-1] & 1) @ (1 << np.arange(size))
     ones = np.append(ones, np.zeros(num_slots - len(codes), int))
     return ControlTable(slot_of_level, ones, np.vstack(merges), slots, literals, depths, kinds)
-
-
-_MOST_INDICATORS = 16
 
 
 def scores(variable: Variable) -> np.ndarray:
@@ -236,7 +235,7 @@ def _tree(variable: Variable) -> Iterator[Split]:
         spans = np.array([int(prefixes[a] ^ prefixes[b - 1]).bit_length() for a, b in groups])
         masks = (1 << size) - (1 << size - depth + np.append(np.zeros_like(lows), spans))
         values = codes[np.append(lows, [lows[first] for first, _ in groups])] & masks
-        literals = fewest_literals(codes, size, masks, values)
+        literals = _fewest_literals(codes, size, masks, values)
         for (first, stop), shared in zip(groups, literals[len(lows) :], strict=True):
             own = edges[first : stop + 1], middles[first:stop], literals[first:stop]
             yield Split("ry", (variable.first + depth,), depth, *own, shared)
