@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -60,6 +61,25 @@ def test_importing_the_package_loads_no_library():
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
     with pytest.raises(AttributeError, match="Nonsense"):
         _ = qtabq.Nonsense
+
+
+RELEASED_IMPORTS = {
+    "ansatz": "Ansatz Register Rotation",
+    "circuits": "AnsatzProgram Program run_two_qubit_count shift_rule two_qubit_count",
+    "clustering": "encoding_resources plot_encoding_resources",
+    "evaluation": "Scorer detection_auc joint_total_variation nearer_to_training overall_score "
+    "shuffle_columns",
+    "hardware": "Device",
+    "storage": "added",
+    "studies.scaling": "scaling_report",
+    "synthesis": "Synthesizer valid_values",
+}
+
+
+@pytest.mark.parametrize("package", RELEASED_IMPORTS)
+def test_what_a_released_manual_imports_stays_where_it_was(package):
+    for name in RELEASED_IMPORTS[package].split():
+        assert callable(pkgutil.resolve_name(f"qtabq.{package}:{name}"))
 
 
 def is_documented_call(thing):

@@ -5,6 +5,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 
 from qtabq import __version__
 from qtabq.storage.atomic import StrPath, atomic_path
-from qtabq.storage.values import pack, unpack
+from qtabq.storage.migrations import Record, migrate
+from qtabq.storage.values import build, pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 4 << 30
 
 _SIGNS_OF_DAMAGE = (
@@ -67,14 +69,22 @@ def read_document(
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
             header = json.loads(archive.read("header.json"))
-            _check_header(path, header, kinds)
-            if prepare:
-                prepare(header["kind"])
-            return header["kind"], unpack(
+            _check_header(path, header)
+            upgrade = partial(migrate, version=header["version"])
+            state = unpack(
                 header["state"],
                 # Reading a member whole checks its CRC before NumPy parses it.
                 lambda i: np.load(io.BytesIO(archive.read(f"{i}.npy")), allow_pickle=False),
+                upgrade,
             )
+            document = upgrade(Record(header["kind"], state))
+            if document.name not in kinds:
+                raise StorageError(
+                    f"{path} holds a {document.name}; expected {' or '.join(kinds)}."
+                )
+            if prepare:
+                prepare(document.name)
+            return document.name, build(document.fields)
         except StorageError:
             raise
         except _SIGNS_OF_DAMAGE as error:
@@ -83,7 +93,7 @@ def read_document(
             ) from error
 
 
-def _check_header(path: StrPath, header: dict[str, Any], kinds: tuple[str, ...]) -> None:
+def _check_header(path: StrPath, header: dict[str, Any]) -> None:
     if header["format"] != "qtabq":
         raise ValueError(f"its format is {header['format']!r}")
     if header["version"] > FORMAT_VERSION:
@@ -91,5 +101,3 @@ def _check_header(path: StrPath, header: dict[str, Any], kinds: tuple[str, ...])
             f"{path} has format version {header['version']}, from a newer qtabq; this one "
             f"({__version__}) reads up to version {FORMAT_VERSION}. Upgrade qtabq."
         )
-    if header["kind"] not in kinds:
-        raise StorageError(f"{path} holds a {header['kind']}; expected {' or '.join(kinds)}.")

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from qtabq.storage.migrations import Record
 from qtabq.storage.zones import named_zone, zone_name
 
 T = TypeVar("T", bound=type)
@@ -125,18 +126,26 @@ def pack(value: Any, arrays: list[np.ndarray]) -> Any:
     )
 
 
-def unpack(data: Any, array: Callable[[int], np.ndarray]) -> Any:
-    """Invert `pack`; `array(i)` returns the i-th array."""
+def unpack(
+    data: Any,
+    array: Callable[[int], np.ndarray],
+    upgrade: Callable[[Record], Record] = lambda record: record,
+) -> Any:
+    """Invert `pack`, but leave each storable class as a `Record`, for `build`.
+
+    `array(i)` returns the i-th array, and `upgrade` may replace each record, innermost first.
+    """
     if isinstance(data, list):
-        return [unpack(item, array) for item in data]
+        return [unpack(item, array, upgrade) for item in data]
     if not isinstance(data, dict):
         return data
     ((tag, payload),) = data.items()
     if tag == "array":
         return array(payload)
-    if tag in _CLASSES:
-        return _CLASSES[tag](**{name: unpack(item, array) for name, item in payload.items()})
-    items = unpack(payload, array)
+    if isinstance(payload, dict):
+        fields = {name: unpack(item, array, upgrade) for name, item in payload.items()}
+        return upgrade(Record(tag, fields))
+    items = unpack(payload, array, upgrade)
     if tag == "tuple":
         return tuple(items)
     if tag == "dict":
@@ -144,6 +153,17 @@ def unpack(data: Any, array: Callable[[int], np.ndarray]) -> Any:
     if tag == "objects":
         return np.fromiter(items, dtype=object, count=len(items))
     return _SCALARS[tag][2](*items)
+
+
+def build(value: Any) -> Any:
+    """Replace each `Record` in `value` by an instance of its class."""
+    if isinstance(value, Record):
+        return _CLASSES[value.name](**build(value.fields))
+    if isinstance(value, list | tuple):
+        return type(value)(map(build, value))
+    if isinstance(value, dict):
+        return {key: build(item) for key, item in value.items()}
+    return value
 
 
 def fingerprint(value: Any) -> str:

@@ -9,11 +9,11 @@ import pytest
 
 import qtabq
 from qtabq.hardware.ibm.journal import Journal
-from qtabq.storage import FORMAT_VERSION, read_document
+from qtabq.storage import read_document
 from tests.formats.tables import FEW, MIXED, accounts, gan, orders, readings, temperatures
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1, 2])
 def folder(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / f"v{request.param}", tmp_path / "stored")
 

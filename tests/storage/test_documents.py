@@ -15,11 +15,13 @@ from qtabq.storage import (
     added,
     atomic_path,
     fingerprint,
+    migrations,
     read_document,
     storable,
     values,
     write_document,
 )
+from qtabq.storage.migrations import Migration, Record
 
 VALUES = [
     None,
@@ -79,6 +81,27 @@ def test_an_added_field_changes_no_fingerprint_until_it_is_used():
         depth: int = added(0)
 
     assert fingerprint(Box(1)) == before != fingerprint(Box(1, 2))
+
+
+@storable
+@dataclass
+class Plank:
+    inches: int
+
+
+@pytest.mark.parametrize(("version", "inches"), [(1, 24), (2, 2)])
+def test_an_old_file_takes_each_later_migration_in_turn(tmp_path, monkeypatch, version, inches):
+    table = (
+        Migration(2, "Board", lambda old: Record("Board", {"size": 12 * old.fields["size"]})),
+        Migration(3, "Board", lambda old: Record("Plank", {"inches": old.fields["size"]})),
+        Migration(3, "pile", lambda old: Record("stack", {"planks": old.fields["boards"]})),
+    )
+    monkeypatch.setattr(migrations, "MIGRATIONS", table)
+    state = {"dict": [["boards", {"tuple": [{"Board": {"size": 2}}]}]]}
+    header = {"format": "qtabq", "version": version, "kind": "pile", "state": state}
+    with zipfile.ZipFile(tmp_path / "old", "w") as archive:
+        archive.writestr("header.json", json.dumps(header))
+    assert read_document(tmp_path / "old", "stack") == ("stack", {"planks": (Plank(inches),)})
 
 
 def test_damage_anywhere_is_an_error_or_harmless(path):
