@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.metadata import version
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -15,6 +16,7 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
+from qtabq import __version__
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.feed_forward import for_feed_forward
@@ -23,6 +25,7 @@ from qtabq.hardware.forms.bundle import Bundle, BundleForm
 from qtabq.hardware.forms.feed_forward import FeedForwardCompiler
 from qtabq.hardware.forms.protocol import Compiler, Form
 from qtabq.hardware.forms.static import StaticCompiler
+from qtabq.hardware.pricing import Bill
 from qtabq.hardware.programs import as_program, named_row
 from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.runners import Runner, Simulator, own_noise
@@ -78,6 +81,7 @@ class DeviceSettings:
         instance: str | None = None,
         run: str | None = None,
         max_qpu_seconds: float | None = None,
+        max_resource_units: float | None = None,
         mode: str | None = None,
         account: str | None = None,
         home: StrPath | None = None,
@@ -92,9 +96,9 @@ class DeviceSettings:
         if isinstance(target, BaseSamplerV2):
             refuse_with_sampler(switches)
         paying: dict[str, Any] = {"instance": instance, "run": run}
-        paying |= {"max_qpu_seconds": max_qpu_seconds, "mode": mode}
-        paying |= {"account": account, "home": home}
-        check_spending(run, max_qpu_seconds, mode)
+        limits = {"max_qpu_seconds": max_qpu_seconds, "max_resource_units": max_resource_units}
+        paying |= limits | {"mode": mode, "account": account, "home": home}
+        check_spending(run, limits, mode)
         source = backend_behind(target, backend)
         if not (noise is None or isinstance(noise, Noise) or is_a(noise, "NoiseModel")):
             raise TypeError(f"noise must be a Noise or an Aer NoiseModel; got {noise!r}.")
@@ -306,8 +310,8 @@ class Device(DeviceSettings):
         The name or CRN of the IBM instance that pays. IBM's hardware requires it.
     run : str, optional
         A name for the journal and the budget. IBM's hardware requires it.
-    max_qpu_seconds : float, optional
-        The most that the run may spend in all. IBM's hardware requires it.
+    max_qpu_seconds, max_resource_units : float, optional
+        The most that the run may spend in all. IBM's hardware requires one of the two.
     mode : {"job", "batch", "session"}, default "job"
         IBM's execution mode.
     account : str, optional
@@ -444,6 +448,36 @@ class Device(DeviceSettings):
             price = self.estimate_seconds(program, calls)
             self._runner.check_budget(self._form(program).key, price)
 
+    def dry_run(
+        self, program: Any, angles: ArrayLike | None = None, shots: int | None = None
+    ) -> Bill:
+        """Have IBM validate a call to `run` and say what it would bill. Nothing is spent.
+
+        The result has `qpu_seconds` and `resource_units`. IBM's Open and Pay-As-You-Go plans have
+        no dry runs, and raise a `ValueError`, as simulators do.
+        """
+        return self._runner.dry_run(*self._bind(program, angles), whole_number("shots", shots))
+
+    def provenance(self, program: Any, taken: Sequence[Shots] = ()) -> dict[str, Any]:
+        """Return, as plain data, what a methods section says of the shots `taken` of `program`.
+
+        The keys are backend, profile, layout, calibration_date, versions, job_ids, billed_seconds
+        and billed_resource_units. A value that is not known, or does not apply, is None.
+        """
+        bills = [Bill(shots.billed_seconds, shots.billed_resource_units) for shots in taken]
+        bill = Bill.total(bills or [Bill(None, None)])
+        sent_under = taken[0].calibration_date if taken else None
+        return {
+            "backend": self.name,
+            "profile": self.profile.name,
+            "layout": list(self.layout(program)),
+            "calibration_date": sent_under or self.chip.calibration_date,
+            "versions": dict(_versions()),
+            "job_ids": [job_id for shots in taken for job_id in shots.job_ids],
+            "billed_seconds": bill.qpu_seconds,
+            "billed_resource_units": bill.resource_units,
+        }
+
     def resources(self, program: Any, calls: Calls = ((1, 4096),)) -> CircuitResources:
         """Count gates, time and fidelity, and price `calls`. Nothing is run."""
         calls = list(calls)
@@ -507,6 +541,12 @@ class Device(DeviceSettings):
             )
         job = runner.start(form, values, shots, None if seed is None else rng, wait=wait)
         return form.with_program_bits(job)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("qiskit", "qiskit-aer", "qiskit-ibm-runtime")
+    return {"qtabq": __version__} | {name: version(name) for name in libraries}
 
 
 def _is_model(value: object) -> bool:

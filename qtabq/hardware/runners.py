@@ -14,7 +14,7 @@ from qiskit.providers import BackendV2
 from qtabq.arguments import RandomState
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.forms.protocol import Form
-from qtabq.hardware.pricing import Tariff
+from qtabq.hardware.pricing import Bill, Tariff
 from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.noise.chip import Chip
 
@@ -48,6 +48,11 @@ class Runner(ABC):
     def check_budget(self, key: str, price: float) -> None:
         """Refuse a plan for the form with this `key` that costs more than is left."""
         return
+
+    def dry_run(self, form: Form, values: np.ndarray, shots: int) -> Bill:
+        raise ValueError(
+            f"Only IBM's service has dry runs, and {self.name} is simulated. Use estimate_seconds."
+        )
 
     def seed(self, random_state: RandomState) -> RandomState:
         return random_state

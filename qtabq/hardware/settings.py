@@ -170,14 +170,13 @@ def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip,
     return chip, profile
 
 
-def check_spending(run: str | None, max_qpu_seconds: float | None, mode: str | None) -> None:
+def check_spending(run: str | None, limits: dict[str, float | None], mode: str | None) -> None:
     """Check these on a simulator too, so that a typo shows before the move to hardware."""
     if run is not None:
         check_run(run)
-    if max_qpu_seconds is not None and not (
-        isinstance(max_qpu_seconds, Real) and 0 <= max_qpu_seconds < math.inf
-    ):
-        raise ValueError(f"max_qpu_seconds must be finite, 0 or more; got {max_qpu_seconds!r}.")
+    for name, limit in limits.items():
+        if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
+            raise ValueError(f"{name} must be finite, 0 or more; got {limit!r}.")
     if mode not in (None, *MODES):
         raise ValueError(f"mode must be one of {MODES}; got {mode!r}.")
 

@@ -19,8 +19,10 @@ class Shots:
         The device's name.
     job_ids : tuple of str
         The jobs that the shots came from; none on qtabq's own simulator.
-    billed_seconds : float or None
-        The QPU time that IBM has reported for those jobs, if it has.
+    billed_seconds, billed_resource_units : float or None
+        The QPU time and the bill that IBM has reported for those jobs, if it has.
+    calibration_date : str or None
+        When IBM had last calibrated the chip as the jobs were sent, in ISO form.
 
     Examples
     --------
@@ -33,6 +35,8 @@ class Shots:
     backend: str
     job_ids: tuple[str, ...] = ()
     billed_seconds: float | None = None
+    billed_resource_units: float | None = None
+    calibration_date: str | None = None
 
 
 class Job(Protocol):

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC
 from functools import cache, cached_property
 from typing import Any
 
@@ -58,6 +59,7 @@ class Chip:
     rep_delay: float = REP_DELAY
     fractional: dict[str, Sites] | None = added(None)  # noqa: RUF009
     dynamic: dict[str, Sites] | None = added(None)  # noqa: RUF009
+    calibration_date: str | None = added(None)
 
     @classmethod
     def from_backend(cls, backend: BackendV2) -> "Chip":
@@ -79,6 +81,8 @@ class Chip:
         )
         qubits = range(target.num_qubits)
         reading = gates.get("measure", {})
+        properties = getattr(backend, "properties", lambda: None)()
+        date = getattr(properties, "last_update_date", None)
         configuration = getattr(backend, "configuration", lambda: None)()
         return cls(
             backend.name,
@@ -88,6 +92,7 @@ class Chip:
             getattr(configuration, "default_rep_delay", None) or REP_DELAY,
             fractional,
             dynamic,
+            date and date.astimezone(UTC).isoformat(timespec="seconds"),
         )
 
     @classmethod

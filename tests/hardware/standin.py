@@ -148,9 +148,11 @@ class StandIn(ThreadingHTTPServer, Queue):
             case "GET", ["plan"]:
                 return 200, {"overview_ui": {"en": {"display_name": self.plan}}}
             case "GET", ["instances", "usage"]:
-                return 200, {}
+                return 200, self.instance_usage()
             case "GET", ["backends"]:
-                return 200, {"devices": [{"name": name} for name in SNAPSHOTS]}
+                mocks = [{"name": n.replace("ibm_", "mock_"), "class": "mock"} for n in SNAPSHOTS]
+                real = [{"name": name} for name in SNAPSHOTS]
+                return 200, {"devices": real if self.plan == "open" else real + mocks}
             case "GET", ["backends", name, "configuration"]:
                 return 200, json.loads(_snapshot(name, "conf")) | {"backend_name": name}
             case "GET", ["backends", name, "properties"]:
@@ -195,7 +197,7 @@ def _public(job):
 def _snapshot(backend, kind):
     import qiskit_ibm_runtime.fake_provider as fakes
 
-    name = SNAPSHOTS[backend]
+    name = SNAPSHOTS[backend.replace("mock_", "ibm_")]
     return (Path(fakes.__file__).parent / "backends" / name / f"{kind}_{name}.json").read_text()
 
 

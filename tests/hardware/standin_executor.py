@@ -1,6 +1,7 @@
 """What the stand-in does with a job: check it against the chip, and run it on Aer."""
 
 import math
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -21,6 +22,8 @@ from tests.hardware.standin import SNAPSHOTS
 
 MAX_EXECUTIONS = 10_000_000
 MAX_OPERAND_BITS = 32
+MAX_INSTRUCTIONS = 26_800_000
+INSTRUCTIONS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cz": 5, "cx": 5, "measure": 10, "reset": 17}
 
 
 class Invalid(Exception):
@@ -43,6 +46,13 @@ def validate(program, backend):
     copies = [math.prod(item.shape) for item in program.items]
     if program.shots * sum(copies) > MAX_EXECUTIONS:
         raise Invalid("Too many executions.")
+    instructions = Counter()
+    for item, count in zip(program.items, copies, strict=True):
+        instructions.update(dict.fromkeys(item.circuit.qubits, 50 * count))
+        for step in item.circuit.data:
+            instructions.update(dict.fromkeys(step.qubits, INSTRUCTIONS.get(step.name, 0) * count))
+    if max(instructions.values()) > MAX_INSTRUCTIONS:
+        raise Invalid("Too many instructions on a qubit.")
     # The line through IBM's two examples: 2,400 broadcasts of one bit, and 300 of 60 bits.
     memory = sum(
         count * (1 / 2400 + (size - 1) * (1 / 300 - 1 / 2400) / 59)

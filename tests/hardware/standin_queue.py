@@ -41,18 +41,31 @@ class Queue:
         self.failures = set()  # numbers of the jobs that fail, counted from 0
         self.slowdown = 1.0  # actual usage over the usual
         self.edit_usage = lambda usage: usage
+        self.units_per_second = 1 / 60
+        self.unit_limit = None  # the instance's own, in resource units
+        self.time_fields = True  # False leaves out the fields that IBM will remove
         self._free_at = 0.0
 
     @property
     def billed(self):
         dedicated = {key for key, each in self.sessions.items() if each["mode"] == "dedicated"}
-        own = sum(j["usage"] for j in self.jobs.values() if j.get("session_id") not in dedicated)
-        return own + sum(self.session_details(key)["elapsed_time"] for key in dedicated)
+        paid = [job for job in self.jobs.values() if not job["backend"].startswith("mock_")]
+        own = sum(job["usage"] for job in paid if job.get("session_id") not in dedicated)
+        bills = (Queue.session_details(self, key)["usage"] for key in dedicated)
+        return own + sum(bill["details"][0]["metric"]["value"] for bill in bills)
+
+    def instance_usage(self):
+        used = self.billed * self.units_per_second
+        reached = self.unit_limit is not None and used >= self.unit_limit
+        usage = {"usage_consumed_ru": used, "usage_limit_ru": self.unit_limit}
+        return usage | {"usage_limit_reached": reached}
 
     def create_job(self, job):
         recent = [each for each in self.jobs.values() if each["at"] > self.clock.now - 60]
         if len(recent) >= JOBS_A_MINUTE:
             return refusal(429, "Too many requests.")
+        if self.instance_usage()["usage_limit_reached"]:
+            return refusal(409, "Usage exceeds instance limit.")
         if "session_id" in job:
             session = self.session_details(job["session_id"])
             if not session["accepting_jobs"]:
@@ -99,7 +112,8 @@ class Queue:
             "backend_name": session["backend"],
             "state": ("active" if spans else "open") if busy else "closed",
             "started_at": "2026-01-01T00:00:00Z" if spans else None,
-            "elapsed_time": elapsed,
+            "usage": self._usage(elapsed),
+            **({"elapsed_time": elapsed} if self.time_fields else {}),
         }
 
     def cancel(self, job):
@@ -109,10 +123,9 @@ class Queue:
         return 200, {}
 
     def metrics(self, job):
-        status = "pending" if _is_queued(job) else "completed"
-        return {
-            "usage": self.edit_usage({"status": status, "qpu_charge_time_seconds": job["usage"]})
-        }
+        status = "pending" if _is_queued(job) else "complete"
+        old = {"qpu_charge_time_seconds": job["usage"]} if self.time_fields else {}
+        return {"usage": self.edit_usage(self._usage(job["usage"]) | old | {"status": status})}
 
     def advance(self, job):
         if "session_id" in job:
@@ -122,6 +135,10 @@ class Queue:
             start, job["state"] = self.clock.now, self._execute(job)
             self.clock.sleep(self.loading_seconds + job["usage"])
             job["span"], self._free_at = (start, self.clock.now), self.clock.now
+
+    def _usage(self, seconds):
+        units = {"value": seconds * self.units_per_second, "unit": "resource_units"}
+        return units | {"details": [units | {"metric": {"id": "qpu", "value": seconds}}]}
 
     def _jobs_of(self, key):
         return [job for job in self.jobs.values() if job.get("session_id") == key]
@@ -133,7 +150,7 @@ class Queue:
             job["usage"] = 1
             return {"status": "Failed", "reason": "Control electronics fault", "reason_code": 9999}
         try:
-            result, executions = execute(job["params"], job["backend"])
+            result, executions = execute(job["params"], job["backend"].replace("mock_", "ibm_"))
         except Invalid as error:
             return {"status": "Failed", "reason": str(error), "reason_code": 1517}
         usage = math.ceil(self.slowdown * (2 + executions * 0.3e-3))

@@ -13,7 +13,7 @@ from qiskit.transpiler import Target
 from qtabq.circuits.template import Program, Template
 from qtabq.hardware.compiling.compiled import Compiled, compile_once
 from qtabq.hardware.compiling.profiles import Profile
-from qtabq.hardware.pricing import MAX_VALUES
+from qtabq.hardware.pricing import MAX_INSTRUCTIONS, MAX_VALUES, most_instructions
 from qtabq.hardware.resources import CircuitResources, fidelity_and_duration
 from qtabq.hardware.shots import Job
 from qtabq.hardware.simulation.execution.steps import Execution
@@ -61,7 +61,12 @@ class StaticForm:
 
     @property
     def rows_per_job(self) -> int:
-        return max(1, MAX_VALUES // max(1, self._compiled.circuit.num_parameters))
+        # IBM does not say whether each row's instructions count, so they are taken to.
+        compiled = self._compiled
+        counts = zip(compiled.kinds, np.bincount(compiled.order).tolist(), strict=True)
+        instructions = most_instructions((step.name, step.qubits, n) for step, n in counts)
+        by_values = MAX_VALUES // max(1, compiled.circuit.num_parameters)
+        return min(max(1, by_values), MAX_INSTRUCTIONS // instructions)
 
     def values(self, angles: np.ndarray) -> np.ndarray:
         values = self._compiled.values(self._template, angles)

@@ -1,37 +1,49 @@
-"""A run's QPU seconds: what is left, and how long each job may take."""
+"""What a run may still spend, and how long each job may take."""
 
+import math
 from dataclasses import dataclass, field
 
 from qtabq.errors import BudgetError
 from qtabq.hardware.ibm.journal import FAILED, Journal, JournalEntry, Ledger
-from qtabq.hardware.ibm.service import Service
+from qtabq.hardware.ibm.service import Backend
 
 _LONGEST_JOB = 3 * 3600  # IBM's own limit, in QPU seconds
 
 
 @dataclass(eq=False)
 class Budget:
-    """The most that a run may spend. `planned` has the price of each circuit's coming calls."""
+    """The most that a run may spend, in QPU `seconds`, in resource `units` or in both.
 
-    seconds: float
+    IBM stops a job by its seconds and publishes no rate, so units are kept as seconds at the
+    dearest rate in the bills for `backend`: the run's own, and those in `earlier` ledgers.
+    `planned` has the price of each circuit's coming calls.
+    """
+
+    seconds: float | None
+    units: float | None
     journal: Journal
+    backend: Backend
+    earlier: list[Ledger]
     planned: dict[str, float] = field(default_factory=dict)
 
-    def left(self, ledger: Ledger, service: Service, wanted: float) -> float:
+    def left(self, ledger: Ledger, wanted: float) -> float:
         """Return the seconds that no entry claims. IBM is asked only if that could matter."""
-        if self.seconds - ledger.spent < wanted:
-            service.settle(self.journal, ledger)
-        return self.seconds - ledger.spent
+        if self.units is not None or self._unclaimed(ledger, ledger.entries) < wanted:
+            self.backend.service.settle(self.journal, ledger)
+        return self._unclaimed(ledger, ledger.entries)
 
     def afford(self, price: float, left: float, why: str = "") -> None:
         if price > left:
+            named = {"max_qpu_seconds": self.seconds, "max_resource_units": self.units}
+            limits = " and ".join(f"{k}={v:g}" for k, v in named.items() if v is not None)
+            scope = f"of its {self.seconds:g} left" if self.units is None else f"left by {limits}"
             raise BudgetError(
                 f"This needs about {price:g} QPU seconds, and run {self.journal.run!r} has "
-                f"{max(left, 0):g} of its {self.seconds:g} left; unfinished jobs count at their "
-                f"limit. {why}Raise max_qpu_seconds, or ask for fewer shots or steps."
+                f"{max(left, 0):g} {scope}; unfinished jobs count at their limit. {why}"
+                f"Raise {limits}, or ask for fewer shots or steps."
             )
 
-    def plan(self, template: str, price: float, service: Service, in_session: float) -> None:
+    def plan(self, template: str, price: float, in_session: float) -> None:
         """Refuse a plan that cannot finish. `in_session` is what an open Session has not used.
 
         Whether journalled jobs are part of the plan shows only as its requests arrive. So they
@@ -42,12 +54,31 @@ class Budget:
             own = [e for e in ledger.entries if e.template == template and e.status not in FAILED]
             credit = sum(entry.price for entry in own if entry.status != "NOT_SENT")
             if price > credit:
-                left = self.left(ledger, service, price - credit) + in_session
+                left = self.left(ledger, price - credit) + in_session
                 if credit:  # unfinished jobs may be the plan's own
-                    left = self.seconds - sum(e.charge for e in ledger.entries if e.usage)
+                    left = self._unclaimed(ledger, [e for e in ledger.entries if e.usage])
                 self.afford(price - credit, left)
         if credit:
             self.planned[template] = price
+
+    def _unclaimed(self, ledger: Ledger, entries: list[JournalEntry]) -> float:
+        """Return the seconds that the tighter of the two limits leaves after `entries`."""
+        left = math.inf if self.seconds is None else self.seconds - sum(e.charge for e in entries)
+        if self.units is None:
+            return left
+        where = self.backend.instance_details["crn"], self.backend.name
+        if rates := [rate for each in (ledger, *self.earlier) for rate in each.rates(*where)]:
+            rate = max(rates)
+            spent = sum(e.resource_units or e.charge * rate for e in entries if not e.in_session)
+            return min(left, (self.units - spent) / rate)
+        if self.seconds is None:
+            raise BudgetError(
+                f"IBM publishes no rate between resource units and QPU seconds, and no journal "
+                f"has a bill for {self.backend.name} to take it from, so nothing was sent. Call "
+                "device.dry_run(...) first, which is free. If your plan has no dry runs, give "
+                "max_qpu_seconds too: it alone bounds the run until its first bill."
+            )
+        return left
 
 
 def wanted_limit(price: int, earlier: JournalEntry | None) -> int:

@@ -13,12 +13,13 @@ import numpy as np
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
+from qtabq.hardware.pricing import Bill
 from qtabq.noise.chip import Chip
 from qtabq.storage import StrPath, added, fingerprint, read_document, storable, write_document
 
 # Raise this when a release plans other shots, circuits or layouts for the same call. Its requests
 # then differ from those in older journals, which it would otherwise pay for again.
-PLANNER = 2
+PLANNER = 3
 
 FAILED = ("ERROR", "CANCELLED")
 UNCONFIRMED = ("SENDING", "NOT_SENT")
@@ -50,6 +51,12 @@ class JournalEntry:
     message: str = ""
     reported: bool = False
     planner: int = added(1)
+    resource_units: float | None = added(None)
+    calibration_date: str | None = added(None)
+
+    @property
+    def bill(self) -> Bill:
+        return Bill(self.usage, self.resource_units)
 
     @property
     def charge(self) -> float:
@@ -61,15 +68,26 @@ class JournalEntry:
 
 @dataclass
 class Ledger:
-    """`taken` lists the unseeded requests that each Device has had answered."""
+    """`taken` lists the unseeded requests that each Device has had answered.
+
+    `budget` and `unit_budget` are as last named, in QPU seconds and in resource units.
+    """
 
     entries: list[JournalEntry] = field(default_factory=list)
     taken: dict[str, list[str]] = field(default_factory=dict)
-    budget: float = 0.0
+    budget: float | None = None
+    unit_budget: float | None = None
+    dry_runs: list[JournalEntry] = field(default_factory=list)
 
-    @property
-    def spent(self) -> float:
-        return sum(entry.charge for entry in self.entries)
+    def rates(self, instance: str, backend: str) -> list[float]:
+        """Return the resource units a second of each bill that this instance has had there."""
+        return [
+            entry.resource_units / entry.usage
+            for entry in (*self.entries, *self.dry_runs)
+            if (entry.instance, entry.backend) == (instance, backend)
+            and entry.resource_units
+            and entry.usage
+        ]
 
     def pieces(self, request: str) -> dict[int, JournalEntry]:
         """Return the latest attempt at each piece of a request."""
@@ -167,3 +185,11 @@ class Journal:
 
     def _result(self, entry: JournalEntry) -> Path:
         return self.folder / f"{entry.tag}.qtabq"
+
+
+def journals(run: str | None, home: StrPath | None) -> list[Journal]:
+    """Return the journal of `run`, or those of all runs."""
+    names = sorted(path.parent.name for path in runs_folder(home).glob("*/ledger.qtabq"))
+    if run is not None and run not in names:
+        raise ValueError(f"No run {run!r} in {runs_folder(home)}. Runs there: {names}.")
+    return [Journal(name, home) for name in names if run in (None, name)]

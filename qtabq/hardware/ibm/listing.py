@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from qtabq.hardware.ibm.journal import FINAL, Journal, runs_folder
+from qtabq.hardware.ibm.journal import FINAL, journals
 from qtabq.hardware.ibm.service import Service
 from qtabq.storage import StrPath
 
@@ -30,7 +30,8 @@ def list_jobs(
     -------
     pandas.DataFrame
         A row for each job. `price` is the estimate and `usage` what IBM reported, in QPU seconds.
-        `charged` is what counts against the run's `budget`.
+        `charged` is what counts against the run's `budget`. `resource_units` is IBM's bill, which
+        counts against `unit_budget`.
 
     Examples
     --------
@@ -38,16 +39,16 @@ def list_jobs(
     True
     """
     service, rows = Service(), []
-    for journal in _journals(run, home):
+    for journal in journals(run, home):
         if refresh:
             with journal.edit() as ledger:
                 service.settle(journal, ledger)
         ledger = journal.read()
-        rows += [
-            asdict(entry) | {"run": journal.run, "charged": entry.charge, "budget": ledger.budget}
-            for entry in ledger.entries
-        ]
-    return pd.DataFrame(rows, columns=["run", *_FIELDS, "charged", "budget"])
+        shared = {"run": journal.run, "budget": ledger.budget, "unit_budget": ledger.unit_budget}
+        rows += [asdict(entry) | shared | {"charged": entry.charge} for entry in ledger.entries]
+    return pd.DataFrame(
+        rows, columns=["run", *_FIELDS, "charged", "budget", "resource_units", "unit_budget"]
+    )
 
 
 def cancel_jobs(
@@ -80,7 +81,7 @@ def cancel_jobs(
     Traceback (most recent call last):
     ValueError: No run 'adult-1' in ...
     """
-    (journal,), service, stopped = _journals(str(run), home), Service(), []
+    (journal,), service, stopped = journals(str(run), home), Service(), []
     chosen = job_ids if job_ids is None else {job_ids} if isinstance(job_ids, str) else {*job_ids}
     with journal.edit() as ledger:
         service.settle(journal, ledger)
@@ -95,10 +96,3 @@ def cancel_jobs(
                 if entry.status == "CANCELLED" or entry.kind == "session":
                     stopped.append(str(entry.job_id))
     return stopped[::-1]
-
-
-def _journals(run: str | None, home: StrPath | None) -> list[Journal]:
-    names = sorted(path.parent.name for path in runs_folder(home).glob("*/ledger.qtabq"))
-    if run is not None and run not in names:
-        raise ValueError(f"No run {run!r} in {runs_folder(home)}. Runs there: {names}.")
-    return [Journal(name, home) for name in names if run in (None, name)]

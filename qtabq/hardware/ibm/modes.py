@@ -13,7 +13,7 @@ from filelock import FileLock
 from qtabq.errors import JobError
 from qtabq.hardware.ibm.budget import Budget
 from qtabq.hardware.ibm.journal import FINAL, JournalEntry, Ledger
-from qtabq.hardware.ibm.service import attempts, deadline_in, reaching
+from qtabq.hardware.ibm.service import attempts, deadline_in, reaching, session_bill
 
 MODES = ("job", "batch", "session")
 
@@ -59,7 +59,7 @@ class ExecutionMode:
         """Return what an open Session claims in the ledger and has not used."""
         if self._alive is None:
             return 0.0
-        return max(self._limit - (self._details(self.group)["usage_time"] or 0), 0)
+        return max(self._limit - (session_bill(self._details(self.group)).qpu_seconds or 0), 0)
 
     def unfinished(self, ledger: Ledger) -> list[JournalEntry]:
         return [e for e in ledger.entries if e.tag in self._tags and e.status not in FINAL]

@@ -14,7 +14,7 @@ from qtabq.errors import JobError
 from qtabq.hardware.compiling.profiles import Profile, load_profile
 from qtabq.hardware.forms.protocol import Form
 from qtabq.hardware.ibm.budget import Budget
-from qtabq.hardware.ibm.journal import FAILED, FINAL, Journal, JournalEntry
+from qtabq.hardware.ibm.journal import FAILED, FINAL, Journal, JournalEntry, journals
 from qtabq.hardware.ibm.modes import ExecutionMode, GroupEndedError
 from qtabq.hardware.ibm.sending import Sending, is_twirled, metered_options, profile_options
 from qtabq.hardware.ibm.service import (
@@ -25,7 +25,7 @@ from qtabq.hardware.ibm.service import (
     instances_named,
     reaching,
 )
-from qtabq.hardware.pricing import Piece, Tariff
+from qtabq.hardware.pricing import Bill, Piece, Tariff
 from qtabq.hardware.runners import Runner, read_bits
 from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.noise.chip import Chip
@@ -79,9 +79,8 @@ class RemoteJob:
         for piece, entry in zip(self.pieces, entries, strict=True):
             by_rows.setdefault(piece.start, []).append(self.journal.load_bits(entry))
         bits = np.concatenate([np.concatenate(parts, axis=1) for parts in by_rows.values()])
-        usages = [entry.usage for entry in entries if entry.usage is not None]
-        billed = sum(usages) if len(usages) == len(entries) else None
-        return Shots(bits, entries[0].backend, tuple(str(e.job_id) for e in entries), billed)
+        job_ids, bill = tuple(str(e.job_id) for e in entries), Bill.total(e.bill for e in entries)
+        return Shots(bits, entries[0].backend, job_ids, *bill, entries[0].calibration_date)
 
     def _entries(self) -> list[JournalEntry]:
         latest = self.journal.read().pieces(self.request)
@@ -130,7 +129,8 @@ def _what_happened(entry: JournalEntry) -> str:
     if "maximum execution time" in entry.message:
         return (
             f"Job {entry.job_id} ran past its limit of {entry.limit} QPU seconds. The next "
-            "attempt may take twice as long, if max_qpu_seconds leaves room."
+            "attempt may take twice as long, if max_qpu_seconds, max_resource_units and your "
+            "Sampler's max_execution_time leave room."
         )
     return f"Job {entry.job_id} failed ({entry.message})."
 
@@ -162,6 +162,7 @@ class Runtime(Runner):
         instance: str | None,
         run: str | None,
         max_qpu_seconds: float | None,
+        max_resource_units: float | None,
         mode: str | None,
         account: str | None,
         home: StrPath | None,
@@ -169,7 +170,8 @@ class Runtime(Runner):
         """Check the settings without connecting. `target` is `source`, or a Sampler on it."""
         loaded = not isinstance(source, str)
         name = source.name if loaded else source
-        if not instance or instance == "auto" or run is None or max_qpu_seconds is None:
+        limits = max_qpu_seconds, max_resource_units
+        if not instance or instance == "auto" or run is None or limits == (None, None):
             raise ValueError(
                 f"{name} spends QPU time, so name who pays, the run and the most it may spend: "
                 f"Device({name!r}, instance='<name or CRN>', run='adult-1', max_qpu_seconds=60)."
@@ -184,7 +186,9 @@ class Runtime(Runner):
             if source._instance not in [each["crn"] for each in named]:
                 raise ValueError(f"This {name} belongs to {source._instance}, not to {instance}.")
             backend.service.adopt(source.service, account, instance)
-        budget = Budget(float(max_qpu_seconds), journal)
+        # Read now, since two runs that each held their own lock would wait for each other.
+        earlier = [] if max_resource_units is None else [j.read() for j in journals(None, home)]
+        budget = Budget(*limits, journal, backend, earlier)
         return cls(backend, journal, budget, ExecutionMode(mode or implied_mode), profile, options)
 
     @cached_property
@@ -205,7 +209,7 @@ class Runtime(Runner):
         return Tariff(delay + form.duration, form.rows_per_job, is_twirled(self.options))
 
     def check_budget(self, key: str, price: float) -> None:
-        self.budget.plan(key, price, self.backend.service, self.grouping.unused_seconds())
+        self.budget.plan(key, price, self.grouping.unused_seconds())
 
     def seed(self, random_state: RandomState) -> RandomState:
         return int(fingerprint(self.journal.run)[:8], 16) if random_state is None else random_state
@@ -245,13 +249,22 @@ class Runtime(Runner):
             if seed is not None or self._take(job.request):
                 return collected
 
+    def dry_run(self, form: Form, values: np.ndarray, shots: int) -> Bill:
+        pieces = self.tariff(form).split(len(values), shots)
+        return self._sending("", form, values, pieces).dry_run()
+
+    def _sending(
+        self, request: str, form: Form, values: np.ndarray, pieces: list[Piece]
+    ) -> Sending:
+        run = self.budget, self.grouping, self.profile, self.options
+        return Sending(*run, request, form, values, pieces)
+
     def _send(
         self, identity: str, form: Form, values: np.ndarray, pieces: list[Piece]
     ) -> RemoteJob:
         taken = set(self.journal.read().taken.get(self.holder, []))
         request = next(r for n in itertools.count() if (r := f"{identity}-{n}") not in taken)
-        run = self.backend, self.budget, self.grouping, self.profile, self.options
-        Sending(*run, request, form, values, pieces).send()
+        self._sending(request, form, values, pieces).send()
         return RemoteJob(self.journal, self.backend.service, request, pieces, self.holder)
 
     def _take(self, request: str) -> bool:

@@ -5,27 +5,36 @@ while the client prepares and sends it, which can take minutes.
 """
 
 import copy
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.providers import QiskitBackendNotFoundError
 from qiskit.transpiler import PassManager, Target
 from qiskit.transpiler.passes import ASAPScheduleAnalysis, PadDelay
 
-from qtabq.errors import JobError
+from qtabq.errors import JobError, TooLargeError
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.forms.protocol import Form
 from qtabq.hardware.ibm.budget import Budget, share_out, wanted_limit
-from qtabq.hardware.ibm.journal import FAILED, PLANNER, UNCONFIRMED, JournalEntry, Ledger
+from qtabq.hardware.ibm.journal import FAILED, FINAL, PLANNER, UNCONFIRMED, JournalEntry, Ledger
 from qtabq.hardware.ibm.modes import ExecutionMode, GroupEndedError
-from qtabq.hardware.ibm.service import Backend, attempts, deadline_in, is_rate_limit, reaching
-from qtabq.hardware.pricing import Piece
+from qtabq.hardware.ibm.service import (
+    attempts,
+    deadline_in,
+    has_status,
+    job_bill,
+    reaching,
+)
+from qtabq.hardware.pricing import MAX_INSTRUCTIONS, Bill, Piece
 from qtabq.noise.chip import Chip
 
 _RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
 _LISTED_COUNTS = 10  # keeps a message readable
+_BILL_PATIENCE = 60  # seconds; IBM works a bill out soon after its job ends
 _RATE_PATIENCE = 1800  # seconds; enough for many workers to take their turns
 
 
@@ -93,7 +102,6 @@ def padded(circuit: QuantumCircuit, target: Target, profile: Profile) -> Quantum
 class Sending:
     """One request on its way. The caller holds the journal's `sending_lock` for it."""
 
-    backend: Backend
     budget: Budget
     grouping: ExecutionMode
     profile: Profile
@@ -104,21 +112,44 @@ class Sending:
     pieces: list[Piece]
 
     def __post_init__(self) -> None:
-        self._journal, self._service = self.budget.journal, self.backend.service
+        self.backend, self._journal = self.budget.backend, self.budget.journal
+        self._service = self.backend.service
+        self._own_limit = self.options.get("max_execution_time") or math.inf
+        self._calibration_date: str | None = None
 
     def send(self) -> None:
         with self._journal.edit() as ledger:
             missing = self._missing(ledger)
         if not missing:
             return
-        self._check()
+        self._check(self.grouping.mode)
         with self.grouping.held_open(for_many_calls=False):
             price = sum(self.pieces[index].seconds for index in missing)
             self.grouping.leave_unless_it_takes(price, ledger)
             with self._journal.edit() as ledger:
                 entries, group = self._claim(ledger, missing), self.grouping.group
             for entry in entries:
-                self._submit(entry, group)
+                self._confirm(entry, self._create(entry, group))
+
+    def dry_run(self) -> Bill:
+        """Have IBM validate and price each job on the backend's mock, which is free."""
+        self._check("job")
+        entries = [self._entry(index, None) for index in range(len(self.pieces))]
+        for entry in entries:
+            entry.kind, entry.in_session = "dry run", False
+            job = self._create(entry, None)
+            with reaching(f"look up dry run {job.job_id()}"):
+                next(_ for _ in attempts(math.inf) if job.status() in FINAL)
+                entry.job_id, entry.status = job.job_id(), job.status()
+                if entry.status != "DONE":
+                    raise JobError(f"The dry run failed. {job.error_message()}")
+                for _ in attempts(deadline_in(_BILL_PATIENCE)):
+                    entry.usage, entry.resource_units = job_bill(job)
+                    if entry.usage is not None:
+                        break
+        with self._journal.edit() as ledger:
+            ledger.dry_runs += entries
+        return Bill.total(entry.bill for entry in entries)
 
     def _missing(self, ledger: Ledger) -> list[int]:
         if not (known := ledger.pieces(self.request)):
@@ -154,21 +185,34 @@ class Sending:
                 "release. To pay for new shots, use a new run= name."
             )
 
-    def _check(self) -> None:
+    def _check(self, mode: str) -> None:
         """Refuse what the instance, or the chip as it is now, could not run."""
         from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
-        if self.grouping.mode == "job" and get_cm_session():  # the job would join it unasked
+        if mode == "job" and get_cm_session():  # the job would join it unasked
             raise ValueError(
                 "qtabq cannot meter a Session or Batch that it did not open. Leave that `with` "
                 "block, and use Device(..., mode=...) with `with device.session():`."
             )
         check_options(self.options, self.profile)
-        if self.grouping.mode == "session" and self.backend.instance_details["plan"] == "open":
+        if mode == "session" and self.backend.instance_details["plan"] == "open":
             raise ValueError("IBM's Open Plan has no Sessions. Use mode='batch' or mode='job'.")
+        if not self.form.rows_per_job:
+            raise TooLargeError(
+                f"One qubit of this circuit takes over {MAX_INSTRUCTIONS:,} control instructions, "
+                "which IBM's jobs cannot hold, so nothing was sent. Use a shallower circuit."
+            )
+        if (longest := max(piece.seconds for piece in self.pieces)) > self._own_limit:
+            raise ValueError(
+                f"A job of this call needs about {longest} QPU seconds, and IBM would stop it at "
+                f"your Sampler's max_execution_time={self._own_limit}, so nothing was sent. Raise "
+                "that, or ask for fewer shots."
+            )
         live = self.backend.refreshed()
+        chip = Chip.from_backend(live)
+        self._calibration_date = chip.calibration_date
         self.form.check(live.target, self.values)
-        for name, qubits in self.form.dead_sites(Chip.from_backend(live)):
+        for name, qubits in self.form.dead_sites(chip):
             raise ValueError(
                 f"{name} on qubits {qubits} of {live.name} has died since run "
                 f"{self._journal.run!r} began, so nothing was sent. Start a new run."
@@ -181,9 +225,9 @@ class Sending:
         price = max(sum(e.price for e in entries), self.budget.planned.pop(self.form.key, 0))
         wanted = max(price, sum(entry.limit for entry in entries))
         opening = self.grouping.mode == "session" and self.grouping.group is None
-        left = self.budget.left(ledger, self._service, np.inf if opening else wanted)
+        left = self.budget.left(ledger, np.inf if opening else wanted)
         self.budget.afford(price, left + self.grouping.unused_seconds())
-        ledger.budget = self.budget.seconds
+        ledger.budget, ledger.unit_budget = self.budget.seconds, self.budget.units
         room = self.grouping.join(self.backend.live, entries, left, self.budget, ledger)
         share_out(entries, room)
         tags = {entry.tag for entry in entries}
@@ -202,7 +246,8 @@ class Sending:
             rows=stop - start,
             shots=shots,
             price=price,
-            limit=wanted_limit(price, earlier),
+            limit=int(min(wanted_limit(price, earlier), self._own_limit)),
+            calibration_date=self._calibration_date,
             planner=PLANNER,
             in_session=self.grouping.mode == "session",
         )
@@ -210,7 +255,8 @@ class Sending:
             entry.tag = earlier.tag  # so that a late arrival is seen as a twin
         return entry
 
-    def _submit(self, entry: JournalEntry, group: Any) -> None:
+    def _create(self, entry: JournalEntry, group: Any) -> Any:
+        """Send one job, in its turn, and return the client's handle on it."""
         from qiskit_ibm_runtime import Sampler
 
         live, (start, stop, shots, _) = self.backend.live, self.pieces[entry.piece]
@@ -221,27 +267,37 @@ class Sending:
         sampler.options.max_execution_time = entry.limit
         for attempt, _ in enumerate(attempts(deadline_in(_RATE_PATIENCE), _RATE_PAUSE)):
             # The client repeats a request after a 5xx, so a job may have arrived before a 429.
-            if attempt and self._service.jobs(entry):
-                return self._confirm(entry, None)
+            if attempt and (arrived := self._service.jobs(entry)):
+                return arrived[0]
             try:
                 with reaching(f"send job {entry.tag} to {live.name}"):
-                    job_id = sampler.run(pubs).job_id()
+                    return sampler.run(pubs, dry_run=entry.kind == "dry run")
             except JobError as error:
-                if is_rate_limit(error):
+                if has_status(error, 429):
                     continue
+                if isinstance(error.__cause__, QiskitBackendNotFoundError):
+                    raise ValueError(
+                        f"This instance has no dry runs for {live.name}; IBM's Open and "
+                        "Pay-As-You-Go plans have none. Use estimate_seconds instead."
+                    ) from error
                 if group and self.grouping.has_ended(group):
                     raise GroupEndedError(str(error)) from error
+                if has_status(error, 409):
+                    raise JobError(
+                        f"IBM refused the job, as instance {self.backend.instance!r} has reached "
+                        "its usage limit. Raise that on IBM Quantum Platform, or wait, then make "
+                        "the same call again with the same run name. "
+                        f"{self.backend.describe_limit()}".strip()
+                    ) from error
                 raise
-            return self._confirm(entry, job_id)
         raise JobError(
             f"IBM takes five jobs a minute from each user, and has refused job {entry.tag} for "
             f"{_RATE_PATIENCE // 60} minutes. Stop other work that sends jobs, then make the "
             "same call again with the same run name. Nothing is paid for twice."
         )
 
-    def _confirm(self, sent: JournalEntry, job_id: str | None) -> None:
+    def _confirm(self, sent: JournalEntry, job: Any) -> None:
         with self._journal.edit() as ledger:
             entry = ledger.find(sent.tag)
-            if job_id:
-                entry.job_id, entry.status = job_id, "QUEUED"
+            entry.job_id, entry.status = job.job_id(), "QUEUED"
             self._service.refresh(self._journal, entry, as_sender=True)  # cancels a twin in time

@@ -12,10 +12,10 @@ from qiskit.exceptions import QiskitError
 
 from qtabq.errors import JobError
 from qtabq.hardware.ibm.journal import FINAL, Journal, JournalEntry, Ledger, is_held
+from qtabq.hardware.pricing import Bill
 
 _LONGEST_PAUSE = 15.0  # seconds; a queue takes hours, so more frequent news gains nothing
-
-
+_MOST_TWINS = 20  # one page of jobs; the client repeats a submission five times at the most
 _PREFERENCE = ("DONE", "RUNNING", "QUEUED", "INITIALIZING", "ERROR", "CANCELLED")
 
 
@@ -46,9 +46,9 @@ def reaching(what: str) -> Iterator[None]:
         ) from error
 
 
-def is_rate_limit(error: BaseException | None) -> bool:
-    """Say whether IBM answered 429. The client keeps the status only on an earlier error."""
-    while error is not None and getattr(error, "status_code", None) != 429:
+def has_status(error: BaseException | None, status: int) -> bool:
+    """Say whether IBM gave this HTTP status. The client keeps it only on an earlier error."""
+    while error is not None and getattr(error, "status_code", None) != status:
         error = error.__context__
     return error is not None
 
@@ -91,9 +91,7 @@ class Service:
             return [
                 job
                 for each in instances_named(connection, entry.instance)
-                for job in connection.jobs(
-                    job_tags=[entry.tag], instance=each["crn"], limit=None, descending=False
-                )
+                for job in _tagged(connection, each["crn"], entry.tag)
             ]
 
     def job(self, entry: JournalEntry) -> Any:
@@ -145,11 +143,11 @@ class Service:
         for twin in jobs:
             if twin is not kept and status[twin] not in FINAL:
                 _cancel(twin)
-        entry.job_id, entry.status, entry.usage = kept.job_id(), status[kept], None
+        entry.job_id, entry.status = kept.job_id(), status[kept]
+        entry.usage = entry.resource_units = None
         if entry.status in FINAL:
             entry.message = (kept.error_message() or "").strip()
-            usages = [_usage(job) for job in jobs]
-            entry.usage = None if None in usages else float(sum(filter(None, usages)))
+            entry.usage, entry.resource_units = Bill.total(map(job_bill, jobs))
 
     def _refresh_session(self, journal: Journal, entry: JournalEntry) -> None:
         if entry.job_id is None:  # no job can have joined it, so it never started
@@ -160,9 +158,8 @@ class Service:
             session.close()  # its owner has died
         details = session.details()
         if details["state"] == "closed":
-            unreported = None if details["started_at"] else 0.0
-            seconds = details["usage_time"]
-            entry.status, entry.usage = "DONE", unreported if seconds is None else float(seconds)
+            entry.status = "DONE"
+            entry.usage, entry.resource_units = session_bill(details)
 
 
 @dataclass(eq=False)
@@ -196,6 +193,17 @@ class Backend:
         with reaching(f"load {self.name}"):
             return self.service.connect(self.account, crn).backend(self.name, crn, self.fractional)
 
+    def describe_limit(self) -> str:
+        """Return what IBM says of the instance's own usage limit."""
+        connection = self.service.connect(self.account, self.instance_details["crn"])
+        with reaching("look up the instance's usage"):
+            usage = connection.usage()
+        used, limit = usage.get("usage_consumed_ru"), usage.get("usage_limit_ru")
+        parts = [f"It has used {used:g} of {limit:g} resource units."] if used and limit else []
+        if renewal := usage.get("time_available_at"):
+            parts.append(f"More becomes available at {renewal}.")
+        return " ".join(parts)
+
     def refreshed(self) -> Any:
         """Return `live` with the present calibration; the client keeps the first that it saw."""
         with reaching(f"load the calibration of {self.name}"):
@@ -205,11 +213,33 @@ class Backend:
         return self.live
 
 
-def _usage(job: Any) -> float | None:
-    """Return a job's QPU seconds, or None for as long as IBM has not reported them."""
+def job_bill(job: Any) -> Bill:
+    """Return a job's usage, which is unknown for as long as IBM may still change it."""
     usage = job.metrics().get("usage") or {}
-    pending = usage.get("status", "pending") == "pending"
-    return None if pending else usage.get("qpu_charge_time_seconds")
+    if usage.get("status", "pending") == "pending":
+        return Bill(None, None)
+    return _bill(usage, usage.get("qpu_charge_time_seconds"))
+
+
+def session_bill(details: dict[str, Any]) -> Bill:
+    """Return what a Session has used so far."""
+    if not details["started_at"]:
+        return Bill(0.0, 0.0)
+    return _bill(details.get("usage") or {}, details.get("usage_time"))
+
+
+def _bill(usage: dict[str, Any], seconds: float | None) -> Bill:
+    """`seconds` is from a field that IBM will remove. The bill's metrics have them too."""
+    if seconds is None and usage.get("details"):
+        seconds = sum(detail["metric"]["value"] for detail in usage["details"])
+    return Bill.total([Bill(seconds, usage.get("value"))])
+
+
+def _tagged(connection: Any, crn: str, tag: str) -> list[Any]:
+    """Ask for one page. Before 0.53, the client's `jobs` never ends if a page's count is off."""
+    connection._get_or_create_cloud_client(crn)
+    page = connection._get_api_client(crn).jobs_get(_MOST_TWINS, job_tags=[tag], descending=False)
+    return [connection._decode_job(job) for job in page["jobs"]]
 
 
 def _cancel(job: Any) -> None:

@@ -219,7 +219,7 @@ def test_usage_that_is_not_reported_counts_at_the_limit(ibm, usage):
 
 def test_a_session_whose_time_is_not_reported_counts_at_its_limit(ibm):
     details = ibm.session_details
-    ibm.session_details = lambda key: details(key) | {"elapsed_time": None}
+    ibm.session_details = lambda key: details(key) | {"elapsed_time": None, "usage": None}
     toss(ibm.device(mode="session", max_qpu_seconds=20))
     assert list_jobs(refresh=True).charged.sum() == 20
 
@@ -231,10 +231,10 @@ def test_the_ledger_is_read_under_its_lock_and_free_while_a_job_is_prepared(ibm,
         reads.extend([is_locked()] * (kind == "ledger"))
         return read(path, kind)
 
-    def spying_send(sampler, pubs):
+    def spying_send(sampler, pubs, **options):
         assert not is_locked()
         seen.append(list_jobs(refresh=True))  # as another worker would
-        return send(sampler, pubs)
+        return send(sampler, pubs, **options)
 
     monkeypatch.setattr(journal, "read_document", spying_read)
     monkeypatch.setattr(Sampler, "run", spying_send)
