@@ -16,7 +16,7 @@ from qiskit.circuit.library import efficient_su2, n_local, real_amplitudes
 
 from benchmarks.timing import best_time, verdict
 from qtabq import Ansatz
-from qtabq.engines import DenseEngine
+from qtabq.engines import listing_engine
 
 TARGETS = {"n6,c4": 40, "n5,c6,c4": 200, "n12,c3": 40}
 OWN_TARGETS = {10: 5, 16: 2}
@@ -80,7 +80,7 @@ def with_jax(gates, width: int, weights: np.ndarray, angles: np.ndarray):
 
 
 def compare(name: str, ansatz: Ansatz, gates, peers: dict, target: float) -> None:
-    rng, engine, width = np.random.default_rng(0), DenseEngine(ansatz), ansatz.num_qubits
+    rng, engine, width = np.random.default_rng(0), listing_engine(ansatz), ansatz.num_qubits
     angles, slopes = rng.uniform(-3, 3, ansatz.num_angles), rng.normal(size=engine.num_states)
     weights = np.zeros(2**width)
     weights[engine.bits(np.arange(engine.num_states)) @ 2 ** np.arange(width)[::-1]] = slopes

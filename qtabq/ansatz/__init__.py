@@ -1,8 +1,7 @@
 """A circuit as frozen data: registers, and a list of rotations or a user's own gates."""
 
 from qtabq.ansatz.ansatz import Ansatz, as_ansatz, is_own_ansatz, restored_ansatz, stored_ansatz
-from qtabq.ansatz.parts import WIRINGS, Register, Rotation
-from qtabq.gates.run import Control
+from qtabq.ansatz.parts import WIRINGS, Control, Register, Rotation
 
 __all__ = [
     "WIRINGS",

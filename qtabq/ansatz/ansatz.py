@@ -18,32 +18,6 @@ if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
 
-def in_order(angles: Mapping[Any, Any], parameters: Iterable[Any]) -> list[Any]:
-    """Return the value of each of `parameters`. A key is a Parameter, a vector of them or a name.
-
-    Parameters match by name, because a model keeps the names and not the user's objects.
-    """
-    names, found = dict.fromkeys(map(str, parameters)), {}
-    for key, value in angles.items():
-        members, values = getattr(key, "params", [key]), np.ravel(value)
-        if len(values) != len(members):
-            raise ValueError(f"Expected {len(members)} angle(s) for {key}; got {len(values)}.")
-        for name, own in zip(map(str, members), values, strict=True):
-            if name not in names:
-                raise ValueError(
-                    f"The circuit has no parameter {name!r}. Its {len(names)} parameters begin "
-                    f"with {list(names)[:3]}."
-                )
-            if name in found:
-                raise ValueError(f"The angles give the parameter {name!r} twice.")
-            found[name] = own
-    if missing := [name for name in names if name not in found]:
-        raise ValueError(
-            f"The angles have no value for {missing[0]!r}. Give all {len(names)} parameters one."
-        )
-    return [found[name] for name in names]
-
-
 MAX_DEPTH = 1000
 
 
@@ -152,9 +126,9 @@ class Ansatz:
         >>> Ansatz.from_circuit(efficient_su2(4, reps=1))
         <Ansatz n4: 4 qubits, 16 angles>
         """
-        from qtabq.ansatz.reading import plain_circuit_of
+        from qtabq.ansatz.reading import read_circuit
 
-        gates = plain_circuit_of(circuit)
+        gates = read_circuit(circuit)
         if registers is None:
             registers = binary_registers(len(gates.measured))
         return cls(registers, (), gates=gates)
@@ -277,10 +251,7 @@ class Ansatz:
         """Turn values (rows, registers) into bits (rows, qubits)."""
         bits = np.empty((len(values), self.num_qubits), dtype=bool)
         for register, span, value in zip(self.registers, self.spans, values.T, strict=True):
-            for position, qubit in enumerate(span):
-                bits[:, qubit] = (
-                    value == position if register.one_hot else value >> (span[-1] - qubit) & 1
-                )
+            bits[:, span.start : span.stop] = register.bits(value).T
         return bits
 
     def to_values(self, bits: np.ndarray) -> np.ndarray:
@@ -338,3 +309,29 @@ def _is_circuit(value: object) -> bool:
     from qiskit import QuantumCircuit
 
     return isinstance(value, QuantumCircuit)
+
+
+def in_order(angles: Mapping[Any, Any], parameters: Iterable[Any]) -> list[Any]:
+    """Return the value of each of `parameters`. A key is a Parameter, a vector of them or a name.
+
+    Parameters match by name, because a model keeps the names and not the user's objects.
+    """
+    names, found = dict.fromkeys(map(str, parameters)), {}
+    for key, value in angles.items():
+        members, values = getattr(key, "params", [key]), np.ravel(value)
+        if len(values) != len(members):
+            raise ValueError(f"Expected {len(members)} angle(s) for {key}; got {len(values)}.")
+        for name, own in zip(map(str, members), values, strict=True):
+            if name not in names:
+                raise ValueError(
+                    f"The circuit has no parameter {name!r}. Its {len(names)} parameters begin "
+                    f"with {list(names)[:3]}."
+                )
+            if name in found:
+                raise ValueError(f"The angles give the parameter {name!r} twice.")
+            found[name] = own
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(
+            f"The angles have no value for {missing[0]!r}. Give all {len(names)} parameters one."
+        )
+    return [found[name] for name in names]

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from qtabq.ansatz.formulas import FUNCTIONS, OPERATORS, angle_index, substitute
+from qtabq.ansatz.formulas import GATE_OPERATIONS, angle_index, evaluate
 from qtabq.ansatz.plain import PlainCircuit
 from qtabq.jit import compiled
 
-_OPERATIONS = (*OPERATORS, *FUNCTIONS)
+_OPERATIONS = tuple(GATE_OPERATIONS)
 _NUMBER, _ANGLE = -1, -2
 _Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -48,7 +48,7 @@ class GateAngles:
             for token in formula:
                 if token in _OPERATIONS:
                     right = stack.pop()
-                    left = stack.pop() if token in OPERATORS else right
+                    left = stack.pop() if GATE_OPERATIONS[str(token)].arity == 2 else right
                     nodes.append((_OPERATIONS.index(token), left, right))
                 elif (index := angle_index(token)) is None:
                     nodes.append((_NUMBER, 0, 0))
@@ -84,7 +84,7 @@ class GateAngles:
         return partials
 
     def _undefined(self, slot: int, what: str) -> UndefinedAngleError:
-        text = substitute(self._circuit.formulas[slot], self._circuit.qiskit_parameters())
+        text = evaluate(self._circuit.formulas[slot], self._circuit.qiskit_parameters())
         return UndefinedAngleError(
             f"The gate angle {text} has no real {what} at these angles. Write it so that it has "
             "one at all angles."
@@ -119,7 +119,13 @@ def _apply(operation: int, x: float, y: float) -> tuple[float, float, float]:
             return np.log(x), 1 / x, 0.0
         case 11:
             return abs(x), np.sign(x), 0.0
-    return np.sign(x), 0.0, 0.0
+        case 12:
+            return np.sign(x), 0.0, 0.0
+        case 13:
+            return x - y, 1.0, -1.0
+        case 14:
+            return x / y, 1 / y, -x / y**2
+    return -x, -1.0, 0.0
 
 
 @compiled

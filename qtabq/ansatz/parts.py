@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 
-from qtabq.gates.run import Control
+import numpy as np
+
 from qtabq.storage import storable
 
+Control = tuple[int, int]
+"""A qubit, and the value (0 or 1) it must have for the rotation to act."""
 Controls = Mapping[int, int] | Iterable[int | Control]
 
 MAX_BINARY_QUBITS = 62  # a register's value is one int64
@@ -62,6 +65,11 @@ class Register:
     @property
     def num_states(self) -> int:
         return self.size if self.one_hot else 1 << self.size
+
+    def bits(self, values: np.ndarray) -> np.ndarray:
+        """Return the Booleans (qubits, rows) that hold `values`."""
+        places = np.arange(self.size)[:, None]
+        return values == places if self.one_hot else values & 1 << places[::-1] != 0
 
 
 def parse_registers(layout: str | Iterable[Register]) -> tuple[Register, ...]:

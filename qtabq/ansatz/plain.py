@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qtabq.ansatz.angle_sums import ONE
-from qtabq.ansatz.formulas import Formula, check_formula, is_constant, substitute
+from qtabq.ansatz.formulas import Formula, check_formula, evaluate, is_constant
 from qtabq.storage import storable
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class PlainCircuit:
         circuit = QuantumCircuit(*wires or [self.width], name="ansatz")
         values: Any = self.qiskit_parameters() if angles is None else angles
         for gate in self.gates:
-            arguments = [substitute(formula, values) for formula in gate.angles]
+            arguments = [evaluate(formula, values) for formula in gate.angles]
             if gate.name == BARRIER:
                 circuit.barrier(*gate.qubits)
             elif gate.name == PHASE:

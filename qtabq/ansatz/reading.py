@@ -12,15 +12,16 @@ from qiskit.circuit import (
     ParameterVectorElement,
 )
 
-from qtabq.ansatz.formulas import FUNCTIONS, OPERATORS, Formula
+from qtabq.ansatz.formulas import FUNCTIONS, GATE_OPERATIONS, Formula
 from qtabq.ansatz.plain import BARRIER, PHASE, PlainCircuit, PlainGate, standard_gates
 
-_OPERATIONS = {name.replace("arc", "a"): name for name in (*OPERATORS, *FUNCTIONS)}  # by SymPy's
+_OPERATIONS = {name.replace("arc", "a"): name for name in GATE_OPERATIONS}  # by SymPy's
 _Unrolled = tuple[str, tuple[int, ...], Sequence[Any]]
 """A name, its qubits, and its angles. A measurement has its classical bit in their place."""
 
 
-def plain_circuit_of(circuit: QuantumCircuit) -> PlainCircuit:
+def read_circuit(circuit: QuantumCircuit) -> PlainCircuit:
+    """Return a circuit that is unitary up to its final measurements as plain data."""
     if not circuit.num_parameters:
         raise ValueError(
             "The circuit has no parameters, so there is nothing to train. Pass it before "

@@ -12,11 +12,11 @@ from qtabq.ansatz import Ansatz, Register, Rotation, as_ansatz
 from qtabq.ansatz.angle_sums import Angle, AngleTape
 from qtabq.ansatz.parts import excited_qubits, parse_registers
 from qtabq.ansatz.steps import GateStep, count_two_qubit, rotate
+from qtabq.circuits.gates.decompose import decompose
+from qtabq.circuits.gates.multiplexers import Multiplexer
+from qtabq.circuits.gates.run import Member, Run
 from qtabq.circuits.own_gates import own_two_qubit_count
 from qtabq.circuits.runs import plan_runs
-from qtabq.gates.decompose import decompose
-from qtabq.gates.multiplex import Multiplexer
-from qtabq.gates.run import Member, Run
 
 Pair = tuple[int, ...]
 

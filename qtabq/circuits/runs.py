@@ -5,7 +5,7 @@ from itertools import islice
 
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.ansatz.parts import excited_qubits
-from qtabq.gates.run import Member, Run
+from qtabq.circuits.gates.run import Member, Run
 
 # A fourth saves at most 6% more gates, and each doubles the state that a noisy simulation holds.
 _MOST_SPARE = 3

@@ -1,15 +1,16 @@
-"""Exact probabilities, gradients and samples of an ansatz, without a device."""
+"""Exact probabilities, gradients, marginals and samples of an ansatz, without a device."""
 
-from qtabq.ansatz.gate_angles import UndefinedAngleError
-from qtabq.engines.chain.engine import ChainEngine
-from qtabq.engines.dense.engine import MAX_STATES, DenseEngine
-from qtabq.engines.engine import Engine, engine_for
+from qtabq.engines.choice import engine_for, has_engine, listing_engine
+from qtabq.engines.dense.engine import _MOST_STATES as MAX_STATES
+from qtabq.engines.dense.engine import DenseEngine
+from qtabq.engines.engine import Engine, ListingEngine
 
 __all__ = [
     "MAX_STATES",
-    "ChainEngine",
     "DenseEngine",
     "Engine",
-    "UndefinedAngleError",
+    "ListingEngine",
     "engine_for",
+    "has_engine",
+    "listing_engine",
 ]

@@ -7,7 +7,7 @@ from qiskit_machine_learning.neural_networks import NeuralNetwork
 
 from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.circuits import shift_rule
-from qtabq.engines import DenseEngine
+from qtabq.engines import listing_engine
 from qtabq.hardware import Device
 from qtabq.model.model import Model
 from qtabq.table.frames import TableLike
@@ -37,16 +37,16 @@ class GeneratorNetwork(NeuralNetwork):
         self._device, self._shots = device, whole_number("shots", shots)
         self._rng = random_generator(device.seed(random_state) if device else random_state)
         ansatz, self._schema = model.ansatz, model.schema
-        self._engine = DenseEngine(ansatz)
+        self._engine = listing_engine(ansatz)
         states = self._engine.num_states
         if states * ansatz.num_angles > _MAX_JACOBIAN_ENTRIES:
             raise ValueError(
                 f"A network returns its whole Jacobian, here {states:,} by {ansatz.num_angles}, "
                 f"over the limit of {_MAX_JACOBIAN_ENTRIES:,} entries. Use a smaller ansatz, or "
-                "qtabq.engines.DenseEngine.differentiate, which needs no Jacobian."
+                "qtabq.engines.listing_engine(ansatz).differentiate, which needs no Jacobian."
             )
         self._rule = shift_rule(ansatz)
-        self._shifted_engine = DenseEngine(self._rule.ansatz)
+        self._shifted_engine = listing_engine(self._rule.ansatz)
         super().__init__(0, ansatz.num_angles, sparse=False, output_shape=states)
 
     @property

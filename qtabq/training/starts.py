@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from qtabq.ansatz import Ansatz
-from qtabq.ansatz.gate_angles import GateAngles, backing_off
-from qtabq.engines import DenseEngine, UndefinedAngleError, engine_for
+from qtabq.ansatz.gate_angles import GateAngles, UndefinedAngleError, backing_off
+from qtabq.engines import listing_engine
 
 _STEPS, _SEARCHES = 60, 6  # most circuits are even at the first search, and in half the steps
 _EVEN_ENOUGH = 0.01  # probabilities are then within about a tenth of their even share
@@ -42,8 +42,7 @@ def even_angles(ansatz: Ansatz) -> np.ndarray:
     That is how the paper's circuit starts, and it takes no data. The loss is a sum of squares,
     because a log-likelihood would keep each real amplitude at the sign that it starts with.
     """
-    engine = engine_for(ansatz)
-    assert isinstance(engine, DenseEngine)
+    engine = listing_engine(ansatz)
     count = len(engine.whole_states)
 
     def loss(angles: np.ndarray) -> tuple[float, np.ndarray]:

@@ -8,7 +8,7 @@ from qiskit.quantum_info import Statevector
 
 from qtabq import Ansatz, TabularQGAN
 from qtabq.circuits import shift_rule
-from qtabq.engines import DenseEngine
+from qtabq.engines.dense.engine import DenseEngine
 from qtabq.studies.gradients import GradientReport, gradient_study, shot_variance
 from tests.studies.cells import weather
 

@@ -219,7 +219,7 @@ def test_a_transpiled_circuit_counts_only_its_own_qubits():
     circuit = efficient_su2(3, "ry", "full", reps=1)
     compiled = Device("fake_fez").compile(circuit)
     angles, ansatz = np.arange(6.0), Ansatz.from_circuit(compiled)
-    found = qtabq.engines.DenseEngine(ansatz).probabilities(angles)
+    found = qtabq.engines.listing_engine(ansatz).probabilities(angles)
     np.testing.assert_allclose(found, born(circuit, angles), atol=1e-10)
 
 

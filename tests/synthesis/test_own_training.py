@@ -17,7 +17,7 @@ from torch import nn
 
 import qtabq
 from qtabq import Device, Noise, QuantumSynthesizer, TabularQGAN
-from qtabq.engines import MAX_STATES, DenseEngine
+from qtabq.engines.dense.engine import DenseEngine
 from qtabq.hardware import Profile
 from qtabq.storage import read_document
 from tests.formats.tables import FEW, orders
@@ -194,7 +194,7 @@ def wide():
     flags = np.cumsum(rng.random((1500, 26)) < 0.2, axis=1) % 2 == 1
     table = pd.DataFrame(flags).add_prefix("flag ")
     model = QuantumSynthesizer(max_two_qubit_gates=30, random_state=0).fit(table)
-    assert 1 << model.ansatz_.num_qubits > MAX_STATES
+    assert model.ansatz_.num_qubits > 24
     return table, model
 
 

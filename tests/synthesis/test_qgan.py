@@ -6,7 +6,7 @@ from qiskit_machine_learning.connectors import TorchConnector
 
 import qtabq
 from qtabq import Device, QuantumSynthesizer, TabularQGAN
-from qtabq.engines import DenseEngine
+from qtabq.engines.dense.engine import DenseEngine
 from qtabq.training.adversarial import epoch
 from qtabq.training.adversarial.discriminators import PaperDiscriminator
 from qtabq.training.adversarial.trainer import GanTrainer

@@ -9,7 +9,8 @@ from qiskit.quantum_info import Statevector
 from scipy.spatial.distance import cdist
 
 from qtabq import Ansatz, Device, Noise, Rotation
-from qtabq.engines import DenseEngine, engine_for
+from qtabq.engines import engine_for
+from qtabq.engines.dense.engine import DenseEngine
 from qtabq.training.adversarial.discriminators import mmd_slopes
 from qtabq.training.adversarial.epoch import Batch, Contrast, NoValidShotsError
 from qtabq.training.adversarial.exact_generators import ChainGenerator, DenseGenerator

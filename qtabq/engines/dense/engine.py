@@ -1,16 +1,14 @@
 """The whole state vector, on valid states only: a one-hot register of c qubits has c states."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
-from math import prod
+from math import log2, prod
 
 import numpy as np
 
-from qtabq.ansatz import Ansatz
-from qtabq.ansatz.gate_angles import GateAngles
+from qtabq.ansatz import Ansatz, Register
 from qtabq.engines.dense import passes
-from qtabq.engines.dense.plan import make_plan
-from qtabq.engines.dense.turns import rotation_turns
+from qtabq.engines.dense.plan import Plan, make_plan
 from qtabq.engines.draws import (
     FLOOR,
     PARTICLES,
@@ -21,25 +19,13 @@ from qtabq.engines.draws import (
     RowEvidence,
     draw_indices,
 )
+from qtabq.engines.engine import MarginalPullback, Pullback, group_values
+from qtabq.engines.turns import Slots, circuit_turns
+from qtabq.errors import TooLargeError
 
-MAX_STATES = 1 << 24  # a gradient holds three complex vectors, which is 0.8 GB
+_JOINED_STATES = 2048  # below this, the shorter runs of joined gates cost more than a pass saves
+_MOST_STATES = 1 << 24  # a gradient holds three complex vectors, which is 0.8 GB
 _THREADED_STATES = 1 << 19  # below this, starting threads costs more than they save
-
-Pullback = Callable[[np.ndarray], np.ndarray]
-
-
-def check_size(ansatz: Ansatz) -> None:
-    """Refuse an ansatz whose state would not fit, before anything is allocated."""
-    if ansatz.gates and 1 << ansatz.gates.width > MAX_STATES:
-        raise ValueError(
-            f"This circuit has {ansatz.gates.width} qubits, and exact simulation holds "
-            f"{MAX_STATES.bit_length() - 1}. Use fewer, or ansatz='grown', which has no such limit."
-        )
-    if prod(shape := ansatz.shape) > MAX_STATES:
-        raise ValueError(
-            f"This circuit has about 2^{sum(map(np.log2, shape)):.0f} valid states, and exact "
-            f"simulation holds 2^{MAX_STATES.bit_length() - 1}. Use fewer or smaller registers."
-        )
 
 
 class DenseEngine:
@@ -54,33 +40,29 @@ class DenseEngine:
 
     def __init__(self, ansatz: Ansatz) -> None:
         gates, self.ansatz = ansatz.gates, ansatz
-        check_size(ansatz)
-        self.num_states = 1 << ansatz.num_qubits if gates else prod(ansatz.shape)
+        self._size = 1 << gates.width if gates else prod(ansatz.shape)
+        if self._size > _MOST_STATES:
+            raise TooLargeError(
+                f"It has about 2^{log2(self._size):.0f} valid states, and a state vector holds "
+                f"2^{log2(_MOST_STATES):.0f}."
+            )
+        self.num_states = 1 << ansatz.num_qubits if gates else self._size
+        self.cost = float(self._size * ansatz.num_gates)
         self._has_broken_states = self.num_states > prod(ansatz.shape)
-        self._gate_angles = gates and GateAngles(gates)
-        if gates:
-            from qtabq.engines.dense.gate_turns import gate_turns
+        self._slots = Slots(ansatz)
+        self._sweep = passes.sweep_threaded if self._size >= _THREADED_STATES else passes.sweep
 
-            self._plan = make_plan(gate_turns(gates))
-        else:
-            self._plan = make_plan(rotation_turns(ansatz))
-        threaded = len(self._plan.outcomes) >= _THREADED_STATES
-        self._sweep = passes.sweep_threaded if threaded else passes.sweep
+    @cached_property
+    def _plan(self) -> Plan:
+        return make_plan(circuit_turns(self.ansatz, join=self._size >= _JOINED_STATES))
 
     def probabilities(self, angles: np.ndarray) -> np.ndarray:
         return self.differentiate(angles)[0]
 
     def differentiate(self, angles: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        """Return the probabilities, and a function for one adjoint sweep.
-
-        That function takes any loss's derivative by the probabilities and returns its gradient
-        by the angles. It uses up the state, so it can be called once.
-        """
-        slots, plan = self.ansatz.check_angles(angles), self._plan
-        if formulas := self._gate_angles:
-            slots, partials = formulas.evaluate(slots)
-        of_step, of_slot, weights = plan.terms
-        turns = passes.add_terms(plan.constants.copy(), of_step, slots, of_slot, weights)
+        """The pullback is one adjoint sweep, which uses up the state."""
+        (slots, chain), plan = self._slots.at(angles), self._plan
+        turns = plan.angles.at(slots)
         work, roles = passes.new_work(len(plan.outcomes), plan.parts), np.arange(3)
         self._sweep(plan.steps, plan.pairs, turns, work, roles, np.empty(0))
         probabilities = passes.squares(work, roles, plan.outcomes, self.num_states)
@@ -96,8 +78,7 @@ class DenseEngine:
             passes.start_adjoint(work, roles, plan.outcomes, slopes)
             by_step = np.zeros(len(turns))
             self._sweep(plan.steps, plan.pairs, turns, work, roles, by_step)
-            gradient = passes.add_terms(np.zeros(len(slots)), of_slot, by_step, of_step, weights)
-            return formulas.chain(partials, gradient) if formulas else gradient
+            return chain(plan.angles.pull_back(by_step, len(slots)))
 
         return probabilities, pullback
 
@@ -119,14 +100,14 @@ class DenseEngine:
 
     @cached_property
     def whole_states(self) -> np.ndarray:
-        """The indices of the states with no broken register, in the C order of `ansatz.shape`."""
         indices = np.zeros(1, np.int64)
         for register in self.ansatz.registers:
-            count, codes = register.num_states, np.arange(register.num_states)
-            if register.one_hot and self._has_broken_states:
-                count, codes = 1 << register.size, 1 << codes[::-1]
-            indices = np.add.outer(indices * count, codes).ravel()
+            count = 1 << register.size if self._has_broken_states else register.num_states
+            indices = np.add.outer(indices * count, self._codes(register)).ravel()
         return indices
+
+    def shots(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.bits(draw_indices(self.probabilities(angles), n, rng))
 
     def sample(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.values(draw_indices(self.probabilities(angles), n, rng))
@@ -143,6 +124,28 @@ class DenseEngine:
         seen = probabilities[indices] + FLOOR
         slopes = np.bincount(indices, weights / seen, self.num_states)
         return float(weights @ np.log(seen)), pullback(slopes)
+
+    def marginals(
+        self, angles: np.ndarray, groups: Sequence[Sequence[int]]
+    ) -> tuple[list[np.ndarray], MarginalPullback]:
+        probabilities, by_state = self.differentiate(angles)
+        registers, broken = self.ansatz.registers, self._has_broken_states
+        joint = probabilities.reshape([1 << r.size if broken else r.num_states for r in registers])
+        axes, found, terms = range(joint.ndim), [], []
+        for group in map(list, groups):
+            values = zip(group, group_values(self.ansatz, group).T, strict=True)
+            cells = tuple(self._codes(registers[r])[own] for r, own in values)
+            sums = np.einsum(joint, axes, group)[cells]
+            found.append(sums.reshape([registers[r].num_states for r in group]))
+            terms.append((group, cells))
+
+        def pullback(slopes: Sequence[np.ndarray]) -> np.ndarray:
+            total = np.zeros_like(joint)
+            for own, (group, cells) in zip(slopes, terms, strict=True):
+                np.moveaxis(total, group, range(-len(group), 0))[(..., *cells)] += np.ravel(own)
+            return by_state(total.ravel())
+
+        return found, pullback
 
     def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal:
         joint = self._joint(angles)
@@ -190,9 +193,17 @@ class DenseEngine:
             probabilities = probabilities[self.whole_states]
         return probabilities.reshape(self.ansatz.shape)
 
+    def _codes(self, register: Register) -> np.ndarray:
+        """Return the index of each value among all that the register's qubits can show."""
+        codes = np.arange(register.num_states)
+        return 1 << codes[::-1] if register.one_hot and self._has_broken_states else codes
+
     def _unravel(self, indices: np.ndarray) -> np.ndarray:
         return np.array(np.unravel_index(indices, self.ansatz.shape)).T
 
     @property
     def _place_values(self) -> np.ndarray:
         return 1 << np.arange(self.ansatz.num_qubits)[::-1]
+
+
+check_size = DenseEngine

@@ -105,16 +105,6 @@ def new_work(states: int, parts: int) -> np.ndarray:
 
 
 @compiled
-def add_terms(
-    out: np.ndarray, targets: np.ndarray, values: np.ndarray, sources: np.ndarray, by: np.ndarray
-) -> np.ndarray:
-    """Add a sparse matrix times `values` to `out`, without SciPy's overhead for each call."""
-    for k in range(len(by)):
-        out[targets[k]] += by[k] * values[sources[k]]
-    return out
-
-
-@compiled
 def squares(work: np.ndarray, roles: np.ndarray, outcomes: np.ndarray, count: int) -> np.ndarray:
     state, probabilities = work[roles[0]], np.zeros(count)
     is_complex, size = len(state) - _PADDING > len(outcomes), len(outcomes)

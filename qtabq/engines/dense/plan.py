@@ -12,8 +12,8 @@ from math import gcd, prod
 
 import numpy as np
 
-from qtabq.ansatz.angle_sums import ONE, Angle
-from qtabq.engines.dense.turns import Turn, Turns
+from qtabq.ansatz.angle_sums import Angle
+from qtabq.engines.turns import AngleSums, Turn, Turns
 
 ROTATE, REFLECT, TRANSPOSE, GROW = range(4)
 _LONGEST_NEEDED_RUN = 256  # longer runs vectorise no better, so they are worth no transpose
@@ -28,16 +28,14 @@ class Plan:
 
     A step is (ROTATE or REFLECT, run length, first pair, end pair), (TRANSPOSE, rows, columns,
     parts) or (GROW, old length, new length, parts). A pair holds the offsets of the two runs that
-    are turned into each other. A step's angle is its one of `constants`, plus weight times slot for
-    its `terms`, which are three arrays: steps, slots and weights. `outcomes` gives the outcome of
-    each place in the final state.
+    are turned into each other. `angles` has each step's, and `outcomes` the outcome of each place
+    in the final state.
     """
 
     steps: np.ndarray
     pairs: np.ndarray
     parts: int
-    constants: np.ndarray
-    terms: tuple[np.ndarray, np.ndarray, np.ndarray]
+    angles: AngleSums
     outcomes: np.ndarray
 
 
@@ -72,19 +70,11 @@ class _Planner:
             self.steps.append(({}, (GROW, size, self._size, self.parts)))
             self._take(ready[axis])
             waiting = _without(waiting, ready[axis])
-        terms = [
-            (step, slot, weight)
-            for step, (angle, _) in enumerate(self.steps)
-            for slot, weight in angle.items()
-            if slot != ONE
-        ]
-        steps, slots, weights = np.reshape(terms, (-1, 3)).T.copy()
         return Plan(
             np.array([step for _, step in self.steps], np.int64).reshape(-1, 4),
             np.concatenate(self.tables),
             self.parts,
-            np.array([angle.get(ONE, 0.0) for angle, _ in self.steps]),
-            (steps.astype(np.intp), slots.astype(np.intp), weights),
+            AngleSums.of([angle for angle, _ in self.steps]),
             self._outcomes(),
         )
 

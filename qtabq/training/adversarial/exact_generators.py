@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from qtabq.ansatz import Ansatz
-from qtabq.engines import ChainEngine, DenseEngine, engine_for
+from qtabq.engines import Engine, ListingEngine, engine_for, listing_engine
 from qtabq.engines.draws import FLOOR
 from qtabq.training.adversarial.epoch import Batch, Epoch, Generator, Loss, divergence, is_listed
 from qtabq.training.likelihood import tally
@@ -15,20 +15,17 @@ _RESOLVED = 1e-10  # a smaller probability changes more by the nudge's square th
 
 
 def exact_generator(ansatz: Ansatz, real: Batch, batch_size: int) -> Generator:
-    """Use a state vector unless the circuit has many states and needs none."""
-    engine = engine_for(ansatz)
-    if not isinstance(engine, ChainEngine):
-        assert isinstance(engine, DenseEngine)
-        return DenseGenerator(engine, real, batch_size)
-    if is_listed(ansatz):
-        return DenseGenerator(DenseEngine(ansatz), real, batch_size)
-    return ChainGenerator(engine, real, batch_size)
+    """List the outcomes where they are few or the engine does so anyway, and else draw them."""
+    engine = listing_engine(ansatz) if is_listed(ansatz) else engine_for(ansatz)
+    if isinstance(engine, ListingEngine):
+        return ListingGenerator(engine, real, batch_size)
+    return SamplingGenerator(engine, real, batch_size)
 
 
-class DenseGenerator:
+class ListingGenerator:
     """Batches are drawn from the exact distribution, and the gradient is one adjoint sweep."""
 
-    def __init__(self, engine: DenseEngine, real: Batch, batch_size: int) -> None:
+    def __init__(self, engine: ListingEngine, real: Batch, batch_size: int) -> None:
         self.engine, self.shares, self.batch_size = engine, real.shares, batch_size
         self.real = engine.indices(engine.ansatz.to_values(real.bits))
         self.listed = (
@@ -66,10 +63,10 @@ class DenseGenerator:
         return Epoch(kl, batch, descend, metric)
 
 
-class ChainGenerator:
-    """For a circuit of any width in which nothing interferes: every sum is over a batch."""
+class SamplingGenerator:
+    """For a circuit of any width: every sum is over a batch."""
 
-    def __init__(self, engine: ChainEngine, real: Batch, batch_size: int) -> None:
+    def __init__(self, engine: Engine, real: Batch, batch_size: int) -> None:
         self.engine, self.shares, self.batch_size = engine, real.shares, batch_size
         self.real = engine.ansatz.to_values(real.bits)
 

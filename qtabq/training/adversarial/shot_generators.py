@@ -10,8 +10,7 @@ from scipy import sparse
 
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram, shift_rule
-from qtabq.engines import DenseEngine, engine_for
-from qtabq.engines.draws import draw_indices
+from qtabq.engines import engine_for
 from qtabq.training.adversarial.epoch import (
     SKEW,
     Batch,
@@ -163,11 +162,7 @@ class Measurer:
         ansatz = self.shifts.ansatz
         if self.device is None:
             engine = engine_for(ansatz)
-            if isinstance(engine, DenseEngine):  # its values would not tell broken registers apart
-                drawn = [draw_indices(engine.probabilities(row), self.shots, rng) for row in rows]
-                return engine.bits(np.concatenate(drawn)), 0.0
-            values = [engine.sample(row, self.shots, rng) for row in rows]
-            return ansatz.to_bits(np.concatenate(values)), 0.0
+            return np.concatenate([engine.shots(row, self.shots, rng) for row in rows]), 0.0
         program = AnsatzProgram(ansatz)
         found = self.device.run(program, rows, self.shots, random_state=rng)
         if found.billed_seconds is not None:

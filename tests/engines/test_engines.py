@@ -4,10 +4,12 @@ from scipy.optimize import approx_fprime
 from scipy.stats import chisquare
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.engines import ChainEngine, DenseEngine, engine_for
+from qtabq.engines import engine_for
 from qtabq.engines.chain import engine as chain
+from qtabq.engines.chain.engine import ChainEngine
 from qtabq.engines.dense import engine as dense
-from qtabq.engines.dense import passes, plan, turns
+from qtabq.engines.dense import passes, plan
+from qtabq.engines.dense.engine import DenseEngine
 from tests.random_circuits import all_values, library_probabilities, random_ansatz, random_chain
 
 
@@ -139,9 +141,38 @@ def test_joining_turns_changes_no_probability_and_no_gradient(seed, monkeypatch)
     ansatz, angles, rng = case(seed, build)
     slopes = rng.normal(size=24)
     expected = DenseEngine(ansatz).differentiate(angles)[1](slopes)
-    monkeypatch.setattr(turns, "_JOINED_STATES", 0)
+    monkeypatch.setattr(dense, "_JOINED_STATES", 0)
     engine = DenseEngine(ansatz)
     probabilities, pullback = engine.differentiate(angles)
-    assert len(engine._plan.terms[0]) > ansatz.num_angles
+    assert len(engine._plan.angles.owners) > ansatz.num_angles
     np.testing.assert_allclose(probabilities, library_probabilities(ansatz, angles), atol=1e-10)
     np.testing.assert_allclose(pullback(slopes), expected, atol=1e-10)
+
+
+def assert_marginals(engine, angles, probabilities, rng):
+    """`probabilities(angles)` gives the oracle's, with an axis for each register."""
+    count = len(engine.ansatz.shape)
+    groups = [rng.permutation(count)[:size].tolist() for size in (1, 1, 2, 3)]
+    found, pullback = engine.marginals(angles, groups)
+    slopes = [rng.normal(size=own.shape) for own in found]
+
+    def expected(angles):
+        joint = probabilities(angles)
+        return [np.einsum(joint, range(count), group) for group in groups]
+
+    def loss(angles):
+        return sum((own * x).sum() for own, x in zip(slopes, expected(angles), strict=True))
+
+    for own, wanted in zip(found, expected(angles), strict=True):
+        np.testing.assert_allclose(own, wanted, atol=1e-10)
+    step = 1e-5 * rng.normal(size=len(angles))
+    change = (loss(angles + step) - loss(angles - step)) / 2
+    assert pullback(slopes) @ step == pytest.approx(change, abs=1e-11)
+
+
+@pytest.mark.parametrize("build", [random_ansatz, random_chain])
+@pytest.mark.parametrize("seed", range(8))
+def test_marginals_and_their_gradient_match_statevector(seed, build):
+    ansatz, angles, rng = case(seed, build)
+    oracle = lambda angles: library_probabilities(ansatz, angles).reshape(ansatz.shape)  # noqa: E731
+    assert_marginals(engine_for(ansatz), angles, oracle, rng)

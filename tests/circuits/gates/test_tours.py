@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from qtabq.gates.tours import short_tour
+from qtabq.circuits.gates.multiplexers import short_tour
 
 
 def length(path):

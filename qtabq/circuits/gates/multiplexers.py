@@ -7,21 +7,26 @@ A set is a bit mask over *switches*: single controls, or groups that reverse the
 when all their controls hold.
 """
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from math import pi
 
+import numpy as np
+
+from qtabq.ansatz import Control
 from qtabq.ansatz.angle_sums import ONE, Angle, scaled
 from qtabq.ansatz.steps import GateStep, inverse, rotate
-from qtabq.gates.run import Control, Member
-from qtabq.gates.tours import short_tour
+from qtabq.circuits.gates.run import Member
 
 Switch = tuple[Control, ...]
 Factor = dict[int, float]  # a weighted sum of parities, by mask
 
 _MIN_SPLIT = 5  # below this many controls, the full expansion is never dearer than two groups
+_WINDOW = 512  # improving one stretch of a tour at a time keeps time and memory linear
 
 
 class Multiplexer:
@@ -197,3 +202,171 @@ def _bits(mask: int) -> Iterator[int]:
         bit = mask.bit_length() - 1
         yield bit
         mask ^= 1 << bit
+
+
+class BorrowingMultiplexer:
+    """Walks of the target, between walks that set and clear the `spare` qubits.
+
+    Each further control can double a rotation's gates. But the members of a long run have most of
+    their controls in common, and a qubit that is still 0 can hold whether those are met. It stands
+    in for them as a single control, and is put back to 0 afterwards, which leaves phases on them.
+    """
+
+    def __init__(
+        self, members: Sequence[Member], one_hot: Mapping[int, int], spare: tuple[int, ...]
+    ) -> None:
+        self._one_hot = {qubit: home for qubit, home in one_hot.items() if qubit not in spare}
+        self._walks = list(self._plan(_Branch.of(members), (), spare))
+
+    @property
+    def num_flips(self) -> int:
+        """The two-qubit gates between the rotations."""
+        return sum(walk.num_flips for _, walk in self._walks)
+
+    def steps(
+        self, target: int, turn: Callable[[Angle], list[GateStep]] | None = None
+    ) -> list[GateStep]:
+        """Return all the walks. `turn` builds the rotation, RY of the target unless given."""
+        steps: list[GateStep] = []
+        for holder, walk in self._walks:
+            steps += walk.steps(target, turn) if holder is None else walk.half_turns(holder)
+        return steps
+
+    def _plan(
+        self, root: "_Branch", condition: Switch, spare: tuple[int, ...]
+    ) -> Iterator[tuple[int | None, Multiplexer]]:
+        """Yield the walks for a branch, each with the spare qubit that it turns, if any."""
+        direct: list[Member] = []
+        held: list[tuple[Switch, _Branch]] = []
+        waiting = [(condition, root)]
+        while waiting:
+            controls, branch = waiting.pop()
+            if branch.cheapest(len(controls), len(spare))[1]:
+                held.append((controls, branch))
+                continue
+            direct += [member._replace(controls=controls) for member in branch.members]
+            waiting += [((*controls, c), child) for c, child in reversed(branch.children.items())]
+        if direct:
+            yield None, Multiplexer(direct, self._one_hot)
+        # One walk clears a condition and sets the next, so what they have in common cancels.
+        clear: list[Member] = []
+        for controls, branch in held:
+            yield spare[0], self._update([*clear, Member(controls, ONE)])
+            yield from self._plan(branch, ((spare[0], 1),), spare[1:])
+            clear = [Member(controls, ONE, -1)]
+        if clear:
+            yield spare[0], self._update(clear)
+
+    def _update(self, members: list[Member]) -> Multiplexer:
+        # A spare qubit is 0 or 1 at both ends of its walk, so a CZ there only adds a phase.
+        return Multiplexer(members, self._one_hot, from_zero=True, any_phase=True)
+
+
+@dataclass(eq=False)
+class _Branch:
+    """The members that have just the controls on the way here, and the ways on to the others."""
+
+    members: list[Member]
+    children: dict[Control, "_Branch"] = field(default_factory=dict)
+    _estimates: dict[tuple[int, int], tuple[float, bool]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, members: Sequence[Member]) -> "_Branch":
+        """Branch on the qubit that controls the most members, until none is left."""
+        branch = cls([member for member in members if not member.controls])
+        left = [member for member in members if member.controls]
+        while left:
+            uses = Counter(qubit for member in left for qubit, _ in member.controls)
+            qubit = max(uses, key=uses.__getitem__)
+            for control in (qubit, 0), (qubit, 1):
+                if own := [_without(m, control) for m in left if control in m.controls]:
+                    branch.children[control] = cls.of(own)
+                    left = [member for member in left if control not in member.controls]
+        return branch
+
+    def cheapest(self, size: int, spare: int) -> tuple[float, bool]:
+        """Estimate the gates from here on, and say whether to hold the `size` controls so far."""
+        if (size, spare) not in self._estimates:
+            choices = [(self._onward(size, spare), False)]
+            if size > 1 and spare:
+                # Clearing is half shared with the next condition; the target takes a CZ each way.
+                choices.append((group_cost(size) / 2 + 2 + self._onward(1, spare - 1), True))
+            self._estimates[size, spare] = min(choices)
+        return self._estimates[size, spare]
+
+    def _onward(self, size: int, spare: int) -> float:
+        """Each further qubit doubles the parities so far, and takes a CZ to leave."""
+        qubits = {qubit for qubit, _ in self.children}
+        further = sum(child.cheapest(size + 1, spare)[0] for child in self.children.values())
+        return len(qubits) * (group_cost(size) + 1) + further
+
+
+def _without(member: Member, control: Control) -> Member:
+    return Member(tuple(c for c in member.controls if c != control), member.slot, member.sign)
+
+
+def short_tour(
+    masks: Iterable[int], prices: Sequence[int], *, free_start: int = 0, free_end: int = 0
+) -> list[int]:
+    """Order the masks for a walk from 0 to 0. The free masks hold bits not paid for at each end."""
+    return list(_tour(tuple(sorted(masks)), tuple(prices), free_start, free_end))
+
+
+@lru_cache(maxsize=4096)  # a large circuit takes the same few short walks thousands of times
+def _tour(
+    masks: tuple[int, ...], prices: tuple[int, ...], free_start: int, free_end: int
+) -> list[int]:
+    path = [0, *_gray_order(list(masks)), 0]
+    weights = np.array(prices, dtype=float)
+    for start in range(0, len(path) - 3, _WINDOW // 2):
+        window = path[start : start + _WINDOW]
+        is_last = start + _WINDOW >= len(path)
+        bits = _unpack([*window, free_start, free_end], len(prices))
+        bits, unpaid = bits[:-2], bits[-2:]
+        distances = (bits * weights) @ (1 - bits).T
+        distances += distances.T
+        if start == 0:
+            distances[0] = bits @ (weights * (1 - unpaid[0]))
+        if is_last:
+            distances[:, -1] = bits @ (weights * (1 - unpaid[1]))
+        path[start : start + _WINDOW] = [window[index] for index in _improve(distances)]
+        if is_last:
+            break
+    return path[1:-1]
+
+
+def _gray_order(masks: list[int]) -> list[int]:
+    """Order sorted masks like a Gray code, so that high bits change least often."""
+    order = [0]
+    waiting = [masks] if masks else []
+    while waiting:
+        part = waiting.pop()
+        if len(part) == 1:
+            order += part
+            continue
+        bit = (part[0] ^ part[-1]).bit_length() - 1
+        cut = bisect_left(part, part[-1] >> bit << bit)
+        waiting += [part[:cut], part[cut:]] if order[-1] >> bit & 1 else [part[cut:], part[:cut]]
+    return order[1:]
+
+
+def _improve(distances: np.ndarray) -> np.ndarray:
+    """Reverse stretches of the path (2-opt) while that shortens it. Both ends stay in place."""
+    order = np.arange(len(distances))
+    improved = True
+    while improved:
+        improved = False
+        for cut in range(1, len(order) - 2):
+            before, first = order[cut - 1 : cut + 1]
+            lasts, afters = order[cut:-1], order[cut + 1 :]
+            gains = distances[lasts, afters] - distances[before, lasts] - distances[first, afters]
+            if gains[best := gains.argmax()] + distances[before, first] > 0:
+                order[cut : cut + best + 1] = lasts[best::-1].copy()
+                improved = True
+    return order
+
+
+def _unpack(masks: Sequence[int], width: int) -> np.ndarray:
+    packed = b"".join(mask.to_bytes(width // 8 + 1, "little") for mask in masks)
+    rows = np.frombuffer(packed, np.uint8).reshape(len(masks), -1)
+    return np.unpackbits(rows, axis=1, count=width, bitorder="little").astype(float)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from qtabq.ansatz import Ansatz, Rotation
-from qtabq.engines import DenseEngine, engine_for
+from qtabq.engines import engine_for
 from qtabq.engines.chain import engine as conditioning
+from qtabq.engines.dense.engine import DenseEngine
 from qtabq.engines.draws import RowEvidence
-from tests.exact.test_engines import assert_drawn_from, case
+from tests.engines.test_engines import assert_drawn_from, case
 from tests.random_circuits import all_values, library_probabilities, random_chain
 
 

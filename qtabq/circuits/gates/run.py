@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-Control = tuple[int, int]
-"""A qubit, and the value (0 or 1) it must have for the rotation to act."""
+from qtabq.ansatz import Control
 
 
 class Member(NamedTuple):

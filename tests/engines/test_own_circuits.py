@@ -5,9 +5,10 @@ from qiskit.circuit import ParameterVector
 
 from qtabq import Ansatz
 from qtabq.ansatz.formulas import FUNCTIONS
+from qtabq.ansatz.gate_angles import UndefinedAngleError
 from qtabq.ansatz.plain import PHASE, standard_gates
 from qtabq.circuits import AnsatzProgram, shift_rule
-from qtabq.engines import DenseEngine, UndefinedAngleError
+from qtabq.engines.dense.engine import DenseEngine
 from tests.own_circuits import CIRCUITS, born, one_gate, slope, stirred
 
 GATES = [name for name in standard_gates() if name != PHASE]

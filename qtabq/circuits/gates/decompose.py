@@ -6,9 +6,8 @@ from math import pi
 
 from qtabq.ansatz.angle_sums import ONE, Angle, scaled
 from qtabq.ansatz.steps import GateStep, count_two_qubit, inverse, rotate
-from qtabq.gates.borrowing import BorrowingMultiplexer
-from qtabq.gates.multiplex import Multiplexer
-from qtabq.gates.run import Run
+from qtabq.circuits.gates.multiplexers import BorrowingMultiplexer, Multiplexer
+from qtabq.circuits.gates.run import Run
 
 
 def decompose(

@@ -5,8 +5,8 @@ import pytest
 
 from qtabq.ansatz import Ansatz, Rotation
 from qtabq.circuits import AnsatzProgram, two_qubit_count
-from qtabq.gates.multiplex import Multiplexer
-from qtabq.gates.run import Member
+from qtabq.circuits.gates.multiplexers import Multiplexer
+from qtabq.circuits.gates.run import Member
 from tests.circuits.oracle import (
     exact_probabilities,
     probabilities,

@@ -1,0 +1,1 @@
+"""Controlled rotations as one- and two-qubit gates."""

@@ -1,1 +1,0 @@
-"""Controlled rotations as one- and two-qubit gates. Nothing here knows of an ansatz."""
