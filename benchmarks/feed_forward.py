@@ -87,7 +87,7 @@ def speed() -> None:
 
 def aer_seconds(device: Device, model: QuantumSynthesizer, method: str) -> int:
     """Extrapolate from two small runs, leaving out Aer's time to load the circuit."""
-    run = partial(aer_readings, *with_noise(device.compile(model), device.noise), device.noise)
+    run = partial(aer_readings, *with_noise(device.compile(model), device), device.noise)
     few, more = (timed(partial(run, shots, method))[1] for shots in AER_SHOTS)
     return round((more - few) / (AER_SHOTS[1] - AER_SHOTS[0]) * SHOTS)
 

@@ -15,13 +15,14 @@ from qiskit_aer.noise import (
     thermal_relaxation_error,
 )
 
-from qtabq import Noise
+from qtabq import Device, Noise
 
 LATENCY = 600e-9
 
 
-def with_noise(circuit: QuantumCircuit, noise: Noise) -> tuple[QuantumCircuit, list[int]]:
+def with_noise(circuit: QuantumCircuit, device: Device) -> tuple[QuantumCircuit, list[int]]:
     """Return the circuit with all errors but readout's, on the qubits in use, and those qubits."""
+    noise, resets = device.noise, device.target["reset"]
     used = sorted({circuit.find_bit(q).index for item in circuit.data for q in item.qubits})
     noisy, now, reset_at = QuantumCircuit(len(used)), 0.0, {}
     noisy.add_register(*circuit.cregs)
@@ -60,7 +61,8 @@ def with_noise(circuit: QuantumCircuit, noise: Noise) -> tuple[QuantumCircuit, l
             noisy.reset(wire)
             failure = np.mean(noise.misread(qubit))
             noisy.append(pauli_error([("X", failure), ("I", 1 - failure)]), [wire])
-            reset_at[qubit] = now = now + noise.duration("measure", (qubit,))
+            calibrated = getattr(resets.get((qubit,)), "duration", None)
+            reset_at[qubit] = now = now + (calibrated or noise.duration("measure", (qubit,)))
         else:
             gate(noisy, wire, item.operation)
             now += noise.duration(item.name, (qubit,))

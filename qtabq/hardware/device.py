@@ -21,6 +21,7 @@ from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.feed_forward import for_feed_forward
 from qtabq.hardware.compiling.profiles import Profile, load_profile
+from qtabq.hardware.compiling.regions import with_failures
 from qtabq.hardware.forms.bundle import Bundle, BundleForm
 from qtabq.hardware.forms.feed_forward import FeedForwardCompiler
 from qtabq.hardware.forms.protocol import Compiler, Form
@@ -33,9 +34,9 @@ from qtabq.hardware.settings import (
     SWITCHES,
     backend_behind,
     check_layout,
+    check_noises,
     check_spending,
     chooses_decoupling,
-    is_a,
     is_ibm,
     local_runner,
     naming_settings,
@@ -44,7 +45,7 @@ from qtabq.hardware.settings import (
     switches_in,
 )
 from qtabq.hardware.shots import Job, Shots
-from qtabq.noise.aer import AerNoise, noise_key
+from qtabq.noise.aer import AerNoise, AnyNoise, noise_key
 from qtabq.noise.chip import Chip
 from qtabq.noise.model import Noise, calibrated_noise
 from qtabq.storage import StrPath, fingerprint
@@ -52,15 +53,82 @@ from qtabq.storage import StrPath, fingerprint
 if TYPE_CHECKING:
     from qiskit_aer.noise import NoiseModel
 
+Calls = Iterable[tuple[int, int]]
+
+MAX_BITS = 1 << 32  # 4 GiB of Booleans
 FEED_FORWARD_NOTE = (
     "Nothing is entangled in the feed-forward form: each qubit is rotated and measured on its "
     "own, and the chip's controller passes the results on. This form has not been tested on "
     "IBM's hardware."
 )
+KNOWN_NOISE_NOTE = (
+    "The angles make up for the very noise that was simulated, which no real chip's calibration "
+    "gives exactly. actual_noise= rehearses a chip that differs from it."
+)
 
 
-class DeviceSettings:
-    """The part of `Device` that needs no program. The parameters are described there."""
+class Device:
+    """Where circuits run. It is immutable, and it copies and pickles without a token.
+
+    Every method that takes a `program` takes a fitted synthesizer, an `Ansatz`, a
+    `QuantumCircuit` or a `qtabq.circuits.Program`. `angles` are one row, several, or a dict by
+    parameter. They default to a synthesizer's own for this device, and to none for a circuit
+    without parameters.
+
+    Parameters
+    ----------
+    target : str, BackendV2, BaseSamplerV2 or Profile, default "aer"
+        "aer", a fake backend such as "fake_fez", an IBM backend such as "ibm_fez", a profile's
+        stand-in chip such as "line", a backend, or a Sampler.
+    backend : BackendV2, optional
+        The backend to compile for, if `target` is a Sampler that does not know its own.
+    profile : str, path or Profile, optional
+        A shipped profile's name or a TOML file. By default it is chosen from the backend.
+    layout : sequence of int, optional
+        The physical qubit for each of the circuit's. By default it is searched for.
+    noise : Noise or NoiseModel, optional
+        The noise that qtabq assumes in place of the calibration, such as `learn_noise` finds.
+        Placement, compensation, searches and forecasts go by it. So do simulated shots, unless
+        `actual_noise` is given.
+    actual_noise : Noise or NoiseModel, optional
+        The noise that a simulated chip's shots suffer, and that nothing else knows of.
+    twirling : bool or {"gates", "measure"}, optional
+        Twirl the two-qubit gates and the measurements, one of the two, or neither. By default the
+        profile decides, and the shipped ones twirl nothing.
+    dynamical_decoupling : bool or {"XX", "XpXm", "XY4"}, optional
+        Fill waits with pulses; True takes the profile's sequence. By default the profile decides.
+    num_qubits : int, default 160
+        The size of "line" and "all_to_all", up to 5,000.
+    instance : str, optional
+        The name or CRN of the IBM instance that pays. IBM's hardware requires it.
+    run : str, optional
+        A name for the journal and the budget. IBM's hardware requires it.
+    max_qpu_seconds, max_resource_units : float, optional
+        The most that the run may spend in all. IBM's hardware requires one of the two.
+    mode : {"job", "batch", "session"}, default "job"
+        IBM's execution mode.
+    account : str, optional
+        The name of a saved IBM account, if not the default one.
+    home : path, optional
+        The folder for journals. By default it is ``$QTABQ_HOME``, or the user's data folder.
+
+    Attributes
+    ----------
+    name : str
+        The backend's name.
+    settings : mapping
+        The arguments that were given, such as "target" and "layout".
+
+    Examples
+    --------
+    >>> from qiskit import QuantumCircuit
+    >>> circuit = QuantumCircuit(2)
+    >>> _ = circuit.x(1)
+    >>> Device("aer").run(circuit, shots=3).bits.astype(int).tolist()
+    [[[0, 1], [0, 1], [0, 1]]]
+    >>> Device("line", num_qubits=5)
+    Device('line', num_qubits=5)
+    """
 
     _settings: dict[str, Any]
     _given_noise: Any
@@ -75,6 +143,7 @@ class DeviceSettings:
         profile: StrPath | Profile | None = None,
         layout: Sequence[int] | None = None,
         noise: "Noise | NoiseModel | None" = None,
+        actual_noise: "Noise | NoiseModel | None" = None,
         twirling: bool | str | None = None,
         dynamical_decoupling: bool | str | None = None,
         num_qubits: int | None = None,
@@ -90,7 +159,7 @@ class DeviceSettings:
         layout = None if layout is None else check_layout(layout)
         num_qubits = None if num_qubits is None else whole_number("num_qubits", num_qubits)
         settings = {"target": target, "backend": backend, "profile": profile, "layout": layout}
-        settings |= {"noise": noise, "num_qubits": num_qubits}
+        settings |= {"noise": noise, "actual_noise": actual_noise, "num_qubits": num_qubits}
         settings |= {"twirling": twirling, "dynamical_decoupling": dynamical_decoupling}
         switches = {name: settings[name] for name in SWITCHES if settings[name] is not None}
         if isinstance(target, BaseSamplerV2):
@@ -100,10 +169,7 @@ class DeviceSettings:
         paying |= limits | {"mode": mode, "account": account, "home": home}
         check_spending(run, limits, mode)
         source = backend_behind(target, backend)
-        if not (noise is None or isinstance(noise, Noise) or is_a(noise, "NoiseModel")):
-            raise TypeError(f"noise must be a Noise or an Aer NoiseModel; got {noise!r}.")
-        if noise is not None and (is_ibm(source) or isinstance(target, BaseSamplerV2)):
-            raise ValueError("noise= is for simulated devices, such as 'aer' or 'fake_fez'.")
+        check_noises(noise, actual_noise, target, source)
         runner: Runner
         if is_ibm(source):
             if num_qubits is not None:
@@ -117,11 +183,13 @@ class DeviceSettings:
             paying["mode"] = runtime.grouping.mode
         else:
             noise = own_noise(source) if noise is None else noise
-            runner = local_runner(target, source, switched(profile, switches), noise, num_qubits)
+            basis = actual_noise if noise is None else noise  # plain Aer takes its gates from this
+            runner = local_runner(target, source, switched(profile, switches), basis, num_qubits)
         given = {name: value for name, value in (settings | paying).items() if value is not None}
         self.__dict__.update(_settings=given, _given_noise=noise, _runner=runner)
         if self.is_simulator and (noise is not None or self.feed_forward):
             _ = self._compiler  # a bad noise model, or an unsuitable chip, is refused now
+        _ = self._actual
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Device is immutable. Use device.replace(...) for a changed copy.")
@@ -194,7 +262,12 @@ class DeviceSettings:
     @property
     def note(self) -> str:
         """What a report must say about this device's results; often nothing."""
-        return FEED_FORWARD_NOTE if self.feed_forward else ""
+        if not self.feed_forward:
+            return ""
+        simulated = self.is_simulator and self.noise is not None and self._actual is None
+        if simulated and self.profile.feed_forward.compensate:
+            return f"{FEED_FORWARD_NOTE} {KNOWN_NOISE_NOTE}"
+        return FEED_FORWARD_NOTE
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -229,113 +302,16 @@ class DeviceSettings:
             return self._given_noise
         return calibrated_noise(self.chip) if self.num_qubits else None
 
+    @property
+    def actual_noise(self) -> "Noise | NoiseModel | None":
+        """The noise that simulated shots suffer: the one that was given as such, or `noise`."""
+        return self._settings.get("actual_noise", self.noise)
+
     @cached_property
     def setup(self) -> str:
-        """The profile's name, and a hash of its settings and of any noise that was given."""
+        """The profile's name, and a hash of its settings and of any `noise` that was given."""
         digest = fingerprint([self.profile.choices, noise_key(self._given_noise)])
         return f"{self.profile.name} {digest[:8]}"
-
-    @cached_property
-    def _compiler(self) -> Compiler:
-        chip, noise = self.chip, self.noise
-        if noise is not None and not isinstance(noise, Noise):
-            noise = AerNoise(noise, chip)
-        layout = self._settings.get("layout")
-        if not self.feed_forward:
-            return StaticCompiler(chip, self._simulated_profile, noise, layout)
-        if isinstance(noise, Noise) and noise.static_only:
-            raise ValueError(
-                f"Feed-forward circuits cannot be simulated with {' or '.join(noise.static_only)}. "
-                "Switch that off with noise.without(...), or use a profile such as 'heron'."
-            )
-        return FeedForwardCompiler(chip, self.profile, noise, layout)
-
-    @property
-    def _sampler_switches(self) -> dict[str, Any]:
-        """What the user's Sampler does in place of the profile's twirling and decoupling."""
-        if self.uses_sampler:
-            return dict.fromkeys(SWITCHES, False)
-        return switches_in(self._runner.own_options) if self._runner.own_options else {}
-
-    @property
-    def _simulated_profile(self) -> Profile:
-        """The profile, without the decoupling of a shipped one if there is nothing to echo.
-
-        So a calibration alone is simulated as Aer does it, and only pulses that were asked for
-        add their errors to it.
-        """
-        given, switches = self._settings, self._sampler_switches
-        chosen = "dynamical_decoupling" in given | switches or any(
-            chooses_decoupling(given.get(name)) for name in ("profile", "target")
-        )
-        if not chosen and not (isinstance(self.noise, Noise) and self.noise.idle_phases):
-            switches = {"dynamical_decoupling": False}
-        return switched(self.profile, switches) or self.profile
-
-
-Calls = Iterable[tuple[int, int]]
-
-MAX_BITS = 1 << 32  # 4 GiB of Booleans
-
-
-class Device(DeviceSettings):
-    """Where circuits run. It is immutable, and it copies and pickles without a token.
-
-    Every method that takes a `program` takes a fitted synthesizer, an `Ansatz`, a
-    `QuantumCircuit` or a `qtabq.circuits.Program`. `angles` are one row, several, or a dict by
-    parameter. They default to a synthesizer's own for this device, and to none for a circuit
-    without parameters.
-
-    Parameters
-    ----------
-    target : str, BackendV2, BaseSamplerV2 or Profile, default "aer"
-        "aer", a fake backend such as "fake_fez", an IBM backend such as "ibm_fez", a profile's
-        stand-in chip such as "line", a backend, or a Sampler.
-    backend : BackendV2, optional
-        The backend to compile for, if `target` is a Sampler that does not know its own.
-    profile : str, path or Profile, optional
-        A shipped profile's name or a TOML file. By default it is chosen from the backend.
-    layout : sequence of int, optional
-        The physical qubit for each of the circuit's. By default it is searched for.
-    noise : Noise or NoiseModel, optional
-        Noise to simulate in place of the calibration.
-    twirling : bool or {"gates", "measure"}, optional
-        Twirl the two-qubit gates and the measurements, one of the two, or neither. By default the
-        profile decides, and the shipped ones twirl nothing.
-    dynamical_decoupling : bool or {"XX", "XpXm", "XY4"}, optional
-        Fill waits with pulses; True takes the profile's sequence. By default the profile decides.
-    num_qubits : int, default 160
-        The size of "line" and "all_to_all", up to 5,000.
-    instance : str, optional
-        The name or CRN of the IBM instance that pays. IBM's hardware requires it.
-    run : str, optional
-        A name for the journal and the budget. IBM's hardware requires it.
-    max_qpu_seconds, max_resource_units : float, optional
-        The most that the run may spend in all. IBM's hardware requires one of the two.
-    mode : {"job", "batch", "session"}, default "job"
-        IBM's execution mode.
-    account : str, optional
-        The name of a saved IBM account, if not the default one.
-    home : path, optional
-        The folder for journals. By default it is ``$QTABQ_HOME``, or the user's data folder.
-
-    Attributes
-    ----------
-    name : str
-        The backend's name.
-    settings : mapping
-        The arguments that were given, such as "target" and "layout".
-
-    Examples
-    --------
-    >>> from qiskit import QuantumCircuit
-    >>> circuit = QuantumCircuit(2)
-    >>> _ = circuit.x(1)
-    >>> Device("aer").run(circuit, shots=3).bits.astype(int).tolist()
-    [[[0, 1], [0, 1], [0, 1]]]
-    >>> Device("line", num_qubits=5)
-    Device('line', num_qubits=5)
-    """
 
     def compile(self, program: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
         """Return the ISA circuit, bound if there is one row of `angles` or a fitted model."""
@@ -390,7 +366,8 @@ class Device(DeviceSettings):
         TooLargeError
             If the circuit does not fit the chip, or its simulation does not fit this machine.
         """
-        return self._start(self._runner, program, angles, shots, random_state, True).result()
+        call = program, angles, shots, random_state
+        return self._start(self._runner, *call, noise=self._actual, wait=True).result()
 
     def submit(
         self,
@@ -401,7 +378,8 @@ class Device(DeviceSettings):
         random_state: RandomState = None,
     ) -> Job:
         """Like `run`, without waiting in IBM's queue. Simulators finish at once."""
-        return self._start(self._runner, program, angles, shots, random_state, False)
+        call = program, angles, shots, random_state
+        return self._start(self._runner, *call, noise=self._actual, wait=False)
 
     def simulate(
         self,
@@ -409,28 +387,41 @@ class Device(DeviceSettings):
         angles: ArrayLike | None = None,
         shots: int | None = None,
         *,
+        noise: "Noise | NoiseModel | None" = None,
         random_state: RandomState = None,
     ) -> Shots:
-        """Like `run`, but always simulated from `noise` on this machine. Nothing is spent."""
+        """Predict the shots of `run` on this machine, from the device's `noise`. Nothing is spent.
+
+        Another `noise` is applied to the very same circuit: placed and compensated as before.
+        """
         simulator = Simulator(self.name, self.chip, self.profile)
-        return self._start(simulator, program, angles, shots, random_state, True).result()
+        call = program, angles, shots, random_state
+        return self._start(simulator, *call, noise=self._simulable(noise), wait=True).result()
 
     def probabilities(self, program: Any, angles: ArrayLike | None = None) -> np.ndarray:
         """Return the simulated chance of each outcome, (rows, 2**bits), readout error included.
 
-        Bit i is bit i of the index. For IBM's hardware this predicts from the calibration.
+        Bit i is bit i of the index. Like `simulate`, this predicts from `noise`.
         """
         form, values = self._bind(program, angles)
         return form.probabilities(values)
 
-    def simulation_seconds(self, program: Any, angles: ArrayLike | None, shots: int) -> float:
+    def simulation_seconds(
+        self,
+        program: Any,
+        angles: ArrayLike | None,
+        shots: int,
+        *,
+        noise: "Noise | NoiseModel | None" = None,
+    ) -> float:
         """Estimate the computing time of `simulate`; `TooLargeError` if it cannot fit."""
-        form, values = self._bind(program, angles)
+        form, values = self._bind(program, angles, self._simulable(noise))
         return form.simulation_seconds(values, whole_number("shots", shots))
 
     def noise_signature(self, program: Any) -> str:
-        """Return a hash that is equal on two devices if their simulations cannot differ."""
-        return self._form(program).noise_signature()
+        """Return a hash that is equal on two devices if their simulated shots cannot differ."""
+        form = self._form(program)
+        return (form.under(self._actual) if self._actual else form).noise_signature()
 
     def estimate_seconds(self, program: Any, calls: Calls) -> float:
         """Return the QPU seconds of `calls`, a (rows, shots) for each `run`; 0 on Aer."""
@@ -501,6 +492,47 @@ class Device(DeviceSettings):
         with self._runner.held_open():
             yield self
 
+    @cached_property
+    def _compiler(self) -> Compiler:
+        noise, layout = self._simulable(self.noise), self._settings.get("layout")
+        chip = usable = self.chip
+        if isinstance(self._given_noise, Noise):
+            usable = with_failures(chip, self._given_noise, self.profile)
+        if self.feed_forward:
+            key = noise_key(self._given_noise)
+            return FeedForwardCompiler(
+                chip, self.profile, noise, layout, chip_to_place_on=usable, noise_key=key
+            )
+        given, switches = self._settings, self._sampler_switches
+        chosen = "dynamical_decoupling" in given | switches or any(
+            chooses_decoupling(given.get(name)) for name in ("profile", "target")
+        )
+        profile = switched(self.profile, switches) or self.profile
+        return StaticCompiler(
+            chip, profile, noise, layout, chip_to_place_on=usable, decoupling_chosen=chosen
+        )
+
+    @cached_property
+    def _actual(self) -> AnyNoise | None:
+        return self._simulable(self._settings.get("actual_noise"))
+
+    @property
+    def _sampler_switches(self) -> dict[str, Any]:
+        """What the user's Sampler does in place of the profile's twirling and decoupling."""
+        if self.uses_sampler:
+            return dict.fromkeys(SWITCHES, False)
+        return switches_in(self._runner.own_options) if self._runner.own_options else {}
+
+    def _simulable(self, noise: "Noise | NoiseModel | None") -> AnyNoise | None:
+        if not isinstance(noise, Noise):
+            return None if noise is None else AerNoise(noise, self.chip)
+        if self.feed_forward and noise.idle_phases:
+            raise ValueError(
+                "Feed-forward circuits cannot be simulated with zz or detuning. Switch them off "
+                "with noise.without('zz', 'detuning'), or use a profile such as 'heron'."
+            )
+        return noise
+
     def _form(self, program: Any) -> Form:
         if isinstance(program, Bundle):
             return BundleForm(program, self._bind)
@@ -508,7 +540,9 @@ class Device(DeviceSettings):
             return program.placed_on(self)._form(program.program())
         return self._compiler.form(as_program(program))
 
-    def _bind(self, program: Any, angles: ArrayLike | None) -> tuple[Form, np.ndarray]:
+    def _bind(
+        self, program: Any, angles: ArrayLike | None, noise: AnyNoise | None = None
+    ) -> tuple[Form, np.ndarray]:
         if angles is None:
             angles = program.angles_for(program.placed_on(self)) if _is_model(program) else ()
         elif isinstance(angles, Mapping):
@@ -519,7 +553,7 @@ class Device(DeviceSettings):
         if not np.isfinite(rows).all():
             raise ValueError(f"Angles must be finite; got {rows[~np.isfinite(rows)][0]}.")
         form = self._form(program)
-        return form, form.values(rows)
+        return form.under(noise) if noise else form, form.values(rows)
 
     def _start(
         self,
@@ -528,12 +562,14 @@ class Device(DeviceSettings):
         angles: ArrayLike | None,
         shots: int | None,
         seed: RandomState,
+        *,
+        noise: AnyNoise | None,
         wait: bool,
     ) -> Job:
         if shots is None:
             raise TypeError("Give the number of shots, as in device.run(model, shots=1000).")
         shots, rng = whole_number("shots", shots), random_generator(seed)
-        form, values = self._bind(program, angles)
+        form, values = self._bind(program, angles, noise)
         if len(values) * shots * form.num_bits > MAX_BITS:
             raise TooLargeError(
                 f"{len(values):,} rows of {shots:,} shots of {form.num_bits} bits need over "

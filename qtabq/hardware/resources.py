@@ -3,15 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from qtabq.circuits.feed_forward import FeedForwardPlan
 from qtabq.hardware.compiling.compiled import Compiled
+from qtabq.hardware.compiling.feed_forward import PlacedPlan
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.simulation.channels import Channels
 from qtabq.hardware.simulation.execution.steps import Execution
 from qtabq.hardware.simulation.feed_forward.simulator import after_reset
-from qtabq.noise.aer import AerNoise
-from qtabq.noise.model import Noise
+from qtabq.noise.aer import AnyNoise
 
 
 @dataclass(frozen=True)
@@ -95,16 +94,16 @@ class FeedForwardResources(CircuitResources):
         )
 
 
-def feed_forward_fidelity(
-    plan: FeedForwardPlan, layout: tuple[int, ...], noise: Noise | AerNoise, latency: float
-) -> float:
+def feed_forward_fidelity(placed: PlacedPlan, noise: AnyNoise) -> float:
     """Return the product of the average fidelities of every gate, wait, reset and readout."""
     channels, product = Channels(noise), 1.0
-    for index, stage in enumerate(plan.stages):
-        qubit = layout[index % len(layout)]
+    for index, stage in enumerate(placed.plan.stages):
+        qubit = placed.qubit_of(index)
         product *= channels.fidelity(Operation("sx", (qubit,))) ** (2 * len(stage.rotations))
-        product *= channels.fidelity(Operation("delay", (qubit,), wait=latency)) ** stage.num_tests
+        product *= (
+            channels.fidelity(Operation("delay", (qubit,), wait=placed.latency)) ** stage.num_tests
+        )
         product *= 1 - sum(noise.misread(qubit)) / 2
-        if index >= len(layout):
+        if index >= len(placed.layout):
             product *= (1 + after_reset(noise, qubit)[3]) / 2
     return float(product)

@@ -170,6 +170,17 @@ def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip,
     return chip, profile
 
 
+def check_noises(noise: Any, actual_noise: Any, target: Any, source: Any) -> None:
+    for name, value in {"noise": noise, "actual_noise": actual_noise}.items():
+        if not (value is None or isinstance(value, Noise) or is_a(value, "NoiseModel")):
+            raise TypeError(f"{name} must be a Noise or an Aer NoiseModel; got {value!r}.")
+    if actual_noise is not None and (is_ibm(source) or isinstance(target, BaseSamplerV2)):
+        raise ValueError(
+            "actual_noise= is for simulated devices, such as 'aer' or 'fake_fez': the shots of "
+            "IBM's hardware and of a Sampler have noise of their own. Leave it out."
+        )
+
+
 def check_spending(run: str | None, limits: dict[str, float | None], mode: str | None) -> None:
     """Check these on a simulator too, so that a typo shows before the move to hardware."""
     if run is not None:

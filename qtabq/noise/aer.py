@@ -73,6 +73,9 @@ class AerNoise:
         return local.get(qubits, self._model._default_quantum_errors.get(name))
 
 
+AnyNoise = Noise | AerNoise
+
+
 def basis_of(model: "NoiseModel") -> list[str]:
     """Return the gates to compile to. Aer lists `cx` always, which would bypass a noisy `cz`."""
     entanglers, noisy = {"cx", "cz", "ecr"}, set(model.noise_instructions)

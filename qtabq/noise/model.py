@@ -5,13 +5,16 @@ after each gate, depolarising error and then relaxation for the gate's duration.
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import permutations
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from qtabq.arguments import RandomState, random_generator, whole_number
 from qtabq.noise.chip import Chip, Sites, arity
 from qtabq.noise.rates import (
     ByQubit,
@@ -28,12 +31,13 @@ from qtabq.noise.rates import (
 )
 from qtabq.storage import added, storable
 
-STATIC_ONLY = ("zz", "detuning", "correlated_readout")  # feed-forward has no model of these
-SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *STATIC_ONLY)
+UNCALIBRATED = ("zz", "detuning", "correlated_readout")  # by site, and in no chip's calibration
+SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *UNCALIBRATED)
 RATES: tuple[str, ...] = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
-RATES += STATIC_ONLY
+RATES += UNCALIBRATED
 
-_NO_GATES = ("rz", "measure")  # neither has a gate's error
+NO_GATES = ("rz", "measure")  # neither has a gate's error
+_GONE_BAD = 10.0  # times its errors: it takes a good qubit to the worst few of an IBM chip
 
 
 @storable
@@ -116,23 +120,23 @@ class Noise:
     def __repr__(self) -> str:
         found: dict[str, list[float]] = {"one_qubit": [], "two_qubit": []}
         for name, sites in self.gates.items():
-            if name not in _NO_GATES:
-                found[SOURCES[_arity(name) - 1]] += [error for error, _ in sites.values()]
+            if name not in NO_GATES:
+                found[SOURCES[gate_size(name) - 1]] += [error for error, _ in sites.values()]
         found["t1"], found["t2"] = ([pair[i] for pair in self.coherence.values()] for i in (0, 1))
         found["readout"] = [sum(pair) / 2 for pair in self.readout.values()]
-        found |= {name: [*as_table(getattr(self, name)).values()] for name in self.static_only}
+        found |= {name: [*as_table(getattr(self, name)).values()] for name in self.uncalibrated}
         medians = "".join(f"{name}={np.median(v):.3g}, " for name, v in found.items() if v)
         return f"<Noise: median {medians}over_rotation={self.over_rotation:g}>"
 
     @property
-    def static_only(self) -> list[str]:
+    def uncalibrated(self) -> list[str]:
         """Those of "zz", "detuning" and "correlated_readout" that are present."""
-        return [name for name in STATIC_ONLY if any(as_table(getattr(self, name)).values())]
+        return [name for name in UNCALIBRATED if any(as_table(getattr(self, name)).values())]
 
     @property
     def idle_phases(self) -> bool:
         """Whether there is ZZ or detuning, which dynamical decoupling can echo."""
-        return not {"zz", "detuning"}.isdisjoint(self.static_only)
+        return not {"zz", "detuning"}.isdisjoint(self.uncalibrated)
 
     @classmethod
     def uniform(
@@ -257,11 +261,11 @@ class Noise:
         for size, kind in enumerate(SOURCES[:2], 1):
             error, seconds = rates.get(kind), rates.get(f"{kind}_seconds")
             if error is not None or seconds is not None:
-                gates = {name: even.gates[name] for name in (kind, *_NO_GATES)} | gates
+                gates = {name: even.gates[name] for name in (kind, *NO_GATES)} | gates
                 gates |= {
                     name: with_gate_rate(sites, even.gates[kind][None], error, seconds)
                     for name, sites in gates.items()
-                    if _arity(name) == size and name not in _NO_GATES
+                    if gate_size(name) == size and name not in NO_GATES
                 }
         if rates.keys() & {"t1", "t2"}:
             coherence = with_coherence(coherence, rates.get("t1"), rates.get("t2"))
@@ -291,30 +295,61 @@ class Noise:
             raise ValueError(f"Unknown noise source {unknown.pop()!r}. Choose from {SOURCES}.")
         if not 0 <= factor < math.inf:
             raise ValueError(f"The noise factor must be finite and at least 0; got {factor}.")
-        by = {source: factor if source in (sources or SOURCES) else 1.0 for source in SOURCES}
+        return self._times(lambda source, site: factor if source in (sources or SOURCES) else 1.0)
 
-        def grown(error: float, source: str, ceiling: float) -> float:
-            return min(error * by[source], max(error, ceiling))
+    def drifted(
+        self,
+        spread: float = 0.5,
+        *,
+        bad_qubits: int | Iterable[int] = 0,
+        qubits: Iterable[int] | None = None,
+        random_state: RandomState = None,
+    ) -> "Noise":
+        """Draw the noise of a chip that has drifted since its calibration.
 
-        slower = 1 / by["relaxation"] if by["relaxation"] else math.inf
-        return Noise(
-            {
-                name: {
-                    qubits: (grown(error, SOURCES[_arity(name) - 1], 1 - 0.5 ** _arity(name)), time)
-                    for qubits, (error, time) in sites.items()
-                }
-                for name, sites in self.gates.items()
-            },
-            {q: (t1 * slower, t2 * slower) for q, (t1, t2) in self.coherence.items()},
-            {
-                q: (grown(zero, "readout", 0.5), grown(one, "readout", 0.5))
-                for q, (zero, one) in self.readout.items()
-            },
-            self.over_rotation * by["over_rotation"],
-            mapped(self.zz, lambda hertz: hertz * by["zz"]),
-            mapped(self.detuning, lambda hertz: hertz * by["detuning"]),
-            mapped(self.correlated_readout, lambda p: grown(p, "correlated_readout", 0.5)),
-        )
+        Each source of noise, on each qubit and coupler, is multiplied by a factor of its own.
+
+        Parameters
+        ----------
+        spread : float, default=0.5
+            The standard deviation of the factors' logarithms. Their median is 1.
+        bad_qubits : int or sequence of int, default=0
+            These qubits, or so many at random, get ten times their errors, as do their couplers.
+        qubits : sequence of int, optional
+            The qubits to draw bad ones from. By default they are all that have rates of their
+            own. Rates that are given for all qubits at once drift only on these.
+        random_state : int or numpy.random.Generator, optional
+            Makes the draw repeatable.
+
+        Returns
+        -------
+        Noise
+
+        Examples
+        --------
+        >>> noise = Noise.uniform(readout=0.01).drifted(0, bad_qubits=[1], qubits=range(3))
+        >>> noise.misread(0), noise.misread(1)
+        ((0.01, 0.01), (0.1, 0.1))
+        """
+        if not (isinstance(spread, Real) and 0 <= spread <= math.log(_GONE_BAD)):
+            raise ValueError(f"spread must be from 0 to 2.3, a factor of ten; got {spread!r}.")
+        listed = {*self.coherence, *self.readout} if qubits is None else {*qubits}
+        own, rng = sorted(q for q in listed if q is not None), random_generator(random_state)
+        if not own:
+            raise ValueError("This noise is the same on all qubits. Say which drift, by qubits=.")
+        if isinstance(bad_qubits, Iterable):
+            bad = {whole_number("a bad qubit", qubit, 0) for qubit in bad_qubits}
+        elif whole_number("bad_qubits", bad_qubits, 0) > len(own):
+            raise ValueError(f"bad_qubits is {bad_qubits}, but there are only {len(own)} qubits.")
+        else:
+            bad = set(rng.choice(own, bad_qubits, replace=False).tolist())
+
+        @cache
+        def factor(source: str, site: frozenset[int]) -> float:
+            drawn = math.exp(spread * rng.standard_normal()) if site else 1.0
+            return drawn if bad.isdisjoint(site) else drawn * _GONE_BAD
+
+        return self._spelled_out(sorted({*own, *bad}))._times(factor)
 
     def without(self, source: str, *more: str) -> "Noise":
         """Switch off sources of noise.
@@ -338,10 +373,10 @@ class Noise:
     def check_touches(self, sites: list[Site]) -> None:
         """Refuse tables, such as another chip's, that leave out all of a circuit's gates."""
         erring = [name for name, own in self.gates.items() if any(e for e, _ in own.values())]
-        listed = [(name, _arity(name)) for name in erring]
+        listed = [(name, gate_size(name)) for name in erring]
         listed += [("measure", 1)] * any(map(any, self.readout.values()))
         refuse_missed(listed, self._covers, sites)
-        for name in self.static_only:
+        for name in self.uncalibrated:
             refuse_elsewhere(name, getattr(self, name), {q for _, qubits in sites for q in qubits})
 
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
@@ -352,9 +387,13 @@ class Noise:
         """Return P(read 1 | 0) and P(read 0 | 1)."""
         return self.readout.get(qubit) or self.readout.get(None, (0.0, 0.0))
 
+    def times(self, qubit: int) -> tuple[float, float]:
+        """Return T1 and T2."""
+        return self.coherence.get(qubit) or self.coherence.get(None, (math.inf, math.inf))
+
     def idle(self, qubit: int, seconds: float) -> np.ndarray:
         """Return the superoperator of a wait."""
-        t1, t2 = self.coherence.get(qubit) or self.coherence.get(None, (math.inf, math.inf))
+        t1, t2 = self.times(qubit)
         excited, phase = math.exp(-seconds / t1), math.exp(-seconds / t2)
         channel = np.diag([1.0, phase, phase, excited])
         channel[0, 3] = 1 - excited
@@ -370,6 +409,67 @@ class Noise:
         depolarising = (1 - mixed) * np.eye(d * d) + mixed / d * np.outer(identity, identity)
         decay = [self.idle(q, seconds) for q in qubits]
         return (side_by_side(*decay) if d == 4 else decay[0]) @ depolarising
+
+    def _times(self, factor: Callable[[str, frozenset[int]], float]) -> "Noise":
+        """Multiply each rate by the factor of its source and qubits, which are none under None."""
+
+        def by(source: str, key: Any) -> float:
+            qubits = key if isinstance(key, tuple) else () if key is None else (key,)
+            return factor(source, frozenset(qubits))
+
+        def grown(error: float, source: str, key: Any, ceiling: float = 0.5) -> float:
+            return min(error * by(source, key), max(error, ceiling))
+
+        def gate(name: str, key: Any, error: float) -> float:
+            return grown(error, SOURCES[gate_size(name) - 1], key, 1 - 0.5 ** gate_size(name))
+
+        def times(key: int | None, t1: float, t2: float) -> tuple[float, float]:
+            slower = 1 / by("relaxation", key) if by("relaxation", key) else math.inf
+            return t1 * slower, t2 * slower
+
+        return Noise(
+            {
+                name: {key: (gate(name, key, error), time) for key, (error, time) in sites.items()}
+                for name, sites in self.gates.items()
+            },
+            {key: times(key, *pair) for key, pair in self.coherence.items()},
+            {
+                key: (grown(zero, "readout", key), grown(one, "readout", key))
+                for key, (zero, one) in self.readout.items()
+            },
+            self.over_rotation * by("over_rotation", None),
+            mapped(self.zz, lambda key, hertz: hertz * by("zz", key)),
+            mapped(self.detuning, lambda key, hertz: hertz * by("detuning", key)),
+            mapped(self.correlated_readout, lambda key, p: grown(p, "correlated_readout", key)),
+        )
+
+    def _spelled_out(self, qubits: list[int]) -> "Noise":
+        """Give `qubits` and their pairs the entries that None stands for."""
+
+        def spelled(table: dict, keys: Iterable) -> dict:
+            return {**dict.fromkeys(keys, table[None]), **table} if None in table else table
+
+        pairs = (
+            site for name, sites in self.gates.items() if gate_size(name) == 2 for site in sites
+        )
+        couplers = sorted({(min(pair), max(pair)) for pair in pairs if pair})
+
+        def on_couplers(rates: PairRates) -> PairRates:
+            table = as_table(rates)
+            return spelled(table, (p for p in couplers if p[::-1] not in table)) if rates else rates
+
+        return Noise(
+            {
+                name: spelled(sites, permutations(qubits, gate_size(name)))
+                for name, sites in self.gates.items()
+            },
+            spelled(self.coherence, qubits),
+            spelled(self.readout, qubits),
+            self.over_rotation,
+            on_couplers(self.zz),
+            self.detuning and spelled(as_table(self.detuning), qubits),
+            on_couplers(self.correlated_readout),
+        )
 
     def _site(self, name: str, qubits: tuple[int, ...]) -> tuple[float, float]:
         return self._listed(name, qubits) or (0.0, 0.0)
@@ -397,10 +497,10 @@ def side_by_side(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return both.reshape(*both.shape[:-8], 16, 16)
 
 
-def _arity(name: str) -> int:
+def gate_size(name: str) -> int:
     return SOURCES.index(name) + 1 if name in SOURCES else arity(name)
 
 
 def _worst(name: str) -> float:
-    d = 2 ** _arity(name)
+    d = 2 ** gate_size(name)
     return d / (d + 1)

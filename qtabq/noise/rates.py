@@ -18,10 +18,10 @@ def as_table(rates: QubitRates | PairRates) -> dict[Any, float]:
     return rates if isinstance(rates, dict) else {None: rates}
 
 
-def mapped(rates: Any, change: Callable[[float], float]) -> Any:
+def mapped(rates: Any, change: Callable[[Any, float], float]) -> Any:
     if isinstance(rates, dict):
-        return {key: change(rate) for key, rate in rates.items()}
-    return change(rates) if rates else rates
+        return {key: change(key, rate) for key, rate in rates.items()}
+    return change(None, rates) if rates else rates
 
 
 def with_gate_rate(

@@ -60,9 +60,9 @@ def value_of(test, readings, circuit):
     return value_of(test.left, readings, circuit) and value_of(test.right, readings, circuit)
 
 
-def exact_on_aer(circuit, noise):
+def exact_on_aer(circuit, device):
     """Return every history of readings and its chance, from a density matrix for each."""
-    noisy, used = with_noise(circuit, noise)
+    (noisy, used), noise = with_noise(circuit, device), device.noise
     histories = np.array(list(itertools.product([False, True], repeat=circuit.num_clbits)))
     resolved, misread = [], []
     for readings in histories:
@@ -104,7 +104,7 @@ def test_without_noise_the_distribution_is_the_circuits(layout, seed):
 )
 def test_noise_is_exactly_aers(name, settings):
     device, (ansatz, angles) = Device(name, profile=DYNAMIC, **settings), factorised("c3,n2,c2", 1)
-    histories, chances = exact_on_aer(device.compile(ansatz, angles), device.noise)
+    histories, chances = exact_on_aer(device.compile(ansatz, angles), device)
     outcomes = feed_forward_plan(ansatz).model_bits(histories) @ (1 << np.arange(7))
     found = device.probabilities(ansatz, angles)[0]
     np.testing.assert_allclose(found, np.bincount(outcomes, chances, 2**7), atol=1e-9)
@@ -117,7 +117,7 @@ def test_a_wide_circuit_agrees_with_aers_matrix_product_state():
     ansatz, angles = factorised(",".join(["c4,n4"] * 8), most=2)
     device = Device("line", num_qubits=30, profile=PLAIN, noise=LOUD.scaled(2, "readout"))
     assert device.resources(ansatz).resets > 10
-    noisy, used = with_noise(device.compile(ansatz, angles), device.noise)
+    noisy, used = with_noise(device.compile(ansatz, angles), device)
     readings = aer_readings(noisy, used, device.noise, 800, "matrix_product_state")
 
     def moments(bits):
@@ -129,6 +129,35 @@ def test_a_wide_circuit_agrees_with_aers_matrix_product_state():
 
     aer = moments(feed_forward_plan(ansatz).model_bits(readings))
     assert worst_error(device) < 4.5 < worst_error(device.replace(noise=LOUD.without("readout")))
+
+
+def test_a_reset_takes_the_time_of_its_calibration():
+    device, target = (
+        Device("fake_boston", profile=PLAIN, layout=[7]),
+        fake_backend("fake_boston").target,
+    )
+    reset, read, sx = (target[name][(7,)].duration for name in ("reset", "measure_2", "sx"))
+    twice = Ansatz("n2", [Rotation.ry(0), Rotation.ry(1)])
+    assert device.resources(twice).duration == pytest.approx(2 * (2 * sx + read) + reset)
+
+
+def test_correlated_readout_flips_two_readings_and_later_stages_follow():
+    noise = Noise.uniform().replace(correlated_readout={(0, 1): 0.2})
+    device = Device("line", profile=PLAIN, layout=[0, 1, 2], noise=noise)
+    ansatz = Ansatz("n3", [Rotation.ry(0), Rotation.ry(1), Rotation.ry(2, controls=[1])])
+    expected = np.array([0.8, 0, 0, 0, 0, 0, 0, 0.2])
+    np.testing.assert_allclose(device.probabilities(ansatz, [0, 0, np.pi])[0], expected, atol=1e-12)
+    np.testing.assert_allclose(device.readout_errors(ansatz)[:, 0], [0.2, 0.2, 0])
+    ansatz, angles = factorised("c3,n2,c2", 1)
+    device = Device(
+        "line", profile=DYNAMIC, layout=[3, 4, 5], noise=LOUD.replace(correlated_readout=0.1)
+    )
+    found = device.probabilities(ansatz, angles)[0]
+    assert (
+        distance(frequencies(device.run(ansatz, angles, 70_000, random_state=0).bits[0]), found)
+        < 0.012
+    )
+    assert distance(device.replace(noise=LOUD).probabilities(ansatz, angles)[0], found) > 0.05
 
 
 def test_no_noise_makes_a_shot_invalid():

@@ -15,8 +15,8 @@ from qtabq.hardware.simulation.static import trajectories
 from qtabq.storage import fingerprint, read_document, write_document
 from tests.hardware.ibms_circuits import CHIP, CLEAN, coherent_outcomes, sent
 from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle, walk
-from tests.hardware.test_noise import aers_own, flip, with_readout
 from tests.hardware.test_simulation import drawn_from, entangled_at_once, force
+from tests.noise.test_model import aers_own, flip, with_readout
 
 WAIT = 1e-5
 INSTANT = {"one_qubit_seconds": 0, "two_qubit_seconds": 0}
@@ -237,8 +237,9 @@ def test_each_term_is_a_source_like_any_other(source, tmp_path):
     assert len({device.noise_signature(program) for device in devices}) == 3
     clean, noisy, noisier = (device.resources(program).fidelity for device in devices)
     assert pytest.approx(1) == clean > noisy > noisier
-    with pytest.raises(ValueError, match=f"Feed-forward .* {source}"):
-        Device("heron_dynamic", noise=noise)
+    if noise.idle_phases:
+        with pytest.raises(ValueError, match=f"Feed-forward .* {source}"):
+            Device("heron_dynamic", noise=noise)
     elsewhere = plain.replace(**{source: {50 if source == "detuning" else (50, 51): rate}})
     with pytest.raises(ValueError, match="touches none"):
         Device("line", layout=range(4), noise=elsewhere).resources(program)

@@ -25,7 +25,7 @@ from qtabq.hardware.simulation.static import trajectories
 from qtabq.hardware.simulation.static.density import outcome_chances
 from qtabq.hardware.simulation.static.simulator import Component
 from tests.hardware.programs import Plain, chain, distance, frequencies, grown, tangle, walk
-from tests.hardware.test_noise import aers_own
+from tests.noise.test_model import aers_own
 
 TYPICAL = Device("line", num_qubits=60).noise
 NOISES = {

@@ -1,7 +1,6 @@
 """Put a feed-forward plan on a chip: its readout, its qubits, its timing and IBM's limit."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,9 +10,8 @@ from qiskit.transpiler import InstructionProperties, Target
 from qtabq.circuits.feed_forward import FeedForwardPlan
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.profiles import Profile
+from qtabq.hardware.compiling.schedule import Durations
 from qtabq.noise.chip import DEAD, Chip
-
-Durations = Callable[[str, tuple[int, ...]], float]
 
 # IBM says that a job holds about 2,400 broadcasts of one bit, or 300 of 60 bits. On the line
 # through those two points, a broadcast takes this many bits of memory besides its own.
@@ -83,17 +81,29 @@ def choose_qubits(plan: FeedForwardPlan, chip: Chip, profile: Profile) -> tuple[
     return tuple(by_coherence[np.argsort(tests, kind="stable").argsort()].tolist())
 
 
-def stage_seconds(
-    plan: FeedForwardPlan, layout: tuple[int, ...], latency: float, duration: Durations
-) -> np.ndarray:
-    """Return how long each stage takes. An `if` takes `latency` and its gates' time, met or not."""
-    seconds = []
-    for index, stage in enumerate(plan.stages):
-        qubit = (layout[index % len(layout)],)
-        gates = 2 * len(stage.rotations) * duration("sx", qubit)
-        readings = 1 + (index + len(layout) < len(plan.stages))  # a reset is a second one
-        seconds.append(stage.num_tests * latency + gates + readings * duration("measure", qubit))
-    return np.array(seconds)
+@dataclass(frozen=True, eq=False)
+class PlacedPlan:
+    """A plan whose stages take the qubits of `layout` in turn. An `if` takes `latency` seconds."""
+
+    plan: FeedForwardPlan
+    chip: Chip
+    layout: tuple[int, ...]
+    latency: float
+
+    def qubit_of(self, stage: int) -> int:
+        return self.layout[stage % len(self.layout)]
+
+    def stage_seconds(self, duration: Durations) -> np.ndarray:
+        """Return how long each stage takes. An `if` takes its gates' time too, met or not."""
+        stages, resets, seconds = self.plan.stages, (self.chip.dynamic or {}).get("reset", {}), []
+        for index, stage in enumerate(stages):
+            qubit = (self.qubit_of(index),)
+            reading = duration("measure", qubit)
+            own = stage.num_tests * self.latency + 2 * len(stage.rotations) * duration("sx", qubit)
+            if index + len(self.layout) < len(stages):
+                own += resets.get(qubit, (0.0, 0.0))[1] or reading  # a reset measures, then flips
+            seconds.append(own + reading)
+        return np.array(seconds)
 
 
 def broadcast_shares(plan: FeedForwardPlan) -> tuple[float, float]:

@@ -3,14 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import rustworkx
 from qiskit import QuantumCircuit
 
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.noise.chip import DEAD, Chip, Sites, arity
+from qtabq.noise.model import Noise
+
+T = TypeVar("T")
+
+_GONE_BAD = 2.0  # times both its own calibration and the chip's median; less is daily drift
 
 
 class Region(NamedTuple):
@@ -61,6 +67,56 @@ def healthy_around(
             f"{chip.name}. Drop the layout, and fine-tune again if the model was tied to it."
         )
     return fitting[0]
+
+
+def with_failures(chip: Chip, noise: Noise, profile: Profile) -> Chip:
+    """Return the chip with the qubits and couplers that `noise` shows to have gone bad.
+
+    Placement goes by the calibration otherwise, so that more or less noise everywhere, as in a
+    noise study, moves no circuit.
+    """
+    if chip.all_to_all:
+        return chip
+    limits, qubits = profile.layout, [(q,) for q in range(len(chip.coherence))]
+    gates, readout, coherence = dict(chip.gates), list(chip.readout), list(chip.coherence)
+    for name, sites in chip.gates.items():
+        if name == "measure":
+            errors = {site: float(np.mean(noise.misread(*site))) for site in qubits}
+            limit = limits.max_readout_error
+        else:
+            errors = {site: _infidelity(noise.channel(name, site)) for site in sites if site}
+            limit = limits.max_two_qubit_error
+        failed = _outliers(errors, [chip.site(name, site)[0] for site in errors], limit)
+        # Poor, not dead: a circuit that is pinned there must still run.
+        failed = {site: min(error, DEAD / 2) for site, error in failed.items()}
+        gates[name] = sites | {site: (e, chip.site(name, site)[1]) for site, e in failed.items()}
+        for (qubit,), error in failed.items() if name == "measure" else ():
+            readout[qubit] = error, error
+    rates = {site: 1 / min(noise.times(*site)) for site in qubits}
+    fastest = 1e6 / limits.min_coherence_us if limits.min_coherence_us else math.inf
+    for (qubit,), rate in _outliers(rates, [1 / min(t) for t in chip.coherence], fastest).items():
+        coherence[qubit] = 1 / rate, 1 / rate
+    if gates == chip.gates and tuple(coherence) == chip.coherence:
+        return chip
+    return replace(chip, gates=gates, readout=tuple(readout), coherence=tuple(coherence))
+
+
+def _infidelity(channel: np.ndarray) -> float:
+    d = math.isqrt(len(channel))
+    return float(d - np.trace(channel).real / d) / (d + 1)
+
+
+def _outliers(found: dict[T, float], calibrated: list[float], limit: float) -> dict[T, float]:
+    """Return the errors that stand out, on the calibration's scale."""
+    if not found:
+        return {}
+    usual, level = float(np.median(calibrated)), float(np.median(list(found.values())))
+    scale = usual / level if level > usual else 1.0
+    return {
+        site: error * scale
+        for (site, error), own in zip(found.items(), calibrated, strict=True)
+        if error * scale > max(limit, _GONE_BAD * own, _GONE_BAD * usual)
+    }
 
 
 def disjoint_lines(chip: Chip, profile: Profile, length: int) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """Several programs as the rows of one request, which is priced, sent and resumed as a whole."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,6 +11,7 @@ from qiskit.transpiler import Target
 
 from qtabq.circuits.template import Program
 from qtabq.hardware.forms.protocol import Form
+from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import Chip
 from qtabq.storage import fingerprint
 
@@ -55,6 +57,8 @@ class BundleForm:
         self.rows_per_job = min(form.rows_per_job for form in forms)
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # a copy asks before it has any members
+            raise AttributeError(name)
         return getattr(self._bound[0][0], name)
 
     def values(self, angles: np.ndarray) -> np.ndarray:
@@ -74,6 +78,11 @@ class BundleForm:
 
     def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
         return [site for form, _ in self._bound for site in form.dead_sites(chip)]
+
+    def under(self, noise: AnyNoise) -> "BundleForm":
+        other = copy.copy(self)
+        other._bound = [(form.under(noise), row) for form, row in self._bound]
+        return other
 
     def sample(self, values: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
         parts = [form.sample(row, count * shots, rng)[0] for form, row, count in self._runs(values)]

@@ -1,5 +1,6 @@
 """A program as measurements and conditioned rotations. See `Form` for the methods."""
 
+import copy
 import math
 from functools import cached_property, lru_cache
 
@@ -13,12 +14,12 @@ from qtabq.circuits import Program
 from qtabq.circuits.feed_forward import feed_forward_plan
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.feed_forward import (
+    PlacedPlan,
     broadcast_shares,
     choose_qubits,
     dynamic_target,
     for_feed_forward,
     measurement,
-    stage_seconds,
 )
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile
@@ -26,8 +27,8 @@ from qtabq.hardware.compiling.schedule import Durations
 from qtabq.hardware.resources import FeedForwardResources, feed_forward_fidelity
 from qtabq.hardware.shots import DecodedJob, Job
 from qtabq.hardware.simulation.feed_forward.compensation import compensated
-from qtabq.hardware.simulation.feed_forward.simulator import FeedForwardSimulation
-from qtabq.noise.aer import AerNoise
+from qtabq.hardware.simulation.feed_forward.simulator import FeedForwardSimulation, joint_flips
+from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import DEAD, Chip
 from qtabq.noise.model import Noise
 from qtabq.noise.rates import Site
@@ -44,9 +45,13 @@ class FeedForwardCompiler:
         self,
         chip: Chip,
         profile: Profile,
-        noise: Noise | AerNoise | None,
+        noise: AnyNoise | None,
         layout: tuple[int, ...] | None,
+        *,
+        chip_to_place_on: Chip,
+        noise_key: str | None,
     ) -> None:
+        self.chip_to_place_on, self.noise_key = chip_to_place_on, noise_key
         self.chip, self.profile, self.noise, self.layout = chip, profile, noise or Noise(), layout
         self._form_of = lru_cache(_KEPT)(lambda ansatz: FeedForwardForm(self, ansatz))
 
@@ -66,15 +71,19 @@ class FeedForwardCompiler:
 
 
 class FeedForwardForm:
-    """Its values are the model's own angles, so a request's identity rests on no fitted number."""
+    """Its values are the model's own angles, so a request's identity rests on no fitted angle."""
 
     def __init__(self, compiler: FeedForwardCompiler, ansatz: Ansatz) -> None:
         plan, chip, settings = feed_forward_plan(ansatz), compiler.chip, compiler.profile
         assert plan is not None
         self._compiler, self._plan, self._ansatz = compiler, plan, ansatz
-        self._noise, self._latency = compiler.noise, settings.feed_forward.latency_ns * 1e-9
-        self.key, self.num_bits = plan.key, ansatz.num_qubits
-        self.layout = (compiler.layout or choose_qubits(plan, chip, settings))[: len(plan.stages)]
+        self._noise = compiler.noise
+        # Given noise changes the angles that run, and so makes another request of the same values.
+        self.key = fingerprint([plan.key, compiler.noise_key]) if compiler.noise_key else plan.key
+        self.num_bits = ansatz.num_qubits
+        qubits = compiler.layout or choose_qubits(plan, compiler.chip_to_place_on, settings)
+        self.layout = qubits[: len(plan.stages)]
+        self._placed = PlacedPlan(plan, chip, self.layout, settings.feed_forward.latency_ns * 1e-9)
         self._width = chip.num_qubits or max(self.layout) + 1
         if max(self.layout) >= self._width:
             raise ValueError(f"The pinned layout {self.layout} has qubits that {chip.name} lacks.")
@@ -130,16 +139,24 @@ class FeedForwardForm:
         now = for_feed_forward(chip, measurement(self._compiler.chip).name == "measure_2")
         return [site for site in self._sites if now.site(*site)[0] >= DEAD]
 
+    def under(self, noise: AnyNoise) -> "FeedForwardForm":
+        noise.check_touches(self._sites)
+        other = copy.copy(self)
+        other._expected, other._simulation = self._expected, self._under(noise)
+        return other
+
     def noise_signature(self) -> str:
         basis = self._expected.signature if self._expected else None
         return fingerprint([self._simulation.signature, basis])
 
     def readout_errors(self) -> np.ndarray:
         """Each bit gets the errors of the last reading that decides it."""
-        errors = np.zeros((self.num_bits, 2))
+        errors, joint = np.zeros((self.num_bits, 2)), joint_flips(self._placed, self._noise)
         for bit, path in enumerate(self._plan.paths):
             for stage, value in (path or ())[-1:]:
-                misread = self._noise.misread(self.layout[stage % len(self.layout)])
+                misread = np.array(self._noise.misread(self._placed.qubit_of(stage)))
+                for chance in (chance for pair, chance in joint.items() if stage in pair):
+                    misread += chance * (1 - 2 * misread)
                 errors[bit] = misread if value else misread[::-1]
         return errors
 
@@ -161,7 +178,7 @@ class FeedForwardForm:
             logical=logical,
             transpiled=transpiled,
             duration=self._seconds(self._noise.duration),
-            fidelity=feed_forward_fidelity(self._plan, self.layout, self._noise, self._latency),
+            fidelity=feed_forward_fidelity(self._placed, self._noise),
             shots=0,
             qpu_seconds=0.0,
             measurements=len(stages),
@@ -199,8 +216,8 @@ class FeedForwardForm:
     def _ideal(self) -> FeedForwardSimulation:
         return self._under(Noise())
 
-    def _under(self, noise: Noise | AerNoise) -> FeedForwardSimulation:
-        return FeedForwardSimulation(self._plan, self.layout, noise, self._latency)
+    def _under(self, noise: AnyNoise) -> FeedForwardSimulation:
+        return FeedForwardSimulation(self._placed, noise)
 
     def _angles(self, row: np.ndarray) -> np.ndarray:
         """Return the angles that run in place of the model's."""
@@ -211,7 +228,7 @@ class FeedForwardForm:
         return compensated(angles, self._ideal, self._expected) if self._expected else angles
 
     def _seconds(self, duration: Durations) -> float:
-        return float(stage_seconds(self._plan, self.layout, self._latency, duration).sum())
+        return float(self._placed.stage_seconds(duration).sum())
 
     def _check_broadcasts(self) -> None:
         if self._share > 1:

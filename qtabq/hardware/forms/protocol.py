@@ -9,6 +9,7 @@ from qiskit.transpiler import Target
 from qtabq.circuits.template import Program
 from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.shots import Job
+from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import Chip
 
 
@@ -56,6 +57,9 @@ class Form(Protocol):
 
     def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
         """Return the instructions in use that are dead in a newer calibration."""
+
+    def under(self, noise: AnyNoise) -> "Form":
+        """Return the same circuit, placed and compensated as it is, to simulate under `noise`."""
 
     def noise_signature(self) -> str: ...
 

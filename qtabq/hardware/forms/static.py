@@ -18,7 +18,7 @@ from qtabq.hardware.resources import CircuitResources, fidelity_and_duration
 from qtabq.hardware.shots import Job
 from qtabq.hardware.simulation.execution.steps import Execution
 from qtabq.hardware.simulation.static.simulator import Simulation
-from qtabq.noise.aer import AerNoise
+from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import DEAD, Chip
 from qtabq.noise.model import Noise
 
@@ -31,9 +31,11 @@ class StaticCompiler:
 
     chip: Chip
     profile: Profile
-    noise: Noise | AerNoise | None
+    noise: AnyNoise | None
     layout: tuple[int, ...] | None
-    simulations: dict[Compiled, Simulation] = field(default_factory=dict)
+    chip_to_place_on: Chip
+    decoupling_chosen: bool
+    simulations: dict[tuple[Compiled, int], Simulation] = field(default_factory=dict)
     figures: WeakKeyDictionary[Compiled, CircuitResources] = field(
         default_factory=WeakKeyDictionary
     )
@@ -44,15 +46,34 @@ class StaticCompiler:
 
     def form(self, program: Program) -> "StaticForm":
         template = program.template(fractional=self.profile.optimization.fractional_gates)
-        compiled = compile_once(template, self.chip, self.profile, self.layout)
-        return StaticForm(self, template, compiled)
+        compiled = compile_once(template, self.chip_to_place_on, self.profile, self.layout)
+        return StaticForm(self, template, compiled, self.noise)
+
+    def execution(self, noise: AnyNoise) -> Execution:
+        """A shipped profile's decoupling is left out where there is nothing to echo.
+
+        So a calibration alone is simulated as Aer does it, and only pulses that were asked for
+        add their errors to it.
+        """
+        if self.decoupling_chosen or noise.idle_phases:
+            return Execution(self.chip, noise, self.profile)
+        return Execution(self.chip, noise, self._undecoupled)
+
+    @cached_property
+    def _undecoupled(self) -> Profile:
+        return self.profile.changed({"dynamical_decoupling": {"enable": False}})
 
 
 class StaticForm:
-    def __init__(self, compiler: StaticCompiler, template: Template, compiled: Compiled) -> None:
+    def __init__(
+        self,
+        compiler: StaticCompiler,
+        template: Template,
+        compiled: Compiled,
+        noise: AnyNoise | None,
+    ) -> None:
         self._compiler, self._template, self._compiled = compiler, template, compiled
-        self._noise = compiler.noise
-        self._execution = Execution(compiler.chip, compiler.noise or Noise(), compiler.profile)
+        self._noise, self._execution = noise, compiler.execution(noise or Noise())
         self.key, self.layout, self.num_bits = compiled.key, compiled.layout, compiled.num_clbits
 
     @property
@@ -103,6 +124,9 @@ class StaticForm:
     def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
         return [site for site in self._compiled.sites if chip.site(*site)[0] >= DEAD]
 
+    def under(self, noise: AnyNoise) -> "StaticForm":
+        return type(self)(self._compiler, self._template, self._compiled, noise)
+
     def noise_signature(self) -> str:
         return self._simulation.signature
 
@@ -137,10 +161,11 @@ class StaticForm:
 
     @property
     def _simulation(self) -> Simulation:
-        kept = self._compiler.simulations
-        if (simulation := kept.get(self._compiled)) is None:
+        # A simulation holds its noise, so that no other can take the same id meanwhile.
+        kept, key = self._compiler.simulations, (self._compiled, id(self._noise))
+        if (simulation := kept.get(key)) is None:
             simulation = Simulation(self._compiled, self._execution, noisy=self._noise is not None)
             if len(kept) >= _KEPT_SIMULATIONS:
                 kept.clear()
-            kept[self._compiled] = simulation
+            kept[key] = simulation
         return simulation

@@ -122,7 +122,7 @@ def check_touches(setting: Setting, fidelity: float) -> None:
     noise = setting.device.noise
     if setting.factor == "without" or not isinstance(noise, Noise):
         return
-    if noise.over_rotation or noise.static_only:  # which the estimated fidelity leaves out
+    if noise.over_rotation or noise.uncalibrated:  # which the estimated fidelity leaves out
         return
     if noise != noise.scaled(0) and fidelity > 1 - 1e-14:
         raise ValueError(

@@ -27,7 +27,7 @@ def compensated(
 ) -> np.ndarray:
     """Return one row of angles, changed so that `noisy` comes closest to `ideal`."""
     result, bits, rng = angles.copy(), ideal.first_bits(_SHOTS), np.random.default_rng(0)
-    for clean, stage in zip(ideal.stages, noisy.stages, strict=True):
+    for clean, stage in zip(ideal.stages, noisy.stages_alone, strict=True):
         own, source = list(clean.stage.rotations), clean.stage.source
         # Where the register's 1 is not at the source, the reading is ignored.
         reached = ~np.zeros_like(bits[0]) if source is None else bits[source]

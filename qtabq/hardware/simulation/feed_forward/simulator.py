@@ -6,21 +6,21 @@ is one qubit's density matrix, and a shot costs a few multiplications for each r
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 from qiskit.circuit.library import RZGate, SXGate
 
-from qtabq.circuits.feed_forward import FeedForwardPlan, Stage, record
+from qtabq.circuits.feed_forward import Stage, record
 from qtabq.errors import TooLargeError
-from qtabq.hardware.compiling.feed_forward import stage_seconds
+from qtabq.hardware.compiling.feed_forward import PlacedPlan
 from qtabq.hardware.compiling.schedule import Operation
 from qtabq.hardware.simulation.channels import Channels
 from qtabq.hardware.simulation.feed_forward.bloch import chances_of_one, conditions_met
 from qtabq.hardware.simulation.static.simulator import MAX_PROBABILITIES
-from qtabq.noise.aer import AerNoise
-from qtabq.noise.model import Noise
+from qtabq.noise.aer import AerNoise, AnyNoise
+from qtabq.noise.rates import on_pairs
 from qtabq.storage import fingerprint
 
 MAX_LISTED_STAGES = 22  # `probabilities` lists every combination of readings
@@ -84,22 +84,26 @@ class NoisyStage:
 class FeedForwardSimulation:
     """A plan on its qubits under one noise. Angles are those of the circuit that runs."""
 
-    def __init__(
-        self,
-        plan: FeedForwardPlan,
-        layout: tuple[int, ...],
-        noise: Noise | AerNoise,
-        latency: float,
-    ) -> None:
-        self.plan = plan
-        self.stages = list(_noisy_stages(plan, layout, noise, latency))
+    def __init__(self, placed: PlacedPlan, noise: AnyNoise) -> None:
+        self.plan, self.stages = placed.plan, list(_noisy_stages(placed, noise))
+        self.joint = joint_flips(placed, noise)
+
+    @cached_property
+    def stages_alone(self) -> list[NoisyStage]:
+        """The stages, each with its joint flips counted as errors of its own."""
+        stages = list(self.stages)
+        for pair, chance in self.joint.items():
+            for index in pair:
+                readout = (1 - 2 * chance) * stages[index].readout + [chance, 0, 0, 0]
+                stages[index] = replace(stages[index], readout=readout)
+        return stages
 
     @property
     def signature(self) -> str:
         """A hash that two simulations share if they apply the same gates and the same errors."""
         names = ("start", "latency", "slot", "before", "after", "readout")
         maps = np.concatenate([getattr(s, name).ravel() for s in self.stages for name in names])
-        return fingerprint([self.plan.key, maps.round(14) + 0.0])
+        return fingerprint([self.plan.key, maps.round(14) + 0.0, *sorted(self.joint.items())])
 
     def seconds(self, shots: int) -> float:
         return shots * _SECONDS_PER_ROTATION * sum(4 + len(s.rotations) for s in self.plan.stages)
@@ -116,18 +120,24 @@ class FeedForwardSimulation:
         for first in range(0, shots, _BLOCK):
             block = readings[:, first : first + _BLOCK]
             bits = self.first_bits(block.shape[1])
-            for noisy, out in zip(self.stages, block, strict=True):
+            flips = np.zeros((len(self.stages), bits.shape[1]), np.uint64)
+            for pair, chance in self.joint.items():
+                flips[list(pair)] ^= packed(rng.random(64 * bits.shape[1]) < chance)
+            for noisy, out, flip in zip(self.stages, block, flips, strict=True):
                 chances = noisy.chances(noisy.met(bits), angles[list(noisy.stage.rotations)])
                 ones = rng.random(len(chances)) < chances
+                if self.joint:
+                    ones ^= unpacked(flip)
                 out[:] = ones[: len(out)]
                 record(noisy.stage, packed(ones), bits)
         return readings.T
 
     def check_listable(self, rows: int) -> None:
         count, width = len(self.stages), len(self.plan.paths)
-        if count > MAX_LISTED_STAGES or rows << width > MAX_PROBABILITIES:
+        most = MAX_LISTED_STAGES // 2 if self.joint else MAX_LISTED_STAGES  # flips are listed too
+        if count > most or rows << width > MAX_PROBABILITIES:
             raise TooLargeError(
-                f"An exact distribution holds {MAX_LISTED_STAGES} measurements and "
+                f"An exact distribution holds {most} measurements and "
                 f"{MAX_PROBABILITIES:,} numbers; got {count} measurements and {rows} x "
                 f"2^{width} numbers. Draw shots with run() instead."
             )
@@ -136,18 +146,30 @@ class FeedForwardSimulation:
         """Return the chance of each outcome of the model's bits, for rows of angles."""
         count, width = len(self.stages), len(self.plan.paths)
         cases = np.arange(max(1 << count, 64))
-        bits, joint = self.first_bits(len(cases)), np.ones((len(angles), len(cases)))
+        masks, weights = self._flip_patterns()
+        bits = self.first_bits(len(cases))
+        joint = np.tile(weights[:, None], (len(angles), 1, len(cases)))
         for index, noisy in enumerate(self.stages):
             met, ones = noisy.met(bits), (cases >> index & 1).astype(bool)
+            unflipped = ones ^ (masks[:, None] >> index & 1).astype(bool)
             for row, out in zip(angles, joint, strict=True):
                 chances = noisy.chances(met, row[list(noisy.stage.rotations)]).clip(0, 1)
-                out *= np.where(ones, chances, 1 - chances)
+                out *= np.where(unflipped, chances, 1 - chances)
             record(noisy.stage, packed(ones), bits)
         outcomes = np.zeros_like(cases)
         for bit, words in enumerate(bits):
             outcomes[unpacked(words)] += 1 << bit
         distinct = slice(1 << count)
-        return np.array([np.bincount(outcomes[distinct], p[distinct], 1 << width) for p in joint])
+        rows = joint.sum(axis=1)[:, distinct]
+        return np.array([np.bincount(outcomes[distinct], row, 1 << width) for row in rows])
+
+    def _flip_patterns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each set of readings that joint flips can change, as a mask, and its chance."""
+        masks, weights = np.zeros(1, int), np.ones(1)
+        for (a, b), chance in self.joint.items():
+            masks, which = np.unique([*masks, *masks ^ (1 << a | 1 << b)], return_inverse=True)
+            weights = np.bincount(which, np.outer([1 - chance, chance], weights).ravel())
+        return masks, weights
 
 
 def packed(flags: np.ndarray) -> np.ndarray:
@@ -158,11 +180,25 @@ def unpacked(words: np.ndarray) -> np.ndarray:
     return np.unpackbits(words.view(np.uint8), bitorder="little").view(bool)
 
 
-def _noisy_stages(
-    plan: FeedForwardPlan, layout: tuple[int, ...], noise: Noise | AerNoise, latency: float
-) -> Iterator[NoisyStage]:
+def joint_flips(placed: PlacedPlan, noise: AnyNoise) -> dict[tuple[int, int], float]:
+    """Return the chance that two stages are misread together.
+
+    Those are the stages of coupled qubits, in the same turn through the layout.
+    """
+    place, count = {qubit: i for i, qubit in enumerate(placed.layout)}, len(placed.plan.stages)
+    pairs = on_pairs(noise.correlated_readout, placed.layout, placed.chip)
+    return {
+        (first + place[a], first + place[b]): chance
+        for first in range(0, count, len(place))
+        for (a, b), chance in pairs.items()
+        if first + max(place[a], place[b]) < count
+    }
+
+
+def _noisy_stages(placed: PlacedPlan, noise: AnyNoise) -> Iterator[NoisyStage]:
     channels, ground = Channels(noise), np.array([1.0, 0, 0, 1])
-    ends = stage_seconds(plan, layout, latency, noise.duration).cumsum()
+    layout, latency = placed.layout, placed.latency
+    ends = placed.stage_seconds(noise.duration).cumsum()
 
     @cache
     def maps_on(qubit: int) -> tuple[np.ndarray, ...]:
@@ -175,15 +211,15 @@ def _noisy_stages(
         readout = np.array([1 + zero - one, 0, 0, zero + one - 1]) / 2
         return *map(_transfer, superoperators), readout @ _transfer(noise.channel("measure", on))
 
-    for index, stage in enumerate(plan.stages):
-        qubit, start = layout[index % len(layout)], ground
+    for index, stage in enumerate(placed.plan.stages):
+        qubit, start = placed.qubit_of(index), ground
         if index >= len(layout):
             since = ends[index - 1] - ends[index - len(layout)]
             start = _transfer(noise.idle(qubit, since)) @ after_reset(noise, qubit)
         yield NoisyStage(stage, start, *maps_on(qubit))
 
 
-def after_reset(noise: Noise | AerNoise, qubit: int) -> np.ndarray:
+def after_reset(noise: AnyNoise, qubit: int) -> np.ndarray:
     """Return a qubit's state after a reset.
 
     IBM resets by a measurement and a conditional X, and calibrates no error for it. So a reset

@@ -287,3 +287,37 @@ def test_replace_keeps_what_it_is_not_given():
 def test_a_rate_in_the_wrong_place_is_refused_with_its_cure(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_drift_gives_each_qubit_and_coupler_a_factor_of_its_own():
+    noise = Device("fake_fez").noise.scaled(0.1).replace(zz=4e3)
+    drifted = noise.drifted(0.4, random_state=0)
+    assert drifted == noise.drifted(0.4, random_state=0) != noise.drifted(0.4, random_state=1)
+    cz, before = drifted.gates["cz"], noise.gates["cz"]
+    factors = {
+        "readout": [drifted.misread(q)[0] / noise.misread(q)[0] for q in range(156)],
+        "t1": [noise.times(q)[0] / drifted.times(q)[0] for q in range(156)],
+        "cz": [cz[pair][0] / error for pair, (error, _) in before.items() if error],
+        "zz": [hertz / 4e3 for hertz in drifted.zz.values()],
+    }
+    for own in factors.values():
+        assert abs(np.mean(np.log(own))) < 0.1 and np.std(np.log(own)) == pytest.approx(
+            0.4, abs=0.08
+        )
+    assert abs(np.corrcoef(factors["readout"], factors["t1"])[0, 1]) < 0.3
+    assert all(cz[a, b] == cz[b, a] for a, b in cz)
+
+
+def test_bad_qubits_are_drawn_from_those_given_and_take_their_couplers_along():
+    noise = Noise.uniform(readout=0.01, two_qubit=0.002)
+    drifted = noise.drifted(0, bad_qubits=2, qubits=range(4, 9), random_state=0)
+    bad = [q for q in range(12) if drifted.misread(q)[0] > 0.05]
+    assert len(bad) == 2 and set(bad) < set(range(4, 9))
+    for (a, b), (error, _) in list(drifted.gates["two_qubit"].items())[:-1]:
+        assert error == pytest.approx(0.02 if {a, b} & {*bad} else 0.002)
+    with pytest.raises(ValueError, match="qubits="):
+        noise.drifted()
+    with pytest.raises(ValueError, match="only 2 qubits"):
+        noise.drifted(bad_qubits=3, qubits=[0, 1])
+    with pytest.raises(ValueError, match="spread"):
+        noise.drifted(-1, qubits=[0])
