@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import qtabq
-from qtabq.cli.options import add_reading, check_distinct, count, reading_options, select
+from qtabq.cli.options import READABLE, add_reading, check_distinct, count, reading_options, select
 from qtabq.cli.synthesis import add_subject, load_synthesizer
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ LEAK_FOUND = 3  # the exit code: 1 is for errors, and argparse has 2
 
 def split_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
-    option("input", type=Path, help="a CSV, TSV or Parquet file")
+    option("input", type=Path, help=READABLE)
     option("train", type=Path, help="where to write the training rows")
     option("holdout", type=Path, help="where to write the held-out rows")
     option("--share", type=float, default=0.25, help="of the subjects to hold out (default: 0.25)")
@@ -28,8 +28,7 @@ def split_options(parser: argparse.ArgumentParser) -> None:
 
 def split(args: argparse.Namespace) -> None:
     """Split a table at random into training and held-out rows, by subject."""
-    from qtabq.table.files import check_destination, read_table_and_cells
-    from qtabq.table.files.formats import is_parquet
+    from qtabq.table.files import check_destination, is_text, read_table_and_cells
 
     outputs = [args.train, args.holdout]
     check_distinct([args.input], outputs)
@@ -38,7 +37,7 @@ def split(args: argparse.Namespace) -> None:
     table, cells = read_table_and_cells(args.input, **reading_options(args))
     parts = qtabq.split_holdout(table, args.share, subject=args.subject, random_state=args.seed)
     for path, part in zip(outputs, parts, strict=True):
-        qtabq.write_table(part if is_parquet(path) else cells.loc[part.index], path)
+        qtabq.write_table(cells.loc[part.index] if is_text(path) else part, path)
         print(f"Wrote {len(part):,} rows to {path}")
 
 
@@ -80,11 +79,13 @@ def audit_options(parser: argparse.ArgumentParser) -> None:
 
 def audit(args: argparse.Namespace) -> int:
     """Attack a model or its rows, and exit with code 3 if they leak."""
+    from qtabq.table.files import is_text
+
     check_distinct([args.model, args.train, args.holdout], [args.output])
     train = _read(args.train, args)
     report = qtabq.audit(
         load_synthesizer(args.model)
-        if zipfile.is_zipfile(args.model)
+        if is_text(args.model) and zipfile.is_zipfile(args.model)  # a workbook is a zip file too
         else _read(args.model, args, like=train, synthetic=True),
         train,
         _read(args.holdout, args, like=train),

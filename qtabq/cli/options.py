@@ -12,18 +12,21 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _COLUMN_TYPES = ("numeric", "categorical", "identifier")
+READABLE = "a CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file"
+WRITABLE = "a CSV, TSV, Parquet, Excel or Stata file"
 READING = {
     "separator": {"help": "the character between cells"},
     "decimal": {"choices": [".", ","], "help": "the decimal mark"},
     "encoding": {"default": "utf-8", "help": "of the text, such as cp1252 (default: utf-8)"},
     "dayfirst": {"action": argparse.BooleanOptionalAction, "help": "01/02/2024 is in February"},
     "header_line": {"type": int, "help": "the line that names the columns; 0 for none"},
+    "sheet": {"help": "the name of a workbook's sheet"},
 }
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
     """Add the options of a command that fits a model to one file."""
-    parser.add_argument("input", type=Path, help="a CSV, TSV or Parquet file")
+    parser.add_argument("input", type=Path, help=READABLE)
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="use only these")
     parser.add_argument("--save", type=Path, metavar="MODEL", help="keep the model here")
     parser.add_argument("--seed", type=count, help="for a repeatable result")
@@ -75,13 +78,12 @@ def read_input(args: argparse.Namespace) -> "pd.DataFrame":
 
 
 def read_input_and_cells(args: argparse.Namespace) -> tuple["pd.DataFrame", "pd.DataFrame"]:
-    """Return the input, and the same rows to copy to the output: as text, unless it is Parquet."""
-    from qtabq.table.files import read_table_and_cells
-    from qtabq.table.files.formats import is_parquet
+    """Return the input, and the same rows to copy to the output: as text, if that is text."""
+    from qtabq.table.files import is_text, read_table_and_cells
 
     check_outputs(args)
     table, cells = read_table_and_cells(args.input, **reading_options(args))
-    return table, table if args.output and is_parquet(args.output) else cells
+    return table, table if args.output and not is_text(args.output) else cells
 
 
 def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":

@@ -1,16 +1,17 @@
 """The options of `qtabq synthesize` for differential privacy."""
 
 import argparse
-import re
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import qtabq
-from qtabq.cli.options import check_outputs
+from qtabq.cli.options import check_outputs, reading_options
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from qtabq.table import Schema
 
 
 def add_privacy(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def privacy_settings(args: argparse.Namespace) -> dict[str, Any]:
 
 def public_columns(args: argparse.Namespace) -> dict[Hashable, Any]:
     """Return the `columns` argument that `--bounds` and `--labels` stand for."""
-    from qtabq.table.files.formats import is_parquet
+    from qtabq.table.files.formats import PARQUET, suffix_of
 
     columns: dict[Hashable, Any] = {}
     for name, *ends in args.bounds:
@@ -50,65 +51,45 @@ def public_columns(args: argparse.Namespace) -> dict[Hashable, Any]:
     for name, *labels in args.labels:
         if not labels:
             raise ValueError(f"Give {name!r} its labels, as in --labels {name} yes no.")
-        if is_parquet(args.input):
+        if suffix_of(args.input)[0] in PARQUET:
             labels = _as_stored(labels, args.input, name)
         columns[name] = qtabq.Categorical(labels)
     return columns
 
 
 def read_privately(args: argparse.Namespace) -> "pd.DataFrame":
-    """Read the input's cells as text. The fit then buys each column's kind from the budget."""
-    from qtabq.table.files import read_cells
-    from qtabq.table.files.formats import is_parquet
+    """Read each cell by itself. The fit then buys each column's kind from the budget."""
+    from qtabq.table.files.column_types import respelt
 
     check_outputs(args)
-    header_line = 1 if args.header_line is None else args.header_line
-    cells = read_cells(args.input, args.separator, args.encoding, header_line)
-    if is_parquet(args.input):
-        return cells
-    if args.header_line is None and not args.columns:
-        _check_names(args.input, cells)
-    labelled = {*args.categorical, *(name for name, *_ in args.labels), *(args.subject or ())}
-    for name, texts in cells.items():
-        if name not in labelled:
-            texts = _respelt(texts, args.decimal, args.dayfirst)
-        cells[name] = texts.mask(texts.eq(""))
+    layout = reading_options(args) | {"decimal": None, "dayfirst": None}
+    cells = qtabq.read_table(args.input, **layout, infer=False)
+    listed = {name for name, *_ in args.labels}
+    for name, values in cells.items():
+        if name in listed and values.dtype == object:
+            cells[name] = values.map(str, na_action="ignore").astype(object)
+        elif name not in {*args.categorical, *(args.subject or ())}:
+            cells[name] = respelt(values, args.decimal, args.dayfirst)
     return cells
 
 
-def _check_names(path: Any, cells: "pd.DataFrame") -> None:
-    """Refuse a header that may be someone's row, as the names are published without noise."""
-    from qtabq.table.parsing import as_texts, is_number
+def check_reading(schema: "Schema", args: argparse.Namespace) -> None:
+    """Refuse a misread file by what the private model shows, as no real row may stop the fit."""
+    from qtabq.table.files import is_text
 
-    names = as_texts(cells.columns)
-    recurs = any(texts.eq(name).any() for name, texts in cells.items())
-    if recurs or (is_number(names, ".") | is_number(names, ",")).any():
+    labels = {name: getattr(column, "labels", None) for name, column in schema.visible.items()}
+    texts = [*labels, *(label for own in labels.values() for label in own or ())]
+    if is_text(args.input) and any("\ufffd" in str(text) for text in texts):
         raise ValueError(
-            f"Line 1 of {path} looks like data, and would be published as the columns' names. Pass "
-            "--header-line 0 if the file has no names, or --header-line 1 if these are they."
+            f"{args.input} is not {args.encoding}. Pass its encoding, as in --encoding cp1252."
         )
-
-
-def _respelt(texts: "pd.Series", decimal: str | None, dayfirst: bool | None) -> "pd.Series":
-    """Write numbers and dates in the one way that the reading options leave, cell by cell."""
-    import numpy as np
-
-    from qtabq.table.parsing import as_texts, is_code, is_number, plain_digits
-
-    if decimal:
-        cells = as_texts(texts)
-        numbers = is_number(cells, decimal) & ~is_code(cells)
-        texts = texts.copy()
-        texts[numbers] = np.array(plain_digits(cells.filter(numbers), decimal).to_pylist(), object)
-    if dayfirst is not None:
-
-        def iso(found: re.Match[str]) -> str:
-            day, month = found.group(1, 2) if dayfirst else found.group(2, 1)
-            century = "" if len(found[3]) == 4 else "19" if found[3] >= "69" else "20"  # as %y
-            return f"{century}{found[3]}-{month:0>2}-{day:0>2}"
-
-        texts = texts.str.replace(r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)\b", iso, regex=True)
-    return texts
+    # A first row of words passes for a header, until they turn out to be their columns' labels.
+    recur = [name in (own or ()) for name, own in labels.items()]
+    if args.header_line is None and all(labels.values()) and 2 * sum(recur) >= len(recur):
+        raise ValueError(
+            f"Line 1 of {args.input} looks like data, and would be published as the columns' "
+            "names. Pass --header-line 0 if it has none, or --header-line 1 if these are they."
+        )
 
 
 def _number_or_text(text: str) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import qtabq
 from qtabq.cli.options import (
+    WRITABLE,
     add_column_types,
     add_input,
     check_distinct,
@@ -18,7 +19,13 @@ from qtabq.cli.options import (
     reading_options,
     select,
 )
-from qtabq.cli.privacy import add_privacy, privacy_settings, public_columns, read_privately
+from qtabq.cli.privacy import (
+    add_privacy,
+    check_reading,
+    privacy_settings,
+    public_columns,
+    read_privately,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -123,7 +130,7 @@ def _share(name: str, pair: str) -> tuple[str, float]:
 def synthesize_options(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     option = parser.add_argument
-    option("-o", "--output", type=Path, required=True, help="a CSV, TSV or Parquet file")
+    option("-o", "--output", type=Path, required=True, help=WRITABLE)
     option("-n", "--rows", type=count, help="how many (default: as many as the input has)")
     option("--model", choices=["grown", "layered", "qgan"], default="grown")
     option("--max-qubits", type=int, help="a bound on the grown circuit")
@@ -186,9 +193,11 @@ def synthesize(args: argparse.Namespace) -> None:
 
     warnings.simplefilter("ignore", SmallBudgetWarning)  # `privacy_` is printed, and says the same
     model.fit(table)
+    if model.privacy_ is not None:
+        check_reading(model.schema_, args)
     if args.save:
         model.save(args.save)
-    rows = _write_sample(model, args, file)
+    rows = _write_sample(model, args, file, like=table)
     if model.privacy_ is not None:
         print(model.privacy_)
     elif args.report or args.target:
@@ -198,7 +207,7 @@ def synthesize(args: argparse.Namespace) -> None:
 def sample_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("input", type=Path, metavar="MODEL", help="a file from --save")
-    option("-o", "--output", type=Path, required=True, help="a CSV, TSV or Parquet file")
+    option("-o", "--output", type=Path, required=True, help=WRITABLE)
     option("-n", "--rows", type=count, help="how many (default: as many as the model learnt from)")
     option("--seed", type=count, help="for a repeatable result")
     add_conditions(parser)
@@ -224,9 +233,13 @@ def load_synthesizer(path: Path) -> Any:
     return model
 
 
-def _write_sample(model: "Synthesizer", args: argparse.Namespace, file: Any) -> "pd.DataFrame":
+def _write_sample(
+    model: "Synthesizer", args: argparse.Namespace, file: Any, like: "pd.DataFrame | None" = None
+) -> "pd.DataFrame":
     conditions = conditions_for(model.schema_, args, file)
     rows = model.sample(args.rows, conditions=conditions, random_state=args.seed)
+    if like is not None:
+        rows.attrs |= like.attrs  # the codes of value labels
     qtabq.write_table(rows, args.output)
     print(f"Wrote {len(rows):,} rows from {model.ansatz_.num_qubits} qubits to {args.output}")
     return rows

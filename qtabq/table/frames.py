@@ -13,8 +13,10 @@ TableLike: TypeAlias = Any
 """A pandas or Polars DataFrame, an Arrow table, or a two-dimensional or structured NumPy array."""
 
 
-def as_frame(table: TableLike) -> pd.DataFrame:
+def as_frame(table: TableLike, *, infer: bool = True) -> pd.DataFrame:
     """Return a table as a pandas DataFrame. A plain array's columns are named 0, 1 and so on.
+
+    Unless dtypes are to be inferred, no cell is looked at: objects and Arrow's arrays stay so.
 
     >>> as_frame(np.array([[1, "a"], [2, "b"]], dtype=object)).dtypes.iloc[0]
     dtype('int64')
@@ -27,9 +29,25 @@ def as_frame(table: TableLike) -> pd.DataFrame:
                 f"Expected an array of rows by columns; got one of shape {table.shape}. "
                 "Use array.reshape(-1, 1) for a single column."
             )
-        return pd.DataFrame(table).infer_objects()
+        fields = {name: table[name] for name in table.dtype.names or ()} or dict(enumerate(table.T))
+        # Unless it is told their dtype, pandas looks for dates among objects.
+        frame = pd.DataFrame(
+            {
+                n: pd.Series(x, dtype=object if x.dtype == object else None)
+                for n, x in fields.items()
+            }
+        )
+        frame.columns = frame.columns if table.dtype.names else pd.RangeIndex(table.shape[1])
+        return frame.infer_objects() if infer else frame
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
-        return _from_arrow(table if isinstance(table, pa.Table) else pa.table(table))
+        table = table if isinstance(table, pa.Table) else pa.table(table)
+        if infer:
+            return _from_arrow(table)
+        table = table.drop_columns(
+            [n for n in table.column_names if n.startswith("__index_level_")]
+        )
+        columns = dict(enumerate(map(pd.arrays.ArrowExtensionArray, table.columns)))
+        return pd.DataFrame(columns).set_axis(table.column_names, axis=1)
     raise TypeError(
         f"Expected a pandas or Polars DataFrame, an Arrow table or a NumPy array; got "
         f"{type(table).__name__}. Use pandas.DataFrame(data) for lists and dicts, collect() for a "
@@ -71,9 +89,13 @@ def split_columns(
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
     frame = table.to_pandas(integer_object_nulls=True)  # as floats, long integers would be rounded
-    for position, (_, column) in enumerate(frame.items()):
-        if column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "boolean"):
-            present = column.reset_index(drop=True).dropna().infer_objects()
-            nullable = pd.Series(pd.array(present.to_numpy()), present.index)
-            frame.isetitem(position, nullable.reindex(range(len(frame))).array)
+    for field, column in zip(table.schema, table.columns, strict=True):
+        whole = pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
+        if whole and list(frame).count(field.name) == 1 and frame[field.name].dtype == object:
+            frame[field.name] = nullable(column)
     return frame
+
+
+def nullable(column: pa.Array | pa.ChunkedArray) -> Any:
+    """Return Arrow's integers or Booleans in pandas' nullable dtype of the same width."""
+    return pd.array(np.zeros(0, column.type.to_pandas_dtype())).dtype.__from_arrow__(column)

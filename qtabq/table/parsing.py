@@ -102,6 +102,13 @@ def read_numbers(texts: pa.Array, mark: str) -> np.ndarray:
     return np.array(digits.cast(pa.float64()))
 
 
+def as_typed(numbers: np.ndarray) -> np.ndarray:
+    """Return doubles. The single float 0.1 becomes 0.1, where widening gives 0.10000000149."""
+    if numbers.dtype.kind != "f" or numbers.dtype.itemsize >= 8:
+        return numbers.astype(float)
+    return np.asarray(pa.array(numbers.astype("f")).cast("string").cast("double"))
+
+
 def spelt_as_labels(numbers: pa.Array, rows: np.ndarray, mark: str) -> bool:
     """Whether distinct numbers, in `rows` rows each, are labels in which a last zero matters.
 
@@ -129,6 +136,8 @@ def spelt_as_labels(numbers: pa.Array, rows: np.ndarray, mark: str) -> bool:
     return bool(0 < has_twin.mean() < 0.5)
 
 
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_LIKE_A_DATE = rf"(?i)^(?:\d{{1,4}}[-/.:]\d\d?|\d\d?[- ](?:{MONTHS})|(?:{MONTHS})[a-z]* \d)"
 # With dots or dashes the year has four digits, as 1.2.10 is more often a version.
 _DAY_AND_MONTH = (
     r"^(?P<first>\d\d?)(?:/(?P<second>\d\d?)/\d\d(?:\d\d)?|[.-](?P<dotted>\d\d?)[.-]\d{4})"
@@ -151,6 +160,11 @@ class AmbiguousDatesError(ValueError):
     def __init__(self, message: str, where: np.ndarray | None = None) -> None:
         super().__init__(message)
         self.where = where
+
+
+def starts_like_a_date(texts: pa.Array) -> np.ndarray:
+    """Mark the texts that may be dates or clock times, without trying any pattern."""
+    return matches(texts, _LIKE_A_DATE)
 
 
 def has_day_and_month(texts: pa.Array) -> np.ndarray:

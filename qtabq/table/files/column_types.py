@@ -1,4 +1,4 @@
-"""Give columns of text their types, where that changes no value."""
+"""Give the columns of a file their types, where that changes no value."""
 
 import unicodedata
 from contextlib import suppress
@@ -10,11 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtabq.table.files.delimited import TextTable
 from qtabq.table.files.formats import unguard
+from qtabq.table.files.layout import TextTable
 from qtabq.table.parsing import (
     PROGRAM_BLANKS,
     AmbiguousDatesError,
+    as_texts,
     day_comes_first,
     find_patterns,
     has_day_and_month,
@@ -29,6 +30,14 @@ from qtabq.table.parsing import (
 )
 
 _ODD_SHARE = 0.25  # beside more other cells than this, those with a comma are labels too
+_DAY_AND_MONTH = r"^(\d\d?)[/.-](\d\d?)[/.-]"
+_TO_ISO_DATES = (  # years of two digits start at 1969, as for %y
+    (_DAY_AND_MONTH + r"(\d{4})\b", r"\3-MM-DD"),
+    (_DAY_AND_MONTH + r"(69|[7-9]\d)\b", r"19\3-MM-DD"),
+    (_DAY_AND_MONTH + r"(\d\d)\b", r"20\3-MM-DD"),
+    (r"^(\d{4})-(\d-)", r"\1-0\2"),
+    (r"^(\d{4}-\d\d)-(\d\b)", r"\1-0\2"),
+)
 
 
 @dataclass
@@ -70,9 +79,11 @@ class _Column:
         return self.marks == {mark} and bool(self.matches(f"[{mark}]").any())
 
 
-def typed_table(rows: TextTable, decimal: str | None, dayfirst: bool | None) -> pd.DataFrame:
+def typed_table(
+    rows: TextTable, separator: str, decimal: str | None, dayfirst: bool | None
+) -> pd.DataFrame:
     """Return numbers and Booleans as such, and everything else as the text that it is."""
-    columns, separator = [], rows.separator
+    columns = []
     for name, texts in rows.columns.items():
         coded = texts.dictionary_encode()
         columns.append(_Column(name, coded.dictionary, np.asarray(coded.indices), rows.lines))
@@ -88,7 +99,9 @@ def typed_table(rows: TextTable, decimal: str | None, dayfirst: bool | None) -> 
         mark = _decimal_mark(column, known, separator, chosen=decimal is not None)
         values = _numbers(column, mark) if mark else _booleans(column)
         values = _dates(column, dayfirst) if values is None else values
-        values = _labels(column) if values is None else values
+        values = _labels(column.texts) if values is None else values
+        if values.dtype == object and pd.isna(values).all():
+            values = values.astype(float)
         table[column.name] = values.take(column.codes)
     return pd.DataFrame(table, copy=False)
 
@@ -97,6 +110,47 @@ def text_table(rows: TextTable) -> pd.DataFrame:
     """Return every cell as its text, which `write_table` turns into the same cell again."""
     cells = {name: list(map(unguard, texts.to_pylist())) for name, texts in rows.columns.items()}
     return pd.DataFrame(cells, dtype=object)
+
+
+def untyped_table(rows: TextTable) -> pd.DataFrame:
+    """Return every cell as text, and an empty one as missing."""
+    coded = {name: texts.dictionary_encode() for name, texts in rows.columns.items()}
+    cells = {name: _labels(c.dictionary)[np.asarray(c.indices)] for name, c in coded.items()}
+    return pd.DataFrame(cells, dtype=object)
+
+
+def respelt(cells: pd.Series, decimal: str | None, dayfirst: bool | None) -> pd.Series:
+    """Write numbers with a decimal point and dates with the year first, each cell by itself."""
+    if cells.dtype != object or (decimal is None and dayfirst is None):
+        return cells
+    is_text = np.array([isinstance(cell, str) for cell in cells], bool)
+    texts = as_texts(cells[is_text])
+    if decimal:
+        numbers = is_number(texts, decimal) & ~is_code(texts)
+        texts = pc.replace_with_mask(texts, numbers, plain_digits(texts.filter(numbers), decimal))
+    if dayfirst is not None:
+        for pattern, replacement in _TO_ISO_DATES:
+            order = replacement.replace("MM-DD", r"\2-\1" if dayfirst else r"\1-\2")
+            texts = pc.replace_substring_regex(texts, pattern, order)
+    cells = cells.copy()
+    cells[is_text] = texts.to_numpy(zero_copy_only=False)
+    return cells
+
+
+def typed_values(cells: pd.Series) -> pd.Series | None:
+    """Give Python's numbers, Booleans or dates the dtype that their text would get, if any fits."""
+    present = cells.dropna()
+    match pd.api.types.infer_dtype(present):
+        case "integer" | "floating" | "mixed-integer-float":
+            if not len(present) or not (present.abs() < 2**53).all() or (present % 1).any():
+                return cells.astype(float)
+            return cells.astype(float).astype("Int64" if cells.hasnans else np.int64)
+        case "boolean":
+            return cells.astype("boolean" if cells.hasnans else bool)
+        case "date" | "datetime":
+            stamps = np.array(cells.astype(object).where(cells.notna(), None), "M8[us]")
+            return pd.Series(_stamps(stamps), cells.index)
+    return None
 
 
 def _check_decimal_commas(column: _Column, lists: bool) -> None:
@@ -179,18 +233,22 @@ def _dates(column: _Column, dayfirst: bool | None) -> Any:
             f"{column.example(wrong)}, which is no date with dayfirst={dayfirst}. Mend the date "
             "or the option."
         )
-    stamps = pd.array(np.rint(seconds * 1e6).astype("M8[us]"))
+    return _stamps(np.rint(seconds * 1e6).astype("M8[us]"))
+
+
+def _stamps(microseconds: np.ndarray) -> Any:
+    stamps = pd.array(microseconds)
     with suppress(pd.errors.OutOfBoundsDatetime):  # nanoseconds do not reach the year 9999
         stamps = stamps.as_unit("ns")
     return stamps
 
 
-def _labels(column: _Column) -> np.ndarray:
-    labels = np.array(column.texts.to_numpy(zero_copy_only=False), dtype=object)
-    guarded = column.matches("^'")
+def _labels(texts: pa.Array) -> np.ndarray:
+    labels = np.array(texts.to_numpy(zero_copy_only=False), dtype=object)
+    guarded = matches(texts, "^'")
     labels[guarded] = [unguard(text) for text in labels[guarded]]
     labels[labels == ""] = np.nan
     # An accent typed as one character or as two is the same label.
-    accented = ~np.asarray(pc.string_is_ascii(column.texts))
+    accented = ~np.asarray(pc.string_is_ascii(texts))
     labels[accented] = [unicodedata.normalize("NFC", text) for text in labels[accented]]
-    return labels.astype(float) if pd.isna(labels).all() else labels
+    return labels

@@ -1,14 +1,27 @@
 """What reading and writing agree on: suffixes, separators, and the guard against formulas."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
 from qtabq.storage import StrPath
 
+MAX_BYTES = 1 << 30
+MAX_CELLS = 200_000_000
+
 PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls")
+LABELLED = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+"""The suffixes of Stata, SPSS and SAS, each with pyreadstat's name for the format."""
+
+SEPARATORS = ",;\t|"
 SEPARATOR_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+
+_FORMULA = re.compile(r"'*\s*[-+=@]")
+_HARMLESS = re.compile(r"[-+=@/\s]*|\s*[-+][$€£¥]?[\d.,]+(?:[eE][-+]?\d+)?\s?[%€]?\s*")
 
 
 def suffix_of(file: Path) -> tuple[str, bool]:
@@ -17,8 +30,30 @@ def suffix_of(file: Path) -> tuple[str, bool]:
     return Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
 
 
-def is_parquet(path: StrPath) -> bool:
-    return suffix_of(Path(path))[0] in PARQUET
+def is_text(path: StrPath) -> bool:
+    """Whether a file holds delimited text. The other formats give their cells types."""
+    return suffix_of(Path(path))[0] not in (*PARQUET, *WORKBOOKS, *LABELLED)
+
+
+def check_size(*, cells: int = 0, unpacked: int = 0, parquet: bool = False) -> None:
+    most_bytes = 2 * MAX_BYTES if parquet else MAX_BYTES
+    if cells > MAX_CELLS or unpacked > most_bytes:
+        limit = f"{MAX_CELLS:,} cells" if cells > MAX_CELLS else f"{most_bytes:,} bytes"
+        raise ValueError(f"it holds over {limit}, which is the limit. Save a sample of its rows.")
+
+
+@contextmanager
+def damaged(program: str) -> Iterator[None]:
+    """Turn whatever a library raises on a file that it cannot parse into one error."""
+    try:
+        yield
+    except (ImportError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"it is not a whole {program} file ({error}). Save it again without a password, or "
+            "give it the suffix of its format."
+        ) from error
 
 
 def check_marks(separator: str | None, decimal: str | None) -> None:
@@ -26,10 +61,6 @@ def check_marks(separator: str | None, decimal: str | None) -> None:
         raise ValueError(f"separator must be one character, such as ';', not {separator!r}.")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
-
-
-_FORMULA = re.compile(r"'*\s*[-+=@]")
-_HARMLESS = re.compile(r"[-+=@/\s]*|\s*[-+][$€£¥]?[\d.,]+(?:[eE][-+]?\d+)?\s?[%€]?\s*")
 
 
 def _would_run(text: str) -> bool:

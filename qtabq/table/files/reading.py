@@ -1,25 +1,25 @@
-"""Read a table from a CSV, TSV or Parquet file."""
+"""Read a table from a file of any format."""
 
 import gzip
 import warnings
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from qtabq.arguments import boolean, whole_number
 from qtabq.storage import StrPath
-from qtabq.table.files.column_types import text_table, typed_table
-from qtabq.table.files.delimited import SEPARATORS, TextTable, find_table
-from qtabq.table.files.formats import PARQUET, SEPARATOR_OF, check_marks, suffix_of
+from qtabq.table.files import formats, workbooks
+from qtabq.table.files.column_types import respelt, text_table, typed_table, untyped_table
+from qtabq.table.files.delimited import cells_up_to, find_separator, records
+from qtabq.table.files.formats import check_marks, check_size, damaged, suffix_of
+from qtabq.table.files.labelled import read_labelled
+from qtabq.table.files.layout import TextTable, find_table, table_under_header
 from qtabq.table.frames import as_frame
 
-MAX_BYTES = 1 << 30
-MAX_CELLS = 200_000_000
-
-_UNREADABLE = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers", ".zip", ".json", ".jsonl")
+_UNREADABLE = (".xlsb", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".rds", ".rda", ".rdata")
 
 
 def read_table(
@@ -30,15 +30,18 @@ def read_table(
     encoding: str = "utf-8",
     dayfirst: bool | None = None,
     header_line: int | None = None,
+    sheet: str | None = None,
+    infer: bool = True,
 ) -> pd.DataFrame:
     """Read a table as people save it, or say which line is in doubt and how to settle it.
 
-    The options apply to text files. Those left at None are worked out from the file.
+    Options that are left at None are worked out from the file.
 
     Parameters
     ----------
     path : str or path-like
-        A CSV or TSV file, plain or with ``.gz``, or a Parquet file.
+        A CSV or TSV file, plain or with ``.gz``; a Parquet file; or a file of Excel, Stata, SPSS
+        or SAS.
     separator : str, optional
         The character between cells.
     decimal : {".", ","}, optional
@@ -49,11 +52,17 @@ def read_table(
         Whether 01/02/2024 is in February. If it is given, such dates become timestamps.
     header_line : int, optional
         The line that names the columns, counted from 1; 0 if there is none.
+    sheet : str, optional
+        The name of a workbook's sheet.
+    infer : bool, default True
+        If false, no row decides how another is read, as a fit with `epsilon` needs. The header
+        alone gives the layout, and columns get no dtype from their cells.
 
     Returns
     -------
     pandas.DataFrame
         Numbers and Booleans have their dtypes. A column that a dtype would change stays text.
+        A value that has a label is read as that label.
 
     Raises
     ------
@@ -74,54 +83,63 @@ def read_table(
     ...     read_table(path).to_dict("list")
     {'zip': ['01234'], 'amount': [1234.5]}
     """
-    return _read(path, separator, decimal, encoding, dayfirst, header_line)[0]
+    return _read(path, _Options(separator, decimal, encoding, dayfirst, header_line, sheet, infer))[
+        0
+    ]
 
 
 def read_table_and_cells(path: StrPath, **options: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return `read_table`'s result, and the same rows with every cell as the file spells it."""
-    table, rows = _read(path, **options)
-    return table, table if rows is None else text_table(rows)
+    """Return `read_table`'s result, and the same rows with every cell as a text file spells it."""
+    table, rows = _read(path, _Options(**options))
+    return table, text_table(rows) if rows and formats.is_text(path) else table
 
 
-def read_cells(
-    path: StrPath, separator: str | None, encoding: str, header_line: int
-) -> pd.DataFrame:
-    """Return a file's cells untyped, so that no row decides how another is read."""
-    return _read(path, separator, None, encoding, None, header_line, typed=False)[0]
+@dataclass(frozen=True)
+class _Options:
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    dayfirst: bool | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+    infer: bool = True
+
+    def __post_init__(self) -> None:
+        check_marks(self.separator, self.decimal)
+        boolean("infer", self.infer)
+        if self.header_line is not None:
+            whole_number("header_line", self.header_line, least=0)
+        if self.dayfirst is not None:
+            boolean("dayfirst", self.dayfirst)
 
 
-def _read(
-    path: StrPath,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8",
-    dayfirst: bool | None = None,
-    header_line: int | None = None,
-    typed: bool = True,
-) -> tuple[pd.DataFrame, TextTable | None]:
-    check_marks(separator, decimal)
-    if header_line is not None:
-        whole_number("header_line", header_line, least=0)
-    if dayfirst is not None:
-        boolean("dayfirst", dayfirst)
-    file = Path(path).expanduser()
+def _read(path: StrPath, options: _Options) -> tuple[pd.DataFrame, TextTable | None]:
+    file, rows = Path(path).expanduser(), None
     suffix, zipped = suffix_of(file)
     try:
-        if suffix in PARQUET:
-            return _read_parquet(file), None
         if suffix in _UNREADABLE:
             raise ValueError(f"{suffix} files are not read. Save the table as CSV or Parquet.")
-        data = _read_utf8(file, zipped, encoding)
-        counts = (data.count(mark.encode()) for mark in (separator or SEPARATORS) + "\r\n")
-        if len(data) > MAX_CELLS and max(counts) > MAX_CELLS:
-            raise _too_large(f"{MAX_CELLS:,} cells")
-        rows = find_table(data, separator, SEPARATOR_OF.get(suffix, ","), header_line)
-        if not typed:
-            return text_table(rows), rows
-        table = typed_table(rows, decimal, dayfirst)
+        if formats.is_text(file):
+            table, rows = _read_text(file, options)
+        elif zipped:
+            raise ValueError("only text is read from a .gz file. Unpack it first.")
+        elif suffix in formats.WORKBOOKS:
+            table, rows = _read_workbook(file, options)
+        elif suffix in formats.LABELLED:
+            encoding = (
+                None if options.encoding == "utf-8" else options.encoding
+            )  # it states its own
+            table = read_labelled(file, suffix, encoding, infer=options.infer)
+        else:
+            table = _read_parquet(file, infer=options.infer)
+        if options.infer and table.empty:
+            raise ValueError("it has no rows.")
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
-    if rows.skipped:
+    if not options.infer:
+        for name, cells in table.items():
+            table[name] = respelt(cells, options.decimal, options.dayfirst)
+    if rows and rows.skipped:
         more = f" and {len(rows.skipped) - 5} more" if len(rows.skipped) > 5 else ""
         skipped = ", ".join(rows.skipped[:5]) + more
         warnings.warn(
@@ -130,52 +148,81 @@ def _read(
     return table, rows
 
 
-def _too_large(limit: str) -> ValueError:
-    return ValueError(f"it holds over {limit}, which is the limit. Save a sample of its rows.")
+def _read_text(file: Path, options: _Options) -> tuple[pd.DataFrame, TextTable]:
+    suffix, zipped = suffix_of(file)
+    data = _as_utf8(_read_bytes(file, zipped), options)
+    marks = (options.separator or formats.SEPARATORS) + "\r\n"
+    check_size(cells=max(data.count(mark.encode()) for mark in marks))
+    usual, first = formats.SEPARATOR_OF.get(suffix, ","), options.header_line or 1
+    with cells_up_to(len(data)):
+        lines = data.splitlines(keepends=True)
+        del data
+        if options.infer:
+            separator = options.separator or find_separator(lines, usual, first)
+            rows = find_table(records(lines, separator, first), options.header_line, separator)
+            return typed_table(rows, separator, options.decimal, options.dayfirst), rows
+        judged = 0 if options.header_line == 0 else 1  # the header, if there is one
+        separator = options.separator or find_separator(lines, usual, first, judged)
+        split = records(lines, separator, first, forgiving=True)
+        rows = table_under_header(split, options.header_line)
+    return untyped_table(rows), rows
 
 
-def _read_utf8(file: Path, zipped: bool, encoding: str) -> bytes:
+def _read_bytes(file: Path, zipped: bool) -> bytearray:
     data = bytearray()
     try:
         with gzip.open(file) if zipped else file.open("rb") as stream:
-            size = file.stat().st_size
-            while max(size, len(data)) <= MAX_BYTES and (block := stream.read(1 << 20)):
+            check_size(unpacked=file.stat().st_size)
+            while block := stream.read(1 << 20):
                 data += block
-        if max(size, len(data)) > MAX_BYTES:
-            raise _too_large(f"{MAX_BYTES:,} bytes")
-        return data.decode(encoding).encode()
+                check_size(unpacked=len(data))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"it is not a whole gzip file ({error}).") from error
+    return data
+
+
+def _as_utf8(data: bytearray, options: _Options) -> bytes:
+    try:
+        text = data.decode(options.encoding, "strict" if options.infer else "replace")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(
-            f"line {line} holds the byte {data[error.start]:#x}, which is not {encoding}. Save "
-            "the file as UTF-8, or pass its encoding, such as encoding='cp1252' or 'utf-16'."
+            f"line {line} holds the byte {data[error.start]:#x}, which is not {options.encoding}. "
+            "Save the file as UTF-8, or pass its encoding, such as encoding='cp1252' or 'utf-16'."
         ) from error
     except LookupError as error:
-        raise ValueError(f"there is no text encoding named {encoding!r}.") from error
+        raise ValueError(f"there is no text encoding named {options.encoding!r}.") from error
+    # UTF-16 has a zero among its first two characters, which are in nobody's cell but the header's.
+    if (zero := text.find("\0", 0, None if options.infer else 4)) >= 0:
+        line = text.count("\n", 0, zero) + 1
+        raise ValueError(f"line {line} holds a zero byte. If it is text, try encoding='utf-16-le'.")
+    return text.encode()
 
 
-def _read_parquet(file: Path) -> pd.DataFrame:
+def _read_workbook(file: Path, options: _Options) -> tuple[pd.DataFrame, TextTable]:
+    sheet = workbooks.read_sheet(file, options.sheet)
+    spelt = workbooks.sheet_records(sheet, options.header_line or 1, options.decimal)
+    if options.infer:
+        rows = find_table(spelt, options.header_line, "")
+        return workbooks.typed_sheet(sheet, rows, options.decimal, options.dayfirst), rows
+    rows = table_under_header(spelt, options.header_line)
+    return workbooks.untyped_sheet(sheet, rows), rows
+
+
+def _read_parquet(file: Path, *, infer: bool) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     with file.open("rb") as stream:
-        try:
+        with damaged("Parquet"):
             source = pq.ParquetFile(stream)
-            about = source.metadata
-            if about.num_rows * about.num_columns > MAX_CELLS:
-                raise _too_large(f"{MAX_CELLS:,} cells")
-            groups = map(about.row_group, range(about.num_row_groups))
-            if sum(group.total_byte_size for group in groups) > 2 * MAX_BYTES:
-                raise _too_large(f"{2 * MAX_BYTES:,} bytes")
+        about = source.metadata
+        unpacked = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        check_size(cells=about.num_rows * about.num_columns, unpacked=unpacked, parquet=True)
+        with damaged("Parquet"):
             table = source.read()
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"it is not a whole Parquet file ({error}).") from error
     names = pd.Index(table.column_names)
     if names.has_duplicates:
         raise ValueError(f"two columns are named {names[names.duplicated()][0]!r}. Rename one.")
-    if not table.num_rows:
-        raise ValueError("it has no rows.")
-    frame = as_frame(table)
+    frame = as_frame(table, infer=infer)
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return frame.reset_index(named).reset_index(drop=True)

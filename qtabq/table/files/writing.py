@@ -1,21 +1,24 @@
-"""Write a table to a CSV, TSV or Parquet file."""
+"""Write a table to a CSV, TSV, Parquet, Excel or Stata file."""
 
 import csv
+import json
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
 from qtabq.storage import StrPath, atomic_path, check_writable
-from qtabq.table.files.delimited import SEPARATORS
 from qtabq.table.files.formats import (
     PARQUET,
     SEPARATOR_OF,
+    SEPARATORS,
     check_marks,
     distinct_texts,
     guard_formulas,
     suffix_of,
 )
+from qtabq.table.files.labelled import CODES, write_stata
+from qtabq.table.files.workbooks import write_workbook
 from qtabq.table.frames import TableLike, as_frame
 
 
@@ -23,9 +26,10 @@ def check_destination(path: StrPath) -> None:
     """Raise now if `write_table` would refuse `path`, before the work that makes the table."""
     file = Path(path).expanduser()
     suffix, zipped = suffix_of(file)
-    if suffix not in SEPARATOR_OF and (zipped or suffix not in PARQUET):
+    if suffix not in SEPARATOR_OF and (zipped or suffix not in (*PARQUET, ".xlsx", ".dta")):
         raise ValueError(
-            f"Cannot write {path}: end its name in .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
+            f"Cannot write {path}: end its name in .csv, .tsv, .csv.gz, .tsv.gz, .parquet, "
+            ".xlsx or .dta."
         )
     check_writable(path)
 
@@ -36,14 +40,15 @@ def write_table(
     """Write a table without its index, atomically, in the format that the suffix names.
 
     Text files are UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe in
-    front, which `read_table` takes off again.
+    front, which `read_table` takes off again. In Stata's format, categories become labelled values.
 
     Parameters
     ----------
     frame : pandas.DataFrame, polars.DataFrame, pyarrow.Table or ndarray
         The table.
     path : str or path-like
-        A name that ends in ``.csv``, ``.tsv``, either of these with ``.gz``, or ``.parquet``.
+        A name that ends in ``.csv``, ``.tsv``, either of these with ``.gz``, ``.parquet``,
+        ``.xlsx`` or ``.dta``.
     separator : str, optional
         The character between cells; by default a comma for CSV and a tab for TSV.
     decimal : {".", ","}, default "."
@@ -52,7 +57,7 @@ def write_table(
     Raises
     ------
     ValueError
-        If the suffix is unknown, two columns have one name, or Parquet cannot hold a column.
+        If the suffix is unknown, two columns have one name, or the format cannot hold the table.
     OSError
         If the folder is missing or read-only, or `path` is no ordinary file.
 
@@ -74,14 +79,20 @@ def write_table(
         raise ValueError(f"Cannot write {path}: two columns are named {repeated!r}. Rename one.")
     suffix, zipped = suffix_of(Path(path))
     frame = frame.set_axis(names, axis=1).reset_index(drop=True)
+    codes, frame.attrs = json.loads(frame.attrs.get(CODES, "{}")), {}  # they name unused labels too
     with atomic_path(path) as scratch:
-        if suffix in PARQUET:
+        if suffix not in SEPARATOR_OF:
             try:
-                frame.to_parquet(scratch, index=False)
-            except (pa.ArrowException, OverflowError) as error:
+                if suffix in PARQUET:
+                    _with_one_type_a_column(frame).to_parquet(scratch, index=False)
+                elif suffix == ".dta":
+                    write_stata(frame, scratch, codes)
+                else:
+                    write_workbook(frame, scratch)
+            except (pa.ArrowException, OverflowError, ValueError) as error:
+                cause = "; ".join(map(str, error.args)).strip().rstrip(".")
                 raise ValueError(
-                    f"Cannot write {path}: {'; '.join(map(str, error.args))}. Give the column "
-                    "one type, or write CSV."
+                    f"Cannot write {path}: {cause}. Mend that, or write CSV."
                 ) from error
             return
         separator = separator or SEPARATOR_OF[suffix]
@@ -94,6 +105,14 @@ def write_table(
             quoting=csv.QUOTE_ALL if _needs_quotes(frame, separator) else csv.QUOTE_MINIMAL,
             compression={"method": "gzip", "compresslevel": 6} if zipped else None,
         )
+
+
+def _with_one_type_a_column(frame: pd.DataFrame) -> pd.DataFrame:
+    """Spell out the numbers that stand among words, as a text file would hold them."""
+    mixed = [
+        name for name, cells in frame.items() if cells.dtype == object and distinct_texts(cells)
+    ]
+    return frame.assign(**{name: frame[name].map(str, na_action="ignore") for name in mixed})
 
 
 def _needs_quotes(frame: pd.DataFrame, separator: str) -> bool:

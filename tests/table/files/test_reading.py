@@ -1,6 +1,5 @@
 import csv
 import gzip
-import io
 import os
 import threading
 import warnings
@@ -14,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from qtabq.table.files import read_table, read_table_and_cells, reading, write_table
-from qtabq.table.files.delimited import split
+from qtabq.table.files import formats, read_table, read_table_and_cells, write_table
+from qtabq.table.files.delimited import records
 
 ROWS = ["Zoë,01234,1234.5,3", "NA,90210,-0.25,", "None,00501,17.125,12000"]
 CLEAN = "\n".join(["name,zip,amount,count", *ROWS, ""])
@@ -182,7 +181,11 @@ def test_dayfirst_is_not_overruled(read):
     [
         ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole gzip"),
         ("t.parquet", b"a,b\n1,2\n", "not a whole Parquet"),
-        ("t.xlsx", b"PK", "Save the table as CSV"),
+        ("t.ods", b"PK", "Save the table as CSV"),
+        *(
+            (f"t.{suffix}", b"a,b\n1,2\n", "not a whole")
+            for suffix in ("xlsx", "xls", "dta", "sav", "xpt")
+        ),
     ],
 )
 def test_other_formats_are_refused(read, name, content, message):
@@ -193,8 +196,8 @@ def test_other_formats_are_refused(read, name, content, message):
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
 def test_size_limit_counts_unpacked_data(tmp_path, monkeypatch, name):
     write_table(pd.DataFrame({"a": [1] * 5000}), tmp_path / name)
-    monkeypatch.setattr(reading, "MAX_BYTES", 2000)
-    monkeypatch.setattr(reading, "MAX_CELLS", 2000)
+    monkeypatch.setattr(formats, "MAX_BYTES", 2000)
+    monkeypatch.setattr(formats, "MAX_CELLS", 2000)
     with pytest.raises(ValueError, match="which is the limit"):
         read_table(tmp_path / name)
 
@@ -258,44 +261,110 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "t.parquet"
     write_table(EXPECTED, path)
     with pytest.raises(ValueError, match="column mixed"):
-        write_table(pd.DataFrame({"mixed": [1, "a"]}), path)
+        write_table(pd.DataFrame({"mixed": [1, [2]]}), path)
     assert_frame_equal(read_table(path), EXPECTED)
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_bad_destinations(tmp_path):
     with pytest.raises(ValueError, match=r"end its name in \.csv"):
-        write_table(EXPECTED, tmp_path / "t.xlsx")
+        write_table(EXPECTED, tmp_path / "t.sav")
     with pytest.raises(FileNotFoundError, match="create the folder"):
         write_table(EXPECTED, tmp_path / "absent" / "t.csv")
     with pytest.raises(ValueError, match="two columns are named '1'"):
         write_table(pd.DataFrame({1: [0], "1": [0]}), tmp_path / "t.csv")
 
 
-CELLS = ["1", "é", " y ", "", '"q,r"', '"s""t"', ' "u"', '"v"w', 'i"', '"m\nn"', '"\r\n"', '"open']
-
-
-@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(
-    st.lists(st.lists(st.sampled_from(CELLS), max_size=4), max_size=4),
-    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.lists(st.lists(TEXT, min_size=2, max_size=4), max_size=4),
+    st.sampled_from(["\r\n", "\n", "\r"]),
     st.sampled_from(",§"),
-    st.integers(1, 2),
 )
-def test_rows_are_split_as_by_the_csv_module(rows, end, separator, first_line):
-    text = end.join(map(separator.join, rows))
-    lines = io.StringIO(text, newline="").readlines()[first_line - 1 :]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    expected, line, broken_line = [], first_line, 0
-    try:
-        for row in reader:
-            expected.append((line, [cell.strip() for cell in row]))
-            line = first_line + reader.line_num
-    except csv.Error:
-        broken_line = line
-    found = split(text.encode(), separator, first_line)
-    assert [found.record(row) for row in range(len(found.lines))] == expected
-    assert found.broken_line == broken_line
+def test_rows_are_split_as_they_were_written_and_know_their_lines(rows, end, separator):
+    expected, data = [], b""
+    for row in rows:
+        expected.append((len(data.splitlines()) + 1, row))
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in row)
+        data += (separator.join(quoted) + end).encode()
+    assert list(records(data.splitlines(keepends=True), separator)) == expected
+
+
+def test_a_long_cell_is_read_and_the_csv_module_is_left_as_it_was(read):
+    before = csv.field_size_limit()
+    assert len(read("a,b\n1," + "x" * 200_000)["b"][0]) == 200_000
+    assert csv.field_size_limit() == before
+
+
+PEOPLE = {
+    "an address": lambda i: f"Ann {chr(65 + i)},u{i}@example.org",
+    "a date": lambda i: f"Ann {chr(65 + i)},19{50 + i}-01-02",
+    "a date in words": lambda i: f"Ann {chr(65 + i)},{1 + i} March 1980",
+    "an amount": lambda i: f"Ann {chr(65 + i)},${i}00.50",
+    "a telephone": lambda i: f"Ann {chr(65 + i)},(555) 010-{1000 + i}",
+    "an answer withheld": lambda i: f"u{i}@example.org,{i or 'refused'}",
+    "a blank": lambda i: f"Ann {chr(65 + i)},{i or 'NA'},{i}.5",
+    "labels": lambda i: f"Ann {chr(65 + i)},{'FM'[i % 2]},{['Leeds', 'York'][i % 3 > 0]}",
+}
+
+
+@pytest.mark.parametrize("person", PEOPLE.values(), ids=PEOPLE)
+def test_the_first_person_is_never_taken_for_the_header(read, person):
+    text = "\n".join(map(person, range(25)))
+    with pytest.raises(ValueError, match="line 1 looks like data"):
+        read(text)
+    assert len(read(text, header_line=0)) == 25
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("smoker,age", "smoker,40"),
+        ("smoker,sex", "smoker,F"),
+        ("shop,2024-01,2024-02", "north,5,6"),
+        ("id,1,5,10", "7,0.5,0.25,0.1"),
+        ("mail,25%,50%", "a@example.org,1,2"),
+    ],
+)
+def test_names_that_resemble_data_are_names(read, header, row):
+    assert list(read(header + f"\n{row}" * 25)) == header.split(",")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "41,day,x",
+        "41,day,x,y",
+        "41",
+        '41,"day',
+        '41,"a" b',
+        "41;a;b;c;d",
+        "Total,9",
+        "41,\0",
+        "41,\udcff",
+        "age,ward,",
+    ],
+)
+@pytest.mark.parametrize("place", [1, 2, 4])
+def test_without_inference_one_line_is_at_most_one_row_and_changes_no_other(read, line, place):
+    lines = ["age,ward,", "40,day,", '07,"long, stay",', ",NA,"]
+    alone = read("\n".join(lines), infer=False)
+    assert alone.fillna("").to_numpy().tolist() == [
+        ["40", "day", ""],
+        ["07", "long, stay", ""],
+        ["", "NA", ""],
+    ]
+    lines.insert(place, line)
+    more = read("\n".join(lines).encode(errors="surrogateescape"), infer=False)
+    others = more.drop(place - 1) if len(more) > len(alone) else more
+    assert_frame_equal(others.reset_index(drop=True), alone)
+
+
+def test_without_inference_options_apply_to_each_cell(read):
+    table = read(
+        "a;b\n1.234,5;1/2/24\n007;31.12.1999 10:00\n", infer=False, decimal=",", dayfirst=True
+    )
+    assert table.to_numpy().tolist() == [["1234.5", "2024-02-01"], ["007", "1999-12-31 10:00"]]
 
 
 def test_spaces_may_follow_a_closing_quote(read):
