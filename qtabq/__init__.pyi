@@ -18,6 +18,8 @@ from .hardware import cancel_jobs as cancel_jobs
 from .hardware import list_jobs as list_jobs
 from .hardware import load_profile as load_profile
 from .loading import load as load
+from .notices import IgnoredSettingWarning as IgnoredSettingWarning
+from .notices import QtabqWarning as QtabqWarning
 from .privacy import SmallBudgetWarning as SmallBudgetWarning
 from .storage import StorageError as StorageError
 from .studies.gradients import gradient_study as gradient_study
@@ -35,6 +37,8 @@ from .synthesis import RareConditionError as RareConditionError
 from .synthesis import TabularQGAN as TabularQGAN
 from .synthesis import TooFewRowsError as TooFewRowsError
 from .synthesis import resources as resources
+from .synthesis.fitting import GuessedSubjectsWarning as GuessedSubjectsWarning
+from .synthesis.fitting import ReplacedColumnsWarning as ReplacedColumnsWarning
 from .table import Categorical as Categorical
 from .table import Identifier as Identifier
 from .table import ImpossibleConditionError as ImpossibleConditionError

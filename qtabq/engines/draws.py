@@ -94,3 +94,11 @@ def out_of_reach(found: int, tries: int, needed: int, limit: int) -> bool:
 def next_tries(found: int, tries: int, needed: int) -> int:
     """Return how many more tries should find the rest, at the rate so far and with a margin."""
     return int((needed - found) * 1.1 * tries / max(found, 1)) + 64 if tries else needed
+
+
+def tally(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of register values, and the share of each."""
+    ordered = values[order := np.lexsort(values.T[::-1])]
+    firsts = np.flatnonzero(np.append(True, np.diff(ordered, axis=0).any(axis=1)))
+    masses = np.add.reduceat(np.ones(len(order)) if weights is None else weights[order], firsts)
+    return ordered[firsts], masses / masses.sum()

@@ -13,10 +13,10 @@ from scipy.special import softmax
 
 from qtabq.ansatz import Ansatz
 from qtabq.ansatz.gate_angles import backing_off
-from qtabq.model.model import Model
+from qtabq.engines.draws import tally
 from qtabq.storage import added, storable
 from qtabq.table import Schema
-from qtabq.training.likelihood import tally
+from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
     from qtabq.circuits import Program
@@ -134,7 +134,7 @@ class Correction:
     def on(
         cls,
         device: "Device",
-        model: Model,
+        model: TableCircuit,
         angles: np.ndarray,
         stop_reason: str,
         rounds: list[dict[str, Any]],
@@ -178,7 +178,7 @@ class Correction:
 
 
 def corrected(
-    model: Model,
+    model: TableCircuit,
     angles: np.ndarray,
     tables: ContingencyTables,
     measured: np.ndarray,

@@ -13,7 +13,7 @@ from qtabq.mitigation.correction import ContingencyTables, Correction, corrected
 from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid
 from qtabq.mitigation.restoring import restore_columns
-from qtabq.model.model import Model
+from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
@@ -48,7 +48,7 @@ def tuning_calls(rounds: int, shots: int) -> list[tuple[int, int]]:
 
 
 def tune(
-    model: Model,
+    model: TableCircuit,
     angles: np.ndarray,
     real: np.ndarray,
     device: "Device",
@@ -98,7 +98,7 @@ def tune(
 
 
 def calibrate(
-    model: Model,
+    model: TableCircuit,
     real: np.ndarray,
     device: "Device",
     *,
@@ -123,7 +123,7 @@ def calibrate(
 
 
 def _rounds(
-    model: Model,
+    model: TableCircuit,
     angles: np.ndarray,
     real: np.ndarray,
     measure: Callable[[np.ndarray], np.ndarray],

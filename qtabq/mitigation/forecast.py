@@ -8,7 +8,7 @@ import numpy as np
 
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.mitigation.restoring import restore_columns
-from qtabq.model.model import Model
+from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device
@@ -28,7 +28,7 @@ class Forecast:
 
     @classmethod
     def of(
-        cls, model: Model, device: "Device", angles: np.ndarray, shots: int, seed: int = 0
+        cls, model: TableCircuit, device: "Device", angles: np.ndarray, shots: int, seed: int = 0
     ) -> "Forecast":
         """Simulate `shots` shots, or fewer if those would take long, or else estimate them."""
         program, rng = model.program(), np.random.default_rng(seed)
@@ -39,7 +39,7 @@ class Forecast:
         return cls(_white_noise_shots(model, device, angles, shots, rng), False)
 
 
-def _affordable_shots(model: Model, device: "Device", angles: np.ndarray, shots: int) -> int:
+def _affordable_shots(model: TableCircuit, device: "Device", angles: np.ndarray, shots: int) -> int:
     from qtabq.hardware import TooLargeError
 
     if device.resources(model.program()).transpiled.gates > _MOST_GATES:
@@ -54,7 +54,7 @@ def _affordable_shots(model: Model, device: "Device", angles: np.ndarray, shots:
 
 
 def _white_noise_shots(
-    model: Model, device: "Device", angles: np.ndarray, shots: int, rng: np.random.Generator
+    model: TableCircuit, device: "Device", angles: np.ndarray, shots: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Let a shot be ideal if no gate errs, and random bits otherwise; then misread it.
 
@@ -112,7 +112,7 @@ class Outlook:
 
     @classmethod
     def of(
-        cls, model: Model, device: "Device", angles: np.ndarray, *, restore: bool = False
+        cls, model: TableCircuit, device: "Device", angles: np.ndarray, *, restore: bool = False
     ) -> "Outlook":
         """Predict what `device` makes of `model` at `angles`."""
         from qtabq.evaluation import Scorer, shuffle_columns

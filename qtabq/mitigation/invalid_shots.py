@@ -3,10 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from qtabq.ansatz import Ansatz
-from qtabq.arguments import RandomState, one_of, random_generator
-from qtabq.model.model import Model
-from qtabq.table import Schema
+from qtabq.arguments import one_of
+from qtabq.table_circuit import TableCircuit
 
 POLICIES = ("drop", "repair", "auto")
 _LEAST_VALID_SHARE = 0.25  # below this, "auto" repairs: dropping would take four shots a row
@@ -37,48 +35,7 @@ def drops(invalid: str, valid_share: float) -> bool:
     return invalid == "drop" or (invalid == "auto" and valid_share >= _LEAST_VALID_SHARE)
 
 
-def valid_values(
-    schema: Schema,
-    ansatz: Ansatz,
-    angles: np.ndarray,
-    bits: np.ndarray,
-    *,
-    invalid: str = "drop",
-    misread: np.ndarray | None = None,
-    random_state: RandomState = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Turn measured bits into register values that stand for rows.
-
-    Parameters
-    ----------
-    schema, ansatz, angles
-        A fitted model's `schema_`, `ansatz_` and `angles_`.
-    bits : numpy.ndarray of bool, shape (shots, qubits)
-        The shots, with qubit 0 first.
-    invalid : {"drop", "repair", "auto"}, default "drop"
-        "repair" redraws the broken registers of invalid shots from the exact model. "auto" does
-        so only if under a quarter of the shots are valid.
-    misread : numpy.ndarray of shape (qubits, 2), optional
-        The result of `Device.readout_errors`, which guides repairs.
-    random_state : int or numpy.random.Generator, optional
-        Seeds the repairs.
-
-    Returns
-    -------
-    values : numpy.ndarray of int, shape (rows, registers)
-        What `schema.decode` takes.
-    valid : numpy.ndarray of bool, shape (shots,)
-        Which shots were valid as measured.
-    """
-    check_policy(invalid)
-    model, rng = Model(schema, ansatz, angles), random_generator(random_state)
-    values, valid = drop_invalid(model, bits)
-    if valid.all() or drops(invalid, valid.mean()):
-        return values, valid
-    return repair_invalid(model, bits, misread, rng), valid
-
-
-def drop_invalid(model: Model, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def drop_invalid(model: TableCircuit, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the values of the valid shots, and which shots those are."""
     values = model.ansatz.to_values(bits)
     valid = model.schema.is_row(values)
@@ -86,7 +43,7 @@ def drop_invalid(model: Model, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def guess_invalid(
-    model: Model, bits: np.ndarray, rng: np.random.Generator
+    model: TableCircuit, bits: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a valid shot for every shot, by chance alone, and which were valid as measured.
 
@@ -105,7 +62,7 @@ def guess_invalid(
 
 
 def repair_invalid(
-    model: Model, bits: np.ndarray, misread: np.ndarray | None, rng: np.random.Generator
+    model: TableCircuit, bits: np.ndarray, misread: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     """Return the values of all shots, with their broken registers redrawn by Bayes' rule.
 
@@ -131,7 +88,7 @@ def repair_invalid(
 
 
 class _Repairer:
-    def __init__(self, model: Model, flips: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, model: TableCircuit, flips: np.ndarray, rng: np.random.Generator) -> None:
         self.ansatz, self.angles, self.rng = model.ansatz, model.angles, rng
         self.engine, self.used = model.engine, model.schema.row_evidence()
         self.flips = flips

@@ -1,6 +1,5 @@
 """Rows from shots in any of Qiskit's forms, with a record of the classical help that they had."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,10 +15,11 @@ from qtabq.engines.draws import draw_indices
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid, drops, repair_invalid
 from qtabq.mitigation.readout import unfold
 from qtabq.mitigation.restoring import level_shares, restore_columns
-from qtabq.model.model import Model
+from qtabq.notices import warn
 from qtabq.table import Schema
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.rules.relations import Lookup, Raw, Total
+from qtabq.table_circuit import TableCircuit
 
 _ROUNDING = 1e-3  # by which printed or single-precision probabilities may miss a sum of 1
 
@@ -112,7 +112,7 @@ class RowBits(NamedTuple):
         )
 
 
-def row_bits(model: Model) -> RowBits:
+def row_bits(model: TableCircuit) -> RowBits:
     return _row_bits(model.schema, model.ansatz, model.angles.tobytes())
 
 
@@ -183,7 +183,7 @@ class DecodedShots:
     stood for a row. `valid_share` counts the shots as they were measured.
     """
 
-    model: Model
+    model: TableCircuit
     how: Decoding
     raw: Raw
     shots: np.ndarray
@@ -194,7 +194,7 @@ class DecodedShots:
 
     @classmethod
     def of(
-        cls, model: Model, measured: np.ndarray, how: Decoding, rng: np.random.Generator
+        cls, model: TableCircuit, measured: np.ndarray, how: Decoding, rng: np.random.Generator
     ) -> "DecodedShots":
         bits, flipped = how.mitigated(measured, rng), np.zeros(len(measured), bool)
         values, valid = drop_invalid(model, bits)
@@ -227,7 +227,7 @@ class DecodedShots:
 
 
 def decode_shots(
-    model: Model, bits: np.ndarray, how: Decoding, rng: np.random.Generator
+    model: TableCircuit, bits: np.ndarray, how: Decoding, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Return a row for each usable shot. Unless the user chose what happens, say what did."""
     decoded = DecodedShots.of(model, bits, how, rng)
@@ -241,12 +241,12 @@ def decode_shots(
         )
         if not len(rows):
             raise TooFewRowsError(message, rows)
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return rows
 
 
 def decode_distribution(
-    model: Model,
+    model: TableCircuit,
     outcomes: np.ndarray,
     chances: np.ndarray,
     n: int,

@@ -13,11 +13,11 @@ from qtabq.mitigation.forecast import Outlook
 from qtabq.mitigation.invalid_shots import TooFewRowsError, check_policy, drops
 from qtabq.mitigation.requests import MitigatedRequest, check_static, with_calibration
 from qtabq.model.decoding import DecodedShots, Decoding, to_strings
-from qtabq.model.model import Model
 from qtabq.model.sampling import RareConditionError, check_possible, check_size, quotas
 from qtabq.storage import fingerprint
 from qtabq.table import Conditions
 from qtabq.table.conditions.given_cells import read_filter
+from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device, Shots
@@ -27,20 +27,20 @@ _LEAST_VALID_SHARE = 1e-4  # a forecast cannot tell a smaller one from none
 _LEAST_CALIBRATED_SHOTS = 4096  # with their calibration, as long as IBM takes to load any job
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RowRequest:
     """The arguments of `Synthesizer.submit`, checked. Readout errors have been read already."""
 
     n: int
-    conditions: Any
-    max_tries: int | None
-    invalid: str
-    restore: bool
-    readout_mitigation: bool | np.ndarray
-    shots: int | None
-    keep_shots: bool
-    allow_noisy: bool
-    random_state: RandomState
+    conditions: Any = None
+    max_tries: int | None = None
+    invalid: str = "drop"
+    restore: bool = False
+    readout_mitigation: bool | np.ndarray = False
+    shots: int | None = None
+    keep_shots: bool = False
+    allow_noisy: bool = False
+    random_state: RandomState = None
 
     def __post_init__(self) -> None:
         check_policy(self.invalid)
@@ -57,6 +57,10 @@ class RowRequest:
     def most_shots(self) -> int:
         # By default: a valid share of 1%, and room for a few rows under a rare condition.
         return self.shots or self.max_tries or 100 * self.n + 100_000
+
+    @property
+    def needs_device(self) -> bool:
+        return self.shots is not None or self.keep_shots or self.restore or self.mitigates
 
     @property
     def mitigates(self) -> bool:
@@ -95,7 +99,13 @@ class SampleJob:
     _calibrated: MitigatedRequest | None = None
 
     def __init__(
-        self, model: Model, angles: np.ndarray, device: "Device", request: RowRequest, *, wait: bool
+        self,
+        model: TableCircuit,
+        angles: np.ndarray,
+        device: "Device",
+        request: RowRequest,
+        *,
+        wait: bool,
     ) -> None:
         check_size(whole_number("n", request.n), model.schema)
         self._model, self._angles, self._device, self._request = model, angles, device, request

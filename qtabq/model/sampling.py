@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from qtabq.engines.draws import PARTICLES, RowEvidence, next_tries, out_of_reach
-from qtabq.model.model import Model
 from qtabq.model.shares import Plain, split_shares
 from qtabq.table import Conditions, Schema
 from qtabq.table.conditions.allowed import present
@@ -23,6 +22,7 @@ from qtabq.table.conditions.given_cells import (
 from qtabq.table.frames import split_columns
 from qtabq.table.rules.relations import Raw
 from qtabq.table.rules.solving import breaks_a_rule, misfit, solve, unsolved_targets
+from qtabq.table_circuit import TableCircuit
 
 CELLS_PER_BATCH = 4_000_000  # 32 MB, which keeps the peak near the size of the result
 _CANDIDATES = 32  # the nearest misses a known total by about 1/32 of that total's spread
@@ -42,7 +42,7 @@ class DrawnRows(NamedTuple):
 
 
 def draw_rows(
-    model: Model, wanted: Conditions, each: int, particles: int, rng: np.random.Generator
+    model: TableCircuit, wanted: Conditions, each: int, particles: int, rng: np.random.Generator
 ) -> DrawnRows:
     """Draw `each` rows for each row of conditions. A rule may move them out of `required`."""
     origins = np.arange(len(wanted)).repeat(each)
@@ -73,7 +73,7 @@ def draw_rows(
 
 
 def _solved(
-    model: Model, wanted: Conditions, particles: int, rng: np.random.Generator
+    model: TableCircuit, wanted: Conditions, particles: int, rng: np.random.Generator
 ) -> Conditions:
     """Make the sources of rules known, from the candidate that comes nearest to their targets."""
     unsolved = {name: rows for name, rows in unsolved_targets(wanted).items() if rows.any()}
@@ -87,7 +87,7 @@ def _solved(
 
 
 def _draw(
-    model: Model, wanted: Conditions, each: int, particles: int, rng: np.random.Generator
+    model: TableCircuit, wanted: Conditions, each: int, particles: int, rng: np.random.Generator
 ) -> tuple[Raw, np.ndarray]:
     which, conditions = wanted.evidence()
     groups, members = distinct_rows(which)
@@ -128,7 +128,7 @@ def check_size(n: int, schema: Schema) -> None:
 
 
 def sample_rows(
-    model: Model,
+    model: TableCircuit,
     n: int,
     rng: np.random.Generator,
     conditions: Any,
@@ -153,18 +153,18 @@ def sample_rows(
 
 
 def quotas(
-    model: Model, conditions: Any, n: int, rng: np.random.Generator
+    model: TableCircuit, conditions: Any, n: int, rng: np.random.Generator
 ) -> list[tuple[Plain, int]]:
     """Return dicts of conditions without shares, and how many of `n` rows must meet each."""
     return split_shares(model.schema, conditions, n, lambda own, k: _meeting(model, own, k, rng)[0])
 
 
-def check_possible(model: Model, conditions: Plain) -> None:
+def check_possible(model: TableCircuit, conditions: Plain) -> None:
     _meeting(model, conditions, 0, np.random.default_rng(0))
 
 
 def complete_rows(
-    model: Model, given: pd.DataFrame, particles: int, rng: np.random.Generator
+    model: TableCircuit, given: pd.DataFrame, particles: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Return a whole row for each row of `given`."""
     check_size(len(given), model.schema)
@@ -177,7 +177,7 @@ def complete_rows(
 
 
 def impute_rows(
-    model: Model, table: pd.DataFrame, particles: int, rng: np.random.Generator
+    model: TableCircuit, table: pd.DataFrame, particles: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Return `table` with a draw in place of each missing value."""
     schema, result = model.schema, table.copy()
@@ -206,7 +206,7 @@ def impute_rows(
     return result
 
 
-def _free_rows(model: Model, n: int, rng: np.random.Generator) -> Raw:
+def _free_rows(model: TableCircuit, n: int, rng: np.random.Generator) -> Raw:
     proposal = model.engine.condition(model.angles, model.schema.row_evidence())
     height, found = _batch_rows(model), 0
     batches: list[Raw] = []
@@ -218,7 +218,7 @@ def _free_rows(model: Model, n: int, rng: np.random.Generator) -> Raw:
 
 
 def _meeting(
-    model: Model,
+    model: TableCircuit,
     conditions: Mapping[Hashable, Any],
     n: int,
     rng: np.random.Generator,
@@ -252,7 +252,7 @@ def _meeting(
 
 
 def _row_for_each(
-    model: Model, wanted: Conditions, particles: int, rng: np.random.Generator
+    model: TableCircuit, wanted: Conditions, particles: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     batches, exact = [], []
     for start in range(0, len(wanted), height := _batch_rows(model)):
@@ -265,7 +265,7 @@ def _row_for_each(
     return _marked(model.schema.write(_joined(batches), rng), exact)
 
 
-def _batch_rows(model: Model) -> int:
+def _batch_rows(model: TableCircuit) -> int:
     return max(CELLS_PER_BATCH // len(model.schema.columns), 1)
 
 

@@ -24,7 +24,7 @@ from qtabq.studies.runner.identity import digest
 from qtabq.studies.runner.options import check_cell_count, counts, listed, seed_list
 from qtabq.studies.runner.workers import Result
 from qtabq.synthesis import QuantumSynthesizer, Synthesizer
-from qtabq.synthesis.fitting import read_columns
+from qtabq.synthesis.fitting import TableSettings, read_columns
 from qtabq.table import Draft, Schema, paper_layout
 from qtabq.table.frames import TableLike, as_frame
 from qtabq.training.fixed_circuits import circuit_widths, lay_on_circuit
@@ -180,8 +180,8 @@ def gradient_study(
         raise ValueError(f"starts must be among {STARTS}; got {unknown[0]!r}.")
     points, spread = whole_number("points", points, 2), positive_number("spread", spread)
     own, depths = model.get_params(deep=False), counts("depths", depths)
-    privacy = {"private": own["private"], "subject": own["subject"]}
-    draft = read_columns(table, own["columns"], own["rules"], detect_rules=False, **privacy)
+    reading = {name: own[name] for name in ("columns", "rules", "private", "subject")}
+    draft = read_columns(table, TableSettings(**reading, detect_rules=False))
     if circuits is not None and (is_own_ansatz(circuits) or not callable(circuits)):
         raise TypeError(
             "circuits must be a function of the qubits and the depth. To study one circuit, pass "

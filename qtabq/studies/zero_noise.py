@@ -27,7 +27,6 @@ from qtabq.studies.report import title
 from qtabq.studies.runner.options import listed
 from qtabq.studies.scoring import ROW_SCORES, score_rows
 from qtabq.synthesis import Synthesizer
-from qtabq.synthesis.base import check_ideal
 from qtabq.table.frames import TableLike, as_frame
 
 if TYPE_CHECKING:
@@ -315,7 +314,7 @@ def zero_noise_extrapolation(
     """
     if not isinstance(model, Synthesizer):
         raise TypeError(f"model must be a fitted TabularQGAN or QuantumSynthesizer; got {model!r}.")
-    check_ideal(model, "zero-noise extrapolation")
+    model.model_.check_ideal("zero-noise extrapolation")
     device, ideal, table = model.placed_on(device), model.model_, as_frame(table)
     one_of("extrapolator", extrapolator, tuple(EXTRAPOLATORS))
     calibrate = boolean("readout_mitigation", readout_mitigation)

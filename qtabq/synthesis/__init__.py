@@ -1,8 +1,9 @@
 """The two estimators that learn a table and sample synthetic rows."""
 
 from qtabq.mitigation.forecast import NoisyCircuitError, NoisyCircuitWarning
-from qtabq.mitigation.invalid_shots import TooFewRowsError, valid_values
+from qtabq.mitigation.invalid_shots import TooFewRowsError
 from qtabq.model.jobs import SampleJob
+from qtabq.model.model import valid_values
 from qtabq.model.sampling import RareConditionError
 from qtabq.synthesis.base import Synthesizer
 from qtabq.synthesis.qgan import TabularQGAN

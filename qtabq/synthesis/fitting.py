@@ -1,114 +1,168 @@
-"""The steps before training that both estimators share."""
+"""From a user's table to a `Model`: read its columns, keep it private, and train a circuit."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
-from qtabq.ansatz import Ansatz
-from qtabq.engines import MAX_STATES
-from qtabq.table import ColumnSpec, Draft, Rule, Schema, infer, paper_layout
+from qtabq.arguments import RandomState, boolean, random_generator
+from qtabq.model import Model
+from qtabq.notices import QtabqWarning, warn
+from qtabq.privacy import PrivacyReport
+from qtabq.privacy.settings import PrivacySettings, refuse_other_sources
+from qtabq.table import ColumnSpec, Draft, Rule, infer
+from qtabq.table.draft import checked_weights
+from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.specs import SubjectSpec, subject_names
-from qtabq.training.fixed_circuits import lay_on_circuit, qubit_roles
+from qtabq.training.bounds import Bounds
+from qtabq.training.chip_search import fit_for_chip
+from qtabq.training.fitting import CircuitSettings, train
 
 if TYPE_CHECKING:
-    from qiskit import QuantumCircuit
+    from qtabq.hardware import DeviceLike
 
 _NAMED_TRAITS = 5  # enough to recognise the groups by
 
 
-class ReplacedColumnsWarning(UserWarning):
+class ReplacedColumnsWarning(QtabqWarning):
     """Some columns were taken for identifiers, and are sampled as placeholders.
 
     Declare a column in `columns=` to keep it, or as `Identifier()` to silence this warning.
-
-    Examples
-    --------
-    >>> import warnings
-    >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("ignore", ReplacedColumnsWarning)
     """
 
 
-class GuessedSubjectsWarning(UserWarning):
+class GuessedSubjectsWarning(QtabqWarning):
     """Groups of rows were taken for subjects, though no identifier names them.
 
     Pass `subject=`, with the key or False, to silence this warning.
-
-    Examples
-    --------
-    >>> import warnings
-    >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("ignore", GuessedSubjectsWarning)
     """
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings:
+    """The settings of `QuantumSynthesizer` that say how a table is read."""
+
+    columns: Mapping[Hashable, ColumnSpec] | None = None
+    rules: Sequence[Rule] | None = None
+    target: Hashable = None
+    subject: SubjectSpec = None
+    private: bool = True
+    detect_rules: bool = True
+
+    def __post_init__(self) -> None:
+        boolean("private", self.private)
+        boolean("detect_rules", self.detect_rules)
+        if not isinstance(self.target, Hashable):
+            raise TypeError(f"target names one column; got {self.target!r}.")
+
+
+def fit_model(
+    table: TableLike,
+    reading: TableSettings,
+    circuit: CircuitSettings,
+    *,
+    privacy: PrivacySettings | None = None,
+    optimize_for: "DeviceLike | None" = None,
+    sample_weight: ArrayLike | None = None,
+    init: Model | None = None,
+    random_state: RandomState = None,
+) -> tuple[Model, PrivacyReport | None]:
+    """Fit a model by likelihood, and with `privacy` also return what that spent."""
+    chip, weights, report = None, None, None
+    if optimize_for is not None:
+        from qtabq.hardware import check_device
+
+        chip = check_device(optimize_for, "optimize_for")
+        random_state = chip.seed(random_state)  # so that the same lines later ask for the same jobs
+    rng = random_generator(random_state)
+    # The linear algebra here is many tiny problems, which threads only slow down.
+    with threadpool_limits(1, "blas"):
+        source: Draft | Model
+        if privacy is not None:
+            from qtabq.privacy.release import release  # OpenDP is an extra
+
+            refuse_other_sources(sample_weight, init)
+            # From here on, `table` holds no real row.
+            table, source, report = release(
+                as_frame(table),
+                privacy,
+                reading.columns,
+                reading.rules,
+                reading.target,
+                rng,
+                circuit.progress,
+            )
+        else:
+            table, grown = as_frame(table), circuit.kind == "grown"
+            if reading.target is not None:
+                split_columns(table, [reading.target])
+            if sample_weight is not None:
+                weights = checked_weights(sample_weight, len(table))
+            source = init or read_columns(
+                table,
+                replace(reading, detect_rules=reading.detect_rules and grown),
+                time_parts=grown and circuit.bounds == Bounds() and chip is None,
+                sample_weight=weights,
+            )
+        if chip is None or chip.target is None:
+            model = train(source, table, weights, circuit, rng)
+        else:
+            model = fit_for_chip(source, table, weights, circuit, chip, rng)
+    return replace(model, n_rows=len(table) if report is None else report.rows), report
 
 
 def read_columns(
     table: pd.DataFrame,
-    columns: Mapping[Hashable, ColumnSpec] | None,
-    rules: Sequence[Rule] | None,
+    settings: TableSettings,
     *,
-    private: bool,
-    detect_rules: bool,
     time_parts: bool = False,
-    subject: SubjectSpec = None,
-    sample_weight: ArrayLike | None = None,
+    sample_weight: np.ndarray | None = None,
 ) -> Draft:
     """Infer the columns, and tell the user which ones will be replaced, and of guessed subjects."""
     draft = infer(
         table,
-        columns,
-        rules,
-        private=private,
-        detect_rules=detect_rules,
+        settings.columns,
+        settings.rules,
+        private=settings.private,
+        detect_rules=settings.detect_rules,
         time_parts=time_parts,
-        subject=subject,
+        subject=settings.subject,
         sample_weight=sample_weight,
     )
-    declared = [*draft.specs, *subject_names(subject)]
+    declared = [*draft.specs, *subject_names(settings.subject)]
     kinds = {name: column.kind for name, column in draft.columns.items() if name not in declared}
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
-        warnings.warn(
+        warn(
             f"These columns look like identifiers or free text, and are sampled as placeholders: "
             f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
             "(--categorical or --numeric on the command line).",
             ReplacedColumnsWarning,
-            stacklevel=3,
         )
     if draft.subjects is not None and (traits := draft.subject_traits) is not None:
         sign = f"agree in {traits[:_NAMED_TRAITS]}" if traits else "follow each other in waves"
-        warnings.warn(
+        warn(
             f"The {draft.rows:,} rows look like those of {draft.subjects.max() + 1:,} subjects, "
             f"such as people with several visits: groups of them {sign}. Each group is protected "
             "as one person, which makes the model coarser. If the groups need no protection, pass "
             "subject=False (--no-subject on the command line).",
             GuessedSubjectsWarning,
-            stacklevel=3,
         )
-    return draft
+    return replace(draft, target=settings.target)
 
 
-def fixed_circuit(
-    draft: Draft, ansatz: "Ansatz | QuantumCircuit | str", depth: int, wiring: str, encoding: str
-) -> tuple[Schema, Ansatz]:
-    """Lay the table out under the layered ansatz or the user's own."""
-    if isinstance(ansatz, str):
-        schema = paper_layout(draft, encoding, MAX_STATES)
-        if not schema.registers:
-            raise ValueError(
-                "No column varies, so there is no circuit to train. Add one that does."
-            )
-        return schema, Ansatz.layered(schema.registers, depth, wiring=wiring)
-    if not isinstance(ansatz, Ansatz) or ansatz.gates:
-        return lay_on_circuit(draft, ansatz, encoding)
-    binary = sum(register.size for register in ansatz.registers if not register.one_hot)
-    schema = paper_layout(draft, encoding, np.inf, binary)
-    if qubit_roles(schema.registers) != qubit_roles(ansatz.registers):
-        raise ValueError(
-            f"The ansatz has the registers {ansatz.layout}, but this table is encoded as "
-            f"{schema.layout}. Build it on those, or change `columns` or `encoding`."
-        )
-    return schema, Ansatz(schema.registers, ansatz.rotations, borrows=ansatz.borrows)
+def ignored_settings(ansatz: str, *, init: bool) -> dict[str, str]:
+    """Return the settings that a "grown", "layered" or "own" circuit ignores, with the reason."""
+    if init:
+        names = "ansatz columns rules target private detect_rules depth wiring encoding restarts"
+        return dict.fromkeys(names.split(), "init brings its own encoding and circuit")
+    ignored: dict[str, str] = {}
+    if ansatz != "layered":
+        ignored |= dict.fromkeys(("depth", "wiring"), "it shapes only the layered circuit")
+    if ansatz == "grown":
+        reason = "a grown circuit finds its own encoding and angles"
+        return ignored | dict.fromkeys(("encoding", "restarts", "steps"), reason)
+    return ignored | dict.fromkeys(("target", "detect_rules"), "only a grown circuit uses it")

@@ -6,20 +6,21 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 
-from qtabq.ansatz import WIRINGS, Ansatz, as_ansatz, is_own_ansatz
-from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
+from qtabq.ansatz import Ansatz, as_ansatz, is_own_ansatz
+from qtabq.arguments import RandomState, boolean, random_generator
 from qtabq.mitigation.correction import Correction
 from qtabq.mitigation.forecast import Outlook
-from qtabq.model.model import Model
+from qtabq.model import Model
 from qtabq.storage import StrPath, check_writable
 from qtabq.synthesis.base import Synthesizer, model_of
-from qtabq.synthesis.fitting import fixed_circuit, read_columns
+from qtabq.synthesis.fitting import TableSettings, ignored_settings, read_columns
 from qtabq.table import ColumnSpec, Rule
 from qtabq.table.frames import TableLike, as_frame
-from qtabq.table.layouts.paper import ENCODINGS
 from qtabq.table.specs import SubjectSpec
 from qtabq.training.adversarial.planning import GanOptions
+from qtabq.training.fitting import CircuitSettings
 from qtabq.training.likelihood import STEPS, fit_angles, random_angles
 
 if TYPE_CHECKING:
@@ -207,96 +208,109 @@ class TabularQGAN(Synthesizer):
         """
         from qtabq.training.adversarial.run import GanRun
 
-        table = as_frame(table)
-        self._check_settings()
+        given = model_of(init)
+        helped = given is not None and getattr(init, "used_simulator_", None) is not False
+        self._forget()
+        table, (reading, circuit) = as_frame(table), self._checked_settings()
         options = GanOptions.of(self)
+        ignored = ignored_settings(circuit.kind, init=given is not None)
+        ignored.pop("ansatz", None)  # one that differs from that of `init` is refused
+        self._warn_if_changed(ignored, init)
         device = options.device
         seed = self.random_state if device is None else device.seed(self.random_state)
         rng = random_generator(seed)
-        start, values = self._start(table, init, rng)
+        start, values = _start(table, reading, circuit, given, rng)
         angles, corrected = start.angles, None
-        if init is not None and device is not None:
-            options = replace(options, device=(device := init.placed_on(device)))
-            if (angles := init.angles_for(device)) is not init.angles_:
-                corrected = init
-        helped = init is not None and getattr(init, "used_simulator_", None) is not False
+        if device is not None and given is not None:
+            options = replace(options, device=(device := given.placed_on(device)))
+            if (angles := given.angles_for(device)) is not given.angles:
+                corrected = given
         seeded = isinstance(seed, int | np.integer)
         run = GanRun(
             start, angles, values, options, rng, path=self.checkpoint, seeded=seeded, helped=helped
         )
         if device is not None and not device.is_simulator:
-            correction = corrected.correction_ if corrected else None
+            correction = corrected.correction if corrected else None
             _outlook(start, values, device, correction).check(allow_noisy=self.allow_noisy)
 
         def call_back() -> bool:
             if self.callback is None:
                 return False
             present = type(self)(**self.get_params(deep=False))
-            present._adopt_run(run, run.now.state.angles, "callback", len(table), corrected)
+            present._hold_run(run, run.now.state.angles, "callback", len(table), corrected)
             answer = self.callback(present)
             return isinstance(answer, bool | np.bool_) and bool(answer)
 
         reason = run.train(call_back, progress=self.progress)
-        self._adopt_run(run, run.now.state.best_angles, reason, len(table), corrected)
-        return self
+        return self._hold_run(run, run.now.state.best_angles, reason, len(table), corrected)
 
-    def _adopt_run(
-        self, run: "GanRun", angles: np.ndarray, reason: str, rows: int, init: Synthesizer | None
-    ) -> None:
+    def _hold_run(
+        self, run: "GanRun", angles: np.ndarray, reason: str, rows: int, init: Model | None
+    ) -> Self:
         """Training the correction of `init` gives a new one, beside the same ideal angles."""
-        if init is not None and init.correction_ is not None:
-            self._adopt(run.model(init.angles_, reason))
-            self.correction_ = replace(
-                init.correction_, angles=angles.copy(), stop_reason=reason, rounds=[]
-            )
-            self.trained_under_ = init.trained_under_
-        else:
-            self._adopt(run.model(angles, reason))
-            self.trained_under_ = run.noisy_device
-        self.n_rows_, self.best_epoch_ = rows, run.now.state.best_epoch
-        self.epochs_, self.batch_size_ = run.plan.epochs, run.plan.settings.batch_size
-        self.used_simulator_, self.discriminator_ = run.used_simulator, run.discriminator()
-
-    def _start(
-        self, table: TableLike, init: Synthesizer | None, rng: np.random.Generator
-    ) -> tuple[Model, np.ndarray]:
-        """Return the model that training starts from, and the table's register values."""
-        if init is not None:
-            start, own = model_of(init), as_ansatz(self.ansatz)
-            if own and (own.rotations, own.gates) != (start.ansatz.rotations, start.ansatz.gates):
-                raise ValueError(
-                    f"init brings its own circuit, {start.ansatz!r}, which is not the one in "
-                    "ansatz=. Leave one of them out, or fit init with the same ansatz."
-                )
-            return start, start.schema.encode(table)
-        draft = read_columns(
-            table,
-            self.columns,
-            self.rules,
-            private=self.private,
-            subject=self.subject,
-            detect_rules=False,
+        model = replace(
+            run.model(angles.copy(), reason), trained_under=run.noisy_device, n_rows=rows
         )
-        circuit = "layered" if self.ansatz is None else self.ansatz
-        schema, ansatz = fixed_circuit(draft, circuit, self.depth, self.wiring, self.encoding)
-        return Model(schema, ansatz, random_angles(ansatz, rng)), schema.encode_raw(draft.raw)[0]
+        if init is not None and init.correction is not None:
+            trained = replace(init.correction, angles=model.angles, stop_reason=reason, rounds=[])
+            model = replace(
+                model, angles=init.angles, correction=trained, trained_under=init.trained_under
+            )
+        return self._hold(
+            model_=model,
+            best_epoch_=run.now.state.best_epoch,
+            epochs_=run.plan.epochs,
+            batch_size_=run.plan.settings.batch_size,
+            used_simulator_=run.used_simulator,
+            discriminator_=run.discriminator(),
+        )
 
-    def _check_settings(self) -> None:
-        """Check also the settings that `ansatz` or `init` leaves unused: a typo must not pass."""
+    def _checked_settings(self) -> tuple[TableSettings, CircuitSettings]:
         if self.ansatz is not None and not is_own_ansatz(self.ansatz):
             raise TypeError(
                 "ansatz must be a QuantumCircuit, an Ansatz, or None for the paper's; got "
                 f"{self.ansatz!r}."
             )
-        one_of("wiring", self.wiring, WIRINGS)
-        one_of("encoding", self.encoding, ENCODINGS)
-        whole_number("depth", self.depth)
-        for name in ("private", "allow_noisy", "progress"):
-            boolean(name, getattr(self, name))
+        boolean("allow_noisy", self.allow_noisy)
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be a file's path or None; got {self.checkpoint!r}.")
         if self.checkpoint is not None:
             check_writable(self.checkpoint)
+        reading = TableSettings(
+            columns=self.columns,
+            rules=self.rules,
+            subject=self.subject,
+            private=self.private,
+            detect_rules=False,
+        )
+        circuit = CircuitSettings(
+            ansatz="layered" if self.ansatz is None else self.ansatz,
+            depth=self.depth,
+            wiring=self.wiring,
+            encoding=self.encoding,
+            progress=self.progress,
+        )
+        return reading, circuit
+
+
+def _start(
+    table: pd.DataFrame,
+    reading: TableSettings,
+    circuit: CircuitSettings,
+    init: Model | None,
+    rng: np.random.Generator,
+) -> tuple[Model, np.ndarray]:
+    """Return the model that training starts from, and the table's register values."""
+    if init is None:
+        schema, ansatz = circuit.circuit_for(draft := read_columns(table, reading))
+        return Model(schema, ansatz, random_angles(ansatz, rng)), schema.encode_raw(draft.raw)[0]
+    own = as_ansatz(circuit.ansatz) if circuit.kind == "own" else None
+    if own and (own.rotations, own.gates) != (init.ansatz.rotations, init.ansatz.gates):
+        raise ValueError(
+            f"init brings its own circuit, {init.ansatz!r}, which is not the one in "
+            "ansatz=. Leave one of them out, or fit init with the same ansatz."
+        )
+    return init, init.schema.encode(table)
 
 
 def _outlook(

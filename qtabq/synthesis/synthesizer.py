@@ -1,42 +1,26 @@
 """QuantumSynthesizer: a circuit fitted to a table by likelihood."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
-from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
-from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
-from qtabq.mitigation.correction import Correction
-from qtabq.model.model import Model
-from qtabq.privacy.settings import checked_settings, refuse_other_sources
+from qtabq.ansatz import Ansatz
+from qtabq.arguments import RandomState
+from qtabq.privacy.settings import checked_settings
 from qtabq.synthesis.base import Synthesizer, model_of
-from qtabq.synthesis.fitting import fixed_circuit, read_columns
-from qtabq.table import ColumnSpec, Draft, Rule, Schema
-from qtabq.table.draft import checked_weights
-from qtabq.table.frames import TableLike, as_frame, split_columns
-from qtabq.table.layouts.paper import ENCODINGS
+from qtabq.synthesis.fitting import TableSettings, fit_model, ignored_settings
+from qtabq.table import ColumnSpec, Rule
+from qtabq.table.frames import TableLike
 from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.training.bounds import Bounds
-from qtabq.training.chip_search import (
-    ChipSearch,
-    grow_for_chip,
-    grow_for_feed_forward,
-    layer_for_chip,
-)
-from qtabq.training.growth.gate_budget import grow_within
-from qtabq.training.likelihood import STEPS, fit_angles, random_starts
+from qtabq.training.fitting import CircuitSettings
+from qtabq.training.likelihood import STEPS
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
-    from qtabq.hardware import Device, DeviceLike
-
-_SEARCH_RESTARTS = 3  # a search trains a dozen circuits, and only has to rank them
+    from qtabq.hardware import DeviceLike
 
 
 class QuantumSynthesizer(Synthesizer):
@@ -205,151 +189,44 @@ class QuantumSynthesizer(Synthesizer):
         -----
         SmallBudgetWarning
             If `epsilon` is too small for the table.
+        IgnoredSettingWarning
+            If a setting was changed that this circuit ignores, such as `depth` for a grown one.
         """
-        self._check_settings()
+        start = model_of(init)
+        self._forget()
+        reading = TableSettings(
+            columns=self.columns,
+            rules=self.rules,
+            target=self.target,
+            subject=self.subject,
+            private=self.private,
+            detect_rules=self.detect_rules,
+        )
+        circuit = CircuitSettings(
+            ansatz=self.ansatz,
+            depth=self.depth,
+            wiring=self.wiring,
+            encoding=self.encoding,
+            restarts=self.restarts,
+            steps=self.steps,
+            bounds=Bounds(self.max_qubits, self.max_two_qubit_gates),
+            progress=self.progress,
+        )
         subject = subject_names(self.subject)
         privacy = checked_settings(self.epsilon, self.delta, subject, self.max_subject_rows)
-        table, chip, seed = as_frame(table), None, self.random_state
+        ignored = ignored_settings(circuit.kind, init=start is not None)
         if privacy is not None:
-            refuse_other_sources(sample_weight, init)
-        elif self.target is not None:
-            split_columns(table, [self.target])
-        if self.optimize_for is not None:
-            from qtabq.hardware import check_device
-
-            chip = check_device(self.optimize_for, "optimize_for")
-            seed = chip.seed(seed)  # so that the same lines later ask for the same jobs
-        weights = None if sample_weight is None else checked_weights(sample_weight, len(table))
-        rng, correction, report = random_generator(seed), None, None
-        # The linear algebra here is many tiny problems, which threads only slow down.
-        with threadpool_limits(1, "blas"):
-            source: Draft | Model
-            if privacy is None:
-                source = self._read(table, weights) if init is None else model_of(init)
-            else:
-                from qtabq.privacy.release import release
-
-                # From here on, `table` holds no real row.
-                table, source, report = release(
-                    table, privacy, self.columns, self.rules, self.target, rng, self.progress
-                )
-            if chip is None or chip.target is None:
-                model = self._train(table, weights, source, rng)
-            elif chip.feed_forward:
-                model = self._train_for_feed_forward(chip, table, weights, source, rng)
-            else:
-                model, correction = self._train_for(chip, table, weights, source, rng)
-        self._adopt(model)
-        self.n_rows_ = len(table)
-        if report is not None:
-            self.n_rows_, self.privacy_ = report.rows, report
-        if correction is not None:
-            self.correction_ = correction
-        return self
-
-    @property
-    def _bounds(self) -> Bounds:
-        return Bounds(self.max_qubits, self.max_two_qubit_gates)
-
-    def _check_settings(self) -> None:
-        """Check every setting, also those that this ansatz ignores: a typo must not pass."""
-        if not is_own_ansatz(self.ansatz) and self.ansatz not in ("grown", "layered"):
-            raise ValueError(
-                f"ansatz must be 'grown', 'layered', a QuantumCircuit or an Ansatz; got "
-                f"{self.ansatz!r}."
-            )
-        one_of("wiring", self.wiring, WIRINGS)
-        one_of("encoding", self.encoding, ENCODINGS)
-        for name in ("private", "detect_rules", "progress"):
-            boolean(name, getattr(self, name))
-        for name in ("depth", "restarts", "steps"):
-            whole_number(name, getattr(self, name))
-        if not isinstance(self.target, Hashable):
-            raise TypeError(f"target names one column; got {self.target!r}.")
-        _ = self._bounds
-
-    def _read(self, table: pd.DataFrame, weights: np.ndarray | None) -> Draft:
-        grown = self.ansatz == "grown"
-        draft = read_columns(
+            ignored.pop("target", None)  # it steers the budget, whatever the circuit
+            ignored |= dict.fromkeys(("private", "detect_rules"), "epsilon decides what is kept")
+        self._warn_if_changed(ignored, init)
+        model, report = fit_model(
             table,
-            self.columns,
-            self.rules,
-            private=self.private,
-            detect_rules=self.detect_rules and grown,
-            time_parts=grown and self._bounds == Bounds() and self.optimize_for is None,
-            subject=self.subject,
-            sample_weight=weights,
+            reading,
+            circuit,
+            privacy=privacy,
+            optimize_for=self.optimize_for,
+            sample_weight=sample_weight,
+            init=start,
+            random_state=self.random_state,
         )
-        return replace(draft, target=self.target)
-
-    def _train(
-        self,
-        table: pd.DataFrame,
-        weights: np.ndarray | None,
-        source: Draft | Model,
-        rng: np.random.Generator,
-    ) -> Model:
-        if isinstance(source, Model):
-            values = source.schema.encode(table)
-            return self._fit_angles(source.schema, source.ansatz, values, weights, [source.angles])
-        if self.ansatz == "grown":
-            return grow_within(source, self._bounds, rng, progress=self.progress)
-        schema, ansatz = fixed_circuit(source, self.ansatz, self.depth, self.wiring, self.encoding)
-        starts = random_starts(ansatz, self.restarts, rng)
-        return self._fit_angles(
-            schema, ansatz, schema.encode_raw(source.raw)[0], source.weights, starts
-        )
-
-    def _train_for_feed_forward(
-        self,
-        chip: "Device",
-        table: pd.DataFrame,
-        weights: np.ndarray | None,
-        source: Draft | Model,
-        rng: np.random.Generator,
-    ) -> Model:
-        if self.ansatz == "grown" and isinstance(source, Draft):
-            return grow_for_feed_forward(
-                source, table, chip, self.max_qubits, rng, progress=self.progress
-            )
-        model = self._train(table, weights, source, rng)
-        chip.compile(model.program(), model.angles)  # refuses what cannot run there
-        return model
-
-    def _train_for(
-        self,
-        chip: "Device",
-        table: pd.DataFrame,
-        weights: np.ndarray | None,
-        source: Draft | Model,
-        rng: np.random.Generator,
-    ) -> tuple[Model, Correction]:
-        search = ChipSearch(table, chip, rng, sample_weight=weights, progress=self.progress)
-        if isinstance(source, Model) or is_own_ansatz(self.ansatz):
-            return search.corrected(self._train(table, weights, source, rng))
-        if self.ansatz == "grown":
-            return grow_for_chip(search, source, self._bounds, rng)
-
-        def train(schema: Schema, ansatz: Ansatz) -> Model | None:
-            if self._bounds.excess(ansatz):
-                return None
-            starts = random_starts(ansatz, min(self.restarts, _SEARCH_RESTARTS), rng)
-            return self._fit_angles(
-                schema, ansatz, schema.encode_raw(source.raw)[0], source.weights, starts
-            )
-
-        widest = fixed_circuit(source, "layered", self.depth, self.wiring, self.encoding)[0]
-        return layer_for_chip(search, source, widest, self.encoding, self.depth, train)
-
-    def _fit_angles(
-        self,
-        schema: Schema,
-        ansatz: Ansatz,
-        values: np.ndarray,
-        weights: np.ndarray | None,
-        starts: list[np.ndarray],
-    ) -> Model:
-        self._bounds.check(ansatz)
-        alone = self.optimize_for is None  # a search has its own bar, and stops as a whole
-        options = {"progress": self.progress and alone, "keep_on_interrupt": alone}
-        return fit_angles(schema, ansatz, values, starts, self.steps, weights=weights, **options)
+        return self._hold(model_=model, privacy_=report)

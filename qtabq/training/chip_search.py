@@ -22,6 +22,7 @@ from qtabq.model.model import Model
 from qtabq.notices import progress_bar
 from qtabq.table import Draft, Schema, grown_layout, paper_layout
 from qtabq.training.bounds import Bounds
+from qtabq.training.fitting import CircuitSettings, fit_fixed, train
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.growth.grow import grow
 from qtabq.training.growth.term_search import Prices
@@ -35,6 +36,46 @@ _MOST_SCORED_ROWS = 50_000  # about as many as the shots that they are compared 
 _CELLS, _LEAST_SHOTS, _MOST_SHOTS = 400_000, 10_000, 60_000
 _PRICE_OF_TWICE_THE_SHOTS = 0.002  # in score; dropped shots are paid for, and give no row
 _ROUNDS_TO_RANK, _ROUNDS_TO_FINISH = 1, 4  # of correction; the first does most of the good
+
+
+_SEARCH_RESTARTS = 3  # a search trains a dozen circuits, and only has to rank them
+
+
+def fit_for_chip(
+    source: Draft | Model,
+    table: pd.DataFrame,
+    weights: np.ndarray | None,
+    settings: CircuitSettings,
+    device: "Device",
+    rng: np.random.Generator,
+) -> Model:
+    """Return the circuit that `device` is predicted to run best, with its correction."""
+    progress, bounds = settings.progress, settings.bounds
+    settings = replace(settings, progress=False, keep_on_interrupt=False)
+    if device.feed_forward:
+        if settings.kind == "grown" and isinstance(source, Draft):
+            return grow_for_feed_forward(
+                source, table, device, bounds.max_qubits, rng, progress=progress
+            )
+        model = train(source, table, weights, settings, rng)
+        device.compile(model.program(), model.angles)  # refuses what cannot run there
+        return model
+    search = ChipSearch(table, device, rng, sample_weight=weights, progress=progress)
+    if isinstance(source, Model) or settings.kind == "own":
+        model, correction = search.corrected(train(source, table, weights, settings, rng))
+    elif settings.kind == "grown":
+        model, correction = grow_for_chip(search, source, bounds, rng)
+    else:
+        quick = replace(settings, restarts=min(settings.restarts, _SEARCH_RESTARTS))
+
+        def fit(schema: Schema, ansatz: Ansatz) -> Model | None:
+            return None if bounds.excess(ansatz) else fit_fixed(schema, ansatz, source, quick, rng)
+
+        widest = settings.circuit_for(source)[0]
+        model, correction = layer_for_chip(
+            search, source, widest, settings.encoding, settings.depth, fit
+        )
+    return replace(model, correction=correction)
 
 
 class ChipSearch:

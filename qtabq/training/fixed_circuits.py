@@ -1,6 +1,5 @@
-"""Lay a table on a user's Qiskit circuit, or say why the two do not suit each other."""
+"""Lay a table on the layered circuit or on a user's own, or say why the two do not suit."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -8,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qtabq.ansatz import Ansatz, Register, as_ansatz
-from qtabq.engines import DenseEngine, engine_for
+from qtabq.engines import MAX_STATES, DenseEngine, engine_for
 from qtabq.engines.dense.engine import check_size
+from qtabq.notices import warn
 from qtabq.table import Draft, Schema, paper_layout
 from qtabq.table.layouts.paper import binary_layout
 from qtabq.training.starts import even_angles, generic_angles
@@ -19,6 +19,29 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-25  # amplitudes that cancel exactly leave probabilities of about 1e-32
 _FLAT = 1e-13  # and slopes of about 1e-16
+
+
+def fixed_circuit(
+    draft: Draft, ansatz: "Ansatz | QuantumCircuit | str", depth: int, wiring: str, encoding: str
+) -> tuple[Schema, Ansatz]:
+    """Lay the table out under the layered ansatz or the user's own."""
+    if isinstance(ansatz, str):
+        schema = paper_layout(draft, encoding, MAX_STATES)
+        if not schema.registers:
+            raise ValueError(
+                "No column varies, so there is no circuit to train. Add one that does."
+            )
+        return schema, Ansatz.layered(schema.registers, depth, wiring=wiring)
+    if not isinstance(ansatz, Ansatz) or ansatz.gates:
+        return lay_on_circuit(draft, ansatz, encoding)
+    binary = sum(register.size for register in ansatz.registers if not register.one_hot)
+    schema = paper_layout(draft, encoding, np.inf, binary)
+    if qubit_roles(schema.registers) != qubit_roles(ansatz.registers):
+        raise ValueError(
+            f"The ansatz has the registers {ansatz.layout}, but this table is encoded as "
+            f"{schema.layout}. Build it on those, or change `columns` or `encoding`."
+        )
+    return schema, Ansatz(schema.registers, ansatz.rotations, borrows=ansatz.borrows)
 
 
 def lay_on_circuit(
@@ -109,10 +132,9 @@ def _check_reach(ansatz: Ansatz, values: np.ndarray) -> None:
             "that turn phases into probabilities, such as a last layer of ry with parameters."
         )
     if not reached.all():
-        warnings.warn(
+        warn(
             f"{(~reached).sum():,} of the table's {len(values):,} rows have no probability in this "
-            f"circuit at any angles, so the model will lack their like. {cause}",
-            stacklevel=5,
+            f"circuit at any angles, so the model will lack their like. {cause}"
         )
 
 

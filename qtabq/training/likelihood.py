@@ -10,7 +10,8 @@ from scipy.optimize import OptimizeResult, minimize
 from qtabq.ansatz import Ansatz
 from qtabq.ansatz.gate_angles import backing_off
 from qtabq.engines import Engine, engine_for
-from qtabq.model.model import Model
+from qtabq.engines.draws import tally
+from qtabq.model import Model
 from qtabq.notices import progress_bar
 from qtabq.table import Schema
 from qtabq.training.starts import angles_near_even
@@ -59,14 +60,6 @@ def fit_angles(
 def random_starts(ansatz: Ansatz, count: int, rng: np.random.Generator) -> list[np.ndarray]:
     spreads = [_CAUTIOUS_SPREAD] + [_RESTART_SPREAD] * (count - 1)
     return [random_angles(ansatz, rng, spread) for spread in spreads]
-
-
-def tally(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct rows of register values, and the share of each."""
-    ordered = values[order := np.lexsort(values.T[::-1])]
-    firsts = np.flatnonzero(np.append(True, np.diff(ordered, axis=0).any(axis=1)))
-    masses = np.add.reduceat(np.ones(len(order)) if weights is None else weights[order], firsts)
-    return ordered[firsts], masses / masses.sum()
 
 
 def random_angles(

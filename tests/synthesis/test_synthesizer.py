@@ -13,6 +13,7 @@ import qtabq
 from qtabq import Ansatz, Numeric, QuantumSynthesizer, Rotation, TabularQGAN
 from qtabq.circuits import two_qubit_count
 from qtabq.evaluation import overall_score, shuffle_columns
+from qtabq.model import Model
 
 
 def fit(table, **settings):
@@ -43,8 +44,8 @@ def test_a_wide_circuit_gives_the_same_rows_as_a_matrix_product_state():
     column = {q: name for name in table for q in model.schema_.qubits(name)}
     rotations = np.array(model.ansatz_.rotations)
     near = np.array([np.ptp([column[q] for q in r.qubits]) <= 1 for r in rotations])
-    model.ansatz_ = qtabq.Ansatz(model.ansatz_.registers, rotations[near])
-    model.angles_ = model.angles_[near]
+    ansatz = qtabq.Ansatz(model.ansatz_.registers, rotations[near])
+    model.model_ = Model(model.schema_, ansatz, model.angles_[near])
     assert model.ansatz_.num_qubits > 100
     circuit = transpile(model.circuit(), basis_gates=["u", "cx"], optimization_level=0)
     simulator = AerSimulator(method="matrix_product_state", mps_swap_direction="mps_swap_right")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -39,7 +40,7 @@ class RowStudy:
     def __init__(self, model: Synthesizer, table: pd.DataFrame, methods: Sequence[Method]) -> None:
         check_is_fitted(model)
         self.model, self.table, self.methods = copy(model), table, methods
-        self.model.correction_ = None
+        self.model.model_ = replace(model.model_, correction=None)
         # Workers need neither, and a device on IBM's hardware has no business there.
         self.model.set_params(**{k: None for k in ("device", "optimize_for") if k in vars(model)})
         self.scorer = Scorer(table, schema=model.schema_)

@@ -112,7 +112,8 @@ def test_fine_tuning_undoes_a_coherent_error_and_a_tuned_model_is_studied_at_its
 def test_interrupted_fine_tuning_is_not_stored(model, tmp_path, monkeypatch):
     def interrupted(*args, real=Synthesizer.fine_tune, **options):
         tuned = real(*args, **options)
-        tuned.correction_ = replace(tuned.correction_, stop_reason="interrupted")
+        correction = replace(tuned.correction_, stop_reason="interrupted")
+        tuned.model_ = replace(tuned.model_, correction=correction)
         return tuned
 
     monkeypatch.setattr(Synthesizer, "fine_tune", interrupted)
