@@ -5,6 +5,7 @@ then exact and needs no search. On a device the given registers need no qubits e
 one only decides whether a rotation's angle counts, so each row of given values is a row of angles.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -68,13 +69,27 @@ class ConditionalModel:
 
     def draw(self, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return an exact draw of the other registers for each row."""
-        start = np.zeros((len(given), len(self.ansatz.registers)), np.int64, order="F")
-        start[:, : self._drawn.start] = given
-        return self._engine.extend(self.angles, start, self._drawn, rng)[:, self._drawn.start :]
+        count = len(self.schema.registers)
+        return self.redraw(given, np.zeros((len(given), count), np.int64), range(count), rng)
 
-    def log_probabilities(self, given: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Return the log-probability of each row of `values`, given its row of `given`."""
-        return self._engine.log_probabilities(self.angles, np.hstack([given, values]), self._drawn)
+    def redraw(
+        self,
+        given: np.ndarray,
+        values: np.ndarray,
+        registers: Iterable[int],
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Return `values` with these `registers` drawn anew, given those before them."""
+        start, drawn = np.hstack([given, values]), self._placed(registers)
+        start[:, drawn] = 0
+        return self._engine.extend(self.angles, start, drawn, rng)[:, given.shape[1] :]
+
+    def log_probabilities(
+        self, given: np.ndarray, values: np.ndarray, registers: Iterable[int] | None = None
+    ) -> np.ndarray:
+        """Return the log-probability of each row of `values`, or of only these `registers`."""
+        drawn = self._placed(range(values.shape[1]) if registers is None else registers)
+        return self._engine.log_probabilities(self.angles, np.hstack([given, values]), drawn)
 
     @cached_property
     def folded(self) -> Ansatz:
@@ -112,9 +127,8 @@ class ConditionalModel:
             sparse.csr_array(failing, (count, 2 * width)),
         )
 
-    @property
-    def _drawn(self) -> range:
-        return range(len(self.given.registers), len(self.ansatz.registers))
+    def _placed(self, registers: Iterable[int]) -> list[int]:
+        return [len(self.given.registers) + register for register in registers]
 
     @cached_property
     def _engine(self) -> ChainEngine:

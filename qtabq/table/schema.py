@@ -181,9 +181,7 @@ class Schema:
 
     def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
         """Return register values, and for each column with cells it cannot hold, those rows."""
-        levels = {
-            column.name: column.levels(self._modelled(column, raw)) for column in self.columns
-        }
+        levels = {column.name: column.levels(self.modelled(column, raw)) for column in self.columns}
         values = np.zeros((len(raw[self.columns[0].name]), len(self.registers)), np.int64, "F")
         for field in self.fields:
             values[:, field.register] += field.codes[levels[field.name]] * field.stride
@@ -247,7 +245,8 @@ class Schema:
             names = names.set_names(list(self.level_names))
         return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(names, axis=1)
 
-    def _modelled(self, column: Column, raw: Raw) -> np.ndarray:
+    def modelled(self, column: Column, raw: Raw) -> np.ndarray:
+        """Return a column's raw values, or its offsets if a rule stores it so."""
         rule, own = self.rule_for.get(column.name), raw[column.name]
         if isinstance(column, NumericColumn) and isinstance(rule, Gap):
             typical = float(column.marginal.quantile(0.5))  # stands in where the source is missing

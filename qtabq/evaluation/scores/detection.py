@@ -1,6 +1,7 @@
 """How well a classifier tells synthetic rows from real ones."""
 
 import numpy as np
+import pandas as pd
 
 from qtabq.arguments import RandomState, random_generator
 from qtabq.evaluation.scores import boosting
@@ -86,6 +87,21 @@ def detect(real: Rows, synthetic: Rows, coder: Coder, rng: np.random.Generator) 
     seed = int(rng.integers(2**31))
     with boosting.threads(rows):
         return max(_cross_validate(inputs, is_synthetic, categorical, f, seed) for f in splits)
+
+
+def separation(real: pd.DataFrame, synthetic: pd.DataFrame, rng: np.random.Generator) -> float:
+    """Return the detection AUC for independent rows of numbers, or NaN if there are too few."""
+    if (rows := min(len(real), len(synthetic), MOST_ROWS)) < FEWEST_ROWS:
+        return np.nan
+    inputs = np.vstack(
+        [side.to_numpy()[rng.permutation(len(side))[:rows]] for side in (real, synthetic)]
+    )
+    # A copy shares its original's fold, as in `detect`, unless most rows have one.
+    groups = pd.factorize(row_keys(inputs.T))[0]
+    folds = (groups if 2 * groups.max() >= rows - 1 else np.arange(2 * rows)) % _FOLDS
+    labels, seed = np.zeros(inputs.shape[1], bool), int(rng.integers(2**31))
+    with boosting.threads(rows):
+        return _cross_validate(inputs, np.repeat([False, True], rows), labels, folds, seed)
 
 
 def _cross_validate(

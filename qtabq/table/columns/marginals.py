@@ -46,8 +46,8 @@ class Marginal:
         points = self.points.copy()
         is_first = self.below == np.append(0, self.upto[:-1])
         for i in np.flatnonzero((self.upto - self.below > _ROUNDING) & ~np.isin(points, present)):
-            busy = _to_busy_time(points[i], rhythm) + (_NUDGE if is_first[i] else -_NUDGE)
-            moved = _from_busy_time(busy, rhythm)
+            busy = to_busy_time(points[i], rhythm) + (_NUDGE if is_first[i] else -_NUDGE)
+            moved = from_busy_time(busy, rhythm)
             if np.searchsorted(points, moved) == i + is_first[i]:
                 points[i] = moved
         return replace(self, points=points, rhythm=rhythm)
@@ -77,10 +77,10 @@ class Marginal:
             return np.interp(share, knots, self.points.repeat(2))
         busy = np.interp(share, knots, self._clock(self.points).repeat(2))
         knot = np.minimum(knots.searchsorted(share, "right"), len(knots) - 1)
-        return np.where(knot % 2, self.points[knot // 2], _from_busy_time(busy, self.rhythm))
+        return np.where(knot % 2, self.points[knot // 2], from_busy_time(busy, self.rhythm))
 
     def _clock(self, x: np.ndarray) -> np.ndarray:
-        return x if self.rhythm is None else _to_busy_time(x, self.rhythm)
+        return x if self.rhythm is None else to_busy_time(x, self.rhythm)
 
 
 def weekly_rhythm(seconds: np.ndarray, step: float) -> np.ndarray | None:
@@ -104,13 +104,13 @@ def digit_rhythm(numbers: np.ndarray, step: float) -> np.ndarray | None:
     return _rhythm(weights.ravel() + _NEARLY_NEVER * counts.mean(), 100 * step, step)
 
 
-def _to_busy_time(x: Any, rhythm: np.ndarray) -> np.ndarray:
+def to_busy_time(x: Any, rhythm: np.ndarray) -> np.ndarray:
     """Count periods on a clock that runs as fast as values arrive."""
     periods, rest = np.divmod(x - rhythm[0, 0], np.ptp(rhythm[0]))
     return periods + np.interp(rest + rhythm[0, 0], *rhythm)
 
 
-def _from_busy_time(busy: np.ndarray, rhythm: np.ndarray) -> np.ndarray:
+def from_busy_time(busy: np.ndarray, rhythm: np.ndarray) -> np.ndarray:
     periods, share = np.divmod(busy, 1)
     return periods * np.ptp(rhythm[0]) + np.interp(share, *rhythm[::-1])
 

@@ -1,0 +1,218 @@
+"""Store a slowly moving column as its change from what is known already.
+
+A circuit learns "nearly the same as before" only with a rotation for every bin, and few tables have
+the subjects for that. A change needs none. Each class here has `store`, which rewrites a column
+in a dict that also holds what is known, and `restore`, which undoes that.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from qtabq.sequences.past import ELAPSED, GAP, ROWS_BEFORE, TICK, Derived, score, value_of
+from qtabq.storage import storable
+from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.scales import Grid
+from qtabq.table.layouts.grown import MAX_ONE_HOT
+from qtabq.table.rules.relations import Raw
+from qtabq.table.thresholds import CROWD, Population
+
+# A change costs a column its exact shape, so like any offset it must halve the spread.
+_TIGHT = 0.5
+_COMMON = 0.25  # of rows: a step or a repeat that is worth keeping exactly
+_LAST_STAGE = 4  # from the eighth row on, one more row hardly changes the weights of the past
+_PRIOR_ROWS = 30.0  # a stage's weights lean towards those of all stages as if by so many rows
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class LinearForecast:
+    """A linear forecast of a column's score, from its own past and its closest `parent`.
+
+    Its `weights` differ by *stage*: the first row, the second, the next two, the next four, and the
+    rest. That gives each history its own level and slope. `effects` has, for each tick of the
+    clock, what all histories share then, such as a holiday.
+    """
+
+    column: Column
+    parent: Derived | None
+    weights: np.ndarray
+    effects: np.ndarray | None = None
+
+    @property
+    def name(self) -> Derived:
+        return Derived("forecast", self.column.name)
+
+    def of(self, known: Raw) -> np.ndarray:
+        forecast = np.einsum("ij,ij->i", self.features(known), self.weights[_stages(known)])
+        return (
+            forecast if self.effects is None else forecast + self.effects[known[TICK].astype(int)]
+        )
+
+    def features(self, known: Raw) -> np.ndarray:
+        before = known[ROWS_BEFORE]
+        features = [np.ones(len(before)), *([known[self.parent]] if self.parent else [])]
+        if before.any():
+            roles = "latest", "before", "mean", "first"
+            own = [known[Derived(role, self.column.name)] for role in roles]
+            gap = known.get(Derived("previous", GAP))
+            ahead = 1 / before if gap is None else gap / np.where(gap, known[ELAPSED], 1)
+            features += [*own, (own[0] - own[-1]) * ahead]
+        return np.column_stack(features)
+
+
+def fit_forecast(column: Column, raw: Raw, population: Population, ticks: int) -> LinearForecast:
+    """Fit by least squares. `ticks` counts the clock's, and is 0 if it has no list."""
+    scores = score(column, raw[column.name])
+    present = ~np.isnan(scores)
+    scores = scores[present]
+    parents = [key for key in raw if isinstance(key, Derived) and key.role == "score"]
+    centred = scores - scores.sum() / max(len(scores), 1)
+    parent = max(parents, key=lambda key: abs(centred @ raw[key][present]), default=None)
+    forecast, stages = LinearForecast(column, parent, np.empty(0)), _stages(raw)[present]
+    features = forecast.features(raw)[present]
+
+    def fitted(rows: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:
+        gram = features[rows].T @ features[rows] + prior * np.eye(len(usual))
+        return usual + np.linalg.solve(
+            gram, (scores[rows] - features[rows] @ usual) @ features[rows]
+        )
+
+    usual = fitted(stages >= 0, np.zeros(features.shape[1]), 1.0)
+    weights = np.array([fitted(stages == k, usual, _PRIOR_ROWS) for k in range(_LAST_STAGE + 1)])
+    forecast = replace(forecast, weights=weights)
+    if not ticks or not len(scores):
+        return forecast
+    missed, at = scores - forecast.of(raw)[present], raw[TICK][present].astype(int)
+    holders = population[present].holders(at, ticks)
+    means = np.bincount(at, missed, ticks) / np.maximum(np.bincount(at, minlength=ticks), 1)
+    # Of so many ticks, chance alone takes none past this.
+    chance = 2 * np.log(ticks) * (missed - means[at]).var() / np.maximum(holders, 1)
+    kept = (holders >= CROWD) & (means**2 > chance)
+    return replace(forecast, effects=kept * (means - chance / np.where(kept, means, 1)))
+
+
+def _stages(known: Raw) -> np.ndarray:
+    return np.minimum(np.frexp(known[ROWS_BEFORE])[1], _LAST_STAGE)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Offset:
+    """A number is stored as its difference from `base`, which keeps a step's sign and size."""
+
+    column: NumericColumn
+    base: Hashable
+
+    @property
+    def grid(self) -> Grid:
+        return self.column.scale.grid
+
+    def store(self, raw: Raw, rng: np.random.Generator | None) -> None:
+        name = self.column.name
+        raw[name] = self.grid.nearest(raw[name] - self._base(raw))
+
+    def restore(self, raw: Raw) -> None:
+        name, points = self.column.name, self.column.marginal.points
+        raw[name] = self.grid.nearest((raw[name] + self._base(raw)).clip(*points[[0, -1]]))
+
+    def _base(self, raw: Raw) -> np.ndarray:
+        typical = value_of(self.column, np.zeros(1))
+        return self.grid.nearest(np.where(np.isnan(raw[self.base]), typical, raw[self.base]))
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Residual:
+    """A number is stored as its score less the forecast, which keeps it within its own values."""
+
+    column: NumericColumn
+
+    grid = Grid()
+
+    def store(self, raw: Raw, rng: np.random.Generator | None) -> None:
+        name = self.column.name
+        raw[name] = score(self.column, raw[name], rng) - raw[Derived("forecast", name)]
+
+    def restore(self, raw: Raw) -> None:
+        name = self.column.name
+        raw[name] = value_of(self.column, raw[name] + raw[Derived("forecast", name)])
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """A cell that equals the one before is stored as one more label, or for a number as a flag."""
+
+    column: Column
+
+    @property
+    def flag(self) -> Derived:
+        return Derived("repeats", self.column.name)
+
+    def store(self, raw: Raw, rng: np.random.Generator | None) -> None:
+        name = self.column.name
+        repeats = raw[name] == raw[Derived("previous", name)]
+        if isinstance(self.column, NumericColumn):
+            raw[self.flag], raw[name] = repeats.astype(float), np.where(repeats, np.nan, raw[name])
+        else:
+            raw[name] = np.where(repeats, len(self.column.labels), raw[name])
+
+    def restore(self, raw: Raw) -> None:
+        name = self.column.name
+        if isinstance(self.column, NumericColumn):
+            repeats = (raw[self.flag] > 0) | (np.isnan(raw[name]) & (not self.column.has_missing))
+        else:
+            repeats = raw[name] == len(self.column.labels)
+        raw[name] = np.where(repeats, raw[Derived("previous", name)], raw[name])
+
+
+Change = Offset | Residual | Repeat
+
+
+def choose_changes(
+    column: Column, raw: Raw, bases: Iterable[Hashable], rng: np.random.Generator
+) -> list[Change]:
+    """Return how to store a column. `bases` are the known numbers in its unit."""
+    name = column.name
+    changes: list[Change] = [Repeat(column)] if _is_sticky(column, raw) else []
+    if not isinstance(column, NumericColumn) or np.isnan(raw[name]).all():
+        return changes
+    spreads = {offset: _spread(offset, raw) for offset in (Offset(column, base) for base in bases)}
+    if min(spreads.values(), default=np.inf) < _TIGHT * _deviation(raw[name]):
+        return [min(spreads, key=spreads.__getitem__)]
+    moved = ~np.isnan(raw[name])
+    if changes:
+        moved &= raw[name] != raw[Derived("previous", name)]
+    scores = score(column, raw[name][moved], rng)
+    missed = scores - raw[Derived("forecast", name)][moved]
+    if moved.any() and _deviation(missed) < _TIGHT * _deviation(scores):
+        changes.append(Residual(column))
+    return changes
+
+
+def _is_sticky(column: Column, raw: Raw) -> bool:
+    """Whether many cells repeat a value that is too rare for a rotation of its own."""
+    cells, previous = raw[column.name], raw.get(Derived("previous", column.name))
+    if previous is None or not raw[ROWS_BEFORE].any():
+        return False
+    codes = pd.factorize(previous, use_na_sentinel=False)[0]
+    rare = (np.bincount(codes) * MAX_ONE_HOT < len(codes))[codes] & ~np.isnan(previous)
+    return codes.max() >= MAX_ONE_HOT and (cells == previous)[rare].sum() > _COMMON * rare.sum()
+
+
+def _spread(offset: Offset, raw: Raw) -> float:
+    """Return the spread of offsets that never change sign or often take one size, else infinity."""
+    name, stored = offset.column.name, dict(raw)
+    offset.store(stored, None)
+    steps = stored[name][~np.isnan(stored[name])]
+    known = steps[~np.isnan(raw[offset.base][~np.isnan(stored[name])])]
+    usual = np.unique(steps[steps != 0], return_counts=True)[1].max(initial=0)
+    exact = (known >= 0).all() or (known <= 0).all() or usual >= _COMMON * len(steps)
+    return _deviation(steps) if exact else np.inf
+
+
+def _deviation(values: np.ndarray) -> float:
+    return float(np.nanmean(np.abs(values - np.nanmedian(values))))

@@ -1,0 +1,351 @@
+"""Fit a `ChildModel`: read the rows once, and grow one circuit for first rows and one for later."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from qtabq.model.given import ConditionalModel
+from qtabq.sequences.changes import LinearForecast, Repeat, Residual, choose_changes, fit_forecast
+from qtabq.sequences.children import ChildModel, Histories, Step, Timeline
+from qtabq.sequences.clock import fit_clock
+from qtabq.sequences.invariants import (
+    Invariant,
+    find_limits,
+    find_running_totals,
+    find_totals,
+    find_transitions,
+    lagged_source,
+)
+from qtabq.sequences.past import (
+    ELAPSED,
+    GAP,
+    ROOM,
+    ROWS_AFTER,
+    ROWS_BEFORE,
+    Derived,
+    Past,
+    joined,
+    take,
+)
+from qtabq.table import (
+    Categorical,
+    ColumnSpec,
+    Draft,
+    Identifier,
+    Numeric,
+    Rule,
+    Schema,
+    grown_layout,
+    infer,
+)
+from qtabq.table.columns.calendars import Calendar
+from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.fitting import fit_numeric
+from qtabq.table.columns.scales import Grid, NumberStyle, Scale
+from qtabq.table.rules.relations import Raw, Total, Within
+from qtabq.table.thresholds import Population
+from qtabq.training.bounds import Bounds
+from qtabq.training.growth.gate_budget import grow_within
+
+_MOST_ROWS = 150_000  # of later rows; no split of a circuit is fitted to half as many
+_ROWS_FOR_BINS = 10_000  # a given number is never drawn, so its bins need not be exact
+_KEY, _UNSEEN = Derived("subject"), 1e-9
+
+
+def fit_children(
+    rows: pd.DataFrame,
+    parent_of_row: np.ndarray,
+    parents: pd.DataFrame,
+    rng: np.random.Generator,
+    *,
+    time: Hashable = None,
+    columns: Mapping[Hashable, ColumnSpec] | None = None,
+    rules: Sequence[Rule] | None = None,
+    parent_columns: Mapping[Hashable, ColumnSpec] | None = None,
+    subjects: np.ndarray | None = None,
+    private: bool = True,
+    detect_rules: bool = True,
+    bounds: Bounds = Bounds(),  # noqa: B008
+    progress: bool = False,
+) -> ChildModel:
+    """Learn each parent's `rows`, in the order of `time` or else as they stand.
+
+    Row i belongs to the parent at position `parent_of_row[i]`. `subjects` numbers the person of
+    each parent, by default the parent itself. `columns` and `rules` are for `rows`, and
+    `parent_columns` for `parents`. Neither frame has keys.
+    """
+    subjects = np.arange(len(parents)) if subjects is None else np.asarray(subjects)
+    options = {"private": private, "detect_rules": detect_rules}
+    draft = _draft(rows, _with_time(rows, columns, time), rules, subjects[parent_of_row], **options)
+    if time is not None and (missing := np.isnan(draft.raw[time]) | rows[time].isna()).any():
+        raise ValueError(
+            f"Column {time!r} is the time, but has none in row {rows.index[missing.argmax()]} and "
+            f"{missing.sum() - 1:,} more. Drop such rows, or pass time=None to keep their order."
+        )
+    histories = Histories.of(draft.raw, parent_of_row, len(parents), time)
+    everyone = Population(private, subjects[histories.parent_of_row])
+    given, parents_raw = _parents(parents, parent_columns, subjects, private)
+    past, timeline = _past(draft, histories, given, parents_raw, time, everyone, detect_rules)
+
+    first, *later = _training_rows(past, timeline, histories, parents_raw, rng)
+    steps = []
+    for places, raw, actual in (first, *later):
+        population = everyone[places]
+        if steps and population.count(places >= 0) < population.needed():
+            break
+        fit = _StepFit(draft, past, population, not steps, rng)
+        steps.append(
+            fit.step(raw, fit.invariants(raw | actual) if detect_rules else [], bounds, progress)
+        )
+    return ChildModel(past, timeline, steps[0], steps[1] if len(steps) > 1 else None)
+
+
+def _with_time(
+    rows: pd.DataFrame, columns: Mapping[Hashable, ColumnSpec] | None, time: Hashable
+) -> dict[Hashable, ColumnSpec]:
+    """Declare the time, so that it is never taken for a key or computed by a rule."""
+    if time is None:
+        return dict(columns or {})
+    return {
+        time: Categorical() if getattr(rows[time].dtype, "ordered", False) else Numeric(),
+        **(columns or {}),
+    }
+
+
+def _draft(
+    table: pd.DataFrame,
+    specs: Mapping[Hashable, ColumnSpec] | None,
+    rules: Sequence[Rule] | None,
+    subjects: np.ndarray,
+    **options: bool,
+) -> Draft:
+    """Infer a table whose rows belong to `subjects`."""
+    keyed = table.copy(deep=False)
+    keyed[_KEY] = subjects
+    draft = infer(keyed, {**(specs or {}), _KEY: Identifier()}, rules, subject=[_KEY], **options)
+    del draft.columns[_KEY], draft.raw[_KEY]
+    return draft
+
+
+def _parents(
+    parents: pd.DataFrame,
+    specs: Mapping[Hashable, ColumnSpec] | None,
+    subjects: np.ndarray,
+    private: bool,
+) -> tuple[tuple[Column, ...], Raw]:
+    """Return the parents' columns and raw values, under names that no child's column has."""
+    if not parents.shape[1]:
+        return (), {}
+    draft = _draft(parents, specs, None, subjects, private=private, detect_rules=False)
+    columns = tuple(replace(c, name=Derived("parent", name)) for name, c in draft.columns.items())
+    return columns, {Derived("parent", name): raw for name, raw in draft.raw.items()}
+
+
+def _past(
+    draft: Draft,
+    histories: Histories,
+    parents: tuple[Column, ...],
+    parents_raw: Raw,
+    time: Hashable,
+    everyone: Population,
+    detect_rules: bool,
+) -> tuple[Past, Timeline]:
+    columns, raw = dict(draft.columns), histories.raw
+    tracked = [c for name, c in columns.items() if name != time and not draft.derivation(name)]
+    if time is None:
+        table = Schema(tuple(columns.values()), draft.rules, (), (), draft.level_names)
+        return Past(table, parents, tuple(tracked), None, None), Timeline()
+    assert histories.later is not None
+    timeline, goes_on = Timeline(), ~np.isnan(histories.later)
+    if isinstance(column := columns[time], NumericColumn):
+        # The clock sets the time, whatever offset or other rule the table has found for it.
+        column = columns[time] = fit_numeric(time, column.scale, raw[time], everyone)
+        if detect_rules:
+            wide = raw | take(parents_raw, histories.parent_of_row)
+            pairs = {Derived("last", name): cells[goes_on] for name, cells in raw.items()}
+            follows = lagged_source(
+                time, _numbers(tracked), pairs | {time: histories.later[goes_on]}
+            )
+            limits = find_limits({time: column}, _numbers(parents), wide, everyone)
+            timeline = Timeline(tuple(limits), follows and follows.column)
+    own = [
+        r for r in draft.rules if r.target == time or (isinstance(r, Within) and time in r.sources)
+    ]
+    monthly = next((rule for rule in own if isinstance(rule, Calendar) and rule.day), None)
+    ties = bool((histories.later == raw[time]).any())
+    clock = fit_clock(column, raw[time], ties, everyone, monthly, listed=timeline.follows is None)
+    gaps = clock.gap(raw[time], histories.later)
+    tracked.append(_number_column(GAP, gaps, clock.gap_grid, everyone))
+    rules = tuple(rule for rule in draft.rules if rule not in own)
+    table = Schema(tuple(columns.values()), rules, (), (), draft.level_names)
+    return Past(table, parents, tuple(tracked), time, clock), timeline
+
+
+def _training_rows(
+    past: Past, timeline: Timeline, histories: Histories, parents: Raw, rng: np.random.Generator
+) -> list[tuple[np.ndarray, Raw, Raw]]:
+    """Return the first rows, and any later ones: their places, as modelled, and as they are."""
+    known = timeline.start(past, parents, histories.lengths)
+    share, steps = _MOST_ROWS / len(histories.order), []
+    for rows, before, row in histories.replay(past, known):
+        kept = rng.random(len(rows)) < share if steps and share < 1 else slice(None)
+        steps.append(take(before | row | {_KEY: rows}, kept))
+    parts = [steps[0], *([joined(steps[1:])] if steps[1:] else [])]
+    return [(places := raw.pop(_KEY), raw, take(histories.raw, places)) for raw in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class _StepFit:
+    """Fits the step of first rows, or of later ones. Rows come with what was known before them."""
+
+    draft: Draft
+    past: Past
+    population: Population
+    is_first: bool
+    rng: np.random.Generator
+
+    def invariants(self, raw: Raw) -> list[Invariant]:
+        past, population = self.past, self.population
+        columns = [column for column in past.tracked if column.name != GAP]
+        drawn, known = _numbers(columns), self._known_numbers()
+        counters = _numbers([self._plain(key, raw, Grid(1.0)) for key in (ROWS_BEFORE, ROWS_AFTER)])
+        totals = find_totals(drawn, known | counters, raw, population)
+        drawn = {name: c for name, c in drawn.items() if name not in {t.target for t in totals}}
+        limits = find_limits(drawn, known, raw, population)
+        if not self.is_first:
+            if past.time in known:
+                key = Derived("last", past.time)
+                raw = raw | {GAP: raw[past.time] - raw[key]}
+                known[GAP] = replace(known[past.time], name=GAP)
+            for total in find_running_totals(drawn, known, raw, population):
+                totals.append(_in_times(total, past.time))
+            for name, column in drawn.items():
+                last = {(key := Derived("last", name)): replace(column, name=key)}
+                limits += find_limits({name: column}, last, raw, population)
+        computed = {total.target for total in totals}
+        moves = [rule for column in columns for rule in find_transitions(column, raw, population)]
+        return [*(rule for rule in (*moves, *limits) if rule.target not in computed), *totals]
+
+    def step(self, raw: Raw, invariants: list[Invariant], bounds: Bounds, progress: bool) -> Step:
+        past, draft, raw = self.past, self.draft, dict(raw)
+        totals = [
+            rule
+            for rule in (*map(draft.derivation, draft.columns), *invariants)
+            if isinstance(rule, Total)
+        ]
+        columns = {total.target: past.table.by_name[total.target] for total in totals}
+        drawn = [column for column in past.tracked if column.name not in columns]
+        if self.is_first:
+            drawn += [] if past.clock is None else [past.table.by_name[past.time]]
+            drawn = [self._refitted(column, raw) for column in drawn]
+        listed = None if self.is_first or past.clock is None else past.clock.ticks
+        forecasts = [
+            fit_forecast(c, raw, self.population, 0 if listed is None else len(listed))
+            for c in drawn
+        ]
+        raw |= {forecast.name: forecast.of(raw) for forecast in forecasts}
+        changes = []
+        for column in drawn:
+            own = choose_changes(column, raw, self._bases(column), self.rng)
+            for change in own:
+                change.store(raw, self.rng)
+                if isinstance(change, Repeat) and change.flag in raw:
+                    columns[change.flag] = self._plain(change.flag, raw, Grid(1.0))
+            if own and not isinstance(own[-1], Repeat):
+                columns[column.name] = self._plain(column.name, raw, own[-1].grid)
+            else:
+                columns[column.name] = column if self.is_first else self._refitted(column, raw)
+            changes += own
+        if self.is_first:  # without a past, a forecast only repeats a parent's column
+            needed = [change.column for change in changes if isinstance(change, Residual)]
+            forecasts = [forecast for forecast in forecasts if forecast.column in needed]
+        given = self._given(raw, forecasts)
+        changed = {change.column.name for change in changes}
+        specs = {name: spec for name, spec in draft.specs.items() if name not in changed}
+        rows, subjects = len(raw[ROWS_AFTER]), self.population.subjects
+        own_draft = Draft(columns, tuple(totals), specs, raw, rows, subjects, given=given)
+        model = ConditionalModel.of(
+            grow_within(own_draft, bounds, self.rng, progress=progress), given
+        )
+        model = replace(model, schema=replace(model.schema, rules=()))
+        return Step(model, tuple(forecasts), tuple(changes), tuple(invariants))
+
+    def _given(self, raw: Raw, forecasts: list[LinearForecast]) -> Schema:
+        past, rows = self.past, len(raw[ROWS_AFTER])
+        columns, numbers = list(past.parents), [ROWS_AFTER, *(f.name for f in forecasts)]
+        if not self.is_first:
+            numbers.append(ROWS_BEFORE)
+            if past.clock is not None:
+                columns.append(past.table.by_name[past.time])
+                numbers += [ELAPSED, ROOM, *past.calendar]
+            for column in past.tracked:
+                roles = (
+                    ["previous"]
+                    if isinstance(column, NumericColumn)
+                    else ["previous", "usual", "other"]
+                )
+                columns += [replace(column, name=Derived(role, column.name)) for role in roles]
+                numbers += [Derived(role, column.name) for role in ("mean", "volatility")]
+        some = np.sort(self.rng.permutation(rows)[:_ROWS_FOR_BINS])
+        population, raw = self.population[some], take(raw, some)
+        columns += [_number_column(key, raw[key], Grid(), population) for key in numbers]
+        by_name = {column.name: column for column in columns}
+        return grown_layout(Draft(by_name, (), {}, raw, len(some), population.subjects))
+
+    def _known_numbers(self) -> dict[Hashable, NumericColumn]:
+        past = self.past
+        return _numbers(
+            [*past.parents, *([] if past.clock is None else [past.table.by_name[past.time]])]
+        )
+
+    def _bases(self, column: Column) -> list[Hashable]:
+        """The known numbers that a column might be an offset from."""
+        if not isinstance(column, NumericColumn) or column.name == GAP:
+            return []
+        known = _numbers(self.past.parents) if self.is_first else self._known_numbers()
+        family = column.scale.style.family
+        alike = [name for name, other in known.items() if other.scale.style.family == family]
+        return alike if self.is_first else [Derived("seen", column.name), *alike]
+
+    def _plain(self, name: Hashable, raw: Raw, grid: Grid) -> NumericColumn:
+        return _number_column(name, raw[name], grid, self.population)
+
+    def _refitted(self, column: Column, raw: Raw) -> Column:
+        """Return the column with the distribution that it has in these rows, as it is stored."""
+        cells = raw[column.name]
+        if isinstance(column, NumericColumn):
+            if self.population.count(~np.isnan(cells)) < self.population.needed():
+                return replace(column, has_missing=True)
+            return fit_numeric(column.name, column.scale, cells, self.population)
+        shares = self.population.shares(cells, len(column.labels)) + _UNSEEN
+        labels = (*column.labels, "(as before)")[: len(shares)]
+        return replace(column, labels=labels, shares=shares, label_levels=np.arange(len(shares)))
+
+
+def _in_times(total: Total, time: Hashable) -> Total:
+    """Write a term that is the gap since the last row as the difference of two times."""
+    terms = [
+        term
+        for name, sign in total.terms
+        for term in (
+            [(time, sign), (Derived("last", time), -sign)] if name == GAP else [(name, sign)]
+        )
+    ]
+    sources, signs = zip(*terms, strict=True)
+    return replace(total, sources=sources, signs=signs)
+
+
+def _numbers(columns: Sequence[Column]) -> dict[Hashable, NumericColumn]:
+    return {column.name: column for column in columns if isinstance(column, NumericColumn)}
+
+
+def _number_column(
+    name: Hashable, raw: np.ndarray, grid: Grid, population: Population
+) -> NumericColumn:
+    """Return a column of plain numbers. If too few subjects have one, it holds only zero."""
+    present = ~np.isnan(raw)
+    if population.count(present) < population.needed():
+        raw, population = np.where(present | ~present.any(), 0.0, np.nan), Population(False)
+    return fit_numeric(name, Scale("float64", NumberStyle(), grid), raw, population)

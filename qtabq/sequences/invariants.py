@@ -1,0 +1,176 @@
+"""What holds in every real history, between a row and what was known before it.
+
+The circuit learns these nearly. Each rule moves the rare draw that breaks it, as a table's own
+rules do. Sums, such as counters and running balances, are computed and need no qubits.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qtabq.sequences.past import ROWS_AFTER, Derived
+from qtabq.storage import storable
+from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.layouts.grown import MAX_ONE_HOT
+from qtabq.table.rules.orderings import find_orderings
+from qtabq.table.rules.relations import Raw, Total
+from qtabq.table.rules.sums import find_sums, is_beyond_chance
+from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, Population
+
+Numbers = Mapping[Hashable, NumericColumn]
+
+_EXPECTED_SUBJECTS = 3.0  # where so many are expected, chance leaves none one time in twenty
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class KnownLimit:
+    """`target` is at least (`sign` 1) or at most (-1) the known `source`, strictly if `strict`."""
+
+    target: Hashable
+    source: Hashable
+    sign: int
+    strict: bool
+
+    def __str__(self) -> str:
+        return f"{'>' if self.sign > 0 else '<'}{'' if self.strict else '='} {self.source}"
+
+    def of(self, raw: Raw, column: Column) -> np.ndarray:
+        """Return the nearest value that is allowed; NaN where the source is missing."""
+        assert isinstance(column, NumericColumn)
+        edge = self.sign * raw[self.source]
+        return self.sign * column.scale.grid.up(np.nextafter(edge, np.inf) if self.strict else edge)
+
+    def apply(self, raw: Raw, columns: Mapping[Hashable, Column], rng: np.random.Generator) -> None:
+        limit, own = self.of(raw, columns[self.target]), raw[self.target]
+        raw[self.target] = np.where(self.sign * own < self.sign * limit, limit, own)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """Keeps a column of few `states` from the moves that no real history makes.
+
+    State j becomes state `moves[i, is_last, j]`, after state i. A first row has i = 0.
+    """
+
+    target: Hashable
+    states: np.ndarray
+    moves: np.ndarray
+
+    def __str__(self) -> str:
+        return "only the moves that occur"
+
+    def indices(self, raw: Raw) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        own, last = raw[self.target], raw.get(Derived("last", self.target))
+        now, before = (
+            self.states.searchsorted(cells).clip(max=len(self.states) - 1)
+            for cells in (own, own if last is None else last)
+        )
+        return before * (last is not None), (raw[ROWS_AFTER] == 0).astype(int), now
+
+    def apply(self, raw: Raw, columns: Mapping[Hashable, Column], rng: np.random.Generator) -> None:
+        moved = self.moves[indices := self.indices(raw)]
+        raw[self.target] = np.where(moved == indices[2], raw[self.target], self.states[moved])
+
+
+Invariant = Total | KnownLimit | Transitions
+
+
+def find_limits(
+    drawn: Numbers, known: Numbers, raw: Raw, population: Population
+) -> list[KnownLimit]:
+    """Find the orderings between a drawn number and a known one."""
+    if not drawn or not known:
+        return []
+    both = {**drawn, **known}
+    return [
+        KnownLimit(
+            *((high, low, 1) if high in drawn else (low, high, -1)),
+            not (raw[low] == raw[high]).any(),
+        )
+        for low, high in find_orderings(both, raw, dict.fromkeys(both, population))
+        if (low in drawn) != (high in drawn)
+    ]
+
+
+def find_totals(drawn: Numbers, known: Numbers, raw: Raw, population: Population) -> list[Total]:
+    """Find the drawn numbers that are sums of known ones, such as an age or a row's number."""
+    totals = []
+    for name, column in drawn.items():
+        # One at a time, as several columns may follow from the same known one.
+        terms = {**known, name: column}
+        totals += find_sums(terms, raw, known, dict.fromkeys(terms, population))
+    return totals
+
+
+def find_running_totals(
+    drawn: Numbers, known: Numbers, raw: Raw, population: Population
+) -> Iterator[Total]:
+    """Find counters, running balances, and copies of a column of the row before."""
+    steps, raw = {}, dict(raw)
+    for name, column in drawn.items():
+        raw[name] = column.scale.grid.nearest(raw[name])
+        step = column.scale.grid.nearest(raw[name] - raw[Derived("last", name)])
+        sizes = np.unique(step[~np.isnan(step)])
+        if source := lagged_source(name, drawn, raw):
+            yield Total(name, (source,), False, partial=True)
+        elif len(sizes) == 1 and population.count(~np.isnan(step)) >= CROWD:
+            yield Total(name, (Derived("last", name),), False, (1,), float(sizes[0]), True)
+        else:
+            key = Derived("step", name)
+            steps[key], raw[key] = replace(column, name=key), step
+    terms, computed = {**known, **drawn}, set()
+    populations = dict.fromkeys([*terms, *steps], population)
+    for total in find_sums(terms | steps, raw, terms, populations):
+        name = total.target.column  # type: ignore[attr-defined]
+        if steps.keys().isdisjoint(total.sources) and {name, *computed}.isdisjoint(total.sources):
+            computed.add(name)
+            sources, signs = zip((Derived("last", name), 1), *total.terms, strict=True)
+            yield replace(total, target=name, sources=sources, signs=signs)
+
+
+def lagged_source(name: Hashable, among: Numbers, raw: Raw) -> Derived | None:
+    """Return the other column whose value in the row before is always this one's."""
+    for source in (Derived("last", other) for other in among if other != name):
+        both = ~np.isnan(raw[name] + raw[source])
+        equal = (raw[name] == raw[source])[both].all() and 2 * both.sum() > len(both)
+        if equal and is_beyond_chance([raw[name][both]], 1, len(among)):
+            return source
+    return None
+
+
+def find_transitions(column: Column, raw: Raw, population: Population) -> Iterator[Transitions]:
+    """Find states that are never left, never follow one another, or only end a history."""
+    if not isinstance(column, NumericColumn):
+        states = np.arange(len(column.labels))
+    elif column.marginal.is_discrete:
+        states = np.append(column.marginal.points, [np.nan] * column.has_missing)
+    else:
+        return
+    if not 1 < (size := len(states)) <= MAX_ONE_HOT:
+        return
+    rule = Transitions(column.name, states, np.empty(0))
+    before, is_last, now = rule.indices(raw)
+    follows, ends = (
+        population.holders(context * size + now, count * size).reshape(count, size)
+        for context, count in ((before, size), (is_last, 2))
+    )
+    allowed = _possible(follows)[:, None] & _possible(ends)[None]
+    if not allowed.all():
+        usual = ((follows + 1)[:, None] * (ends + 1)[None] * allowed).argmax(axis=2, keepdims=True)
+        kept = allowed | ~allowed.any(axis=2, keepdims=True)
+        yield replace(rule, moves=np.where(kept, np.arange(size), usual))
+
+
+def _possible(holders: np.ndarray) -> np.ndarray:
+    """Rule out a cell that no subject has, if chance would have filled it.
+
+    A row with no rare cell is unlikely to hide an unseen one, so its empty cells count together.
+    """
+    empty = holders == 0
+    expected = np.outer(holders.sum(axis=1), holders.sum(axis=0)) / holders.sum() * empty
+    closed = (empty | (holders >= MIN_SUBJECTS)).all(axis=1, keepdims=True)
+    evidence = np.where(closed, expected.sum(axis=1, keepdims=True), expected)
+    return ~empty | (evidence < _EXPECTED_SUBJECTS)

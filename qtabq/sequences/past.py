@@ -1,0 +1,159 @@
+"""What is known before each row of a history: its parent, its time and a summary of earlier rows.
+
+All of it is one dict of arrays, with an entry for each history that is still going. Training and
+sampling update it with the same code, so a circuit is given the same things in both.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from qtabq.sequences.clock import Clock
+from qtabq.storage import storable
+from qtabq.table import Schema
+from qtabq.table.columns.calendars import CYCLES, cycle_of, wall_clock
+from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.rules.relations import Raw
+
+_LEAST_SHARE = 1e-6  # keeps a score finite past either end of its column
+
+
+@storable
+@dataclass(frozen=True)
+class Derived:
+    """Names something that is modelled or known beside the table's columns, and never written."""
+
+    role: str
+    column: Hashable = None
+
+    def __str__(self) -> str:
+        return self.role if self.column is None else f"{self.role} {self.column}"
+
+
+ROWS_BEFORE, ROWS_AFTER = Derived("rows before"), Derived("rows after")
+GAP = Derived("gap")
+"""The gap to the next row. It is drawn a row ahead, so each later row is given its own time."""
+EARLIEST, LATEST = Derived("earliest time"), Derived("latest time")
+ELAPSED, ROOM, TICK = Derived("time elapsed"), Derived("time left for each row"), Derived("tick")
+
+
+def score(column: Column, raw: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    """Return normal scores, or for labels whether each is the commonest. NaN stays NaN.
+
+    A value that many rows share has a range of scores: its middle, or with `rng` any point of it.
+    """
+    if not isinstance(column, NumericColumn):
+        return (raw == column.shares.argmax()).astype(float)
+    grid, below = column.scale.grid, column.marginal.share_below
+    low, high = below(raw - grid.step / 2), below(grid.after(raw) - grid.step / 2)
+    shares = low + (high - low) * (0.5 if rng is None else rng.random(len(raw)))
+    return np.where(np.isnan(raw), np.nan, ndtri(shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)))
+
+
+def value_of(column: NumericColumn, scores: np.ndarray) -> np.ndarray:
+    """Invert `score`."""
+    return column.scale.grid.nearest(column.marginal.quantile(ndtr(scores)))
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Past:
+    """Keeps the summary of the `tracked` columns, in the form in which the `table` models them.
+
+    For each it holds the `previous` cell, the last one that was `seen`, and of the scores the
+    `latest`, the one `before`, the `first`, their `mean`, and their mean step, the `volatility`.
+    Labels also have a `usual` one, and the `other` one that came before the present run.
+    """
+
+    table: Schema
+    parents: tuple[Column, ...]
+    tracked: tuple[Column, ...]
+    time: Hashable
+    clock: Clock | None
+
+    def start(self, parents: Raw, counts: np.ndarray) -> Raw:
+        """Return what is known before the first rows."""
+        zeros, known = np.zeros(len(counts)), dict(parents)
+        known |= {ROWS_BEFORE: zeros, ROWS_AFTER: counts - 1.0, ELAPSED: zeros}
+        for column in self.parents:
+            if isinstance(column, NumericColumn):
+                scores = score(column, parents[column.name])
+                known[Derived("score", column.name)] = np.nan_to_num(scores)
+        for column in self.tracked:
+            own = dict.fromkeys(["cells", "latest", "before", "first", "mean", "volatility"], zeros)
+            if isinstance(column, NumericColumn):
+                own["seen"] = zeros + value_of(column, np.zeros(1))
+            else:
+                own |= dict.fromkeys(["previous", "usual", "other", "votes"], zeros.astype(int))
+            known |= {self._key(role, column): values for role, values in own.items()}
+        return known
+
+    def modelled(self, row: Raw, later: np.ndarray | None) -> Raw:
+        """Return a row as it is modelled. `later` is the next row's time, or NaN after the last."""
+        names = self.table.by_name.items()
+        modelled = {name: self.table.modelled(column, row) for name, column in names}
+        if self.clock is not None and later is not None:
+            modelled[GAP] = self.clock.gap(row[self.time], later)
+        return modelled
+
+    def after(self, known: Raw, row: Raw, later: np.ndarray | None) -> Raw:
+        """Return what is known once `row` has followed `known`, and the next time is `later`."""
+        modelled = self.modelled(row, later)
+        new = known | {ROWS_BEFORE: known[ROWS_BEFORE] + 1, ROWS_AFTER: known[ROWS_AFTER] - 1}
+        new |= {Derived("last", name): cells for name, cells in row.items()}
+        for column in self.tracked:
+            updated = self._updated(column, known, modelled[column.name])
+            new |= {self._key(role, column): values for role, values in updated}
+        if self.clock is not None and later is not None:
+            room = self.clock.gap(later, known[LATEST]) / np.maximum(new[ROWS_AFTER], 1)
+            new |= {self.time: later, ELAPSED: known[ELAPSED] + modelled[GAP], ROOM: room}
+            new[TICK] = self.clock.position(later)
+            for key in self.calendar:
+                new[key] = cycle_of(wall_clock(later, self.table.by_name[self.time]), key.role)
+        return new
+
+    @cached_property
+    def calendar(self) -> list[Derived]:
+        """The hour, weekday and month, if the times are dates."""
+        column = None if self.clock is None else self.table.by_name[self.time]
+        style = column.scale.style.family if isinstance(column, NumericColumn) else "number"
+        return [] if style in ("number", "span", "time") else [Derived(unit) for unit in CYCLES]
+
+    def _key(self, role: str, column: Column) -> Derived:
+        return Derived(role, column.name)
+
+    def _updated(
+        self, column: Column, known: Raw, cells: np.ndarray
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        def old(role: str) -> np.ndarray:
+            return known[self._key(role, column)]
+
+        scores = score(column, cells)
+        present, is_first = ~np.isnan(scores), old("cells") == 0
+        scores, count = np.where(present, scores, old("latest")), old("cells") + present
+        if isinstance(column, NumericColumn):
+            step = np.abs(scores - old("latest"))
+            yield "seen", np.where(present, cells, old("seen"))
+        else:
+            step = cells != old("previous")
+            # Boyer and Moore's vote finds a majority without a count for each label.
+            usual = np.where(old("votes") == 0, cells, old("usual"))
+            yield from {"usual": usual, "votes": old("votes") + 2 * (cells == usual) - 1}.items()
+            yield "other", np.where(is_first, cells, np.where(step, old("previous"), old("other")))
+        weight = (present & ~is_first) / np.maximum(count - 1, 1)
+        yield "volatility", old("volatility") + weight * (step - old("volatility"))
+        yield "mean", old("mean") + present * (scores - old("mean")) / np.maximum(count, 1)
+        yield "first", np.where(is_first, scores, old("first"))
+        yield "before", np.where(is_first, scores, np.where(present, old("latest"), old("before")))
+        yield from {"previous": cells, "latest": scores, "cells": count}.items()
+
+
+def take(raw: Raw, rows: np.ndarray | slice) -> Raw:
+    return {name: values[rows] for name, values in raw.items()}
+
+
+def joined(parts: list[Raw]) -> Raw:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
