@@ -18,7 +18,7 @@ class IgnoredSettingWarning(QtabqWarning):
     """A setting was changed from its default, but has no effect beside the other settings."""
 
 
-def warn(message: str, category: type[QtabqWarning] = QtabqWarning) -> None:
+def warn(message: str, category: type[Warning] = QtabqWarning) -> None:
     """Warn at the line that called qtabq, however deep in the package this is."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):

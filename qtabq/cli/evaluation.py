@@ -6,8 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import qtabq
-from qtabq.cli.options import READABLE, add_reading, check_distinct, count, reading_options, select
-from qtabq.cli.synthesis import add_subject, load_synthesizer
+from qtabq.cli.options import (
+    READABLE,
+    add_reading,
+    add_subject,
+    check_distinct,
+    count,
+    load_synthesizer,
+    reading_options,
+    select,
+)
 
 if TYPE_CHECKING:
     import pandas as pd

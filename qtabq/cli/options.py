@@ -46,6 +46,12 @@ def column_types(args: argparse.Namespace) -> dict[Hashable, Any]:
     return {name: getattr(qtabq, kind.title())() for name, kind in named}
 
 
+def add_subject(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_mutually_exclusive_group().add_argument
+    option("--subject", nargs="+", metavar="NAME", help="whose row it is (default: detect)")
+    option("--no-subject", dest="subject", action="store_const", const=False, help="each row's own")
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading, where the file leaves doubt")
     for name, options in READING.items():
@@ -84,6 +90,12 @@ def read_input_and_cells(args: argparse.Namespace) -> tuple["pd.DataFrame", "pd.
     check_outputs(args)
     table, cells = read_table_and_cells(args.input, **reading_options(args))
     return table, table if args.output and not is_text(args.output) else cells
+
+
+def load_synthesizer(path: Path) -> Any:
+    if not hasattr(model := qtabq.load(path), "sample"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which samples no rows.")
+    return model
 
 
 def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":

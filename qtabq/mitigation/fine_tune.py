@@ -1,6 +1,5 @@
 """Measure one circuit a round on a device, and refit exactly against the bias that it shows."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +12,7 @@ from qtabq.mitigation.correction import ContingencyTables, Correction, corrected
 from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid
 from qtabq.mitigation.restoring import restore_columns
+from qtabq.notices import warn
 from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
@@ -78,10 +78,9 @@ def tune(
         if not done:
             raise
         reason = "budget" if isinstance(error, BudgetError) else "interrupted"
-        warnings.warn(
+        warn(
             f"Fine-tuning stopped ({reason}) after {len(done) - 1} of {rounds} rounds, and keeps "
-            f"the best angles that it measured. {error}".strip(),
-            stacklevel=3,
+            f"the best angles that it measured. {error}".strip()
         )
     best = min(done, key=lambda each: each.distance)
     if not len(best.values):

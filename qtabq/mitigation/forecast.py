@@ -1,6 +1,5 @@
 """Predict a model's shots on a device, and how good their rows are, without running anything."""
 
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.mitigation.restoring import restore_columns
+from qtabq.notices import QtabqWarning, warn
 from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class NoisyCircuitError(ValueError):
     """The device's rows are predicted to be worse than shuffled columns, so nothing was sent."""
 
 
-class NoisyCircuitWarning(UserWarning):
+class NoisyCircuitWarning(QtabqWarning):
     """Such a circuit is sent all the same, because `allow_noisy` is set."""
 
 
@@ -166,4 +166,4 @@ class Outlook:
                 f"{self} Nothing was sent; to send it all the same, pass allow_noisy=True."
             )
         if self.worse_than_shuffled:
-            warnings.warn(str(self), NoisyCircuitWarning, stacklevel=4)
+            warn(str(self), NoisyCircuitWarning)

@@ -6,12 +6,12 @@ is flipped. A wide circuit never repeats a shot, so a decision tree groups the s
 that say most about this one. Nothing but the shots and the error rates is used.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from qtabq.jit import compiled
+from qtabq.notices import warn
 
 # Below this, undoing a qubit's errors would multiply its sampling error by more than five.
 _LEAST_CONTRAST = 0.2
@@ -39,10 +39,9 @@ def unfold(bits: np.ndarray, misread: np.ndarray, rng: np.random.Generator) -> n
     shots = np.array(bits, np.uint8, order="C")
     readable = 1 - misread.sum(axis=1) >= _LEAST_CONTRAST
     if not readable.all():
-        warnings.warn(
+        warn(
             f"Bits {np.flatnonzero(~readable).tolist()} are read little better than by a guess, "
-            "so readout mitigation leaves them as measured. Pin a layout that avoids their qubits.",
-            stacklevel=2,
+            "so readout mitigation leaves them as measured. Pin a layout that avoids their qubits."
         )
     for qubit in np.flatnonzero(readable & misread.any(axis=1)).tolist():
         _unfold_qubit(shots, qubit, *misread[qubit].tolist(), rng.random(len(shots)))

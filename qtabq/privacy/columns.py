@@ -26,10 +26,11 @@ from qtabq.privacy.questions import (
     label_key,
     label_of,
 )
+from qtabq.storage.dtype_names import dtype_name
 from qtabq.storage.zones import zone_name
 from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric, Ordering, Rule, Sum
 from qtabq.table.columns.codecs import POOLED_LABEL
-from qtabq.table.columns.dtypes import dtype_name, numpy_dtype, plain
+from qtabq.table.columns.dtypes import numpy_dtype, plain
 from qtabq.table.columns.kinds import DIGITS
 from qtabq.table.columns.scales import EXACT_INTEGERS, Grid, NumberStyle, Scale, TimeStyle
 from qtabq.table.parsing import as_texts, find_patterns

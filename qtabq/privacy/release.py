@@ -1,6 +1,5 @@
 """From a real table to stand-in rows, which any further step may read at no cost in privacy."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qtabq.notices import warn
 from qtabq.privacy.accountant import Accountant
 from qtabq.privacy.budget import PrivacyBudget, open_budget
 from qtabq.privacy.columns import LearntColumns
@@ -68,7 +68,7 @@ def release(
 
     rows = columns.write(levels, count, rng).set_axis(header, axis=1)
     if notes := _notes(budget, columns, specs):
-        warnings.warn(" ".join(notes), SmallBudgetWarning, stacklevel=3)
+        warn(" ".join(notes), SmallBudgetWarning)
     report = PrivacyReport(
         accountant.epsilon,
         accountant.delta,
@@ -125,10 +125,9 @@ def _check_columns(
     if not settings.subject and (
         keys := [x for x in dtypes if x not in specs and has_person_name(x)]
     ):
-        warnings.warn(
+        warn(
             f"Each row is protected on its own. If {keys[0]!r} can have several rows, pass "
-            f"subject={keys[0]!r} (--subject on the command line); if not, declare the column.",
-            stacklevel=4,
+            f"subject={keys[0]!r} (--subject on the command line); if not, declare the column."
         )
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from qtabq.display.report import BaseReport, Block, Table
+from qtabq.notices import QtabqWarning
 from qtabq.storage import storable
 
 
-class SmallBudgetWarning(UserWarning):
+class SmallBudgetWarning(QtabqWarning):
     """The privacy budget was too small to learn part of the table. `privacy_` has the details.
 
     Examples

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from qtabq.storage.dtype_names import dtype_name, named_dtype
 from qtabq.storage.migrations import Record
 from qtabq.storage.zones import named_zone, zone_name
 
@@ -57,8 +58,31 @@ def _unpack_span(ticks: int, unit: str = "ns") -> dt.timedelta:
     return pd.Timedelta(np.array(ticks, f"m8[{unit}]")[()])
 
 
+def _pack_frame(frame: pd.DataFrame) -> list[Any]:
+    """Keep the columns' names, values and dtypes, but not the index."""
+    return [(name, *_pack_column(column)) for name, column in frame.items()]
+
+
+def _pack_column(column: pd.Series | pd.Index) -> tuple[Any, np.ndarray]:
+    if isinstance(dtype := column.dtype, np.dtype):
+        return None, column.to_numpy()
+    if isinstance(dtype, pd.CategoricalDtype):
+        return (_pack_column(dtype.categories), dtype.ordered), column.array.codes
+    return dtype_name(dtype), column.to_numpy(object)
+
+
+def _unpack_column(dtype: Any, values: np.ndarray) -> pd.Series:
+    if isinstance(dtype, tuple):
+        return pd.Series(pd.Categorical.from_codes(values, _unpack_column(*dtype[0]), dtype[1]))
+    return pd.Series(values, dtype=values.dtype if dtype is None else named_dtype(dtype))
+
+
+def _unpack_frame(*columns: tuple[Any, Any, np.ndarray]) -> pd.DataFrame:
+    return pd.DataFrame({name: _unpack_column(dtype, values) for name, dtype, values in columns})
+
+
 # tag: (class, value -> arguments, arguments -> value). Subclasses come before their bases.
-_SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] = {
+_TAGGED: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] = {
     "na": (type(pd.NA), lambda _: [], lambda: pd.NA),
     "nat": (type(pd.NaT), lambda _: [], lambda: pd.NaT),
     "float": (float, lambda v: [repr(v)], float),
@@ -72,6 +96,7 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]]
     "timedelta": (dt.timedelta, _pack_span, _unpack_span),
     "period": (pd.Period, lambda v: [str(v), v.freqstr], pd.Period),
     "interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
+    "frame": (pd.DataFrame, _pack_frame, _unpack_frame),
 }
 
 
@@ -118,7 +143,7 @@ def pack(value: Any, arrays: list[np.ndarray]) -> Any:
             if not field.metadata.get("added") or packed != pack(field.default, []):
                 fields[field.name] = packed
         return {type(value).__name__: fields}
-    for tag, (cls, take_apart, _) in _SCALARS.items():
+    for tag, (cls, take_apart, _) in _TAGGED.items():
         if isinstance(value, cls):
             return {tag: pack(take_apart(value), arrays)}
     raise TypeError(
@@ -152,7 +177,7 @@ def unpack(
         return dict(items)
     if tag == "objects":
         return np.fromiter(items, dtype=object, count=len(items))
-    return _SCALARS[tag][2](*items)
+    return _TAGGED[tag][2](*items)
 
 
 def build(value: Any) -> Any:

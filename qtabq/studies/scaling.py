@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from qtabq.ansatz import Ansatz, as_ansatz
 from qtabq.circuits import AnsatzProgram, two_qubit_count
 from qtabq.display.figures import GREY, panels, plain_label
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.hardware import Device, GateCounts, Profile, TooLargeError, load_profile, profile_names
+from qtabq.notices import progress_bar
 from qtabq.studies.scaling_families import SIZES, grown_family, layered_families
 
 if TYPE_CHECKING:
@@ -188,15 +188,15 @@ def scaling_report(
     sizes = list(sizes)
     given = _ansaetze(layered_families(sizes, depth=depth) if families is None else families)
     rows = []
-    for label, device in tqdm(
-        devices.items(), "Compiling", disable=None if progress else True, leave=False
-    ):
-        grown = {"grown": grown_family(sizes, device=device)} if families is None else {}
-        rows += [
-            {"profile": label, "family": name, **_measure(ansatz, device)}
-            for name, family in (given | grown).items()
-            for ansatz in family
-        ]
+    with progress_bar(len(devices), "profile", progress) as bar:
+        for label, device in devices.items():
+            grown = {"grown": grown_family(sizes, device=device)} if families is None else {}
+            rows += [
+                {"profile": label, "family": name, **_measure(ansatz, device)}
+                for name, family in (given | grown).items()
+                for ansatz in family
+            ]
+            bar.update()
     return ScalingReport(pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64")))
 
 

@@ -19,7 +19,8 @@ from qtabq.model import Model
 from qtabq.model.jobs import SampleJob
 from qtabq.privacy import PrivacyReport
 from qtabq.synthesis.estimator import StoredEstimator
-from qtabq.table import Schema
+from qtabq.synthesis.resampling import Strategy, in_form_of, labelled_table, rows_to_add
+from qtabq.table import Categorical, Schema
 from qtabq.table.frames import TableLike
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from qtabq.hardware import Device, DeviceLike
     from qtabq.synthesis.network import GeneratorNetwork
 
-PRIVACY_SETTINGS = ("epsilon", "delta", "max_subject_rows")
+_PRIVACY_SETTINGS = ("epsilon", "delta", "max_subject_rows")
 _ROWS_TO_MATCH = 50_000  # their own sampling error is below that of the shots that must match them
 
 
@@ -204,6 +205,62 @@ class Synthesizer(StoredEstimator):
         ['blue', 'grey']
         """
         return self._model.impute(table, particles=particles, random_state=random_state)
+
+    def fit_resample(
+        self, X: TableLike, y: ArrayLike, *, sampling_strategy: Strategy = "auto"
+    ) -> tuple[Any, Any]:
+        """Learn a labelled table, and add synthetic rows to its smaller classes.
+
+        This makes the synthesizer a step of an imbalanced-learn pipeline.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            The real rows, without their classes.
+        y : array-like of shape (rows,)
+            Each row's class. It becomes the model's last column, and the default `target`.
+        sampling_strategy : str, float or dict, default "auto"
+            As for imbalanced-learn's over-samplers. "auto" fills every class up to the largest, a
+            float is the ratio of the smaller of two classes to the larger, and a dict gives the
+            rows that each class is to have.
+
+        Returns
+        -------
+        X, y
+            In the types given: the real rows in their order, and then the synthetic ones.
+
+        Examples
+        --------
+        >>> from qtabq import QuantumSynthesizer
+        >>> X, y = np.arange(40.0)[:, None] % 7, np.arange(40) < 10
+        >>> QuantumSynthesizer(random_state=0).fit_resample(X, y)[1].mean().item()
+        0.5
+        """
+        self._forget()
+        settings = self.get_params(deep=False)
+        if settings.get("epsilon") is not None:
+            raise ValueError(
+                "fit_resample returns the real rows too, so epsilon would protect nobody. Call "
+                "fit, and then sample with the classes' shares as conditions."
+            )
+        table = labelled_table(X, y)
+        lacking = rows_to_add(table[name := table.columns[-1]], sampling_strategy)
+        settings["columns"] = {name: Categorical(), **(settings["columns"] or {})}
+        if settings["ansatz"] == "grown" and settings["target"] is None:
+            settings["target"] = name
+        fitted = type(self)(**settings).fit(table)
+        if lost := [x for x in lacking if x not in fitted.schema_.by_name[name].labels]:
+            raise ValueError(
+                f"The class {lost[0]!r} has too few subjects to be learnt without repeating them. "
+                "Leave it out of sampling_strategy, or pass private=False."
+            )
+        vars(self).update({k: v for k, v in vars(fitted).items() if k not in settings})
+        rng = random_generator(settings["random_state"])
+        added = [
+            self.sample(n, conditions={name: [x]}, random_state=rng) for x, n in lacking.items()
+        ]
+        rows = pd.concat([table, *added], ignore_index=True)
+        return in_form_of(X, rows.iloc[:, :-1]), in_form_of(y, rows[name])
 
     def score_samples(self, table: TableLike) -> np.ndarray:
         """Return the natural log of the probability of each row's bins and labels.
@@ -536,7 +593,7 @@ class Synthesizer(StoredEstimator):
             It has no history, no correction and no `privacy_`: the angles may come from real rows.
         """
         settings = self.get_params(deep=False)
-        settings = {name: x for name, x in settings.items() if name not in PRIVACY_SETTINGS}
+        settings = {name: x for name, x in settings.items() if name not in _PRIVACY_SETTINGS}
         return type(self)(**settings)._hold(model_=self._model.with_angles(angles))
 
     @classmethod

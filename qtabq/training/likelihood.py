@@ -1,6 +1,5 @@
 """Fit a given circuit's angles by maximum likelihood."""
 
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from qtabq.ansatz.gate_angles import backing_off
 from qtabq.engines import Engine, engine_for
 from qtabq.engines.draws import tally
 from qtabq.model import Model
-from qtabq.notices import progress_bar
+from qtabq.notices import progress_bar, warn
 from qtabq.table import Schema
 from qtabq.training.starts import angles_near_even
 
@@ -52,7 +51,7 @@ def fit_angles(
         if not keep_on_interrupt:
             raise
         reason = "interrupted"
-        warnings.warn("Training was interrupted. The model keeps its best angles.", stacklevel=2)
+        warn("Training was interrupted. The model keeps its best angles.")
     history = pd.DataFrame(log, columns=["step", "restart", "log_likelihood"])
     return Model(schema, ansatz, best[1], history, reason)
 

@@ -52,6 +52,20 @@ def path(tmp_path):
     return tmp_path / "a.qtabq"
 
 
+def test_a_frame_comes_back_with_its_dtypes(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "count": pd.array([1, None], "Int64"),
+            "size": pd.Categorical(["S", None], ["S", "L"], ordered=True),
+            "seen": pd.to_datetime(["2021-03-28 03:30", None]).tz_localize("Europe/Berlin"),
+            "day": [dt.date(2020, 2, 29), None],
+            7: [0.5, np.nan],
+        }
+    )
+    write_document(tmp_path / "a", "thing", {"frame": frame})
+    pd.testing.assert_frame_equal(read_document(tmp_path / "a", "thing")[1]["frame"], frame)
+
+
 @pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
 def test_values_come_back_equal_and_in_their_type(value, tmp_path):
     write_document(tmp_path / "a", "thing", {"value": value})

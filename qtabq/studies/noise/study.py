@@ -1,6 +1,5 @@
 """At what noise a model stops being useful, and which error matters most."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import product
@@ -11,6 +10,7 @@ import numpy as np
 from qtabq.arguments import positive_number
 from qtabq.hardware import TooLargeError, check_device
 from qtabq.model.decoding import row_bits
+from qtabq.notices import warn
 from qtabq.storage import StrPath
 from qtabq.studies.noise.clusters import ClusterStudy
 from qtabq.studies.noise.report import REFERENCES, NoiseReport, sameness_note
@@ -156,7 +156,7 @@ def noise_study(
         if assumed and setting.label == ASSUMED:
             priced, excuse = _if_quick(priced, limit)
             if excuse:
-                warnings.warn(excuse, stacklevel=2)
+                warn(excuse)
             notes += [excuse] if excuse else assumed
         for cell, price in priced:
             cells.append(cell)
@@ -186,7 +186,7 @@ def noise_study(
     references = references.reset_index(drop=True)
     report = NoiseReport(measured, computed, study.scores[:2], references, study.baseline, notes)
     for factor, same in report.indistinguishable():
-        warnings.warn(sameness_note(factor, same), stacklevel=2)
+        warn(sameness_note(factor, same))
     return report
 
 

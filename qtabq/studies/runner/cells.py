@@ -1,6 +1,5 @@
 """Run the cells of a study that are missing, and keep each in a file as it arrives."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
@@ -11,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from sklearn.base import clone
-from tqdm import tqdm
 
 import qtabq
 from qtabq.hardware import BudgetError
 from qtabq.hardware.ibm.journal import runs_folder
+from qtabq.notices import progress_bar, warn
 from qtabq.storage import (
     StorageError,
     StrPath,
@@ -158,7 +157,7 @@ def run_cells(
             tasks[cell.group or cell.key][cell.key] = cell.call
     failed = 0
     with (
-        tqdm(total=len(distinct), initial=len(records), unit="cell", disable=not progress) as bar,
+        progress_bar(len(distinct), "cell", progress, initial=len(records)) as bar,
         closing(attempts(here, list(tasks.values()), n_jobs)) as arriving,
     ):
         for key, result, error, interrupted in arriving:
@@ -177,10 +176,9 @@ def run_cells(
         first = table["error"].dropna().iloc[0]
         if failed == len(distinct):
             raise StudyError(f"Every cell failed. The first: {first}")
-        warnings.warn(
+        warn(
             f"{failed} of {len(distinct)} cells failed; see .failures. Repeating the call tries "
-            f"them again. The first: {first}",
-            stacklevel=3,
+            f"them again. The first: {first}"
         )
     last = ["seconds", "warnings", "error", "cell"]
     return table[[*table.columns.drop(last), *last]], len(missing)

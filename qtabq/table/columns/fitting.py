@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from qtabq.storage.dtype_names import dtype_name
 from qtabq.table.columns.codecs import (
     POOLED_LABEL,
     UNKNOWN,
@@ -14,7 +15,7 @@ from qtabq.table.columns.codecs import (
     IdentifierColumn,
     NumericColumn,
 )
-from qtabq.table.columns.dtypes import dtype_name, numpy_dtype, plain
+from qtabq.table.columns.dtypes import numpy_dtype, plain
 from qtabq.table.columns.identifiers import subjects_for_a_label
 from qtabq.table.columns.kinds import ColumnType, count_labels
 from qtabq.table.columns.marginal_fitting import fit_marginal

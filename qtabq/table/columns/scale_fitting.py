@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from qtabq.storage.dtype_names import dtype_name
 from qtabq.table.columns.codecs import POOLED_LABEL
-from qtabq.table.columns.dtypes import dtype_name, numpy_dtype, plain
+from qtabq.table.columns.dtypes import numpy_dtype, plain
 from qtabq.table.columns.scales import EXACT_INTEGERS, OFFSET, Grid, NumberStyle, Scale, TimeStyle
 from qtabq.table.parsing import (
     FEW_LABELS,

@@ -1,12 +1,12 @@
 """Read a user's dict or table as `Conditions`, and put their cells back into the rows."""
 
-import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from qtabq.notices import warn
 from qtabq.table.columns.codecs import UNKNOWN, Column, NumericColumn
 from qtabq.table.conditions.allowed import is_one_cell, present, read_allowed, read_numbers
 from qtabq.table.conditions.evidence import Conditions
@@ -127,10 +127,9 @@ def _with_cells(blank: Conditions, cells: Cells) -> Conditions:
             raise blank.impossible(row, f"the model's column {name!r} is never {cell!r}. {cure}")
         known[name] = ~unusable
     if ignored:
-        warnings.warn(
+        warn(
             f"The model has no place for some cells, such as {ignored}. They are kept, and tell "
-            "nothing about the values that are filled in.",
-            stacklevel=5,
+            "nothing about the values that are filled in."
         )
     return blank.with_cells(raw, known)
 

@@ -1,7 +1,6 @@
 """Read a table from a file of any format."""
 
 import gzip
-import warnings
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from qtabq.arguments import boolean, whole_number
+from qtabq.notices import warn
 from qtabq.storage import StrPath
 from qtabq.table.files import formats, workbooks
 from qtabq.table.files.column_types import respelt, text_table, typed_table, untyped_table
@@ -142,9 +142,7 @@ def _read(path: StrPath, options: _Options) -> tuple[pd.DataFrame, TextTable | N
     if rows and rows.skipped:
         more = f" and {len(rows.skipped) - 5} more" if len(rows.skipped) > 5 else ""
         skipped = ", ".join(rows.skipped[:5]) + more
-        warnings.warn(
-            f"{path}: skipped as titles, units, totals or empty rows: {skipped}.", stacklevel=3
-        )
+        warn(f"{path}: skipped as titles, units, totals or empty rows: {skipped}.")
     return table, rows
 
 

@@ -1,7 +1,6 @@
 """A whole adversarial run: its start, its checkpoints, its stopping rules and its result."""
 
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ import pandas as pd
 
 from qtabq.ansatz import Ansatz
 from qtabq.model.model import Model
-from qtabq.notices import progress_bar
+from qtabq.notices import progress_bar, warn
 from qtabq.storage import StrPath, fingerprint, read_document, write_document
 from qtabq.training.adversarial.discriminators import OwnDiscriminator, one_thread
 from qtabq.training.adversarial.epoch import Batch, NoValidShotsError
@@ -209,10 +208,9 @@ class GanRun:
             if not self.now.state.epoch:
                 raise  # there is no model to keep
             reason = next(name for kind, name in reasons.items() if isinstance(error, kind))
-            warnings.warn(
+            warn(
                 f"Training stopped after {self.now.state.epoch} epochs ({str(error) or reason}). "
-                "The model keeps the best of them.",
-                stacklevel=3,
+                "The model keeps the best of them."
             )
             return reason
         finally:

@@ -91,3 +91,19 @@ def test_errors_name_the_commands_own_options(capsys, folder):
     pd.DataFrame({"day": ["01/02/2024", "03/04/2024"], "n": [1, 2]}).to_csv("d.csv", index=False)
     assert main("synthesize d.csv -o out.csv".split()) == 1
     assert "Pass --dayfirst or --no-dayfirst" in capsys.readouterr().err
+
+
+def test_a_column_of_weights_sets_the_shares_and_is_not_written(penguins, capsys):
+    penguins.assign(w=(penguins["species"] == "Chinstrap") * 3 + 1).to_csv("w.csv", index=False)
+    assert main("synthesize w.csv -o out.csv -n 4000 --seed 0 --weights w".split()) == 0
+    rows = pd.read_csv("out.csv")
+    assert list(rows) == list(penguins)
+    assert (rows["species"] == "Chinstrap").mean() == pytest.approx(4 * 68 / 548, abs=0.03)
+    for options, cause in [
+        ("wt", "'wt'"),
+        ("sex", "must be numbers"),
+        ("w --report", "unweighted"),
+        ("w --model qgan", "--weights does not apply"),
+    ]:
+        assert main(f"synthesize w.csv -o bad.csv --weights {options}".split()) == 1
+        assert cause in capsys.readouterr().err
