@@ -17,7 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import minmax_scale, scale
 
 from benchmarks import reproduce_kmeans
-from benchmarks.kmeans_tables import MIXED, NUMERIC, labelled
+from benchmarks.kmeans_tables import MIXED, MORE_MIXED, MORE_MIXED_ROWS, NUMERIC, labelled
 from benchmarks.timing import timed, verdict
 from qtabq.clustering import QuantumKMeans, choose_clustering
 
@@ -89,9 +89,10 @@ def shapes() -> None:
 
 def mixed(seeds: int = SEEDS) -> None:
     """Ours takes the table as it is, and its time includes inferring the columns' types."""
+    tasks = {name: labelled(name, *columns) for name, columns in MIXED.items()}
+    tasks |= {name: labelled(name, *own, MORE_MIXED_ROWS) for name, own in MORE_MIXED.items()}
     lines = {}
-    for name, columns in MIXED.items():
-        task = labelled(name, *columns)
+    for name, task in tasks.items():
         default(task[0], task[2], 0)
         ours, theirs = (timed(partial(mean_ari, m, *task, seeds)) for m in (default, k_prototypes))
         lines[name] = ours[0], theirs[0], ours[1] / seeds, theirs[1] / seeds, theirs[1] / ours[1]

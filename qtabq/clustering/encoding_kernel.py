@@ -98,7 +98,8 @@ class EncodingKernel(BaseKernel):
         shots : int, default 1024
             The shots for each pair on a device.
         readout_correction : bool, default True
-            Correct by what the device reads for equal and for orthogonal states.
+            Correct by what the device reads for equal and for orthogonal states. An estimate can
+            then lie just outside [0, 1], since clipping would bias it.
         random_state : int or numpy.random.Generator, optional
             Seeds a simulated device.
 

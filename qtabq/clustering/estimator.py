@@ -1,29 +1,26 @@
 """Quantum k-means as a scikit-learn estimator: fitting, predicting and saving."""
 
-import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import exceptions
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from qtabq.arguments import RandomState
-from qtabq.clustering.encodings.built_in import Encoding, squared_distances
+from qtabq.clustering.encodings.built_in import squared_distances
 from qtabq.clustering.encodings.feature_maps import FeatureMap
 from qtabq.clustering.encodings.user_kernels import UserKernel
-from qtabq.clustering.features import FeatureSpace, read_table_like, read_weights
-from qtabq.clustering.features.columns import NumberFeature
-from qtabq.clustering.features.space import MinMaxScaling
+from qtabq.clustering.features import read_table_like, read_weights
 from qtabq.clustering.kernel.fit import KERNEL_SHOTS, KernelOnDevice, fit_kernel_exactly
 from qtabq.clustering.kernel.space import KernelSpace, blur_real_rows, exact_fidelities
 from qtabq.clustering.lloyd.assignment import Assigner, assign_once
@@ -36,6 +33,7 @@ from qtabq.clustering.shots.fidelity_estimator import (
     measure_matrix,
     replayable_rng,
 )
+from qtabq.notices import QtabqWarning, warn
 from qtabq.storage import StrPath, write_document
 from qtabq.table.specs import ColumnSpec
 from qtabq.table.thresholds import MIN_SUBJECTS
@@ -61,6 +59,10 @@ _FITTED = (
     "n_features_in_",
     "feature_names_in_",
 )
+
+
+class ConvergenceWarning(QtabqWarning, exceptions.ConvergenceWarning):
+    """A clustering fell short of what was asked. It is scikit-learn's warning too."""
 
 
 def solve(problem: Problem) -> Clustering:
@@ -129,7 +131,7 @@ class _Predictor:
         """Return the distances as (rows, clusters)."""
         if self.kernel_space is not None:
             return np.sqrt(self._in_kernel_space(self.kernel_space)[0])
-        overlaps = np.sqrt(self._fidelities(self.centres, DEFAULT_SHOTS)).T
+        overlaps = np.sqrt(self._fidelities(self.centres, DEFAULT_SHOTS).clip(0, 1)).T
         squared = squared_distances(self.settings.distance, overlaps, self.rows, self.centres)
         return np.sqrt(squared.T, order="C")
 
@@ -324,7 +326,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         # So that a report on the same rows can judge what the device measured.
         self.rows_hash_ = found.usage and self.features_.fingerprint(read_table_like(X))
         for message in _doubts(problem, found):
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return self
 
     def estimate_seconds(self, X: Any) -> float:
@@ -374,10 +376,9 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
                 "its circuit as feature_map= instead."
             )
         if moved := np.flatnonzero((self.stored_centers_ != self.scaled_centers_).any(1)).tolist():
-            warnings.warn(
+            warn(
                 f"The centres of clusters {moved} are real rows, so they are saved a quarter of "
-                "the way to the nearest other rows. Labels near them can differ after loading.",
-                stacklevel=2,
+                "the way to the nearest other rows. Labels near them can differ after loading."
             )
         write_document(path, "QuantumKMeans", _to_state(self.get_params(False), self.__dict__))
 
@@ -454,25 +455,13 @@ def _to_state(settings: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any
 def _from_state(state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a stored model's settings and fitted attributes."""
     settings, stored = dict(state["settings"]), state["fitted"]
-    if "scale" in state:
-        settings["bandwidth"] = 1.0
-        stored = stored | _from_format_1(state)
     fitted = {name: stored[name] for name in (*_FITTED, "initial_centers_") if name in stored}
     fitted["scaled_centers_"] = fitted["stored_centers_"] = centres = stored["scaled_centers_"]
     fitted["cluster_centers_"] = fitted["features_"].as_table(centres)
     if settings["init"] is None:
         settings["init"] = fitted["cluster_centers_"]
+    if "printed_map" in state:
+        fitted["encoding_"] = FeatureMap.from_printed(**state["printed_map"])
     if isinstance(fitted["encoding_"], FeatureMap):
-        settings["feature_map"] = fitted["encoding_"].circuit()
+        settings["feature_map"] = fitted["encoding_"].plain.circuit()
     return settings, fitted
-
-
-def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    fitted = state["fitted"]
-    names = tuple(fitted.get("feature_names_in_", range(fitted["n_features_in_"])))
-    numbers = tuple(NumberFeature(name) for name in names)
-    return {
-        "features_": FeatureSpace(names, numbers, (), MinMaxScaling(**state["scale"])),
-        "encoding_": Encoding(**state["encoding"]),
-        "kernel_space_": None,
-    }

@@ -44,7 +44,7 @@ class Projection:
         """Use the columns themselves if they are one or two numbers, and else two components."""
         both, names = np.vstack([rows, centres]), [str(name) for name in space.feature_names]
         if len(names) <= 2 and not space.categories and not any(n.is_time for n in space.numbers):
-            both = space.scaling.restore(both)
+            both = space.numbers_at(both)
         elif len(names) <= 2:
             names = [f"{name} (scaled)" for name in names]
         if len(names) == 1:

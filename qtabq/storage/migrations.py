@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 
 @dataclass
 class Record:
@@ -28,8 +30,45 @@ class Migration:
     upgrade: Callable[[Record], Record]
 
 
-# Oldest first. Version 2 only added records and fields.
-MIGRATIONS: tuple[Migration, ...] = ()
+def _k_means_of_any_columns(record: Record) -> Record:
+    state, fitted = record.fields, record.fields["fitted"]
+    names = tuple(fitted.get("feature_names_in_", range(fitted["n_features_in_"])))
+    numbers = tuple(Record("NumberFeature", {"name": name}) for name in names)
+    space = {"names": names, "numbers": numbers, "categories": ()}
+    fitted = fitted | {
+        "features_": Record(
+            "FeatureSpace", space | {"scaling": Record("MinMaxScaling", state["scale"])}
+        ),
+        "encoding_": Record("Encoding", state["encoding"]),
+        "kernel_space_": None,
+    }
+    return Record(
+        record.name, {"settings": state["settings"] | {"bandwidth": 1.0}, "fitted": fitted}
+    )
+
+
+def _height_for_each_feature(record: Record) -> Record:
+    fields = dict(record.fields)
+    labels = sum(len(category.fields["labels"]) for category in fields["categories"])
+    heights = np.repeat([1.0, fields.pop("label_height")], [len(fields["numbers"]), labels])
+    return Record(record.name, fields | {"heights": heights if labels else None})
+
+
+def _feature_map_as_text(record: Record) -> Record:
+    """Only the reader of circuits can turn its angles, which are text, into formulas."""
+    fitted = record.fields["fitted"]
+    if fitted["encoding_"].name != "FeatureMap":
+        return record
+    moved = {"fitted": fitted | {"encoding_": None}, "printed_map": fitted["encoding_"].fields}
+    return Record(record.name, record.fields | moved)
+
+
+# Oldest first.
+MIGRATIONS: tuple[Migration, ...] = (
+    Migration(2, "QuantumKMeans", _k_means_of_any_columns),
+    Migration(3, "FeatureSpace", _height_for_each_feature),
+    Migration(3, "QuantumKMeans", _feature_map_as_text),
+)
 
 
 def migrate(record: Record, version: int) -> Record:

@@ -1,88 +1,45 @@
 """A user's parameterised circuit as an encoding: storable, and simulated for many rows at once."""
 
-import ast
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.exceptions import QiskitError
 
+from qtabq.ansatz.formulas import FUNCTIONS, Formula, Function, evaluate, parse
+from qtabq.ansatz.plain import PlainCircuit, standard_gates
+from qtabq.ansatz.reading import read_circuit
 from qtabq.clustering.encodings.built_in import vectorised
 from qtabq.storage import fingerprint, storable
 from qtabq.threads import map_chunks
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: operator.pow,
-    ast.USub: operator.neg,
-}
-# Each has one name as a NumPy function and as a method of Qiskit's expressions.
-_FUNCTIONS = {name: name for name in ("sin", "cos", "tan", "exp", "log", "sign", "abs")} | {
-    "asin": "arcsin",
-    "acos": "arccos",
-    "atan": "arctan",
-    "conj": "conjugate",
-}
-
-
 GATES = ("cx", "h", "ry", "rz")
 MAX_SIMULATED_QUBITS = 20  # a state is then 16 MiB, and takes about a second
+_Printed = tuple[tuple[str, tuple[int, ...], str], ...]
+"""Each gate's name, its qubits, and its angle as Qiskit prints it for features x0, x1 and so on."""
+_AS_PRINTED = {name.replace("arc", "a"): call for name, call in FUNCTIONS.items()} | {
+    "conj": Function(1, operator.pos)
+}
 _CX, _H, _RY, _RZ = range(len(GATES))
 _AMPLITUDES_IN_CACHE = 1 << 13  # 128 KiB, which a core's own cache holds
 _AMPLITUDES_PER_CHUNK = 1 << 18
 _KEPT_AMPLITUDES = 1 << 25  # 512 MiB
 
 
-def evaluate_formula(formula: str, features: Any) -> Any:
-    """Return the value of `formula`, where x0 is ``features[0]``: an array, or a Parameter.
-
-    >>> evaluate_formula("2*(1 - x0)*x1", np.array([[0.0, 0.5], [1.0, 3.0]]))
-    array([2., 3.])
-    """
-
-    def value(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(int(number) | float(number)):
-                return float(number)
-            case ast.Name(name) if name[0] == "x" and name[1:].isdecimal():
-                return features[int(name[1:])]
-            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(operand))
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(left), value(right))
-            case ast.Call(ast.Name(name), [argument]) if name in _FUNCTIONS:
-                inner, function = value(argument), _FUNCTIONS[name]
-                method = getattr(inner, function, None)
-                return method() if method else getattr(np, function)(inner)
-        raise ValueError(f"Cannot evaluate {ast.unparse(node)!r} in the angle {formula!r}.")
-
-    return value(_parsed(formula))
-
-
-@lru_cache(maxsize=4096)
-def _parsed(formula: str) -> ast.expr:
-    return ast.parse(formula, mode="eval").body
-
-
 @storable
 @dataclass(frozen=True)
 class FeatureMap:
-    """A circuit of `GATES`, each with its qubits and its angle as a formula of x0, x1 and so on.
+    """A circuit of `GATES`, whose parameters are `bandwidth` times a row's features.
 
-    The formulas are evaluated at `bandwidth` times a row's features.
+    `key` is the same for the same circuit in any process, and names its jobs in a journal.
     """
 
-    num_qubits: int
-    num_features: int
-    gates: tuple[tuple[str, tuple[int, ...], str], ...]
+    plain: PlainCircuit
+    key: str
     bandwidth: float = 1.0
 
     @classmethod
@@ -95,39 +52,45 @@ class FeatureMap:
         if not circuit.num_parameters:
             raise ValueError("feature_map has no parameters. It needs one for each feature.")
         try:
-            plain = transpile(circuit, basis_gates=list(GATES), optimization_level=0)
+            lowered = transpile(circuit, basis_gates=list(GATES), optimization_level=0)
         except QiskitError as error:
             raise ValueError(
                 f"feature_map cannot be written with standard gates: {error} Decompose it first; "
                 "for raw_feature_vector, use encoding='amplitude'."
             ) from error
-        if others := sorted(set(plain.count_ops()) - {*GATES, "barrier", "delay"}):
+        if others := sorted(set(lowered.count_ops()) - {*GATES, "barrier", "delay"}):
             raise ValueError(f"feature_map must be unitary, but holds {others}. Remove them.")
-        symbols = {old: Parameter(f"x{i}") for i, old in enumerate(circuit.parameters)}
-        # In two steps, since the user's own parameters may have these very names.
-        spare = dict(zip(symbols, ParameterVector("spare", len(symbols)), strict=True))
-        plain = plain.assign_parameters(spare, strict=False)
-        plain = plain.assign_parameters({spare[p]: symbols[p] for p in spare}, strict=False)
-        gates = tuple(
-            (
-                step.name,
-                tuple(plain.find_bit(qubit).index for qubit in step.qubits),
-                str(step.params[0]) if step.params else "",
-            )
-            for step in plain.data
-            if step.name in GATES
-        )
-        return cls(circuit.num_qubits, circuit.num_parameters, gates)
+        gates = QuantumCircuit(lowered.qubits, global_phase=sum(circuit.parameters))  # keeps all
+        for step in lowered.data:
+            if step.name in GATES:
+                gates.append(step, copy=False)
+        return cls(read_circuit(gates), fingerprint([circuit.num_qubits, _printed(gates)])[:16])
 
-    @cached_property
-    def formulas(self) -> tuple[str, ...]:
-        """The distinct angles that depend on the row."""
-        return tuple(dict.fromkeys(f for *_, f in self.gates if "x" in f))
+    @classmethod
+    def from_printed(
+        cls, num_qubits: int, num_features: int, gates: _Printed, bandwidth: float
+    ) -> "FeatureMap":
+        """Read a map as files of format 2 hold it."""
+        features = ParameterVector("x", num_features)
+        circuit = QuantumCircuit(num_qubits, global_phase=sum(features))
+        for name, qubits, text in gates:
+            formulas = [parse(text, lambda x: int(x[1:]), _AS_PRINTED)] if text else []
+            angles = [evaluate(formula, features, _AS_PRINTED) for formula in formulas]
+            circuit.append(standard_gates()[name].base_class(*angles), qubits)
+        return cls(cls.of(circuit).plain, fingerprint([num_qubits, gates])[:16], bandwidth)
 
     @property
-    def key(self) -> str:
-        """Equal for maps whose `template` is the same, in any process."""
-        return fingerprint([self.num_qubits, self.gates])[:16]
+    def num_qubits(self) -> int:
+        return self.plain.width
+
+    @property
+    def num_features(self) -> int:
+        return len(self.plain.parameters)
+
+    @cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        """The distinct angles that depend on the row."""
+        return tuple(dict.fromkeys(self.plain.formulas))
 
     @property
     def can_simulate(self) -> bool:
@@ -139,11 +102,12 @@ class FeatureMap:
         angles = np.empty((len(self.formulas), len(rows)))
         with np.errstate(all="ignore"):
             for line, formula in zip(angles, self.formulas, strict=True):
-                line[:] = evaluate_formula(formula, features)
+                line[:] = evaluate(formula, features)
         if not np.isfinite(angles).all():
             formula = self.formulas[np.isfinite(angles).all(axis=1).argmin()]
+            angle = evaluate(formula, self.plain.qiskit_parameters())
             raise ValueError(
-                f"The feature map's angle {formula} is not finite for some rows. It must be "
+                f"The feature map's angle {angle} is not finite for some rows. It must be "
                 "defined for all features from 0 to the bandwidth."
             )
         return angles.T
@@ -152,17 +116,9 @@ class FeatureMap:
         """Return the circuit, with `angles` in the places of `formulas`."""
         given = dict(zip(self.formulas, angles, strict=True))
         circuit = QuantumCircuit(self.num_qubits)
-        for name, qubits, formula in self.gates:
-            angle = [given[formula] if formula in given else float(formula)] if formula else []
-            getattr(circuit, GATES[GATES.index(name)])(*angle, *qubits)
-        return circuit
-
-    def circuit(self) -> QuantumCircuit:
-        """Return a circuit equal, up to a phase, to the one that was read."""
-        features = ParameterVector("x", self.num_features)
-        circuit = self.template([evaluate_formula(f, features) for f in self.formulas])
-        # A feature that turns no gate is still a parameter.
-        circuit.global_phase = sum(x for x in features if x not in circuit.parameters)
+        for gate in self.plain.acting:
+            own = [given.get(formula, formula[0]) for formula in gate.angles]
+            circuit.append(standard_gates()[gate.name].base_class(*own), gate.qubits)
         return circuit
 
     def states(self, rows: np.ndarray) -> np.ndarray:
@@ -198,13 +154,23 @@ class FeatureMap:
     def _steps(self) -> tuple[np.ndarray, np.ndarray]:
         """Each gate's kind, control, target and column of angles; and the fixed angles."""
         columns = {formula: column for column, formula in enumerate(self.formulas)}
-        for *_, formula in self.gates:
-            columns.setdefault(formula, len(columns))
-        steps = np.array([(GATES.index(g), q[0], q[-1], columns[f]) for g, q, f in self.gates], int)
-        steps = steps.reshape(-1, 4)
-        if not np.isin(steps[:, 1:3], range(self.num_qubits)).all():  # only in a damaged file
-            raise ValueError(f"The feature map has a gate outside its {self.num_qubits} qubits.")
-        return steps, np.array([float(f or 0) for f in list(columns)[len(self.formulas) :]])
+        steps = []
+        for gate in self.plain.acting:
+            (formula,) = gate.angles or [(0.0,)]
+            column = columns.setdefault(formula, len(columns))
+            steps.append((GATES.index(gate.name), gate.qubits[0], gate.qubits[-1], column))
+        return np.array(steps), np.array([f[0] for f in list(columns)[len(self.formulas) :]])
+
+
+def _printed(circuit: QuantumCircuit) -> _Printed:
+    # In two steps, since the user's own parameters may have these very names.
+    count = circuit.num_parameters
+    circuit = circuit.assign_parameters(ParameterVector("spare", count))
+    circuit = circuit.assign_parameters([Parameter(f"x{index}") for index in range(count)])
+    return tuple(
+        (x.name, tuple(circuit.find_bit(q).index for q in x.qubits), "".join(map(str, x.params)))
+        for x in circuit.data
+    )
 
 
 @vectorised

@@ -34,9 +34,15 @@ _FITTED_ROWS = 2_000  # plenty for so few components
 _CHUNK = 16_384  # rows solved at once, to bound memory
 
 
-# The squared distance between two labels, as a share of that between two random rows in an average
-# column of numbers. From 1/8 to 2 the clusters are about as good; above that, labels decide alone.
-_LABEL_COST = 0.5
+# The most squared distance between two labels, as a multiple of that between two random rows in an
+# average column of numbers. An even flag then has the variance of such a column.
+_LABEL_COST = 2.0
+# The share of the other columns' variance at which a category counts in full. From a quarter to
+# all of it, the clusters of public tables are about as good.
+_FULL_RELATION = 0.25
+_LEAST_RELATION = 1e-3  # about what chance gives; with none, a centre could not name its label
+_TINY = 1e-12  # a share or a variance below this is rounding
+_MAX_PARTNERS = 256  # columns that a category is compared with, so that time is linear in them
 
 
 @storable
@@ -160,8 +166,9 @@ class Imputation:
 class FeatureSpace:
     """How the rows of one table become points of the unit cube.
 
-    A label's feature is `label_height` in the rows that hold the label, and else 0. So any two
-    labels are equally far apart. `matrix` says that the table held only numbers and Booleans.
+    Each feature runs from 0 to its entry in `heights`: 1 for a number, and less for a label or a
+    flag, which is a number with two values. The labels of a category share a height, so any two
+    are equally far apart. `matrix` says that the table held only numbers and Booleans.
     """
 
     names: tuple[Hashable, ...]
@@ -169,7 +176,7 @@ class FeatureSpace:
     categories: tuple[CategoryFeature, ...]
     scaling: MinMaxScaling | RankScaling
     imputation: Imputation | None = None
-    label_height: float = 1.0
+    heights: np.ndarray | None = None
     matrix: bool = True
 
     @classmethod
@@ -206,10 +213,12 @@ class FeatureSpace:
             name = numbers[too_wide.argmax()].name
             raise ValueError(f"The range of column {name!r} overflows. Rescale it.")
         chosen = extremes if scaling == "minmax" else RankScaling.of(values[counted], weights)
-        scaled = chosen.scale(values)
-        height = _label_height(scaled[counted], weights) if categories else 1.0
-        space = replace(space, scaling=chosen, label_height=height)
-        rows = space._join(scaled, codes)
+        rows = space._join(chosen.scale(values), codes)
+        sizes = [1] * len(numbers) + [len(category.labels) for category in categories]
+        heights = _heights(rows[counted], weights, np.array(sizes), len(numbers))
+        space = replace(space, scaling=chosen, heights=heights)
+        if heights is not None:
+            rows *= heights
         imputation = Imputation.of(rows[counted], weights)
         return replace(space, imputation=imputation), imputation.fill(rows)
 
@@ -228,6 +237,8 @@ class FeatureSpace:
         """Return the features of any rows of the table."""
         values, codes = self.read(table)
         rows = self._join(self.scaling.scale(values), codes)
+        if self.heights is not None:
+            rows *= self.heights
         if self.imputation is not None:
             return self.imputation.fill(rows)
         return np.nan_to_num(rows, copy=False, nan=0.5)  # format 1 kept no means
@@ -255,10 +266,15 @@ class FeatureSpace:
         values, codes = self.read(table)
         return fingerprint(np.column_stack([values, *codes]))
 
+    def numbers_at(self, points: np.ndarray) -> np.ndarray:
+        """Return the numbers of `points`, in the table's units."""
+        whole = points if self.heights is None else points / self.heights
+        return self.scaling.restore(whole[:, : len(self.numbers)])
+
     def as_frame(self, points: np.ndarray) -> pd.DataFrame:
         """Return points as rows of the table, with the label that has the largest share."""
         start = len(self.numbers)
-        values = self.scaling.restore(points[:, :start])
+        values = self.numbers_at(points)
         cells = {n.name: n.write(column) for n, column in zip(self.numbers, values.T, strict=True)}
         for category in self.categories:
             shares = points[:, start : start + len(category.labels)]
@@ -272,7 +288,7 @@ class FeatureSpace:
             return self.as_frame(points)
         table = np.full((len(points), len(self.names)), np.nan)
         left_out = set(self.left_out)
-        table[:, [name not in left_out for name in self.names]] = self.scaling.restore(points)
+        table[:, [name not in left_out for name in self.names]] = self.numbers_at(points)
         return table
 
     @property
@@ -301,7 +317,7 @@ class FeatureSpace:
 
     def _join(self, scaled: np.ndarray, codes: list[np.ndarray]) -> np.ndarray:
         labels = [
-            self.label_height * (positions[:, None] == np.arange(len(category.labels)))
+            positions[:, None] == np.arange(len(category.labels))
             for category, positions in zip(self.categories, codes, strict=True)
         ]
         return np.hstack([scaled, *labels]) if labels else scaled
@@ -313,11 +329,55 @@ def scaled_rows(data: Any) -> np.ndarray:
     return FeatureSpace.fit(table, np.ones(len(table)))[1]
 
 
-def _label_height(scaled: np.ndarray, weights: np.ndarray) -> float:
-    """Return the height at which two labels are `_LABEL_COST` apart."""
-    shares = weights[:, None] * ~np.isnan(scaled)
-    shares /= shares.sum(axis=0)
-    means = np.nansum(shares * scaled, axis=0)
-    variances = np.nansum(shares * (scaled - means) ** 2, axis=0)
-    # Without numbers, two labels are as far apart as a flag's two values.
-    return float(np.sqrt(_LABEL_COST * variances[variances > 0].mean() if variances.any() else 0.5))
+def _heights(
+    rows: np.ndarray, weights: np.ndarray, sizes: np.ndarray, numbers: int
+) -> np.ndarray | None:
+    """Return each feature's height, or None if all are plain numbers.
+
+    Each column has so many features as `sizes` says, and the first `numbers` columns have one.
+    A category or flag always splits the rows cleanly, even if it is noise. So it counts only as
+    far as it explains the other columns.
+    """
+    is_flag = np.zeros(len(sizes), bool)
+    for column in np.flatnonzero(~_has_inner_values(rows[:_FITTED_ROWS, :numbers])):
+        is_flag[column] = not _has_inner_values(rows[:, column]) and (rows[:, column] == 1).any()
+    is_label = is_flag | (np.arange(len(sizes)) >= numbers)
+    if not is_label.any():
+        return None
+    some = np.random.default_rng(0).permutation(len(rows))[:_FITTED_ROWS]
+    sample, shares = rows[some], weights[some] / weights[some].sum()
+    means = shares @ np.nan_to_num(sample) / np.maximum(shares @ ~np.isnan(sample), _TINY)
+    centred = np.sqrt(shares)[:, None] * np.nan_to_num(sample - means)
+    relations = _relations(centred, means, sizes, is_label)
+    costs = relations.clip(_LEAST_RELATION, _FULL_RELATION) / _FULL_RELATION
+    variances = np.square(centred[:, :numbers]).sum(axis=0)[~is_flag[:numbers]]
+    if (varying := variances[variances > _TINY]).size:
+        costs *= 2 * _LABEL_COST * varying.mean()
+    else:
+        costs /= costs.max()
+    heights = np.ones(len(sizes))
+    # Two labels differ in two features, and a flag's two values in one.
+    heights[is_label] = np.sqrt(costs / np.where(is_flag[is_label], 1, 2))
+    return np.repeat(heights, sizes)
+
+
+def _has_inner_values(scaled: np.ndarray) -> np.ndarray:
+    return ((scaled > 0) & (scaled < 1)).any(axis=0)
+
+
+def _relations(
+    centred: np.ndarray, means: np.ndarray, sizes: np.ndarray, is_label: np.ndarray
+) -> np.ndarray:
+    """Return the mean share of another column's variance that each category or flag explains."""
+    is_partner = np.random.default_rng(0).permutation(len(sizes)) < _MAX_PARTNERS
+    own, others = np.repeat(is_label, sizes), np.repeat(is_partner, sizes)
+    by_label, by_partner = (np.cumsum(sizes[x]) - sizes[x] for x in (is_label, is_partner))
+    covariances, shares = centred[:, own].T @ centred[:, others], means[own, None]
+    between = np.add.reduceat(covariances**2 / np.maximum(shares, _TINY), by_label)
+    # The rows in which all of a column's features are 0 are one more group.
+    rest = np.maximum(1 - np.add.reduceat(shares, by_label), _TINY)
+    between += np.add.reduceat(covariances, by_label) ** 2 / rest
+    variances = np.add.reduceat(np.square(centred[:, others]).sum(axis=0), by_partner)
+    explained = np.add.reduceat(between, by_partner, axis=1) / np.maximum(variances, _TINY)
+    counts = (np.flatnonzero(is_label)[:, None] != np.flatnonzero(is_partner)) & (variances > _TINY)
+    return (explained * counts).sum(axis=1) / np.maximum(counts.sum(axis=1), 1)

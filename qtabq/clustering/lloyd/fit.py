@@ -162,9 +162,8 @@ class LloydOnDevice:
         from qtabq.hardware import BudgetError
 
         def overlaps(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-            return np.sqrt(
-                self.estimator.matrix(rows, centres, self._settings.shots or _SEEDING_SHOTS)
-            )
+            shots = self._settings.shots or _SEEDING_SHOTS
+            return np.sqrt(self.estimator.matrix(rows, centres, shots, for_ranking=True))
 
         choosing = _squared(problem, overlaps), self.pick, 2**self._choice.qubits
         seeder = Seeder(problem.rows, problem.weights, problem.rng, *choosing)

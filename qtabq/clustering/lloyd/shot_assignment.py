@@ -117,7 +117,7 @@ class ShotAssigner:
     def _measure(self, pairs: np.ndarray, shots: int, executions: int) -> None:
         where = centre, row = np.unravel_index(pairs, self._drift.shape)
         fidelity, variance = self._estimator.measure(
-            self._rows[row], self._centres[centre], shots, executions=executions
+            self._rows[row], self._centres[centre], shots, executions=executions, for_ranking=True
         )
         # Earlier shots count only if their centre has not moved since.
         kept = np.where(self._drift[where] > 0, 0, self._shots[where])

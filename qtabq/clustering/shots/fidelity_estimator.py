@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -62,6 +63,45 @@ def _pack(
     return program, device.replace(layout=layout) if layout else device
 
 
+@dataclass(frozen=True, eq=False)
+class _Response:
+    """How often blocks read no 1 and a single 1, for `orthogonal` and for `equal` states.
+
+    Errors turn a single 1 into all zeros far more often than several. So a share of the single 1s
+    is taken off the all zeros: the share that leaves orthogonal states nothing. One offset for
+    all states would take too much from those that are far apart.
+    """
+
+    orthogonal: np.ndarray
+    equal: np.ndarray
+    shots: float
+
+    def signal(self, rates: np.ndarray) -> np.ndarray:
+        return rates[0] - self._leak * rates[1]
+
+    def fidelities(self, rates: np.ndarray, shots: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the fidelities behind `rates`, and their variances, the probes' included."""
+        contrast = self.signal(self.equal)
+        means = self.signal(rates) / contrast
+        as_orthogonal = (rates[1] - means * self.equal[1]) / self._singles
+        variances = self._variance(rates, shots) + means**2 * self._variance(self.equal, self.shots)
+        variances += as_orthogonal**2 * self._variance(self.orthogonal, self.shots)
+        return means, variances / contrast**2
+
+    @property
+    def _singles(self) -> np.ndarray:
+        return np.maximum(self.orthogonal[1], 1 / self.shots)
+
+    @property
+    def _leak(self) -> np.ndarray:
+        return self.orthogonal[0] / self._singles
+
+    def _variance(self, rates: np.ndarray, shots: float) -> np.ndarray:
+        """That of `signal`, smoothed so that no hits are not taken for certainty."""
+        zeros, singles = (rates + 0.5 / shots) / (1 + 1 / shots)
+        return (zeros + self._leak**2 * singles - (zeros - self._leak * singles) ** 2) / shots
+
+
 class FidelityEstimator:
     """Measures the fidelity of up to `pairs` pairs at a time on `device`.
 
@@ -87,7 +127,6 @@ class FidelityEstimator:
         # The worst tenth stay idle, so a qubit that failed after IBM's calibration ends no fit.
         self._places_used = self.program.copies - correct * (self.program.copies // 10)
         self._probes, self.correct = 1 if one.qubits == 1 else _PROBES, correct
-        self._calibration: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self.jobs, self.executions, self.measured_pairs, self.total_error = 0, 0, 0, 0.0
         self.job_ids: list[str] = []
 
@@ -129,78 +168,86 @@ class FidelityEstimator:
         return result.bits
 
     def measure(
-        self, rows: np.ndarray, centres: np.ndarray, shots: int, *, executions: int = 0
+        self,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        shots: int,
+        *,
+        executions: int = 0,
+        for_ranking: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the fidelity of rows[i] with centres[i], and its variance.
 
-        Shots are raised, if need be, to make up `executions`.
+        Shots are raised, if need be, to make up `executions`. A corrected estimate can lie just
+        outside [0, 1], since clipping would bias it. `for_ranking` clips it all the same, and takes
+        a block within two standard errors of zero for zero, so that noise decides no tie.
         """
         angles = pair_angles(self.encoding, rows, centres)
         distinct, index = np.unique(
             angles.reshape(-1, angles.shape[2]), axis=0, return_inverse=True
         )
         means, variances = self._measure_blocks(distinct, shots, executions)
-        # Noise must not decide between centres whose fidelity is really zero.
-        means[means < 2 * np.sqrt(variances)] = 0
+        if for_ranking:
+            means[means < 2 * np.sqrt(variances)] = 0
         means, variances = (values[index].reshape(len(rows), -1) for values in (means, variances))
-        fidelities = means.prod(axis=1)
+        fidelities = means.prod(axis=1).clip(max=1 if for_ranking else np.inf)
         spread = (means**2 + variances).prod(axis=1) - (means**2).prod(axis=1)
         self._score(rows, centres, fidelities)
-        return np.minimum(fidelities, 1), spread
+        return fidelities, spread
 
-    def matrix(self, rows: np.ndarray, centres: np.ndarray, shots: int) -> np.ndarray:
+    def matrix(
+        self, rows: np.ndarray, centres: np.ndarray, shots: int, *, for_ranking: bool = False
+    ) -> np.ndarray:
         """Return the fidelity of every pair, as (centres, rows)."""
         centre, row = np.indices((len(centres), len(rows))).reshape(2, -1)
-        return self.measure(rows[row], centres[centre], shots)[0].reshape(len(centres), -1)
+        fidelities, _ = self.measure(rows[row], centres[centre], shots, for_ranking=for_ranking)
+        return fidelities.reshape(len(centres), -1)
 
     def _measure_blocks(
         self, angles: np.ndarray, shots: int, executions: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        places, low, high = self._calibration = self._calibration or self._calibrate()
+        places, response = self._calibration
         count = math.ceil(len(angles) / len(places))
         shots = max(shots, executions // count)
         placed = np.resize(np.arange(len(angles)), (count, len(places)))
         packed = np.zeros((count, self.program.copies, angles.shape[1]))
         packed[:, places] = angles[placed]
-        zeros = self._zero_rates(packed, shots)[:, places]
-        means = (zeros - low) / (high - low)
-        variances = _variance(zeros, shots)
-        if self.correct:
-            variances += means**2 * _variance(high, _CALIBRATION_SHOTS)
-            variances += (1 - means) ** 2 * _variance(low, _CALIBRATION_SHOTS)
-            variances /= (high - low) ** 2
+        means, variances = response.fidelities(self._rates(packed, shots)[..., places], shots)
         repeats = np.bincount(placed.ravel())
         return (
             np.bincount(placed.ravel(), means.ravel()) / repeats,
             np.bincount(placed.ravel(), variances.ravel()) / repeats**2,
         )
 
-    def _zero_rates(self, packed: np.ndarray, shots: int) -> np.ndarray:
+    def _rates(self, packed: np.ndarray, shots: int) -> np.ndarray:
+        """Return how often each block reads no 1 and a single 1, as (2, rows, places)."""
         bits = self.run(self.program, packed.reshape(len(packed), -1), shots)
         blocks = bits.reshape(*bits.shape[:2], self.program.copies, self.program.qubits)
-        return 1 - blocks.any(axis=3).mean(axis=1)
+        ones = blocks.sum(axis=3, dtype=np.min_scalar_type(self.program.qubits))
+        return np.array([(ones == count).mean(axis=1) for count in (0, 1)])
 
-    def _calibrate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the best places, and their rates of all zeros at fidelity 0 and at fidelity 1.
+    @cached_property
+    def _calibration(self) -> tuple[np.ndarray, _Response]:
+        """The best places, and how they respond.
 
         The probes are typical states in the usual circuit, so they see gate errors as well as
         readout errors.
         """
         if not self.correct:
-            return np.arange(self._places_used), np.zeros(1), np.ones(1)
+            return np.arange(self._places_used), _Response(*np.eye(2)[::-1], math.inf)
         angles = self.program.block.probes(self._probes)
         packed = np.repeat(angles[:, None], self.program.copies, axis=1)
-        rates = self._zero_rates(packed, self.calibration_calls[0][1])
-        low, high = rates.reshape(2, self._probes, -1).mean(axis=1)
-        places = np.sort(np.argsort(low - high, kind="stable")[: self._places_used])
-        contrast = (high - low)[places].min()
-        if contrast < _MIN_CONTRAST:
+        rates = self._rates(packed, self.calibration_calls[0][1])
+        orthogonal, equal = rates.reshape(2, 2, self._probes, -1).mean(axis=2).swapaxes(0, 1)
+        places = np.sort(np.argsort(orthogonal[0] - equal[0], kind="stable")[: self._places_used])
+        response = _Response(orthogonal[:, places], equal[:, places], _CALIBRATION_SHOTS)
+        if (contrast := response.signal(response.equal).min()) < _MIN_CONTRAST:
             raise RuntimeError(
                 f"{self.device.name} is too noisy for this circuit: equal and orthogonal states "
                 f"read only {contrast:.0%} apart. Use fewer columns or another device; the angle "
                 "encoding's circuits are the shortest."
             )
-        return places, low[places], high[places]
+        return places, response
 
     def _score(self, rows: np.ndarray, centres: np.ndarray, fidelities: np.ndarray) -> None:
         """Tally the error against exact fidelities. It is reported, and steers nothing."""
@@ -211,7 +258,7 @@ class FidelityEstimator:
         distinct, which = np.unique(centres, axis=0, return_inverse=True)
         for index, centre in enumerate(distinct):
             exact = self.encoding.overlaps(rows[which == index], centre[None])[0] ** 2
-            self.total_error += np.abs(np.minimum(fidelities[which == index], 1) - exact).sum()
+            self.total_error += np.abs(fidelities[which == index] - exact).sum()
 
 
 def measure_matrix(
@@ -235,12 +282,6 @@ def measure_matrix(
 def replayable_rng(random_state: RandomState, device: "Device | None") -> np.random.Generator:
     """Return a generator that, under a named run, makes the same requests again even unseeded."""
     return random_generator(random_state if device is None else device.seed(random_state))
-
-
-def _variance(rates: np.ndarray, shots: int) -> np.ndarray:
-    """The variance of a measured rate, smoothed so that 0 hits is not taken for certainty."""
-    smoothed = (rates * shots + 0.5) / (shots + 1)
-    return smoothed * (1 - smoothed) / shots
 
 
 @storable

@@ -224,7 +224,7 @@ class Runtime(Runner):
     def start(
         self, form: Form, values: np.ndarray, shots: int, seed: RandomState, *, wait: bool
     ) -> Job:
-        """Send what the journal lacks of a request. docs/hardware.md defines its identity."""
+        """Send what the journal lacks of a request. docs/devices.md defines its identity."""
         pieces = self.tariff(form).split(len(values), shots)
         label = None if seed is None else int(np.random.default_rng(seed).integers(1 << 62))
         what = [self.name, form.key, form.layout, values.round(9) + 0.0, label]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
@@ -10,7 +12,7 @@ from sklearn.preprocessing import minmax_scale
 
 import qtabq
 from qtabq import BudgetError, Device, EncodingKernel, Noise, QuantumKMeans
-from qtabq.clustering.encodings.feature_maps import FeatureMap, evaluate_formula
+from qtabq.clustering.encodings.feature_maps import FeatureMap
 from qtabq.clustering.shots.circuits import FeatureMapBlock
 from tests.hardware.standin import stand_in
 
@@ -48,7 +50,7 @@ def fidelities(circuit, rows, others):
 def test_exact_fidelities_are_qiskits_also_after_storing(circuit):
     rows = np.random.default_rng(0).random((5, circuit.num_parameters))
     expected = fidelities(circuit, 0.8 * rows, 0.8 * rows[:2])
-    for same in circuit, FeatureMap.of(circuit).circuit():
+    for same in circuit, FeatureMap.of(circuit).plain.circuit():
         kernel = EncodingKernel(circuit.num_parameters, feature_map=same, bandwidth=0.8)
         np.testing.assert_allclose(kernel.evaluate(rows, rows[:2]), expected, atol=1e-10)
 
@@ -136,9 +138,19 @@ def test_unusable_maps_are_refused():
         (zz_feature_map(3), "takes 3 features, but the table has 4"),
         (measured, r"must be unitary, but holds \['measure'\]"),
         (QuantumCircuit(4), "no parameters"),
-        (logarithm, r"log\(x0\) is not finite"),
+        (logarithm, r"log\(x\[0\]\) is not finite"),
     ]:
         with pytest.raises(ValueError, match=message):
             QuantumKMeans(2, feature_map=circuit).fit(IRIS)
+
+
+def test_a_map_of_format_2_keeps_its_angles_and_the_key_of_its_jobs():
+    stored = qtabq.load(Path(__file__).parents[2] / "formats/v2/feature_map.qtabq").encoding_
+    fresh, rows = FeatureMap.of(zz_feature_map(2)), np.random.default_rng(0).random((3, 2))
+    assert stored.key == fresh.key == "a17005341ae5f7d8"
+    np.testing.assert_allclose(stored.angles(rows), fresh.angles(stored.bandwidth * rows))
+    gates = (("ry", (0,), "asin(x0)/conj(1 + x1)"),)
+    angles = FeatureMap.from_printed(1, 2, gates, 1.0).angles(rows)
+    np.testing.assert_allclose(angles[:, 0], np.arcsin(rows[:, 0]) / (1 + rows[:, 1]))
     with pytest.raises(ValueError, match="Cannot evaluate"):
-        evaluate_formula("x0.real + len(x0)", [1.0])
+        FeatureMap.from_printed(1, 1, (("ry", (0,), "x0.real + len(x0)"),), 1.0)

@@ -53,7 +53,7 @@ def test_a_mixed_table_is_clustered_as_it_is_and_saved(options, tmp_path):
 
 
 def test_any_two_labels_have_one_fidelity_whatever_their_names():
-    table = pd.DataFrame({"x": np.linspace(0, 1, 40), "kind": list("abcd") * 10})
+    table = pd.DataFrame({"x": np.r_[0:20, 30:50], "kind": list("abcd") * 10})
     model = QuantumKMeans(2, random_state=0).fit(table)
     rows = model.features_.rows(table.head(4).assign(x=0.5))
     apart = model.encoding_.overlaps(rows, rows)[~np.eye(4, dtype=bool)]
@@ -139,3 +139,30 @@ def test_a_saved_model_holds_no_real_row(options, tmp_path):
     np.testing.assert_array_equal(
         qtabq.load(tmp_path / "model.qtabq").predict(table), model.labels_
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["text", "Boolean", "coded", "array", "five labels"])
+def test_labels_that_are_noise_decide_nothing_and_keep_their_share(kind, seed):
+    rng, truth = np.random.default_rng(seed), np.repeat([0, 1, 2], 40)
+    table = pd.DataFrame(rng.normal(size=(120, 2)) + np.array([[0, 0], [8, 0], [4, 8]])[truth])
+    flag = rng.random(120) < 0.5
+    cells = {"text": np.where(flag, "yes", "no"), "five labels": rng.choice(list("abcde"), 120)}
+    table[2] = (cells | {"coded": flag + 1}).get(kind, flag)
+    model = QuantumKMeans(3, random_state=0).fit(
+        table.to_numpy(float) if kind == "array" else table
+    )
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
+    if kind not in cells:
+        np.testing.assert_allclose(model.cluster_centers_, table.groupby(model.labels_).mean())
+
+
+def test_a_label_counts_by_the_variance_that_it_explains():
+    rng = np.random.default_rng(0)
+    group = rng.choice(list("abc"), 300)
+    table = pd.DataFrame({"x": (group == "a") / 2 + rng.normal(size=300), "group": group})
+    table.loc[:1, "group"] = "rare"  # too few for a feature
+    x = (table["x"] - table["x"].min()) / np.ptp(table["x"])
+    share = x.groupby(table["group"]).transform("mean").var() / x.var()
+    space, _ = FeatureSpace.fit(table, np.ones(300))
+    np.testing.assert_allclose(space.heights, [1, *[np.sqrt(8 * share * x.var(ddof=0))] * 3])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from qiskit.circuit.library import zz_feature_map
 from qiskit.primitives import StatevectorSampler
 from sklearn.datasets import load_breast_cancer, load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning
@@ -216,3 +217,17 @@ def test_resources_compare_the_swap_test_with_compute_uncompute():
     assert list(lines.loc["angle", "swap test"]["qubits"]) == [5, 9]
     assert (lines.loc["amplitude", "swap test"] > amplitude).all(axis=None)
     assert len(plot_encoding_resources(table).axes[0].lines) == 6
+
+
+@pytest.mark.parametrize(
+    ("noise", "correct"),
+    [(None, False), (Noise.uniform(two_qubit=0.004, readout=(0.01, 0.08)), True)],
+)
+def test_small_fidelities_are_measured_without_bias(noise, correct):
+    kernel = EncodingKernel(5, feature_map=zz_feature_map(5, reps=1, entanglement="linear"))
+    x, y = np.random.default_rng(0).uniform(0, 3, (2, 8, 5))
+    device, exact = Device("aer", noise=noise, layout=range(5)), kernel.evaluate(x, y)
+    found = kernel.evaluate(x, y, device=device, readout_correction=correct, random_state=0)
+    small = exact < 0.008
+    assert small.sum() > 10 and abs(found - exact).mean() < 0.008
+    assert found[small].mean() == pytest.approx(exact[small].mean(), abs=0.002 if noise else 4e-4)
