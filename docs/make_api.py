@@ -13,8 +13,8 @@ from qtabq.table import Schema
 
 INTRODUCTION = """# API reference
 
-Every name that `qtabq` exports, then the types that its calls return. A method is listed with its
-first sentence; `help` shows the rest. `python docs/make_api.py` writes this page.
+Every name that `qtabq` exports, then the types that its calls return. `python docs/make_api.py`
+writes this page.
 """
 RETURNED = (
     Synthesizer,
@@ -60,8 +60,13 @@ def entry(name, thing) -> str:
     if inspect.isclass(thing):
         if issubclass(thing, Synthesizer) and thing is not Synthesizer:
             text += "\nIt has all the methods of [Synthesizer](#synthesizer).\n"
-        listed = [f"- `{call}`: {doc.splitlines()[0]}\n" for call, doc in members(thing)]
-        text += "\n" * bool(listed) + "".join(listed)
+        calls = dict(members(thing))
+        short = [f"- `{call}`: {doc}\n" for call, doc in calls.items() if "\n" not in doc]
+        if short:
+            text += "\n" + "".join(short)
+        for call, doc in calls.items():
+            if "\n" in doc:
+                text += f"\n`{name}.{call}`\n\n```text\n{doc}\n```\n"
     return text
 
 

@@ -72,7 +72,9 @@ RELEASED_IMPORTS = {
     "hardware": "Device",
     "storage": "added",
     "studies.scaling": "scaling_report",
+    "studies.scaling_families": "layered_families",
     "synthesis": "Synthesizer valid_values",
+    "table": "infer",
 }
 
 
