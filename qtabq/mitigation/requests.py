@@ -38,12 +38,13 @@ class MitigatedRequest:
         """Plan the request. Its own `factors` are those that folding whole gates can reach."""
         from qtabq.hardware.compiling.derived import Transpiled
         from qtabq.hardware.forms.bundle import Bundle, BundleMember
+        from qtabq.hardware.probes import readout_probes
 
         check_static(device)
         template = program.template(fractional=device.profile.optimization.fractional_gates)
         transpiled = Transpiled(template, device.compile(program), device.layout(program))
         folded = [(program, 1.0) if x == 1 else transpiled.folded(x) for x in factors]
-        calibrations = list(transpiled.calibrations(device.chip.gates)) if calibrate else []
+        calibrations = list(readout_probes(transpiled, device.chip.gates)) if calibrate else []
         members = [BundleMember(circuit, angles, _ROWS) for circuit, _ in folded]
         members += [BundleMember(circuit, angles, 1) for circuit, _ in calibrations]
         prepared = np.array([bits for _, bits in calibrations])
@@ -63,8 +64,9 @@ class MitigatedRequest:
 
     def readout_errors(self, calibration: np.ndarray) -> np.ndarray:
         """Return P(read 1 | 0) and P(read 0 | 1) for each bit, as (bits, 2)."""
-        wrong = (calibration != self.prepared[:, None]).mean(axis=1)
-        return np.stack([wrong.mean(axis=0, where=self.prepared == bit) for bit in (0, 1)], axis=1)
+        from qtabq.hardware.probes import misread_shares
+
+        return misread_shares(self.prepared, calibration)
 
 
 def with_calibration(shots: int) -> int:

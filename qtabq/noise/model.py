@@ -379,6 +379,10 @@ class Noise:
         for name in self.uncalibrated:
             refuse_elsewhere(name, getattr(self, name), {q for _, qubits in sites for q in qubits})
 
+    def error(self, name: str, qubits: tuple[int, ...]) -> float:
+        """Return the average infidelity that depolarising adds to a gate."""
+        return self._site(name, qubits)[0]
+
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
         """Return an instruction's seconds."""
         return self._site(name, qubits)[1]

@@ -3,15 +3,17 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import RZGate, XGate
 
 from qtabq.circuits.template import Template
+
+AngleMap = Callable[[np.ndarray], np.ndarray]
 
 PLACED = "placed"
 """The key in a circuit's metadata for its layout, if it must not be transpiled again."""
@@ -27,6 +29,14 @@ class DerivedProgram:
 
     fixed: Template
 
+    @classmethod
+    def of(
+        cls, circuit: QuantumCircuit, layout: tuple[int, ...], angle_map: AngleMap, outline: object
+    ) -> "DerivedProgram":
+        """`outline` tells this circuit from all others, in any process."""
+        circuit.metadata = {PLACED: layout}
+        return cls(Template(circuit, angle_map, hashlib.sha256(repr(outline).encode()).hexdigest()))
+
     def template(self, *, fractional: bool = False) -> Template:
         return self.fixed
 
@@ -38,26 +48,6 @@ class Transpiled:
     source: Template
     circuit: QuantumCircuit
     layout: tuple[int, ...]
-
-    def calibrations(self, gates: Iterable[str]) -> Iterator[tuple[DerivedProgram, np.ndarray]]:
-        """Yield circuits that only prepare and measure known bits, each with those bits.
-
-        They use the qubits on which the circuit ends. Each of those is prepared in 0 and in 1,
-        beside neighbours in 0 and in 1, so that crosstalk counts at its average.
-        """
-        flip = QuantumCircuit(1)
-        flip.x(0)
-        flip = transpile(flip, basis_gates=list(gates), optimization_level=0)  # a chip may lack x
-        source = {x.clbits[0]: x.qubits[0] for x in self.circuit.data if x.name == "measure"}
-        qubits = [self.circuit.find_bit(source[clbit]).index for clbit in self.circuit.clbits]
-        for even, odd in (0, 0), (1, 1), (0, 1), (1, 0):
-            bits = np.where(np.array(qubits) % 2, odd, even).astype(bool)
-            circuit = self.circuit.copy_empty_like()
-            circuit.global_phase = 0
-            for qubit in np.compress(bits, qubits).tolist():
-                circuit.compose(flip, [qubit], inplace=True)
-            circuit.measure(qubits, circuit.clbits)
-            yield self._program(circuit, lambda angles: angles[:, :0], qubits, even, odd), bits
 
     def folded(self, factor: float) -> tuple[DerivedProgram, float]:
         """Return the same circuit with about `factor` times the noise, and the factor reached.
@@ -81,15 +71,14 @@ class Transpiled:
         )
         place = {parameter.name: i for i, parameter in enumerate(self.source.circuit.parameters)}
         kept = [place[parameter.name] for parameter in circuit.parameters]
-        program = self._program(circuit, lambda x: self.source.angle_map(x)[:, kept], float(factor))
+        program = self.derive(circuit, lambda x: self.source.angle_map(x)[:, kept], float(factor))
         return program, reached
 
-    def _program(
-        self, circuit: QuantumCircuit, angle_map: Callable[[np.ndarray], np.ndarray], *how: object
-    ) -> DerivedProgram:
-        circuit.metadata = {PLACED: self.layout}
-        key = hashlib.sha256(repr((self.source.key, self.layout, how)).encode()).hexdigest()
-        return DerivedProgram(Template(circuit, angle_map, key))
+    def derive(self, circuit: QuantumCircuit, angle_map: AngleMap, *how: object) -> DerivedProgram:
+        """Return a circuit on the same qubits, which `how` tells from the other derived ones."""
+        return DerivedProgram.of(
+            circuit, self.layout, angle_map, (self.source.key, self.layout, how)
+        )
 
 
 def _inverse(item: CircuitInstruction) -> list[CircuitInstruction]:

@@ -13,6 +13,7 @@ from qtabq.ansatz import Ansatz
 from qtabq.circuits import Program
 from qtabq.circuits.feed_forward import feed_forward_plan
 from qtabq.errors import TooLargeError
+from qtabq.hardware.compiling.derived import DerivedProgram
 from qtabq.hardware.compiling.feed_forward import (
     PlacedPlan,
     broadcast_shares,
@@ -24,13 +25,16 @@ from qtabq.hardware.compiling.feed_forward import (
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.compiling.schedule import Durations
+from qtabq.hardware.forms.static import StaticCompiler, StaticForm
 from qtabq.hardware.resources import FeedForwardResources, feed_forward_fidelity
 from qtabq.hardware.shots import DecodedJob, Job
 from qtabq.hardware.simulation.feed_forward.compensation import compensated
+from qtabq.hardware.simulation.feed_forward.likelihood import FeedForwardShots
 from qtabq.hardware.simulation.feed_forward.simulator import FeedForwardSimulation, joint_flips
 from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import DEAD, Chip
 from qtabq.noise.model import Noise
+from qtabq.noise.parameters import NoiseParameters
 from qtabq.noise.rates import Site
 from qtabq.storage import fingerprint
 
@@ -59,7 +63,9 @@ class FeedForwardCompiler:
     def target(self) -> Target:
         return dynamic_target(self.chip)
 
-    def form(self, program: Program) -> "FeedForwardForm":
+    def form(self, program: Program) -> "FeedForwardForm | ProbeForm":
+        if isinstance(program, DerivedProgram):
+            return ProbeForm(self._static, *self._static.compiled(program), self.noise)
         ansatz = getattr(program, "ansatz", None)
         if ansatz is None or not getattr(feed_forward_plan(ansatz), "stages", None):
             raise ValueError(
@@ -68,6 +74,24 @@ class FeedForwardCompiler:
                 "circuits need a static profile, such as 'heron'."
             )
         return self._form_of(ansatz)
+
+    @cached_property
+    def _static(self) -> StaticCompiler:
+        return StaticCompiler(self.chip, self.profile, self.noise, None, self.chip, False)
+
+
+class ProbeForm(StaticForm):
+    """A calibration circuit, read by the kind of measurement that feed-forward uses."""
+
+    def pubs(self, values: np.ndarray, shots: int) -> list[tuple]:
+        ((circuit, *rest),), measure = super().pubs(values, shots), measurement(self._compiler.chip)
+        read = circuit.copy_empty_like()
+        for item in circuit.data:
+            read.append(item.replace(operation=measure) if item.name == "measure" else item)
+        return [(read, *rest)]
+
+    def dead_sites(self, chip: Chip) -> list[Site]:
+        return super().dead_sites(_read_alike(chip, self._compiler.chip))
 
 
 class FeedForwardForm:
@@ -90,7 +114,7 @@ class FeedForwardForm:
         self._resets = len(plan.stages) - len(self.layout)
         self._share, self._worst_share = broadcast_shares(plan)
         names = ("sx", "rz", "measure")
-        self._sites: list[Site] = [(name, (q,)) for q in self.layout for name in names]
+        self.sites: list[Site] = [(name, (q,)) for q in self.layout for name in names]
         self._kept_angles = lru_cache(_KEPT)(self._compensate)
 
     @cached_property
@@ -133,17 +157,22 @@ class FeedForwardForm:
                     )
 
     def check_noise(self) -> None:
-        self._noise.check_touches(self._sites)
+        self._noise.check_touches(self.sites)
 
     def dead_sites(self, chip: Chip) -> list[Site]:
-        now = for_feed_forward(chip, measurement(self._compiler.chip).name == "measure_2")
-        return [site for site in self._sites if now.site(*site)[0] >= DEAD]
+        now = _read_alike(chip, self._compiler.chip)
+        return [site for site in self.sites if now.site(*site)[0] >= DEAD]
 
     def under(self, noise: AnyNoise) -> "FeedForwardForm":
-        noise.check_touches(self._sites)
+        noise.check_touches(self.sites)
         other = copy.copy(self)
         other._expected, other._simulation = self._expected, self._under(noise)
         return other
+
+    def evidence(
+        self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters
+    ) -> FeedForwardShots:
+        return FeedForwardShots(self._placed, self._angles(values), bits, parameters)
 
     def noise_signature(self) -> str:
         basis = self._expected.signature if self._expected else None
@@ -237,3 +266,8 @@ class FeedForwardForm:
                 "that IBM allows a job, so nothing was sent. Fit with "
                 "QuantumSynthesizer(optimize_for=device), or with fewer columns or bits."
             )
+
+
+def _read_alike(chip: Chip, earlier: Chip) -> Chip:
+    """Return a newer calibration, with the readout of the measurement that `earlier` uses."""
+    return for_feed_forward(chip, measurement(earlier).name == "measure_2")

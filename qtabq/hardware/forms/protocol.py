@@ -1,6 +1,6 @@
 """What a `Device` needs from a compiled program, whether it is static or feeds forward."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -11,6 +11,11 @@ from qtabq.hardware.resources import CircuitResources
 from qtabq.hardware.shots import Job
 from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import Chip
+from qtabq.noise.parameters import NoiseParameters
+from qtabq.noise.rates import Site
+
+if TYPE_CHECKING:
+    from qtabq.noise.fitting import Evidence
 
 
 class Form(Protocol):
@@ -35,6 +40,10 @@ class Form(Protocol):
     def num_bits(self) -> int: ...
 
     @property
+    def sites(self) -> list[Site]:
+        """Each distinct instruction, with its physical qubits."""
+
+    @property
     def rows_per_job(self) -> int:
         """The most rows of values that one of IBM's jobs can hold."""
 
@@ -55,11 +64,16 @@ class Form(Protocol):
     def check_noise(self) -> None:
         """Raise if the noise that the user gave would miss the circuit."""
 
-    def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
+    def dead_sites(self, chip: Chip) -> list[Site]:
         """Return the instructions in use that are dead in a newer calibration."""
 
     def under(self, noise: AnyNoise) -> "Form":
         """Return the same circuit, placed and compensated as it is, to simulate under `noise`."""
+
+    def evidence(
+        self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters
+    ) -> "Evidence | None":
+        """Return the likelihood of the program's `bits` at one row, if it can be computed."""
 
     def noise_signature(self) -> str: ...
 

@@ -21,6 +21,8 @@ from qtabq.hardware.simulation.static.simulator import Simulation
 from qtabq.noise.aer import AnyNoise
 from qtabq.noise.chip import DEAD, Chip
 from qtabq.noise.model import Noise
+from qtabq.noise.parameters import NoiseParameters
+from qtabq.noise.rates import Site
 
 _KEPT_SIMULATIONS = 8  # each holds up to 32 MB of distributions
 
@@ -45,9 +47,11 @@ class StaticCompiler:
         return self.chip.target()
 
     def form(self, program: Program) -> "StaticForm":
+        return StaticForm(self, *self.compiled(program), self.noise)
+
+    def compiled(self, program: Program) -> tuple[Template, Compiled]:
         template = program.template(fractional=self.profile.optimization.fractional_gates)
-        compiled = compile_once(template, self.chip_to_place_on, self.profile, self.layout)
-        return StaticForm(self, template, compiled, self.noise)
+        return template, compile_once(template, self.chip_to_place_on, self.profile, self.layout)
 
     def execution(self, noise: AnyNoise) -> Execution:
         """A shipped profile's decoupling is left out where there is nothing to echo.
@@ -79,6 +83,10 @@ class StaticForm:
     @property
     def duration(self) -> float:
         return self._compiled.duration
+
+    @property
+    def sites(self) -> list[Site]:
+        return self._compiled.sites
 
     @property
     def rows_per_job(self) -> int:
@@ -121,11 +129,14 @@ class StaticForm:
     def check_noise(self) -> None:
         self._execution.check_noise(self._compiled)
 
-    def dead_sites(self, chip: Chip) -> list[tuple[str, tuple[int, ...]]]:
+    def dead_sites(self, chip: Chip) -> list[Site]:
         return [site for site in self._compiled.sites if chip.site(*site)[0] >= DEAD]
 
     def under(self, noise: AnyNoise) -> "StaticForm":
         return type(self)(self._compiler, self._template, self._compiled, noise)
+
+    def evidence(self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters) -> None:
+        return None  # every rate bears on every bit, so each would need a simulation of its own
 
     def noise_signature(self) -> str:
         return self._simulation.signature

@@ -1,0 +1,166 @@
+"""Fit noise parameters to shots by maximum likelihood, with a calibration as the prior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse, stats
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+from qtabq.noise.experiments import Counts
+from qtabq.noise.parameters import NoiseParameters
+
+SIGNIFICANCE = 1e-3
+"""How often chance alone may pass for a finding, in each of a report's ten or so tests."""
+
+_MOST_STEPS = 30  # of Fisher scoring, which needs about six
+_LONGEST_STEP = 1.5  # prior standard deviations; further on the quadratic model says little
+_TOLERANCE = 0.05  # nats: no parameter is then a third of its standard error from the optimum
+_Z_95 = 1.96
+
+
+class Evidence(Protocol):
+    """Shots whose likelihood can be computed for any vector of parameters."""
+
+    def log_likelihood(self, vector: np.ndarray) -> float: ...
+
+    def scoring_terms(self, vector: np.ndarray) -> tuple[np.ndarray, sparse.sparray]:
+        """Return the log-likelihood's gradient, and the Fisher information."""
+
+
+@dataclass(frozen=True, eq=False)
+class PriorScale:
+    """Positions in which the prior is normal around `base`'s, with a standard deviation of 1.
+
+    A signed parameter is divided by its kind's scale. Any other takes the logarithm of itself
+    plus that scale: a chip's rates are a few times off rather than a fixed amount, but one that
+    the calibration puts at 0 can still grow.
+    """
+
+    scale: np.ndarray
+    signed: np.ndarray
+
+    @classmethod
+    def of(cls, parameters: NoiseParameters) -> "PriorScale":
+        return cls(parameters.figures("scale"), parameters.figures("least") < 0)
+
+    def position(self, vector: np.ndarray) -> np.ndarray:
+        return np.where(self.signed, vector / self.scale, np.log1p(abs(vector) / self.scale))
+
+    def vector(self, position: np.ndarray) -> np.ndarray:
+        return self.scale * np.where(self.signed, position, np.expm1(position.clip(min=0)))
+
+    def slope(self, vector: np.ndarray) -> np.ndarray:
+        return np.where(self.signed, self.scale, vector + self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseFit:
+    """The most probable `position` of each parameter, and its standard `error` there."""
+
+    parameters: NoiseParameters
+    position: np.ndarray
+    error: np.ndarray
+
+    @property
+    def vector(self) -> np.ndarray:
+        return PriorScale.of(self.parameters).vector(self.position)
+
+    @property
+    def interval(self) -> np.ndarray:
+        """The ends of the 95% intervals, as (2, parameters), in the units of `Noise`."""
+        scale, units = PriorScale.of(self.parameters), self.parameters.in_units
+        ends = (scale.vector(self.position + z * self.error) for z in (-_Z_95, _Z_95))
+        return np.sort([units(end) for end in ends], axis=0)
+
+    @property
+    def changed_kinds(self) -> list[str]:
+        """The kinds of rate in which the shots differ from the prior by more than chance."""
+        parameters = self.parameters
+        prior = PriorScale.of(parameters).position(parameters.vector())
+        # Under the prior's own rates, a shift has this variance: less where the shots say little.
+        z = (self.position - prior) / (self.error * np.sqrt((1 - self.error**2).clip(min=1e-6)))
+        kinds = dict.fromkeys(parameters.kinds.tolist())
+        return [kind for kind in kinds if p_value(z[parameters.kinds == kind]) < SIGNIFICANCE]
+
+    @property
+    def supported(self) -> np.ndarray:
+        """The vector, with the prior's values for each kind that has not changed.
+
+        So a chip that is as calibrated gains no sampling error, and no trace of ZZ that would make
+        its simulation slow.
+        """
+        changed = np.isin(self.parameters.kinds, self.changed_kinds)
+        return np.where(changed, self.vector, self.parameters.vector())
+
+
+def fit_noise(
+    parameters: NoiseParameters, counts: Sequence[Counts], others: Sequence[Evidence] = ()
+) -> NoiseFit:
+    """Fit the counts of experiments, and then `others` with them, whose likelihood is slower."""
+    scale = PriorScale.of(parameters)
+    plain = [each for each in counts if not each.experiment.periodic]
+    stages: list[Sequence[Evidence]] = [plain, counts, [*counts, *others]]
+    position = scale.position(parameters.vector())
+    for evidence in {len(stage): stage for stage in stages}.values():
+        position, information = _climb(parameters, evidence, position)
+    lower = np.linalg.cholesky(information)
+    inverse = solve_triangular(lower, np.eye(len(lower)), lower=True)
+    return NoiseFit(parameters, position, np.linalg.norm(inverse, axis=0))
+
+
+def _climb(
+    parameters: NoiseParameters, evidence: Sequence[Evidence], position: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mode of the posterior within the bounds, and the information there."""
+    scale = PriorScale.of(parameters)
+    prior = scale.position(parameters.vector())
+    low, high = (scale.position(parameters.figures(name)) for name in ("least", "most"))
+
+    def height(position: np.ndarray) -> float:
+        likelihood = sum(each.log_likelihood(scale.vector(position)) for each in evidence)
+        return likelihood - float(np.square(position - prior).sum()) / 2
+
+    position = position.clip(low, high)
+    best = height(position)
+    for _ in range(_MOST_STEPS):
+        vector = scale.vector(position)
+        gradients, informations = zip(*(e.scoring_terms(vector) for e in evidence), strict=True)
+        slope = scale.slope(vector)
+        gradient = slope * sum(gradients) - (position - prior)
+        information = sum(informations).toarray() * np.outer(slope, slope) + np.eye(len(slope))
+        free = np.where(gradient > 0, position < high, position > low)
+        step = np.zeros(len(position))
+        step[free] = cho_solve(cho_factor(information[np.ix_(free, free)]), gradient[free])
+        before = best
+        for share in 0.5 ** np.arange(8):
+            trial = (position + (share * step).clip(-_LONGEST_STEP, _LONGEST_STEP)).clip(low, high)
+            if (found := height(trial)) > best:
+                position, best = trial, found
+                break
+        if best - before < _TOLERANCE:
+            break
+    return position, information
+
+
+def residuals(counts: Counts, vector: np.ndarray) -> np.ndarray:
+    """Return how far each count is from its prediction, in standard deviations of a normal.
+
+    These come from the binomial's own tails, as most outcomes of a good qubit are rare.
+    """
+    seen = counts.counts
+    law = stats.binom(seen.sum(axis=1, keepdims=True), counts.chances(vector).clip(max=1))
+    tail = np.minimum(law.cdf(seen - 1), law.sf(seen)) + law.pmf(seen) / 2
+    return stats.norm.isf(tail.clip(min=1e-300))[:, 1:]  # the first count follows from the others
+
+
+def p_value(z: np.ndarray) -> float:
+    """Return the chance that standard normals stray as far as `z`: together, or any one of them."""
+    together = stats.chi2.sf(np.square(z).sum(), z.size)
+    return float(min(1.0, 2 * together, 2 * p_value_of_largest(z)))
+
+
+def p_value_of_largest(z: np.ndarray) -> float:
+    """Bound the chance that one of `z` is as large as the largest, however they are correlated."""
+    return float(min(1.0, 2 * z.size * stats.norm.sf(np.abs(z).max())))
