@@ -1,4 +1,7 @@
-"""Search for the circuit whose rows one chip is predicted to give best. No shot is spent."""
+"""Search for the circuit whose rows one chip is predicted to give best. No shot is spent.
+
+`ChipSearch` judges every candidate alike. Each kind of circuit has a function that proposes them.
+"""
 
 import math
 import sys
@@ -15,12 +18,13 @@ from numpy.random import default_rng
 from qtabq.ansatz import Ansatz
 from qtabq.ansatz.parts import WIRINGS
 from qtabq.engines import MAX_STATES
-from qtabq.mitigation.correction import Correction
+from qtabq.errors import TooLargeError
 from qtabq.mitigation.fine_tune import Calibration, calibrate
+from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.model.model import Model
 from qtabq.notices import progress_bar
-from qtabq.table import Draft, Schema, grown_layout, paper_layout
+from qtabq.table import Draft, grown_layout, paper_layout
 from qtabq.training.bounds import Bounds
 from qtabq.training.fitting import CircuitSettings, fit_fixed, train
 from qtabq.training.growth.gate_budget import grow_within
@@ -36,9 +40,22 @@ _MOST_SCORED_ROWS = 50_000  # about as many as the shots that they are compared 
 _CELLS, _LEAST_SHOTS, _MOST_SHOTS = 400_000, 10_000, 60_000
 _PRICE_OF_TWICE_THE_SHOTS = 0.002  # in score; dropped shots are paid for, and give no row
 _ROUNDS_TO_RANK, _ROUNDS_TO_FINISH = 1, 4  # of correction; the first does most of the good
-
-
 _SEARCH_RESTARTS = 3  # a search trains a dozen circuits, and only has to rank them
+_BEARABLE_FLIPS = 0.03  # of each bit; circuits grown on IBM's chips settle near this
+_ROUTED_GATES = 3  # that a transpiler makes of one gate, where not every pair is coupled
+
+# For feed-forward: the most qubits for a column, and the nats added to a rotation's price, from
+# rich to lean. Each price doubles the one before, and the last leaves the columns independent.
+_SIZES = ((None, 0), (None, 1), (7, 2), (6, 4), (5, 8), (4, 16), (3, 32), (2, 64), (1, 1e9))
+# What a step between sizes typically divides the broadcasts by: from 1.1 among the rich to over 2
+# among the lean. It spares a wide table the growth of sizes that cannot fit.
+_SIZE_RATIO = 1.7
+# Two samples of this size differ by this much in score. A richer circuit also has detail that the
+# score does not see, so a leaner one must beat it by more.
+_FEED_FORWARD_SHOTS, _CHANCE_GAIN = 30_000, 0.0005
+
+Shape = tuple[int, int, str]
+"""Of a layered circuit: which of the ever narrower schemas, the depth, and the wiring."""
 
 
 def fit_for_chip(
@@ -50,76 +67,69 @@ def fit_for_chip(
     rng: np.random.Generator,
 ) -> Model:
     """Return the circuit that `device` is predicted to run best, with its correction."""
-    progress, bounds = settings.progress, settings.bounds
+    search = ChipSearch(table, weights, device, rng, progress=settings.progress)
     settings = replace(settings, progress=False, keep_on_interrupt=False)
-    if device.feed_forward:
-        if settings.kind == "grown" and isinstance(source, Draft):
-            return grow_for_feed_forward(
-                source, table, device, bounds.max_qubits, rng, progress=progress
-            )
-        model = train(source, table, weights, settings, rng)
-        device.compile(model.program(), model.angles)  # refuses what cannot run there
-        return model
-    search = ChipSearch(table, device, rng, sample_weight=weights, progress=progress)
-    if isinstance(source, Model) or settings.kind == "own":
-        model, correction = search.corrected(train(source, table, weights, settings, rng))
-    elif settings.kind == "grown":
-        model, correction = grow_for_chip(search, source, bounds, rng)
-    else:
-        quick = replace(settings, restarts=min(settings.restarts, _SEARCH_RESTARTS))
-
-        def fit(schema: Schema, ansatz: Ansatz) -> Model | None:
-            return None if bounds.excess(ansatz) else fit_fixed(schema, ansatz, source, quick, rng)
-
-        widest = settings.circuit_for(source)[0]
-        model, correction = layer_for_chip(
-            search, source, widest, settings.encoding, settings.depth, fit
-        )
-    return replace(model, correction=correction)
+    proposers = _FEED_FORWARD_PROPOSERS if device.feed_forward else _STATIC_PROPOSERS
+    if isinstance(source, Model) or settings.kind not in proposers:
+        return search.corrected(train(source, table, weights, settings, rng))
+    proposers[settings.kind](search, source, settings, rng)
+    return search.winner()
 
 
 class ChipSearch:
-    """Judges candidates as they would run: placed, corrected, noisy, unrepaired and decoded."""
+    """Judges candidates by their rows as `sample` would give them, against the weighted table.
+
+    So they are placed, corrected, noisy and unrepaired. All are judged from the same seed.
+    """
 
     def __init__(
         self,
         table: pd.DataFrame,
+        weights: np.ndarray | None,
         device: "Device",
         rng: np.random.Generator,
         *,
-        sample_weight: np.ndarray | None = None,
         progress: bool = False,
     ) -> None:
         self.device, self.progress = device, progress
         self._seed = int(rng.integers(1 << 62))
         self._scorer: Scorer | None = None
-        rows, weighted = min(len(table), _MOST_SCORED_ROWS), sample_weight is not None
-        self._real = table.sample(rows, replace=weighted, weights=sample_weight, random_state=0)
+        rows, weighted = min(len(table), _MOST_SCORED_ROWS), weights is not None
+        self._real = table.sample(rows, replace=weighted, weights=weights, random_state=0)
         self._shots = int(np.clip(_CELLS // table.shape[1], _LEAST_SHOTS, _MOST_SHOTS))
-        self._judged: dict[Ansatz, tuple[float, Model]] = {}
+        self._margin = 0.0
+        if device.feed_forward:
+            self._shots, self._margin = _FEED_FORWARD_SHOTS, _CHANCE_GAIN
+        self._losses: dict[Ansatz, float] = {}
+        self._best: Model | None = None
         self._refusal: ValueError | None = None
 
-    def loss(self, candidate: Model | None) -> float:
-        """Return a candidate's predicted loss, which is infinite if it cannot run."""
-        from qtabq.hardware import TooLargeError
-
-        if candidate is None:
-            return math.inf
-        if candidate.ansatz not in self._judged:
+    def loss(self, candidate: Model) -> float:
+        """Enter a candidate, and return its predicted loss: infinite if it cannot run."""
+        if candidate.ansatz not in self._losses:
             try:
-                self._judged[candidate.ansatz] = self._try(candidate), candidate
+                self._losses[candidate.ansatz] = loss = self._predicted_loss(candidate)
             except TooLargeError as error:
-                self._refusal = self._refusal or error
+                self.refuse(error)
                 return math.inf
-        return self._judged[candidate.ansatz][0]
+            if self._beats_the_best(loss):
+                self._best = candidate
+        return self._losses[candidate.ansatz]
 
-    def winner(self) -> tuple[Model, Correction]:
+    def refuse(self, reason: ValueError) -> None:
+        """Note why a candidate is out. The first reason is raised if all of them are."""
+        self._refusal = self._refusal or reason
+
+    def would_win_without_noise(self, candidate: Model) -> bool:
+        rows = candidate.rows(self._shots, default_rng(self._seed))
+        return self._beats_the_best(1 - self._score(candidate, rows))
+
+    def winner(self) -> Model:
         """Return the best candidate so far, with its correction."""
         from qtabq.hardware import Device
 
-        if not self._judged:
+        if (best := self._best) is None:
             raise self._refusal or ValueError("No circuit fits the bounds. Raise them.")
-        best = min(self._judged.values(), key=lambda pair: pair[0])[1]
         if best.ansatz.routes is not None:
             # Its bits were fitted one by one, each to only a few controls, which leaves a column
             # a point or two from its own distribution even without noise.
@@ -127,41 +137,52 @@ class ChipSearch:
             best = replace(best, angles=ideal.angles)
         return self.corrected(best)
 
-    def corrected(self, model: Model) -> tuple[Model, Correction]:
+    def corrected(self, model: Model) -> Model:
         """Place one circuit, and fit its angles against the predicted noise."""
-        return model, self._calibrate(model, _ROUNDS_TO_FINISH, self.device).correction
+        if self.device.feed_forward:  # the device compensates, so it only has to take the circuit
+            self.device.compile(model.program(), model.angles)
+            return model
+        found = self._calibrate(model, _ROUNDS_TO_FINISH, self.device)
+        return replace(model, correction=found.correction)
+
+    def _beats_the_best(self, loss: float) -> bool:
+        return self._best is None or loss < self._losses[self._best.ansatz] - self._margin
 
     def _calibrate(self, model: Model, rounds: int, device: "Device") -> Calibration:
         real = model.schema.encode(self._real)
         return calibrate(model, real, device, rounds=rounds, shots=self._shots, seed=self._seed)
 
-    def _try(self, candidate: Model) -> float:
+    def _predicted_loss(self, candidate: Model) -> float:
+        if self.device.feed_forward:
+            shots = Forecast.of(candidate, self.device, candidate.angles, self._shots, self._seed)
+            values, valid = drop_invalid(candidate, shots.bits)
+            valid_share = float(valid.mean())
+        else:
+            found = self._calibrate(candidate, _ROUNDS_TO_RANK, self.device)
+            values, valid_share = found.values, found.valid_share
+        if not len(values):
+            return math.inf
+        score = self._score(candidate, candidate.schema.decode(values, default_rng(self._seed)))
+        return 1 - score - _PRICE_OF_TWICE_THE_SHOTS * math.log2(valid_share)
+
+    def _score(self, candidate: Model, rows: pd.DataFrame) -> float:
         from qtabq.evaluation import Scorer
 
-        found = self._calibrate(candidate, _ROUNDS_TO_RANK, self.device)
-        if not len(found.values):
-            return math.inf
         self._scorer = self._scorer or Scorer(self._real, schema=candidate.schema)
-        rows = candidate.schema.decode(found.values, np.random.default_rng(self._seed))
-        loss = 1 - self._scorer.overall_score(rows)
-        return loss - _PRICE_OF_TWICE_THE_SHOTS * math.log2(found.valid_share)
+        return self._scorer.overall_score(rows)
 
 
-_BEARABLE_FLIPS = 0.03  # of each bit; circuits grown on IBM's chips settle near this
-_ROUTED_GATES = 3  # that a transpiler makes of one gate, where not every pair is coupled
-
-
-def grow_for_chip(
-    search: ChipSearch, draft: Draft, bounds: Bounds, rng: np.random.Generator
-) -> tuple[Model, Correction]:
+def _propose_on_lattice(
+    search: ChipSearch, draft: Draft, settings: CircuitSettings, rng: np.random.Generator
+) -> None:
     """Grow on the coupling map. A chip that could bear far more gates also gets a free circuit.
 
     That one has richer rotations than a walk can make, and is routed by the transpiler.
     """
-    from qtabq.circuits import two_qubit_count
+    from qtabq.circuits import two_qubit_count  # Qiskit loads slowly, and exact work needs none
     from qtabq.training.lattice.grow import grow_on_chip
 
-    device = search.device
+    device, bounds = search.device, settings.bounds
     if "layout" in device.settings:
         raise ValueError(
             f"optimize_for chooses a grown circuit's qubits, but {device!r} pins them. "
@@ -181,28 +202,17 @@ def grow_for_chip(
         models.append(grow_within(draft, Bounds(width, int(gates)), rng))
     for model in models:
         search.loss(model)
-    return search.winner()
 
 
-Shape = tuple[int, int, str]
-"""Which of the ever narrower schemas, the depth, and the wiring."""
-
-
-def layer_for_chip(
-    search: ChipSearch,
-    draft: Draft,
-    widest: Schema,
-    encoding: str,
-    most_layers: int,
-    train: Callable[[Schema, Ansatz], Model | None],
-) -> tuple[Model, Correction]:
-    """Try each wiring ever deeper, then ever fewer bits for numbers, then deeper again.
-
-    `train` returns None for a circuit that is over the user's bounds.
-    """
+def _propose_layered(
+    search: ChipSearch, draft: Draft, settings: CircuitSettings, rng: np.random.Generator
+) -> None:
+    """Try each wiring ever deeper, then ever fewer bits for numbers, then deeper again."""
+    quick = replace(settings, restarts=min(settings.restarts, _SEARCH_RESTARTS))
+    widest = settings.circuit_for(draft)[0]
     first = widest.registers[0]
-    sizes = range(0 if first.one_hot or encoding == "row-index" else first.size - 1, 0, -1)
-    fewer = (paper_layout(draft, encoding, MAX_STATES, size) for size in sizes)
+    sizes = range(0 if first.one_hot or settings.encoding == "row-index" else first.size - 1, 0, -1)
+    fewer = (paper_layout(draft, settings.encoding, MAX_STATES, size) for size in sizes)
     schemas = list({schema.layout: schema for schema in (widest, *fewer)}.values())
 
     with progress_bar(None, "circuit", search.progress) as bar:
@@ -210,17 +220,17 @@ def layer_for_chip(
         @cache
         def loss(shape: Shape) -> float:
             schema, (depth, wiring) = schemas[shape[0]], shape[1:]
+            ansatz = Ansatz.layered(schema.registers, depth, wiring=wiring)
             bar.update()
-            return search.loss(
-                train(schema, Ansatz.layered(schema.registers, depth, wiring=wiring))
-            )
+            if settings.bounds.excess(ansatz):
+                return math.inf
+            return search.loss(fit_fixed(schema, ansatz, draft, quick, rng))
 
         def deepened(size: int, depth: int, wiring: str) -> Shape:
-            return _descend(((size, d, wiring) for d in range(depth, most_layers + 1)), loss)
+            return _descend(((size, d, wiring) for d in range(depth, settings.depth + 1)), loss)
 
         _, depth, wiring = min((deepened(0, 1, wiring) for wiring in WIRINGS), key=loss)
         deepened(*_descend(((size, depth, wiring) for size in range(len(schemas))), loss))
-    return search.winner()
 
 
 def _descend(shapes: Iterator[Shape], loss: Callable[[Shape], float]) -> Shape:
@@ -233,70 +243,39 @@ def _descend(shapes: Iterator[Shape], loss: Callable[[Shape], float]) -> Shape:
     return best
 
 
-# The most qubits for a column, and the nats added to a rotation's price, from rich to lean. Each
-# price doubles the one before, and the last leaves the columns independent.
-_SIZES = ((None, 0), (None, 1), (7, 2), (6, 4), (5, 8), (4, 16), (3, 32), (2, 64), (1, 1e9))
-# What a step between sizes typically divides the broadcasts by: from 1.1 among the rich to over 2
-# among the lean. It spares a wide table the growth of sizes that cannot fit.
-_SIZE_RATIO = 1.7
-# Two samples of this size differ by this much in score. A finer circuit also has detail that the
-# score does not see, so a coarser one must beat it by more, and the search ends where none can.
-_SHOTS, _CHANCE_GAIN = 30_000, 0.0005
+def _propose_feed_forward(
+    search: ChipSearch, draft: Draft, settings: CircuitSettings, rng: np.random.Generator
+) -> None:
+    """Grow from rich to lean, and enter the circuits that fit however IBM counts its broadcasts.
 
-
-def grow_for_feed_forward(
-    draft: Draft,
-    table: pd.DataFrame,
-    device: "Device",
-    max_qubits: int | None,
-    rng: np.random.Generator,
-    *,
-    progress: bool = False,
-) -> Model:
-    """Return the richest circuit within the limit, or a leaner one if its noisy rows are better."""
-    from qtabq.evaluation import Scorer
-    from qtabq.hardware import TooLargeError
-
-    seed, scorer = int(rng.integers(1 << 62)), None
-    best, best_score = None, -np.inf
-    with progress_bar(len(_SIZES), "circuit", progress) as bar:
-        for model in _fitting_circuits(draft, device, max_qubits, rng, bar.update):
-            scorer = scorer or Scorer(table, schema=model.schema)
-            shots = device.simulate(model.program(), model.angles, _SHOTS, random_state=seed)
-            rows = model.schema.decode(drop_invalid(model, shots.bits[0])[0], default_rng(seed))
-            if (score := scorer.overall_score(rows)) > best_score + _CHANCE_GAIN or best is None:
-                best, best_score = model, score
-            noiseless = scorer.overall_score(model.rows(_SHOTS, default_rng(seed)))
-            if noiseless <= best_score + _CHANCE_GAIN:  # leaner ones cannot win, even without noise
-                break
-    if best is None:
-        raise TooLargeError(
+    This form has no routing and no two-qubit gates, so the default circuit is often the best. But
+    a qubit decoheres while it waits through many `if`s.
+    """
+    device, index = search.device, 0
+    search.refuse(
+        TooLargeError(
             f"No circuit for this table fits the broadcasts that {device.name} allows. Select "
             "fewer columns, or state fewer bits."
         )
-    return best
+    )
+    with progress_bar(len(_SIZES), "circuit", search.progress) as bar:
+        while index < len(_SIZES):
+            widest, extra = _SIZES[index]
+            schema = grown_layout(draft, settings.bounds.max_qubits, widest)
+            if not schema.registers:
+                raise ValueError("No column varies, so there is no circuit to optimise.")
+            prices = Prices(angle=Prices().angle + extra)
+            model = grow(schema, draft, deepcopy(rng), prices)
+            found = cast("FeedForwardResources", device.resources(model.program(), ()))
+            if (share := found.worst_broadcast_share) <= 1:
+                search.loss(model)
+                if not search.would_win_without_noise(model):  # nor would a leaner one
+                    return
+            hopeless = int(math.log(max(share, 1), _SIZE_RATIO))
+            step = max(1, min(hopeless, len(_SIZES) - 1 - index))
+            index += step
+            bar.update(step)
 
 
-def _fitting_circuits(
-    draft: Draft,
-    device: "Device",
-    max_qubits: int | None,
-    rng: np.random.Generator,
-    advance: Callable[[int], object],
-) -> Iterator[Model]:
-    """Yield, from rich to lean, the circuits that fit however IBM counts its broadcasts."""
-    index = 0
-    while index < len(_SIZES):
-        widest, extra = _SIZES[index]
-        schema = grown_layout(draft, max_qubits, widest)
-        if not schema.registers:
-            raise ValueError("No column varies, so there is no circuit to optimise.")
-        prices = Prices(angle=Prices().angle + extra)
-        model = grow(schema, draft, deepcopy(rng), prices)
-        found = cast("FeedForwardResources", device.resources(model.program(), ()))
-        if (share := found.worst_broadcast_share) <= 1:
-            yield model
-        hopeless = int(math.log(max(share, 1), _SIZE_RATIO))
-        step = max(1, min(hopeless, len(_SIZES) - 1 - index))
-        index += step
-        advance(step)
+_STATIC_PROPOSERS = {"grown": _propose_on_lattice, "layered": _propose_layered}
+_FEED_FORWARD_PROPOSERS = {"grown": _propose_feed_forward}

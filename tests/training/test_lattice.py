@@ -19,7 +19,7 @@ from qtabq.table.layouts.grown import narrowed
 from qtabq.table.layouts.linked import linked_layout
 from qtabq.training.lattice.bits import count_cells, fit_terms, offered_bits
 from qtabq.training.lattice.grow import fitted_model
-from qtabq.training.lattice.objective import Workspace, worth
+from qtabq.training.lattice.objective import Workspace, objective
 from qtabq.training.lattice.routing import (
     ENDING,
     LINKS,
@@ -125,7 +125,7 @@ def test_worth_knows_which_links_matter_and_what_noise_costs(flags):
     def value(links, caution=1.0):
         s = routed(chain_design(links), flags, CHIPS[0])
         work = Workspace.empty(BITS, len(s.lattice.qubits))
-        return worth(s.design, s.walks, len(s.steps), s.bits, s.lattice, work, caution), work
+        return objective(s.design, s.walks, len(s.steps), s.bits, s.lattice, work, caution), work
 
     whole, work = value([1, 2, 3, 4, 5], caution=0.0)
     np.testing.assert_allclose(work.implied, np.cov(flags), atol=0.015)

@@ -26,8 +26,8 @@ from qiskit.transpiler.passes import (
 from qtabq.circuits.template import PLANNED
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.derived import PLACED
+from qtabq.hardware.compiling.embedding import embed, line_of
 from qtabq.hardware.compiling.gate_counts import GateCounts
-from qtabq.hardware.compiling.lines import line_of
 from qtabq.hardware.compiling.profiles import Profile
 from qtabq.hardware.compiling.regions import healthy_around, healthy_qubits, regions
 from qtabq.noise.chip import Chip
@@ -167,8 +167,6 @@ def _close_layouts(circuit: QuantumCircuit, chip: Chip, profile: Profile) -> lis
     layouts = [tuple(qubits[line].tolist())]
     partners = _partners(circuit)
     if any(abs(a - b) > 1 for a, b in partners):
-        from qtabq.hardware.compiling.embedding import embed
-
         sites = embed(
             np.array(list(partners)), np.array(list(partners.values()), float), distance, 0
         )

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import depth_first_order, minimum_spanning_tree
 from qtabq.hardware.compiling.embedding import embed
 from qtabq.jit import compiled
 from qtabq.training.lattice.bits import Bits
-from qtabq.training.lattice.objective import Workspace, worth
+from qtabq.training.lattice.objective import Workspace, objective
 from qtabq.training.lattice.routing import (
     ENDING,
     LINKS,
@@ -90,7 +90,7 @@ _WIDEN, _NARROW, _END, _UNLINK, _RELINK, _LINK, _REORDER, _APPROACH, _JOIN, _DRI
     11
 )
 # How often in 100 each of those is tried. These and `_USUALLY` set the speed of a search, and not
-# its goal: with even chances, a wide table's search ends with 8% less worth.
+# its goal: with even chances, a wide table's search ends 8% lower.
 _CHANGES = np.repeat(np.arange(11), [8, 2, 5, 7, 8, 30, 12, 15, 8, 4, 1])
 _REACH = 4  # random steps, which on heavy hex end one or two couplers away
 _USUALLY = 0.75  # the chance of the option that more often helps
@@ -122,7 +122,7 @@ class Annealing:
         state = design, design.copy(), walks, self.bits, self.lattice, self._work, self._caution
         _anneal(*state, temperatures, most_qubits, most_gates, int(self._rng.integers(1 << 31)))
         count = route(design, self.lattice, walks)
-        worth(design, walks, count, self.bits, self.lattice, self._work, self._caution)
+        objective(design, walks, count, self.bits, self.lattice, self._work, self._caution)
         self.steps, self.worst_misfit = walks.steps[:count], float(self._work.misfit.max())
 
 
@@ -141,14 +141,14 @@ def _anneal(
     start: int,
 ) -> None:
     seed(start)
-    value = worth(design, walks, route(design, lattice, walks), bits, lattice, work, caution)
+    value = objective(design, walks, route(design, lattice, walks), bits, lattice, work, caution)
     for temperature in temperatures:
         _copy(design, trial)
         if not _change(trial, bits, lattice, most_qubits):
             continue
         count = route(trial, lattice, walks)
         if _fits(count, walks.steps, most_gates):
-            found = worth(trial, walks, count, bits, lattice, work, caution)
+            found = objective(trial, walks, count, bits, lattice, work, caution)
             if found >= value + temperature * math.log(1 - random()):
                 value = found
                 _copy(trial, design)

@@ -17,7 +17,7 @@ from qtabq.engines.intrinsics import count_bits, pack_rows
 from qtabq.jit import compiled
 
 _SEARCH_ROWS = 8192  # enough to see a gain of 0.001 nats a row, which is the price of one gate
-_FRIENDS = 64  # draws for each bit; links to bits at random leave a wide search 10% less worth
+_FRIENDS = 64  # draws for each bit; links to bits at random leave a wide search 10% lower
 _KINSHIP = 0.06  # of its other friends, for each bit of its own column, which `news` never relates
 # A bit covers half the rows of the one before, so its covariances count for less. Equal weights
 # spend 30% more gates for the same score.

@@ -1,4 +1,4 @@
-"""What a routed design is worth: the dependence between columns that survives its noise.
+"""The objective of a routed design: the dependence between columns that survives its noise.
 
 Two measures are added. The gain in log-likelihood sees interactions, but only between a bit and
 its own controls. The gain in covariances is linear, but follows every chain of links, so it
@@ -48,7 +48,7 @@ _GAIN, _OWN, _SLOPES = range(3)
 
 
 class Workspace(NamedTuple):
-    """Recent fits, by the hash of their terms, and what `worth` found for the latest design.
+    """Recent fits, by the hash of their terms, and what `objective` found for the latest design.
 
     `kept` is the share of each bit's information that survives. `misfit` is the divergence of
     each column's own distribution. `implied` is the circuit's covariance of the bits `made`.
@@ -80,7 +80,7 @@ class Workspace(NamedTuple):
 
 
 @compiled(_nrt=False)
-def worth(
+def objective(
     design: np.ndarray,
     walks: Walks,
     count: int,

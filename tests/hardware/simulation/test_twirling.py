@@ -18,8 +18,8 @@ from qtabq.hardware.simulation.execution import steps as execution
 from qtabq.hardware.simulation.execution.idling import uncorrelated
 from tests.hardware.ibms_circuits import CHIP, CLEAN, coherent_outcomes, sent
 from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle, walk
+from tests.hardware.simulation.test_static import entangled_at_once
 from tests.hardware.standin import INSTANCE, stand_in
-from tests.hardware.test_simulation import entangled_at_once
 from tests.noise.test_model import with_readout
 
 

@@ -15,7 +15,7 @@ from qtabq.hardware.simulation.static import trajectories
 from qtabq.storage import fingerprint, read_document, write_document
 from tests.hardware.ibms_circuits import CHIP, CLEAN, coherent_outcomes, sent
 from tests.hardware.programs import Plain, chain, coins, distance, grown, tangle, walk
-from tests.hardware.test_simulation import drawn_from, entangled_at_once, force
+from tests.hardware.simulation.test_static import drawn_from, entangled_at_once, force
 from tests.noise.test_model import aers_own, flip, with_readout
 
 WAIT = 1e-5

@@ -50,3 +50,17 @@ def test_short_coherence_gets_fewer_conditions(table):
     )
     rich, lean = (each.resources(fit(table, each)).conditionals for each in (calm, noisy))
     assert lean < rich / 2
+
+
+def test_the_search_judges_against_the_weighted_rows(table):
+    # Against the unweighted rows, the noise that spoils a rich circuit would pass for a gain.
+    both = pd.concat([table, table.assign(y=table.y.to_numpy()[::-1])], ignore_index=True)
+    device = Device("line", profile="heron_dynamic", noise=Noise.uniform(t1=10e-6))
+    weights = np.repeat([1.0, 1e-3], len(table))
+    rich, chosen = (
+        QuantumSynthesizer(optimize_for=chip, subject=False, random_state=0).fit(
+            both, sample_weight=weights
+        )
+        for chip in (None, device)
+    )
+    assert device.resources(chosen).conditionals < device.resources(rich).conditionals / 2

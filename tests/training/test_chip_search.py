@@ -119,7 +119,7 @@ def test_one_column_and_weights_are_served():
 
 
 def test_dropped_shots_count_against_a_circuit(monkeypatch):
-    search = partial(ChipSearch, TABLE, noisy(readout=0.1))
+    search = partial(ChipSearch, TABLE, None, noisy(readout=0.1))
     priced = search(np.random.default_rng(0)).loss(weather_model().model_)
     monkeypatch.setattr("qtabq.training.chip_search._PRICE_OF_TWICE_THE_SHOTS", 0)
     free = search(np.random.default_rng(0)).loss(weather_model().model_)

@@ -6,8 +6,7 @@ import rustworkx
 
 from qtabq import Ansatz, Device
 from qtabq.circuits import AnsatzProgram, two_qubit_count
-from qtabq.hardware.compiling.embedding import embed
-from qtabq.hardware.compiling.lines import line_of
+from qtabq.hardware.compiling.embedding import embed, line_of
 
 
 def test_a_line_takes_the_smallest_detours_past_the_longest_path():
