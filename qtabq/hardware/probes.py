@@ -17,7 +17,7 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
 from qtabq.hardware.compiling.derived import DerivedProgram, Transpiled
 from qtabq.hardware.forms.bundle import Bundle, BundleMember
 from qtabq.noise.chip import standard_gate
-from qtabq.noise.experiments import EXPERIMENTS, Counts, Experiment, reading
+from qtabq.noise.experiments import EXPERIMENTS, Experiment, ExperimentCounts, reading
 from qtabq.noise.parameters import NoiseParameters
 
 Site = tuple[int, ...]
@@ -85,7 +85,7 @@ class NoiseProbes:
                 probes.append(probe)
         return cls(parameters, qubits, probes, Bundle(members))
 
-    def counts(self, bits: np.ndarray) -> list[Counts]:
+    def counts(self, bits: np.ndarray) -> list[ExperimentCounts]:
         """Tally the request's shots, by experiment and site."""
         clbit = {qubit: index for index, qubit in enumerate(self.qubits)}
         found: dict[Experiment, dict[Site, np.ndarray]] = defaultdict(dict)
@@ -95,7 +95,7 @@ class NoiseProbes:
                 tally = np.bincount(outcomes, minlength=1 << len(site))
                 found[experiment][site] = found[experiment].get(site, 0) + tally
         return [
-            Counts(experiment, list(own), np.array(list(own.values())), self.parameters)
+            ExperimentCounts(experiment, list(own), np.array(list(own.values())), self.parameters)
             for experiment, own in found.items()
         ]
 

@@ -18,7 +18,7 @@ from qtabq.noise.chip import standard_gate
 from qtabq.noise.parameters import KINDS, NoiseParameters, Rate
 
 
-class Step(NamedTuple):
+class ProbeStep(NamedTuple):
     """An "sx", or an "rz" by `value`, on one `side`; or else "entangle", or "wait" for seconds."""
 
     name: str
@@ -37,13 +37,13 @@ class Experiment(NamedTuple):
     name: str
     kind: str
     size: int
-    steps: tuple[Step, ...]
+    steps: tuple[ProbeStep, ...]
     shares: int
     isolated: bool = True
     periodic: bool = False
 
 
-_SX, _OTHER_SX = Step("sx"), Step("sx", 1)
+_SX, _OTHER_SX = ProbeStep("sx"), ProbeStep("sx", 1)
 _X, _BOTH = (_SX, _SX), (_SX, _OTHER_SX)
 # Waits are multiples of 32 ns, which the clocks of all IBM's chips divide. The longest loses a
 # fifth of a good qubit's excitation, and adds a sixth to the price of a shot.
@@ -53,8 +53,8 @@ _LONGEST_WAIT = 64e-6
 _SX_GATES, _ENTANGLERS = 48, 24
 
 
-def _wait(seconds: float) -> Step:
-    return Step("wait", value=seconds)
+def _wait(seconds: float) -> ProbeStep:
+    return ProbeStep("wait", value=seconds)
 
 
 def _ramsey(seconds: float) -> Experiment:
@@ -63,17 +63,17 @@ def _ramsey(seconds: float) -> Experiment:
 
 def _zz(seconds: float, *, periodic: bool) -> Experiment:
     """Flipping both qubits echoes all but the phase that the second gives the first as a 1."""
-    steps = _SX, _wait(seconds), *_BOTH * 2, _wait(seconds), Step("rz", 0, math.pi / 2), _SX
+    steps = _SX, _wait(seconds), *_BOTH * 2, _wait(seconds), ProbeStep("rz", 0, math.pi / 2), _SX
     return Experiment("ZZ", "zz", 2, steps, 4, periodic=periodic)
 
 
 def reading(*bits: int) -> Experiment:
     """Return the experiment that prepares one or two known bits."""
-    steps = tuple(Step("sx", side) for side, bit in enumerate(bits) for _ in range(2 * bit))
+    steps = tuple(ProbeStep("sx", side) for side, bit in enumerate(bits) for _ in range(2 * bit))
     return Experiment("readout", "readout_0", len(bits), steps, 3, isolated=False)
 
 
-_TRAIN, _PAIR_TRAIN = (_SX,) * _SX_GATES, (Step("entangle"),) * _ENTANGLERS
+_TRAIN, _PAIR_TRAIN = (_SX,) * _SX_GATES, (ProbeStep("entangle"),) * _ENTANGLERS
 _HALF = _wait(_LONGEST_WAIT / 2)
 EXPERIMENTS = (
     Experiment("decay", "t1", 1, (*_X, _wait(_LONGEST_WAIT)), 2, isolated=False),
@@ -81,7 +81,9 @@ EXPERIMENTS = (
     _ramsey(25.6e-6),
     Experiment("echo", "detuning", 1, (_SX, _HALF, *_X, _HALF, _SX), 4),
     # The second half turns back, which cancels over-rotation.
-    Experiment("one-qubit gates", "one_qubit", 1, (*_TRAIN, Step("rz", 0, math.pi), *_TRAIN), 4),
+    Experiment(
+        "one-qubit gates", "one_qubit", 1, (*_TRAIN, ProbeStep("rz", 0, math.pi), *_TRAIN), 4
+    ),
     # Nine quarter turns end on the equator, where a small error shows most.
     Experiment("over-rotation", "over_rotation", 1, (_SX,) * 9, 2),
     Experiment(
@@ -104,7 +106,7 @@ Local = Callable[..., np.ndarray]
 """Gives a batch of parameters by kind and, for those of one qubit, by side."""
 
 
-class Counts:
+class ExperimentCounts:
     """How often one experiment gave each outcome on each of `sites`. The first qubit is bit 0."""
 
     def __init__(

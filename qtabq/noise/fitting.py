@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from qtabq.noise.experiments import Counts
+from qtabq.noise.experiments import ExperimentCounts
 from qtabq.noise.parameters import NoiseParameters
 
 SIGNIFICANCE = 1e-3
@@ -20,7 +20,7 @@ _TOLERANCE = 0.05  # nats: no parameter is then a third of its standard error fr
 _Z_95 = 1.96
 
 
-class Evidence(Protocol):
+class Likelihood(Protocol):
     """Shots whose likelihood can be computed for any vector of parameters."""
 
     def log_likelihood(self, vector: np.ndarray) -> float: ...
@@ -96,12 +96,14 @@ class NoiseFit:
 
 
 def fit_noise(
-    parameters: NoiseParameters, counts: Sequence[Counts], others: Sequence[Evidence] = ()
+    parameters: NoiseParameters,
+    counts: Sequence[ExperimentCounts],
+    others: Sequence[Likelihood] = (),
 ) -> NoiseFit:
     """Fit the counts of experiments, and then `others` with them, whose likelihood is slower."""
     scale = PriorScale.of(parameters)
     plain = [each for each in counts if not each.experiment.periodic]
-    stages: list[Sequence[Evidence]] = [plain, counts, [*counts, *others]]
+    stages: list[Sequence[Likelihood]] = [plain, counts, [*counts, *others]]
     position = scale.position(parameters.vector())
     for evidence in {len(stage): stage for stage in stages}.values():
         position, information = _climb(parameters, evidence, position)
@@ -111,7 +113,7 @@ def fit_noise(
 
 
 def _climb(
-    parameters: NoiseParameters, evidence: Sequence[Evidence], position: np.ndarray
+    parameters: NoiseParameters, evidence: Sequence[Likelihood], position: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the mode of the posterior within the bounds, and the information there."""
     scale = PriorScale.of(parameters)
@@ -144,7 +146,7 @@ def _climb(
     return position, information
 
 
-def residuals(counts: Counts, vector: np.ndarray) -> np.ndarray:
+def residuals(counts: ExperimentCounts, vector: np.ndarray) -> np.ndarray:
     """Return how far each count is from its prediction, in standard deviations of a normal.
 
     These come from the binomial's own tails, as most outcomes of a good qubit are rare.

@@ -11,7 +11,7 @@ from qtabq.noise.model import NO_GATES, SOURCES, Noise, gate_size
 from qtabq.noise.rates import Pair, as_table
 
 
-class Kind(NamedTuple):
+class RateKind(NamedTuple):
     """A kind of rate, on sites of `size` qubits. Its parameter is the rate to this `power`.
 
     The parameter lies between `least` and `most`. One far below `scale` hardly harms a circuit.
@@ -25,16 +25,16 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "readout_0": Kind(1, 2e-3, 0.9),  # P(read 1 | 0)
-    "readout_1": Kind(1, 2e-3, 0.9),  # P(read 0 | 1)
-    "one_qubit": Kind(1, 2e-4, 0.4),
-    "t1": Kind(1, 1 / 2e-3, 1 / 1e-6, power=-1),
-    "t2": Kind(1, 1 / 2e-3, 1 / 1e-6, power=-1),
-    "detuning": Kind(1, 4e3**2, 1e6**2, power=2),
-    "two_qubit": Kind(2, 1e-3, 0.7),
-    "zz": Kind(2, 2e4, 1e6, least=-1e6),
-    "correlated_readout": Kind(2, 1e-3, 0.4),
-    "over_rotation": Kind(0, 0.02, 0.5, least=-0.5),
+    "readout_0": RateKind(1, 2e-3, 0.9),  # P(read 1 | 0)
+    "readout_1": RateKind(1, 2e-3, 0.9),  # P(read 0 | 1)
+    "one_qubit": RateKind(1, 2e-4, 0.4),
+    "t1": RateKind(1, 1 / 2e-3, 1 / 1e-6, power=-1),
+    "t2": RateKind(1, 1 / 2e-3, 1 / 1e-6, power=-1),
+    "detuning": RateKind(1, 4e3**2, 1e6**2, power=2),
+    "two_qubit": RateKind(2, 1e-3, 0.7),
+    "zz": RateKind(2, 2e4, 1e6, least=-1e6),
+    "correlated_readout": RateKind(2, 1e-3, 0.4),
+    "over_rotation": RateKind(0, 0.02, 0.5, least=-0.5),
 }
 
 _DIGITS = 4  # far finer than shots can tell, and far coarser than two machines' rounding differs
@@ -85,7 +85,7 @@ class NoiseParameters:
         return np.array([rate.kind for rate in self.rates])
 
     def figures(self, name: str) -> np.ndarray:
-        """Return one of the fields of `Kind`, for each parameter."""
+        """Return one of the fields of `RateKind`, for each parameter."""
         return np.array([getattr(KINDS[rate.kind], name) for rate in self.rates], float)
 
     def vector(self, noise: Noise | None = None) -> np.ndarray:

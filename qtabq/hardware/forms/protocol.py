@@ -15,7 +15,7 @@ from qtabq.noise.parameters import NoiseParameters
 from qtabq.noise.rates import Site
 
 if TYPE_CHECKING:
-    from qtabq.noise.fitting import Evidence
+    from qtabq.noise.fitting import Likelihood
 
 
 class Form(Protocol):
@@ -72,7 +72,7 @@ class Form(Protocol):
 
     def evidence(
         self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters
-    ) -> "Evidence | None":
+    ) -> "Likelihood | None":
         """Return the likelihood of the program's `bits` at one row, if it can be computed."""
 
     def noise_signature(self) -> str: ...

@@ -20,7 +20,7 @@ _STEP = 1e-4  # of a kind's scale, for finite differences
 
 
 class FeedForwardShots:
-    """The model's `bits` (shots, qubits) from a plan that ran at `angles`. See `Evidence`."""
+    """The model's `bits` (shots, qubits) from a plan that ran at `angles`. See `Likelihood`."""
 
     def __init__(
         self, placed: PlacedPlan, angles: np.ndarray, bits: np.ndarray, parameters: NoiseParameters
