@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MIN_SIZES = 4  # three constants are fitted
 LINEAR_LIMIT = 1.15  # N log N, between 5 and 150 qubits, fits above this
+_LINE_SCATTER = 0.1  # of a count; routing by another seed changes it by about that much
 _EXPONENTS = np.arange(10, 5001) / 1000
 
 
@@ -31,8 +32,9 @@ Where = str | Path | Profile | Device
 _COUNTS = ("gates", "two_qubit_gates", "depth", "two_qubit_depth")
 _HOW_TO_READ = (
     "Two-qubit gates after transpilation are fitted as a * qubits^exponent + b. Linear means that "
-    f"the 95% interval ends at {LINEAR_LIMIT} or below; not linear, that it lies above. A verdict "
-    "holds for the sizes measured."
+    f"the 95% interval ends at {LINEAR_LIMIT} or below; not linear, that it lies above. It reaches "
+    "down to 1 where one step in the gates per qubit explains the counts. A verdict holds for the "
+    "sizes measured."
 )
 
 
@@ -54,7 +56,9 @@ def fit_power_law(qubits: ArrayLike, counts: ArrayLike) -> PowerLaw:
     """Fit by least relative squares; too few sizes give NaN, as does a count that no power fits.
 
     Without the offset b, an exactly linear count such as 2N - 6 would fit a power well above 1.
-    The interval holds the exponents that an F test does not reject against the best one.
+    The interval holds the exponents that an F test does not reject against the best one. It reaches
+    down to 1 if a line with one step in its slope fits as well: a circuit that outgrows the chip's
+    good qubits pays SWAPs from then on, which is a larger constant and no higher power.
 
     >>> fit_power_law([5, 10, 20, 40], [4, 14, 34, 74])
     PowerLaw(exponent=1.0, low=1.0, high=1.0)
@@ -66,15 +70,24 @@ def fit_power_law(qubits: ArrayLike, counts: ArrayLike) -> PowerLaw:
         return PowerLaw(np.nan, np.nan, np.nan)
     if np.ptp(values) == 0:
         return PowerLaw(0.0, 0.0, 0.0)
-    weights = 1 / np.maximum(values, 1)
-    powers = (sizes / sizes.max()) ** _EXPONENTS[:, None]
-    designs = np.stack(np.broadcast_arrays(powers * weights, weights), axis=-1)
-    wanted = (values * weights)[:, None]
-    errors = np.square(designs @ (np.linalg.pinv(designs) @ wanted) - wanted).sum(axis=(1, 2))
+    errors = _errors((sizes / sizes.max()) ** _EXPONENTS[:, None], values)
     freedom = len(sizes) - 3
-    plausible = _EXPONENTS[errors <= errors.min() * (1 + f.ppf(0.95, 1, freedom) / freedom)]
+    tolerated = errors.min() * (1 + f.ppf(0.95, 1, freedom) / freedom)
+    low, high = _EXPONENTS[errors <= tolerated][[0, -1]]
     best = _EXPONENTS[errors.argmin()] if errors.argmin() % (len(errors) - 1) else np.nan
-    return PowerLaw(*map(float, (best, plausible[0], plausible[-1])))
+    # Two sizes on either side, or the step could stand for any growth at the end.
+    beyond = sizes >= np.unique(sizes)[2:-1, None]
+    stepped = _errors(np.stack([sizes * ~beyond, sizes * beyond], axis=-1), values)
+    if stepped.min() <= min(tolerated, len(sizes) * _LINE_SCATTER**2):
+        low = min(low, 1.0)
+    return PowerLaw(float(best), float(low), float(high))
+
+
+def _errors(terms: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Fit `values` by each set of `terms` and an offset; return the summed relative squares."""
+    designs = np.dstack([terms, np.ones(terms.shape[:2])]) / np.maximum(values, 1)[:, None]
+    wanted = (values / np.maximum(values, 1))[:, None]
+    return np.square(designs @ (np.linalg.pinv(designs) @ wanted) - wanted).sum(axis=(1, 2))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

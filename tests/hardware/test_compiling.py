@@ -4,16 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter
 from qiskit.providers import QubitProperties
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import CouplingMap, InstructionProperties
-from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2
 from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
 
+from qtabq.ansatz import Ansatz
+from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, Noise, TooLargeError, load_profile, profile_names
 from qtabq.hardware.compiling import compiled
+from qtabq.hardware.compiling.placement import place
 from qtabq.hardware.compiling.regions import disjoint_lines
 from qtabq.noise.chip import Chip, fake_backend
 from tests.hardware.programs import Plain, chain, coins, tangle
@@ -247,3 +250,22 @@ def test_disjoint_lines_avoid_poor_qubits_and_dead_couplers():
     assert disjoint_lines(chip, load_profile("line"), 2) == [[0, 1], [3, 4], [5, 6]]
     assert disjoint_lines(chip, load_profile("line"), 5) == [[2, 3, 4, 5, 6]]
     assert disjoint_lines(chip, load_profile("line"), 6) == []
+
+
+@pytest.mark.parametrize("registers", [8, 17])
+def test_the_default_layout_has_no_more_error_than_plain_qiskits(registers):
+    fez, star = FakeFez(), Ansatz.layered("n1" + ",c4" * registers, depth=2, wiring="star")
+    plain = transpile(AnsatzProgram(star).template().circuit, fez, seed_transpiler=0)
+    own = (device := Device("fake_fez")).compile(star)
+
+    def error(isa):
+        sites = ((x.name, tuple(isa.find_bit(q).index for q in x.qubits)) for x in isa.data)
+        return sum(fez.target[name][on].error or 0 for name, on in sites if name != "barrier")
+
+    assert error(own) < error(plain) + 0.02 and own.count_ops()["cz"] == plain.count_ops()["cz"]
+    assert (
+        place(
+            AnsatzProgram(star).template().circuit, device.chip, device.profile, device.layout(star)
+        )[0].count_ops()
+        == own.count_ops()
+    )

@@ -95,6 +95,8 @@ def test_layered_families_have_the_sizes_asked_for():
         (N**1.5, "not linear"),
         (2.0 ** (N / 10), "not linear"),
         (N * np.resize([1, 3], len(N)), "inconclusive"),
+        (N * np.where(N < 60, 5.4, 9.5), "inconclusive"),
+        (N**2 * np.where(N < 60, 1, 2), "not linear"),
     ],
 )
 def test_verdicts_on_known_growth(counts, verdict):

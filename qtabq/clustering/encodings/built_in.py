@@ -1,10 +1,10 @@
 """The angle, amplitude and hybrid encodings, the overlaps of their states, and distances."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -19,7 +19,9 @@ _SINE = tuple(
     (-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(10, -1, -1)
 )
 
-vectorised = compiled(error_model="numpy", fastmath={"contract"})
+vectorised: Callable[[Callable[..., Any]], Any] = compiled(
+    error_model="numpy", fastmath={"contract"}
+)
 
 
 ENCODINGS = ("angle", "amplitude", "hybrid")

@@ -361,7 +361,7 @@ def _heights(
     return np.repeat(heights, sizes)
 
 
-def _has_inner_values(scaled: np.ndarray) -> np.ndarray:
+def _has_inner_values(scaled: np.ndarray) -> Any:
     return ((scaled > 0) & (scaled < 1)).any(axis=0)
 
 

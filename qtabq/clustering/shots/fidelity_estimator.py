@@ -234,7 +234,9 @@ class FidelityEstimator:
         readout errors.
         """
         if not self.correct:
-            return np.arange(self._places_used), _Response(*np.eye(2)[::-1], math.inf)
+            return np.arange(self._places_used), _Response(
+                np.array([0, 1]), np.array([1, 0]), math.inf
+            )
         angles = self.program.block.probes(self._probes)
         packed = np.repeat(angles[:, None], self.program.copies, axis=1)
         rates = self._rates(packed, self.calibration_calls[0][1])

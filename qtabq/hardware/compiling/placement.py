@@ -1,8 +1,10 @@
-"""Choose qubits and routes: away from the dead and the poor, the best of several seeds."""
+"""Choose qubits and routes: the best of several seeds on healthy qubits, or Qiskit's if better."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +31,7 @@ from qtabq.hardware.compiling.derived import PLACED
 from qtabq.hardware.compiling.embedding import embed, line_of
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.profiles import Profile
-from qtabq.hardware.compiling.regions import healthy_around, healthy_qubits, regions
+from qtabq.hardware.compiling.regions import Region, healthy_around, healthy_qubits, regions
 from qtabq.noise.chip import Chip
 
 T = TypeVar("T")
@@ -39,6 +41,9 @@ _HOPELESS_GATES = 5_000  # no chip survives these; full optimisation takes 6 tim
 _MANY_PARAMETERS = 200  # from here on, `_with_plain_angles` saves more time than it takes
 _FINALISTS = 3  # layouts that are routed in full; the runners-up can have 8% less error
 _ROUTINGS = 4  # seeds for each finalist; they save up to 1.5% of the gates
+# Expected errors a shot by which a circuit on poorer qubits must win, as gate errors leave out how
+# fast those decay.
+_MARGIN = 0.02
 _LONG_CHAIN = 30  # qubits; from here on the transpiler misses lines that the chip has
 _EMBEDDED_GATES = 24_000  # a larger circuit is dense, and no layout keeps its partners close
 
@@ -77,17 +82,12 @@ def place(
         return _manager(chip.target(), profile, 0, layout).run(circuit), layout
 
     seeds = range(max(1, min(profile.layout.seeds, _SEARCH_GATES // max(1, len(circuit)))))
-    everywhere = range(len(chip.coherence))
-    routed = []
+    route = partial(_route, circuit, chip, profile, seeds[:_ROUTINGS], hopeless)
     try:
-        for start in [layout] if layout else _best_layouts(circuit, chip, profile, seeds):
-            target = healthy_around(circuit, chip, profile, start).target()
-            managers = [_manager(target, profile, seed, start) for seed in seeds[:_ROUTINGS]]
-            for manager in managers if hopeless else ():  # one round, in place of a loop
-                tidying = [InverseCancellation(), Optimize1qGatesDecomposition(target=target)]
-                manager.optimization = PassManager(tidying)
-            tries = [manager.run(circuit) for manager in managers]
-            routed.append((_least(tries, _size), start))
+        if layout:
+            return route(layout), layout
+        routed = [(route(start), start) for start in _best_layouts(circuit, chip, profile, seeds)]
+        best = _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip)))
     except TranspilerError as error:
         if profile.routing.method != "none":
             raise
@@ -95,16 +95,79 @@ def place(
             f"This circuit needs SWAPs on {chip.name}, and profile {profile.name!r} has "
             "routing.method = 'none'. Change that to 'sabre', or pin a layout that needs none."
         ) from error
-    return _least(routed, lambda pair: (_size(pair[0]), _error(pair[0], chip, everywhere)))
+    for start in () if hopeless else _qiskits_layouts(circuit, chip, profile, best[0]):
+        if _is_better(rival := route(start), best[0], chip):
+            best = rival, start
+    return best
+
+
+def _route(
+    circuit: QuantumCircuit,
+    chip: Chip,
+    profile: Profile,
+    seeds: range,
+    quick: bool,
+    layout: tuple[int, ...],
+) -> QuantumCircuit:
+    """Route around poor couplers, unless they spare every SWAP and cost less than those."""
+    healthy, tries = healthy_around(circuit, chip, profile, layout), []
+    target = healthy.target()
+    for seed in seeds:
+        manager = _manager(target, profile, seed, layout)
+        if quick:  # one round, in place of a loop
+            tidying = [InverseCancellation(), Optimize1qGatesDecomposition(target=target)]
+            manager.optimization = PassManager(tidying)
+        tries.append(manager.run(circuit))
+    best = _least(tries, _size)
+    if (
+        not quick
+        and _needs_no_routing(circuit, chip, layout)
+        and not _fits(circuit, healthy, layout)
+    ):
+        direct = _manager(_alive(chip).chip.target(), profile, 0, layout).run(circuit)
+        return direct if _is_better(direct, best, chip) else best
+    return best
+
+
+def _qiskits_layouts(
+    circuit: QuantumCircuit, chip: Chip, profile: Profile, to_beat: QuantumCircuit
+) -> Iterator[tuple[int, ...]]:
+    """Yield the transpiler's own layouts, on the whole chip and on all that works, if better.
+
+    A few poor qubits can spare many SWAPs, and its search ends differently on each graph.
+    """
+    alive = _alive(chip)
+    for qubits, own in (list(range(len(chip.coherence))), chip), (alive.connected, alive.chip):
+        if len(qubits) >= circuit.num_qubits:
+            with suppress(TranspilerError):  # it needs SWAPs, and the profile allows none
+                isa = _manager(own.target(qubits), profile, 0, None).run(circuit)
+                start = tuple(qubits[i] for i in isa.layout.initial_index_layout(True))
+                if _is_better(isa, to_beat, chip, qubits) and set(start) <= set(alive.connected):
+                    yield start
+
+
+def _is_better(
+    isa: QuantumCircuit, usual: QuantumCircuit, chip: Chip, qubits: Sequence[int] | None = None
+) -> bool:
+    return _error(isa, chip, qubits) < _error(usual, chip) - _MARGIN
+
+
+def _alive(chip: Chip) -> Region:
+    *_, alive = regions(chip, Profile(name="any"))
+    return alive
+
+
+def _fits(circuit: QuantumCircuit, chip: Chip, layout: tuple[int, ...]) -> bool:
+    pairs = (sorted((layout[a], layout[b])) for a, b in _partners(circuit))
+    return all(tuple(pair) in chip.couplers for pair in pairs)
 
 
 def _needs_no_routing(circuit: QuantumCircuit, chip: Chip, layout: tuple[int, ...]) -> bool:
     """Say whether every gate and measurement lands where the chip has one that works."""
     if chip.all_to_all:
         return max(layout) < (chip.num_qubits or math.inf)
-    *_, alive = regions(chip, Profile(name="any"))
-    coupled = (alive.graph.has_edge(layout[a], layout[b]) for a, b in _partners(circuit))
-    return alive.good >= set(layout) and all(coupled)
+    alive = _alive(chip)
+    return alive.good >= set(layout) and _fits(circuit, alive.chip, layout)
 
 
 def _partners(circuit: QuantumCircuit) -> Counter[tuple[int, ...]]:
@@ -211,6 +274,6 @@ def _size(isa: QuantumCircuit) -> int:
     return counts.two_qubit_gates + counts.two_qubit_depth
 
 
-def _error(isa: QuantumCircuit, chip: Chip, qubits: Sequence[int]) -> float:
-    physical = dict(zip(isa.qubits, qubits, strict=True))
+def _error(isa: QuantumCircuit, chip: Chip, qubits: Sequence[int] | None = None) -> float:
+    physical = dict(zip(isa.qubits, qubits or range(isa.num_qubits), strict=True))
     return sum(chip.site(s.name, tuple(physical[q] for q in s.qubits))[0] for s in isa.data)
