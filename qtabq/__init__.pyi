@@ -6,6 +6,10 @@ from .clustering import QuantumKMeans as QuantumKMeans
 from .clustering import choose_clustering as choose_clustering
 from .clustering import cluster_report as cluster_report
 from .clustering import encoding_resources as encoding_resources
+from .clustering.estimator import ConvergenceWarning as ConvergenceWarning
+from .database import Database as Database
+from .database import read_database as read_database
+from .database import write_database as write_database
 from .evaluation import audit as audit
 from .evaluation import evaluate as evaluate
 from .evaluation import split_holdout as split_holdout

@@ -1,5 +1,6 @@
 import ast
 import io
+import re
 import sys
 from pathlib import Path
 
@@ -15,6 +16,11 @@ SOURCES = {
 }
 
 
+def test_warnings_and_bars_come_only_from_notices():
+    direct = re.compile(r"warnings\.warn\(|from warnings import|\btqdm\b")
+    assert [path.name for path, text in SOURCES.items() if direct.search(text)] == []
+
+
 def test_every_warning_is_importable_from_the_package():
     raised = {
         ast.unparse(category)
@@ -24,7 +30,7 @@ def test_every_warning_is_importable_from_the_package():
         for category in [*node.args[1:], *(keyword.value for keyword in node.keywords)]
     }
     assert "ReplacedColumnsWarning" in raised
-    for name in raised - {"ConvergenceWarning"}:
+    for name in raised:
         assert issubclass(getattr(qtabq, name), qtabq.QtabqWarning)
     assert raised <= set(qtabq.__all__)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 
 @dataclass
@@ -63,11 +64,31 @@ def _feature_map_as_text(record: Record) -> Record:
     return Record(record.name, record.fields | moved)
 
 
+def _synthesizer_holds_a_model(record: Record) -> Record:
+    fitted = dict(record.fields["fitted"])
+    fitted["history_"] = pd.DataFrame(fitted["history_"])
+    names = [
+        "schema",
+        "ansatz",
+        "angles",
+        "history",
+        "stop_reason",
+        "correction",
+        "trained_under",
+        "n_rows",
+    ]
+    model = {name: fitted.pop(f"{name}_") for name in names if f"{name}_" in fitted}
+    fitted["model_"] = Record("Model", model)
+    return Record(record.name, record.fields | {"fitted": fitted})
+
+
 # Oldest first.
 MIGRATIONS: tuple[Migration, ...] = (
     Migration(2, "QuantumKMeans", _k_means_of_any_columns),
     Migration(3, "FeatureSpace", _height_for_each_feature),
     Migration(3, "QuantumKMeans", _feature_map_as_text),
+    Migration(3, "QuantumSynthesizer", _synthesizer_holds_a_model),
+    Migration(3, "TabularQGAN", _synthesizer_holds_a_model),
 )
 
 

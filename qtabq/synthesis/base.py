@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -254,7 +253,7 @@ class Synthesizer(StoredEstimator):
                 f"The class {lost[0]!r} has too few subjects to be learnt without repeating them. "
                 "Leave it out of sampling_strategy, or pass private=False."
             )
-        vars(self).update({k: v for k, v in vars(fitted).items() if k not in settings})
+        self.__dict__.update({k: v for k, v in vars(fitted).items() if k not in settings})
         rng = random_generator(settings["random_state"])
         added = [
             self.sample(n, conditions={name: [x]}, random_state=rng) for x, n in lacking.items()
@@ -595,19 +594,6 @@ class Synthesizer(StoredEstimator):
         settings = self.get_params(deep=False)
         settings = {name: x for name, x in settings.items() if name not in _PRIVACY_SETTINGS}
         return type(self)(**settings)._hold(model_=self._model.with_angles(angles))
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        fitted = state["fitted"] | {"history_": pd.DataFrame(state["fitted"]["history_"])}
-        own = {f.name: fitted.pop(f"{f.name}_") for f in fields(Model) if f"{f.name}_" in fitted}
-        return super().from_state(state | {"fitted": fitted | {"model_": Model(**own)}})
-
-    def _stored(self) -> dict[str, Any]:
-        fitted = {
-            k: v for k, v in super()._stored().items() if k not in ("model_", "discriminator_")
-        }
-        fitted |= {f"{f.name}_": getattr(self.model_, f.name) for f in fields(Model)}
-        return fitted | {"history_": {name: x.to_numpy() for name, x in self.history_.items()}}
 
 
 def model_of(init: Synthesizer | None) -> Model | None:

@@ -69,7 +69,7 @@ class StoredEstimator(BaseEstimator):
         if not isinstance(settings.get("optimizer"), str | None):
             del settings["optimizer"]
         self._settings_at_fit = {k: v for k, v in settings.items() if k not in _UNSAVED_SETTINGS}
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         return self
 
     def _warn_if_changed(self, ignored: Mapping[str, str], init: object = None) -> None:

@@ -265,6 +265,9 @@ class TabularQGAN(Synthesizer):
             discriminator_=run.discriminator(),
         )
 
+    def _stored(self) -> dict[str, Any]:
+        return super()._stored() | {"discriminator_": None}  # a torch module is code
+
     def _checked_settings(self) -> tuple[TableSettings, CircuitSettings]:
         if self.ansatz is not None and not is_own_ansatz(self.ansatz):
             raise TypeError(

@@ -1,0 +1,119 @@
+"""Find the rows that a database would refuse, without the database."""
+
+import re
+import sqlite3
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+
+from qtabq.database.cells import driver_values
+from qtabq.database.structure import ORPHAN, ColumnDefinition, Names, Structure, repeats, spelt
+
+
+def broken_constraints(
+    frames: Mapping[str, pd.DataFrame], structure: Structure, table: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each constraint of a table that rows break, and those rows."""
+    frame = frames[table]
+    found = [(f"unique {spelt(key)}", repeats(frame, key)) for key in structure.unique_keys(table)]
+    for link in structure.links_from(table):
+        found.append((str(link), link.parent_rows(frame, frames[link.parent]) == ORPHAN))
+    yield from (pair for pair in found if pair[1].any())
+    yield from ((text, rows) for text, _, rows in broken_cells(frame, structure, table))
+
+
+def broken_cells(
+    frame: pd.DataFrame, structure: Structure, table: str
+) -> Iterator[tuple[str, Names, np.ndarray]]:
+    """Yield each constraint on single rows that some break, with its columns and those rows."""
+    definition = structure.tables[table]
+    for name in frame:
+        if not definition.allows_null(name) and frame[name].hasnans:
+            yield f"{name} not null", (name,), frame[name].isna().to_numpy()
+        if (column := definition.columns.get(name)) and (
+            rows := _misfits(frame[name], column)
+        ).any():
+            yield f"the type of {name}", (name,), rows
+    for check in definition.checks:
+        if (found := _failing(frame, structure, table, check)) is not None and found[1].any():
+            yield f"check {check}", *found
+
+
+def _misfits(cells: pd.Series, column: ColumnDefinition) -> np.ndarray:
+    """Mark the texts that are too long, or are none of an enumeration's labels."""
+    labels, length = column.arguments.get("enums"), column.arguments.get("length")
+    if labels:
+        return (cells.notna() & ~cells.isin(labels)).to_numpy()
+    if length and cells.dtype.kind == "O":
+        return (cells.notna() & (cells.astype(str).str.len() > length)).to_numpy()
+    return np.zeros(len(cells), bool)
+
+
+def _failing(
+    frame: pd.DataFrame, structure: Structure, table: str, check: str
+) -> tuple[Names, np.ndarray] | None:
+    """Let SQLite judge a check. None if it cannot, which leaves that to the database itself."""
+    places = {name: f"c{at}" for at, name in enumerate(frame)}
+    found = translated(check, structure.dialect, "sqlite", places)
+    if found is None or not found[1]:
+        return None
+    (sql, names), declared = found, structure.tables[table].columns
+    cells = [driver_values(frame[name], declared.get(name), "sqlite") for name in names]
+    with closing(sqlite3.connect(":memory:")) as scratch:
+        scratch.create_function("regexp_like", 2, _matches)
+        scratch.execute(f"CREATE TABLE t ({', '.join(places[name] for name in names)})")
+        marks = ", ".join("?" * len(names))
+        scratch.executemany(f"INSERT INTO t VALUES ({marks})", zip(*cells, strict=True))
+        try:
+            verdicts = scratch.execute(f"SELECT NOT ({sql}) FROM t ORDER BY rowid").fetchall()
+        except sqlite3.Error:
+            return None
+    return names, np.array([bool(verdict) for (verdict,) in verdicts], bool)
+
+
+def _matches(text: str | None, pattern: str) -> bool | None:
+    return None if text is None else bool(re.search(pattern, text))
+
+
+def translated(
+    sql: str, source: str | None, target: str, columns: Mapping[Hashable, str]
+) -> tuple[str, Names] | None:
+    """Rewrite a check or a default for another database, with the `columns` under new names.
+
+    The text may come from a saved file, so it is parsed and written anew. Returns that and the
+    columns that it reads, or None unless it is one expression of them and of standard functions.
+    """
+    import sqlglot
+    from sqlglot import exp
+
+    dialects = [
+        {"postgresql": "postgres", "mssql": "tsql"}.get(x or "", x) for x in (source, target)
+    ]
+    try:
+        tree = exp.paren(sqlglot.parse_one(sql, read=dialects[0], into=exp.Condition))
+        if tree.find(exp.Query, exp.Anonymous, exp.Command, exp.Block, exp.Placeholder):
+            return None
+        used = []
+        for column in list(tree.find_all(exp.Column)):
+            if (name := _column_named(column.name, columns)) is None:
+                return None
+            column.replace(exp.column(columns[name], quoted=True))
+            used.append(name)
+        for any_of in list(tree.find_all(exp.Any)):  # how PostgreSQL spells IN
+            if isinstance(test := any_of.parent, exp.EQ) and (items := any_of.find(exp.Array)):
+                test.replace(exp.In(this=test.this, expressions=items.expressions))
+        for cast in list(tree.find_all(exp.Cast)) if target == "sqlite" != source else ():
+            cast.replace(cast.this)  # SQLite would take '2020-01-01' for the number 2020
+        text = tree.this.sql(
+            dialects[1], comments=False, unsupported_level=sqlglot.ErrorLevel.RAISE
+        )
+    except (sqlglot.errors.SqlglotError, ValueError):
+        return None
+    return text, tuple(dict.fromkeys(used))
+
+
+def _column_named(text: str, columns: Collection[Hashable]) -> Hashable | None:
+    alike = (name for name in columns if str(name).lower() == text.lower())
+    return text if text in columns else next(alike, None)
