@@ -7,7 +7,7 @@ qubit that asks whether the register's 1 moves on, so every reading stands for a
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import groupby
@@ -75,17 +75,34 @@ class FeedForwardPlan:
         return np.ascontiguousarray(np.moveaxis(bits, 0, -1))
 
     @cached_property
+    def clbits(self) -> list[int]:
+        """Each stage's bit in a circuit that a user gets: the order is that of the model's bits.
+
+        So where there are as many readings as model bits, the two cannot be mistaken.
+        """
+        return np.argsort(np.argsort([stage.target for stage in self.stages])).tolist()
+
+    @cached_property
     def first_ones(self) -> tuple[int, ...]:
         """The bits that are 1 before the first stage: the first of each one-hot register."""
         filled = {stage.target for stage in self.stages}
         return tuple(b for b, path in enumerate(self.paths) if path is not None and b not in filled)
 
     def circuit(
-        self, angles: Sequence[Any], layout: Sequence[int], width: int, measure: Instruction
+        self,
+        angles: Sequence[Any],
+        layout: Sequence[int],
+        width: int,
+        measure: Instruction,
+        clbits: Iterable[int],
     ) -> QuantumCircuit:
-        """Build the circuit of `rz` and `sx`. Stage i is on `layout[i % len(layout)]`."""
-        readings = ClassicalRegister(len(self.stages), "meas")
-        circuit = QuantumCircuit(QuantumRegister(width, "q"), readings, name="feed_forward")
+        """Build the circuit of `rz` and `sx`.
+
+        Stage i is on `layout[i % len(layout)]`, and is read into the i-th of `clbits`.
+        """
+        register = ClassicalRegister(len(self.stages), "meas")
+        circuit = QuantumCircuit(QuantumRegister(width, "q"), register, name="feed_forward")
+        readings = [register[clbit] for clbit in clbits]
 
         @cache
         def holds(bit: int, value: int) -> expr.Expr:
@@ -104,7 +121,7 @@ class FeedForwardPlan:
                     circuit.append(IfElseOp(test, body), [qubit], copy=False)
                 else:
                     _add_ry(circuit, angles[rotation], qubit)
-            circuit.append(measure, [qubit], [index])
+            circuit.append(measure, [qubit], [readings[index]])
             if index + len(layout) < len(self.stages):
                 circuit.reset(qubit)
         return circuit

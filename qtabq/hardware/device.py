@@ -18,6 +18,7 @@ from qiskit.transpiler import Target
 
 from qtabq import __version__
 from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.circuits.portable import portable_circuit
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.feed_forward import for_feed_forward
 from qtabq.hardware.compiling.profiles import Profile, load_profile
@@ -313,14 +314,22 @@ class Device:
         digest = fingerprint([self.profile.choices, noise_key(self._given_noise)])
         return f"{self.profile.name} {digest[:8]}"
 
-    def compile(self, program: Any, angles: ArrayLike | None = None) -> QuantumCircuit:
-        """Return the ISA circuit, bound if there is one row of `angles` or a fitted model."""
+    def compile(
+        self, program: Any, angles: ArrayLike | None = None, *, portable: bool = False
+    ) -> QuantumCircuit:
+        """Return the ISA circuit, bound if there is one row of `angles` or a fitted model.
+
+        A `portable` one has the same outcomes, and goes through OpenQASM 3 and Aer. Under
+        feed-forward it has nested `if`s, which IBM does not run.
+        """
         if angles is None and not _is_model(program):
-            return self._form(program).circuit(None)
-        form, values = self._bind(program, angles)
-        if len(values) != 1:
-            raise ValueError(f"compile binds one row of angles; got {len(values)}.")
-        return form.circuit(values[0])
+            circuit = self._form(program).circuit(None)
+        else:
+            form, values = self._bind(program, angles)
+            if len(values) != 1:
+                raise ValueError(f"compile binds one row of angles; got {len(values)}.")
+            circuit = form.circuit(values[0])
+        return portable_circuit(circuit) if portable else circuit
 
     def layout(self, program: Any) -> tuple[int, ...]:
         """Return where each qubit starts. `replace(layout=)` pins it."""

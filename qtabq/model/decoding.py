@@ -21,7 +21,27 @@ from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.rules.relations import Lookup, Raw, Total
 from qtabq.table_circuit import TableCircuit
 
+_OWN_CIRCUIT = "Measure this model's own circuit; if that is a feed-forward one, pass its device=."
 _ROUNDING = 1e-3  # by which printed or single-precision probabilities may miss a sum of 1
+
+
+class _WidthError(ValueError):
+    """Shots have another number of bits than was expected."""
+
+
+def read_feed_forward(
+    shots: Any, model: TableCircuit, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Like `read_shots`, for a compiled feed-forward circuit's readings or the model's bits."""
+    from qtabq.circuits.feed_forward import feed_forward_plan
+
+    plan = feed_forward_plan(model.ansatz)
+    assert plan is not None
+    try:
+        readings, chances = read_shots(shots, len(plan.stages), rng)
+    except _WidthError:
+        return read_shots(shots, model.ansatz.num_qubits, rng)
+    return plan.model_bits(readings[:, plan.clbits]), chances
 
 
 def read_shots(
@@ -47,9 +67,9 @@ def read_shots(
         weights = _probabilities(bits.ravel()[outcomes].astype(float))
         return (outcomes[:, None] >> np.arange(num_qubits) & 1).astype(bool), weights
     if bits.ndim != 2 or bits.shape[1] != num_qubits:
-        raise ValueError(
+        raise _WidthError(
             f"Expected counts, probabilities, bitstrings, a BitArray or bits of shape (shots, "
-            f"{num_qubits}); got shape {bits.shape}. Measure this model's own circuit."
+            f"{num_qubits}); got shape {bits.shape}. {_OWN_CIRCUIT}"
         )
     if bits.dtype != bool and not np.isin(bits, (0, 1)).all():
         raise ValueError(f"Bits must be 0 or 1; got {bits[~np.isin(bits, (0, 1))][0]!r}.")
@@ -88,9 +108,8 @@ def _from_strings(keys: list[Any], num_qubits: int) -> np.ndarray:
     ]
     for text in texts:
         if len(text) != num_qubits or text.strip("01"):
-            raise ValueError(
-                f"Expected bitstrings of {num_qubits} bits; got {text!r}. "
-                "Measure this model's own circuit."
+            raise _WidthError(
+                f"Expected bitstrings of {num_qubits} bits; got {text!r}. {_OWN_CIRCUIT}"
             )
     digits = np.frombuffer("".join(texts).encode(), np.uint8).reshape(-1, num_qubits)
     return digits[:, ::-1] == ord("1")

@@ -204,7 +204,7 @@ class SampleJob:
         """Where shots are free, take more until there are enough."""
         request, device, program = self._request, self._device, self._model.program()
         rng = np.random.default_rng(self._seed or int(fingerprint(self.job_ids)[:16], 16))
-        (bits, how), job_ids = self._read(first), list(first.job_ids)
+        (bits, how), taken = self._read(first), [first]
         calibration = first.bits[..., 0].size - len(bits)
         while True:
             decoded, chosen, (found, needed) = self._choose(bits, how, rng)
@@ -213,12 +213,12 @@ class SampleJob:
                 break
             more = shots_for(needed - found, max(found, 1) / len(bits))
             more = min(more, request.most_shots - calibration - len(bits))
-            taken = device.run(program, self._angles, more, random_state=rng)
-            bits, job_ids = np.concatenate([bits, taken.bits[0]]), [*job_ids, *taken.job_ids]
+            taken.append(device.run(program, self._angles, more, random_state=rng))
+            bits = np.concatenate([bits, taken[-1].bits[0]])
         if len(chosen) < request.n and request.invalid == "auto":
             decoded, chosen, _ = self._choose(bits, replace(how, invalid="repair"), rng)
         rows = decoded.write(chosen, rng)
-        rows.attrs.update(backend=first.backend, job_ids=job_ids, shots=len(bits) + calibration)
+        rows.attrs.update(device.provenance(program, taken), shots=len(bits) + calibration)
         if calibration:
             rows.attrs["calibration_shots"] = calibration
         if device.note:

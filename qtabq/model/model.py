@@ -19,7 +19,13 @@ from qtabq.mitigation.forecast import Outlook
 from qtabq.mitigation.invalid_shots import check_policy, drop_invalid, drops, repair_invalid
 from qtabq.mitigation.readout import read_errors
 from qtabq.mitigation.requests import check_static
-from qtabq.model.decoding import Decoding, decode_distribution, decode_shots, read_shots
+from qtabq.model.decoding import (
+    Decoding,
+    decode_distribution,
+    decode_shots,
+    read_feed_forward,
+    read_shots,
+)
 from qtabq.model.jobs import RowRequest, SampleJob
 from qtabq.model.sampling import check_size, complete_rows, impute_rows, sample_rows
 from qtabq.notices import warn
@@ -153,7 +159,10 @@ class Model:
             )
         misread = mitigation if isinstance(mitigation, np.ndarray) else misread
         how = Decoding(invalid, self._restores(restore, device), misread, mitigation is not False)
-        bits, chances = read_shots(shots, self.ansatz.num_qubits, rng)
+        if device is not None and placed.feed_forward:
+            bits, chances = read_feed_forward(shots, self, rng)
+        else:
+            bits, chances = read_shots(shots, self.ansatz.num_qubits, rng)
         if chances is not None:
             check_size(n := self._row_count(n), self.schema)
             return decode_distribution(self, bits, chances, n, how, rng)

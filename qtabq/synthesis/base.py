@@ -345,8 +345,8 @@ class Synthesizer(StoredEstimator):
         Returns
         -------
         SampleJob
-            Its `result` returns the rows. Their `attrs` hold backend, job_ids, shots, any
-            calibration_shots, and those that `decode` lists.
+            Its `result` returns the rows. Their `attrs` hold shots, any calibration_shots, and
+            those that `Device.provenance` and `decode` list.
 
         Raises
         ------
@@ -397,7 +397,8 @@ class Synthesizer(StoredEstimator):
             Undo readout errors in the shots. True takes them from the calibration of `device`. Or
             give P(read 1 | 0) and P(read 0 | 1) for each bit, or mthree's confusion matrices.
         device : Device or str, optional
-            Where the shots came from. Nothing is run: its readout errors guide repairs.
+            Where the shots came from. Nothing is run: its readout errors guide repairs. The
+            readings of a compiled feed-forward circuit need it.
         random_state : int or numpy.random.Generator, optional
             Seeds the values drawn within bins.
 

@@ -48,6 +48,11 @@ def factorised(layout, seed=0, most=3):
     return Ansatz(empty.registers, rotations), rng.normal(0.5, 1.2, len(rotations))
 
 
+def model_bits(ansatz, readings):
+    plan = feed_forward_plan(ansatz)
+    return plan.model_bits(readings[:, plan.clbits])
+
+
 def ideal(ansatz, angles):
     return Statevector(ansatz.circuit(angles, measure=False)).probabilities()
 
@@ -105,7 +110,7 @@ def test_without_noise_the_distribution_is_the_circuits(layout, seed):
 def test_noise_is_exactly_aers(name, settings):
     device, (ansatz, angles) = Device(name, profile=DYNAMIC, **settings), factorised("c3,n2,c2", 1)
     histories, chances = exact_on_aer(device.compile(ansatz, angles), device)
-    outcomes = feed_forward_plan(ansatz).model_bits(histories) @ (1 << np.arange(7))
+    outcomes = model_bits(ansatz, histories) @ (1 << np.arange(7))
     found = device.probabilities(ansatz, angles)[0]
     np.testing.assert_allclose(found, np.bincount(outcomes, chances, 2**7), atol=1e-9)
     assert distance(found, ideal(ansatz, angles)) > 1e-4
@@ -127,7 +132,7 @@ def test_a_wide_circuit_agrees_with_aers_matrix_product_state():
         own = moments(device.run(ansatz, angles, 40_000, random_state=0).bits[0])
         return np.abs((aer - own) / np.sqrt((own * (1 - own) + 0.005) / len(readings))).max()
 
-    aer = moments(feed_forward_plan(ansatz).model_bits(readings))
+    aer = moments(model_bits(ansatz, readings))
     assert worst_error(device) < 4.5 < worst_error(device.replace(noise=LOUD.without("readout")))
 
 

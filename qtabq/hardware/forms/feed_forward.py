@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -133,14 +134,18 @@ class FeedForwardForm:
         return angles
 
     def circuit(self, values: np.ndarray | None) -> QuantumCircuit:
+        return self._circuit(values, self._plan.clbits)
+
+    def _circuit(self, values: np.ndarray | None, clbits: Iterable[int]) -> QuantumCircuit:
         unbound = ParameterVector("angle", self._ansatz.num_angles)
         angles = list(unbound) if values is None else self._angles(values).tolist()
         measure = measurement(self._compiler.chip)
-        return self._plan.circuit(angles, self.layout, self._width, measure)
+        return self._plan.circuit(angles, self.layout, self._width, measure, clbits)
 
     def pubs(self, values: np.ndarray, shots: int) -> list[tuple]:
         # Bound here: nothing says that IBM, or Aer, can bind an angle inside an `if`.
-        return [(self.circuit(row), None, shots) for row in values]
+        in_turn = range(len(self._plan.stages))  # as journals hold the readings
+        return [(self._circuit(row, in_turn), None, shots) for row in values]
 
     def with_program_bits(self, readings: Job) -> Job:
         return DecodedJob(readings, self._plan.model_bits)
