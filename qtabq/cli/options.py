@@ -101,7 +101,8 @@ def load_synthesizer(path: Path) -> Any:
 def select(table: "pd.DataFrame", names: list[str] | None) -> "pd.DataFrame":
     from qtabq.table.frames import split_columns
 
-    split_columns(table, names)
+    # Only the names count: under --epsilon, even an error for an empty table would tell of a row.
+    split_columns(type(table)(0, [0], table.columns), names)
     return table[names] if names else table
 
 

@@ -21,10 +21,10 @@ except ImportError as error:
 # OpenDP asks for the second before it takes a cost on trust, as in `_costing`.
 dp.enable_features("contrib", "honest-but-curious")
 
-_THRESHOLDS_SHARE = (
-    0.25  # of delta; the rest turns zCDP into epsilon, and neither is sensitive to it
-)
+# Of delta. The rest turns zCDP into epsilon, and neither is sensitive to its share.
+_THRESHOLDS_SHARE = 0.25
 _ROUNDING = 1e-6  # OpenDP rounds every cost up, so this share of the budget is never planned
+_LARGEST_RHO = 1e4  # OpenDP's conversion overflows past this, where no noise is left anyway
 _ZCDP = dp.zero_concentrated_divergence()
 _INTEGERS = dp.atom_domain(T="i64")
 
@@ -37,16 +37,26 @@ class Accountant:
 
     Costs may depend on earlier answers, as no answer is given that would take their sum past the
     budget. `open_questions` is the most calls of `above_threshold`, which share a part of delta.
+    All of it is scaled by `share`, as costs in zCDP add up.
     """
 
-    def __init__(self, epsilon: float, delta: float, open_questions: int) -> None:
+    def __init__(
+        self, epsilon: float, delta: float, open_questions: int, share: float = 1.0
+    ) -> None:
         self.epsilon, self.delta, self._open_questions = epsilon, delta, open_questions
+        self._share = share
         self.spending: list[Spending] = []
 
     @property
     def total(self) -> float:
         """The rho that a fit may plan with."""
-        return _most_rho(self.epsilon, self.delta) * (1 - _ROUNDING)
+        return self._limits[0] * (1 - _ROUNDING)
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        """The most rho, and the most delta for thresholds."""
+        rho, delta = _most_rho(self.epsilon, self.delta), _THRESHOLDS_SHARE * self.delta
+        return self._share * rho, self._share * delta
 
     @property
     def left(self) -> float:
@@ -65,22 +75,24 @@ class Accountant:
 
     def gaussian(
         self, counts: np.ndarray, sensitivity: int, rho: float, topic: Topic
-    ) -> tuple[list[int], float]:
-        """Return noisy counts, and the noise's standard deviation. `sensitivity` is in L2."""
-        noise = sensitivity / sqrt(2 * rho)
-        mechanism = dp.m.make_gaussian(dp.vector_domain(_INTEGERS), dp.l2_distance(T="i64"), noise)
-        return self._run(counts, sensitivity, mechanism, topic, "Gaussian", noise), noise
+    ) -> tuple[np.ndarray, float]:
+        """Return noisy counts and the noise's deviation, both over the `sensitivity` in L2."""
+        noise = 1 / sqrt(2 * rho)
+        space = dp.vector_domain(_INTEGERS), dp.l2_distance(T="i64")
+        mechanism = dp.m.make_gaussian(*space, noise * sensitivity)
+        noisy = self._run(counts, sensitivity, mechanism, topic, "Gaussian", noise)
+        return np.array(noisy, float) / sensitivity, noise
 
     def noisy_max(self, scores: np.ndarray, sensitivity: int, rho: float, topic: Topic) -> int:
         """Return the place of a high score. `sensitivity` is the most that any one can move."""
-        noise = sensitivity / sqrt(2 * rho)
+        noise = 1 / sqrt(2 * rho)
         space = dp.vector_domain(_INTEGERS), dp.linf_distance(T="i64")
-        mechanism = dp.m.make_noisy_max(*space, _ZCDP, noise)
+        mechanism = dp.m.make_noisy_max(*space, _ZCDP, noise * sensitivity)
         return self._run(scores, sensitivity, mechanism, topic, "noisy max", noise)
 
     def threshold(self, rho: float) -> int:
         """Return the noisy count that `above_threshold` asks of a key."""
-        chance = _THRESHOLDS_SHARE * self.delta / self._open_questions / 2  # half is for rounding
+        chance = self._limits[1] / self._open_questions / 2  # half is for rounding
         return 1 + ceil(-NormalDist().inv_cdf(chance) / sqrt(2 * rho))
 
     def above_threshold(self, counts: dict[str, int], rho: float, topic: Topic) -> dict[str, int]:
@@ -106,8 +118,8 @@ class Accountant:
         cost = mechanism.map(sensitivity)
         spending = [*self.spending, Spending(*topic, name, noise, *_with_delta(cost))]
         if (
-            fsum(item.rho for item in spending) > _most_rho(self.epsilon, self.delta)
-            or fsum(item.delta for item in spending) > _THRESHOLDS_SHARE * self.delta
+            fsum(item.rho for item in spending) > self._limits[0]
+            or fsum(item.delta for item in spending) > self._limits[1]
         ):
             raise RuntimeError(f"An answer about {topic[0]} would pass the privacy budget.")
         self.spending = spending
@@ -130,7 +142,7 @@ def _epsilon(mechanism: Any, delta: float) -> float:
 
 @lru_cache
 def _most_rho(epsilon: float, delta: float) -> float:
-    low, high = 0.0, epsilon
+    low, high = 0.0, min(epsilon, _LARGEST_RHO)
     while high - low > 1e-4 * high:
         middle = (low + high) / 2
         fits = _epsilon(_costing(middle, _THRESHOLDS_SHARE * delta), delta) <= epsilon

@@ -1,63 +1,101 @@
 """The only holder of real rows. The guarantee rests on this module.
 
-Two tables are neighbours if one has the rows of one more subject. Each public method computes one
-statistic, states how far neighbours can differ in it, and returns it only through the accountant's
-noise. Nothing else leaves, so the rest of a fit is post-processing. The sensitivities hold as:
+Two tables are neighbours if one has the rows of one more subject. Each method that takes a `rho`
+computes one statistic, states how far neighbours can differ in it, and returns it only through the
+accountant's noise. Apart from the public `dtypes`, nothing else leaves, so the rest of a fit is
+post-processing. The sensitivities hold as:
 
-- a row's answer to a question depends on that row alone (see `questions` and `cells`);
-- the rows that a subject keeps under the cap depend on that subject alone.
+- a row's answer to a question depends on that row alone (see `questions`);
+- what a row counts for depends on its own subject alone, and a subject counts for 1 at most.
 """
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from qtabq.privacy.accountant import Accountant, Topic
-from qtabq.privacy.questions import Cells, OpenQuestion, Question
+from qtabq.privacy.questions import Cells, OpenQuestion, Question, readable
+from qtabq.table.columns.scales import NumberStyle
 
 Marginal = tuple[Question, ...]
 """The table of counts of every combination of these questions' answers."""
 
+EXCESS = "(excess over the cap)"
+"""The name of a further column: the factor by which `limit` has lowered the row's weight."""
+
+_PARTS = 1 << 24  # OpenDP's noise is whole, so a subject is counted in so many parts
+_HEAVIEST = 1e18
+
 
 class Curator:
-    """Answers questions about a table, with noise. Without `subject`, each row is a subject."""
+    """Answers questions about a table, with noise. Without `subject`, each row is a subject.
+
+    A weight that is no positive number leaves its row out, as an error would tell of that row.
+    """
 
     def __init__(
-        self, table: pd.DataFrame, subject: Sequence[Hashable], accountant: Accountant
+        self,
+        table: pd.DataFrame,
+        subject: Sequence[Hashable],
+        accountant: Accountant,
+        weights: pd.Series | None = None,
     ) -> None:
-        self.accountant = accountant
-        self._columns = {name: Cells(values) for name, values in table.items()}
-        self._turns = _turns([self._columns[name] for name in subject], len(table))
-        self.cap_rows(1)
+        self.accountant, self.dtypes, self._columns = accountant, {}, {}
+        self._parts = _PARTS if subject or weights is not None else 1
+        with _silence():
+            own = np.ones(len(table))
+            if weights is not None:
+                own = Cells(readable(weights)[0]).numbers(NumberStyle()).clip(max=_HEAVIEST)
+            used = own > 0
+            for name, column in table.items():
+                values, self.dtypes[name] = readable(column)
+                self._columns[name] = Cells(values if used.all() else values[used])
+            self._weights = own[used]
+            self._subjects = _subjects([self._columns[name] for name in subject], used.sum())
+        self._sizes = np.bincount(self._subjects)
+        self._speakers = _one_row_each(self._subjects, self._sizes)
+        self.limit(1)
 
-    def cap_rows(self, cap: int) -> None:
-        """Use at most `cap` rows of each subject from now on."""
-        self.cap, self._kept = cap, self._turns < cap
+    def limit(self, rows: int, weight: float | None = None) -> None:
+        """From now on, let `rows` rows count for 1, or if it is given, `weight` of their weight.
+
+        A subject that has more counts for 1 too: all its rows are scaled down alike.
+        """
+        kept = np.minimum(1, rows / self._sizes)
+        self._totals = np.bincount(self._subjects, self._weights) * kept
+        if weight is None:
+            counted = kept[self._subjects] / rows
+        else:
+            kept = kept * weight / np.maximum(self._totals, weight)
+            counted = self._weights * kept[self._subjects] / weight
+        self._counted = np.floor(counted * self._parts) if self._parts > 1 else None
+        self._columns[EXCESS] = Cells(pd.Series(1 / kept[self._subjects]))
         self._answers: dict[Question, np.ndarray] = {}
         self._counts: dict[Marginal, np.ndarray] = {}
 
     def subjects_by_size(
-        self, sizes: Sequence[int], rho: float, topic: Topic
+        self, limits: np.ndarray, rho: float, topic: Topic, *, weighted: bool = False
     ) -> tuple[np.ndarray, float]:
-        """Count the subjects that have from each of `sizes` up to the next rows, and the noise.
+        """Count the subjects whose rows, or their weight, reach up to each limit, and the rest.
 
-        A subject is in one of the counts, so the sensitivity is 1.
+        A subject is in one of the counts, so the sensitivity is 1. The noise is returned too.
         """
-        at_least = np.array([np.count_nonzero(self._turns == size - 1) for size in sizes], np.int64)
-        noisy, noise = self.accountant.gaussian(-np.diff(at_least, append=0), 1, rho, topic)
-        return np.array(noisy, float), noise
+        cells = limits.searchsorted(self._totals if weighted else self._sizes)
+        return self.accountant.gaussian(
+            np.bincount(cells, minlength=len(limits) + 1), 1, rho, topic
+        )
 
     def counts(self, marginal: Marginal, rho: float, topic: Topic) -> tuple[np.ndarray, float]:
         """Return a marginal's counts in C order, and their noise.
 
-        A row is in one of the counts, so a subject moves them by at most the cap, in L1 and L2.
+        A row is in one of the counts, so a subject moves them by at most 1, in L1 and L2.
         """
-        noisy, noise = self.accountant.gaussian(self._count(marginal), self.cap, rho, topic)
-        return np.array(noisy, float), noise
+        return self.accountant.gaussian(self._count(marginal), self._parts, rho, topic)
 
     def worst(
         self,
@@ -70,14 +108,17 @@ class Curator:
     ) -> int:
         """Pick a marginal that is far from its `expected` counts, which follow one another.
 
-        Its score is its weight times the excess of that L1 distance over its allowance. All are
-        integers, so a subject moves a score by at most the weight times the cap, with no rounding.
+        Its score is its whole weight times the excess of that L1 distance over its allowance. That
+        is worked out in integers, so a subject moves a score by at most the weight.
         """
         real = [self._count(marginal) for marginal in marginals]
+        expected, allowances = (
+            np.rint(x * self._parts).astype(np.int64) for x in (expected, allowances)
+        )
         starts = np.cumsum([0, *map(len, real[:-1])])
         distances = np.add.reduceat(np.abs(np.concatenate(real) - expected), starts)
         scores = (weights * (distances - allowances)).astype(np.int64, casting="safe")
-        return self.accountant.noisy_max(scores, int(weights.max()) * self.cap, rho, topic)
+        return self.accountant.noisy_max(scores, int(weights.max()) * self._parts, rho, topic)
 
     def common(self, question: OpenQuestion, rho: float, topic: Topic) -> dict[str, int]:
         """Return the answers that many subjects give, with a count of them.
@@ -85,42 +126,69 @@ class Curator:
         One row speaks for each subject, so a subject moves one count by at most 1. That stays so
         when every count is lowered by 1, which saves drawing noise for all the unique answers.
         """
-        codes, keys = self._ask(question)
-        codes = codes[(self._turns == 0) & (codes >= 0)]
-        counts: Counter[str] = Counter()
-        for key, count in zip(keys, np.bincount(codes, minlength=len(keys)).tolist(), strict=True):
-            counts[key] += count
-        lowered = {key: count - 1 for key, count in counts.items() if count > 1}
+        lowered = {key: count - 1 for key, count in self._votes(question).items() if count > 1}
         return self.accountant.above_threshold(lowered, rho, topic)
+
+    def distinct(self, question: OpenQuestion, rho: float, topic: Topic) -> tuple[float, float]:
+        """Return how many different answers subjects give, and the noise. Each adds 1 at most."""
+        found, noise = self.accountant.gaussian(
+            np.array([len(self._votes(question))]), 1, rho, topic
+        )
+        return float(found[0]), noise
+
+    def _votes(self, question: OpenQuestion) -> Counter[str]:
+        codes, keys = self._ask(question)
+        codes = codes[self._speakers]
+        counts = np.bincount(codes[codes >= 0], minlength=len(keys))
+        votes: Counter[str] = Counter()
+        for place in np.flatnonzero(counts).tolist():
+            votes[keys[place]] += int(counts[place])
+        return votes
 
     def _count(self, marginal: Marginal) -> np.ndarray:
         if marginal not in self._counts:
-            cells, size = np.zeros(np.count_nonzero(self._kept), np.int32), 1
+            cells, size = np.zeros(len(self._subjects), np.int32), 1
             for question in marginal:
                 if question not in self._answers:
-                    answers = self._ask(question)[self._kept]
+                    answers = self._ask(question)
                     self._answers[question] = answers.astype(np.min_scalar_type(-question.size))
                 cells, size = cells * question.size + self._answers[question], size * question.size
-            self._counts[marginal] = np.bincount(cells, minlength=size).astype(np.int64, copy=False)
+            # Doubles add these whole numbers exactly, for up to 500 million subjects.
+            counts = np.bincount(cells, self._counted, minlength=size)
+            self._counts[marginal] = counts.astype(np.int64, copy=False)
         return self._counts[marginal]
 
     def _ask(self, question: Question | OpenQuestion) -> Any:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return question.answers(self._columns)  # a warning could be about one cell
+        with _silence():
+            return question.answers(self._columns)
 
 
-def _turns(keys: Sequence[Cells], rows: int) -> np.ndarray:
-    """Number each subject's rows from 0, in random order. A row with no key is its own subject."""
+@contextmanager
+def _silence() -> Iterator[None]:
+    """A warning could be about one cell."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
+
+
+def _subjects(keys: Sequence[Cells], rows: int) -> np.ndarray:
+    """Number each row's subject. A row that lacks any part of its key is a subject of its own."""
     if not keys:
-        return np.zeros(rows, np.int64)
+        return np.arange(rows)
     parts = []
     for key in keys:
         codes, labels = key.labels
-        parts.append(
-            np.append(np.unique(np.array(labels, object), return_inverse=True)[1], -1)[codes]
-        )
-    # Never seeded: under a fixed permutation, one more row would change other subjects' order.
-    order = np.random.default_rng().permutation(rows)
-    shuffled = pd.DataFrame(dict(enumerate(parts))).iloc[order]
-    turns = shuffled.groupby(list(shuffled)).cumcount().sort_index().to_numpy()
-    return np.where(np.max(parts, axis=0) < 0, 0, turns)
+        own = np.append(np.unique(np.array(labels, object), return_inverse=True)[1], -1)[codes]
+        parts.append(np.where(key.are("^$"), -1, own))
+    alone = np.where(np.min(parts, axis=0) < 0, np.arange(rows), -1)
+    return (
+        pd.DataFrame(dict(enumerate([*parts, alone])))
+        .groupby(list(range(len(parts) + 1)))
+        .ngroup()
+        .to_numpy()
+    )
+
+
+def _one_row_each(subjects: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    # Never seeded: under fixed draws, one more subject would change which rows the others send.
+    turns = np.random.default_rng().integers(sizes)
+    return subjects.argsort(kind="stable")[sizes.cumsum() - sizes + turns]

@@ -226,18 +226,21 @@ class Mixture:
         """Return the marginals' counts, each in C order, one after another."""
         return cell_sums(self._chances()[1], self._spans(marginals)) * self._unit
 
-    def sample(self, n: int) -> list[np.ndarray]:
+    def sample(self, n: int, factors: np.ndarray | None = None) -> list[np.ndarray]:
         """Return each column's levels in `n` rows.
+
+        With `factors`, rows weigh so much by their level in the last column, which is left out.
 
         The marginals of a Sobol sequence are much closer to the mixture's than random rows' are.
         """
         sobol = qmc.Sobol(len(self._starts), seed=self._rng)
         first, *others = sobol.random_base2((n - 1).bit_length())[:n].T
-        components = (first * _COMPONENTS).astype(int)
         columns = np.split(self._chances()[0], self._starts[1:-1])
+        ends = (np.ones(_COMPONENTS) if factors is None else factors @ columns.pop()).cumsum()
+        components = ends.searchsorted(first * ends[-1], "right")
         return [
             (along > chances.cumsum(axis=0)[:-1, components]).sum(axis=0)
-            for along, chances in zip(others, columns, strict=True)
+            for along, chances in zip(others, columns, strict=False)
         ]
 
     def _chances(self) -> tuple[np.ndarray, np.ndarray]:

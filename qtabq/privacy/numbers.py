@@ -1,8 +1,10 @@
 """Learn a column of numbers or times: its common values, range, precision and histogram."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from qtabq.privacy.budget import PrivacyBudget
 from qtabq.privacy.histograms import (
@@ -20,7 +22,7 @@ from qtabq.table.columns.scales import Grid, TimeStyle
 from qtabq.table.layouts.codes import uniform_starts
 from qtabq.table.specs import Numeric
 
-# Parts of the column's allowance. With its kind they come to 1.1 at most, and mostly to far less.
+# Parts of the column's allowance. With its kind they mostly come to far less than 1.
 _SPIKES_PART, _OCTAVES_PART, _PRECISION_PART, _COUNT_PART = 0.1, 0.2, 0.1, 0.2
 _ZOOM_PARTS = (0.12, 0.06, 0.06, 0.06)
 _NUMBER_GRIDS = tuple(Grid(10.0**power, max(-power, 0)) for power in range(6, -7, -1))
@@ -38,28 +40,67 @@ _FOUND_AGAIN = 0.8  # a zoom that shows less of the rows has spread them too thi
 _ROWS_PER_PIECE, _ROWS_PER_CELL = 3, 8  # in standard deviations: to be seen, and to be measured
 _MOST_CELLS = 256  # as many as a grown circuit has bins
 _MOST_LEVELS, _MOST_DECLARED_LEVELS = 16, 32
+# Rows past the common values are a tail, unless they are so many standard deviations that cells can
+# show their shape. Its histogram is bought with noise of that share of them, if one allowance does.
+_THICK = 20
+_TAIL_SPREADS = (0.5, 0.75, 1, 1.5, 2, 2.5, 3, 4)  # in powers of two
+_PLACED = 4  # standard deviations, for the best of about ten distinct places
+_TAIL_END = 0.01  # the share at either end of a tail that is cut off, as nothing was seen of it
+
+
+@dataclass(frozen=True)
+class Tail:
+    """Numbers past `end`, on the side of `sign`, too thinly spread for a histogram.
+
+    The binary logarithm of their distance is normal. Its `middle` is NaN if the noise hides it.
+    """
+
+    end: float
+    sign: int
+    middle: float
+    spread: float = 0.0
+
+    def quantiles(self, along: np.ndarray, reading: Reading) -> np.ndarray:
+        powers = self.middle + self.spread * ndtri(_TAIL_END + (1 - 2 * _TAIL_END) * along)
+        grid, (least, most) = reading.grid, _limits(reading)
+        numbers = self.end + self.sign * np.maximum(2**powers, grid.step)
+        return grid.nearest(numbers).clip(grid.up(least), grid.down(most))
 
 
 @dataclass(frozen=True, eq=False)
 class NumberColumn:
-    """Answer i of the histogram reaches from `edges[i]` up to the next. The last is missing."""
+    """Answer i of the histogram reaches from `edges[i]` up to the next.
+
+    Then come missing, and the words. An outermost answer may stand for one of the `tails` instead.
+    """
 
     levels: Levels
     reading: Reading
     edges: np.ndarray
+    tails: Mapping[int, Tail]
+
+    @property
+    def missing_share(self) -> float:
+        weights = self.levels.histogram.weights
+        return float(weights[len(self.edges) - 1 :].sum() / weights.sum())
+
+    @property
+    def has_a_hidden_tail(self) -> bool:
+        return any(np.isnan(tail.middle) for tail in self.tails.values())
 
     @property
     def median(self) -> float:
-        sketch = Sketch(self.edges, self.levels.histogram.weights[:-1])
+        sketch = Sketch(self.edges, self.levels.histogram.weights[: len(self.edges) - 1])
         return float(sketch.quantiles(2, self.reading.grid)[0])
 
-    def draw(self, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, levels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return numbers, and for each the place of the word in its stead, or less than 0."""
         answers, grid = self.levels.answers(levels, rng), self.reading.grid
         cells = answers.clip(max=len(self.edges) - 2)
         low, high = self.edges[cells], self.edges[cells + 1]
-        along = rng.random(len(low))
+        along = even = rng.random(len(low))
         # The rows of a thin outermost cell are a tail, which lies mostly at its inner end.
-        weights = self.levels.histogram.weights[:-1]
+        weights = self.levels.histogram.weights[: len(self.edges) - 1]
         filled = np.flatnonzero(weights)
         density = weights[filled] / np.diff(self.edges)[filled].clip(1e-100)
         if len(filled) > 1 and density[0] < density[1] / 2:
@@ -67,17 +108,38 @@ class NumberColumn:
         if len(filled) > 1 and density[-1] < density[-2] / 2:
             along = np.where(cells == filled[-1], along**2, along)
         numbers = grid.down(low + along * (high - low)).clip(low, grid.before(high))
-        return np.where(answers == cells, numbers, np.nan)
+        for cell, tail in self.tails.items():
+            numbers[cells == cell] = tail.quantiles(even[cells == cell], self.reading)
+        return np.where(answers == cells, numbers, np.nan), answers - len(self.edges)
 
 
-def learn_numbers(budget: PrivacyBudget, reading: Reading, spec: Numeric) -> NumberColumn | None:
+def common_numbers(budget: PrivacyBudget, reading: Reading, *, as_spelt: bool) -> dict[str, int]:
+    """Return the numbers that many subjects share, as text, with their counts."""
+    rho = budget.rho(_SPIKES_PART)
+    if budget.curator.accountant.threshold(rho) >= budget.subjects / 2:
+        return {}
+    question = WhatNumber(reading, as_spelt)
+    found = budget.curator.common(question, rho, ("common values", (reading.name,)))
+    commonest = sorted(found, key=found.__getitem__)[-_MOST_SPIKES:]
+    return {key.removesuffix(".0").strip('" '): found[key] for key in commonest}
+
+
+def learn_numbers(
+    budget: PrivacyBudget,
+    reading: Reading,
+    spec: Numeric,
+    common: Iterable[str],
+    words: Sequence[str],
+) -> NumberColumn | None:
     """Return None if there are no bounds, and too few numbers to show where they lie."""
     bounds = None if reading.lower else spec.bounds
-    if (sketch := _by_octaves(budget, reading, bounds)) is None:
+    if (sketch := _by_octaves(budget, reading, bounds, np.array(list(common), float))) is None:
         return None
     reading = replace(reading, grid=_precision(budget, reading, sketch, spec.bounds))
     grid = reading.grid
-    coarse = sketch = sketch.on(grid)
+    coarse = sketch = _without_thin_tails(
+        sketch.on(grid), grid, budget.noise(budget.rho(_COUNT_PART))
+    )
     for zoom, part in enumerate(_ZOOM_PARTS):
         wide, rho = ~sketch.is_point(grid) & (sketch.masses > 0), budget.rho(part)
         heavy = wide & _hides_shape(sketch, budget.noise(rho))
@@ -98,7 +160,28 @@ def learn_numbers(budget: PrivacyBudget, reading: Reading, spec: Numeric) -> Num
         edges = np.concatenate([edges, bins, [grid.after(grid.down(bounds[1]))]])
     else:
         edges = np.append(edges, _margins(sketch, reading))
-    return _counted(budget, reading, sketch.cut(np.unique(edges)), bins, rho)
+    return _counted(budget, reading, sketch.cut(np.unique(edges)), bins, words, rho)
+
+
+def _has_no_spread(sketch: Sketch, grid: Grid) -> bool:
+    """Whether most rows have single values, which say nothing of how far the others reach."""
+    return bool(sketch.masses[sketch.is_point(grid)].sum() > sketch.masses.sum() / 2)
+
+
+def _without_thin_tails(sketch: Sketch, grid: Grid, noise: float) -> Sketch:
+    """Forget what little was seen past the common values: it is a chance part of their tail."""
+    if not _has_no_spread(sketch, grid):
+        return sketch
+    masses = sketch.masses.copy()
+    first, last = np.flatnonzero(sketch.is_point(grid) & (masses > 0))[[0, -1]]
+    for side in (masses[:first], masses[last + 1 :]):
+        if side.sum() < _THICK / 2 * noise:
+            side[:] = 0
+    return Sketch(sketch.edges, masses).trimmed()
+
+
+def _limits(reading: Reading) -> tuple[float, float]:
+    return (0, np.inf) if reading.lower else reading.bounds
 
 
 def _hides_shape(sketch: Sketch, noise: float) -> np.ndarray:
@@ -114,8 +197,9 @@ def _margins(sketch: Sketch, reading: Reading) -> list[float]:
     grid, (low, high) = reading.grid, sketch.edges[[0, -1]]
     reaches = np.abs([low, grid.before(high)] - sketch.quantiles(2, grid))
     first, last = np.array([low, high]) + [-1, 1] * np.maximum(grid.step, _MARGIN * reaches)
-    least, most = (0, np.inf) if reading.lower else reading.bounds
-    least = max(least, 0) if low >= 0 else least  # too few rows were seen to make up a sign
+    first, last = min(first, grid.before(low)), max(last, grid.after(high))
+    least, most = _limits(reading)
+    least = max(least, 0) if low > 0 else least  # too few rows were seen to make up a sign
     below, above = grid.up(max(first, least)), grid.down(min(last, most + grid.step))
     return [min(below, low), max(above, high)]
 
@@ -129,13 +213,9 @@ def _histogram(
 
 
 def _by_octaves(
-    budget: PrivacyBudget, reading: Reading, bounds: tuple[float, float] | None
+    budget: PrivacyBudget, reading: Reading, bounds: tuple[float, float] | None, spikes: np.ndarray
 ) -> Sketch | None:
-    """Find the common values, and the powers of two between which the other numbers lie."""
-    spikes, rho = np.empty(0), budget.rho(_SPIKES_PART)
-    if budget.curator.accountant.threshold(rho) < budget.subjects / 2:
-        found = budget.curator.common(WhatNumber(reading), rho, ("common values", (reading.name,)))
-        spikes = np.array(sorted(found, key=found.__getitem__)[-_MOST_SPIKES:], float)
+    """Find the powers of two between which the numbers lie, beside the common `spikes`."""
     edges = np.concatenate([OCTAVES, spikes, np.nextafter(spikes, np.inf)])
     if bounds:
         ends = np.array([bounds[0], np.nextafter(bounds[1], np.inf)])
@@ -150,7 +230,7 @@ def _by_octaves(
     counts[is_tiny & (counts < SURE * noise)] = 0
     if (masses := occupied(counts, noise, known)).any():
         return Sketch(edges, masses).trimmed()
-    return Sketch(edges[[0, -1]], np.array([budget.rows])) if bounds else None
+    return Sketch(edges[[0, -1]], np.array([budget.total])) if bounds else None
 
 
 def _precision(
@@ -199,30 +279,85 @@ def _zoomed(
 
 
 def _counted(
-    budget: PrivacyBudget, reading: Reading, sketch: Sketch, bins: np.ndarray | None, rho: float
+    budget: PrivacyBudget,
+    reading: Reading,
+    sketch: Sketch,
+    bins: np.ndarray | None,
+    words: Sequence[str],
+    rho: float,
 ) -> NumberColumn:
     """Count the sketch's cells, and group them into levels, along the declared `bins` if any."""
-    question = WhichBin(reading, sketch.edges[:-1])
+    question, size = WhichBin(reading, sketch.edges[:-1], words), len(sketch.masses)
     counts, noise = budget.curator.counts((question,), rho, ("histograms", (reading.name,)))
-    kept = np.append((sketch.masses > 0) | (bins is not None), False) | (counts > SURE * noise)
+    kept, tails = counts > SURE * noise, dict[int, Tail]()
+    kept[size + 1 :] = True
     if bins is None:
-        # From either end, the range goes on only as far as rows show.
-        likely = counts[:-1] > np.where(sketch.masses > 0, _KEEP_END, _LIKELY) * noise
-        kept[[0, -2]] |= likely[[0, -1]]
-        if (shown := likely & kept[:-1]).any():
-            inside = np.logical_or.accumulate(shown) & np.logical_or.accumulate(shown[::-1])[::-1]
-            kept[:-1] &= inside
+        kept[:size], tails = _range(budget, reading, sketch, counts[:size], noise)
+    else:
+        kept[:size] = True
     weights = np.zeros(len(counts))
-    weights[kept] = without_excess(counts[kept], budget.rows + noise)
-    weights[:-1] = np.maximum(weights[:-1], kept[:-1] * sketch.masses / 10)  # noise empties none
+    weights[kept] = without_excess(counts[kept], budget.total + noise)
+    weights[:size] = np.maximum(
+        weights[:size], kept[:size] * sketch.masses / 10
+    )  # noise empties none
+    weights[size + 1 :] = np.maximum(weights[size + 1 :], noise / 10)
     if bins is None:
         most = int(np.clip(np.sqrt(budget.signal) / 2, 2, _MOST_LEVELS))
-        groups = merge_neighbours(weights[:-1], most, noise)
+        groups = merge_neighbours(weights[:size], most, noise)
     else:
         in_bin = np.unique(bins).searchsorted(sketch.edges[:-1], "right") - 1
-        groups = merge_neighbours(np.bincount(in_bin, weights[:-1]), _MOST_DECLARED_LEVELS, noise)
+        groups = merge_neighbours(np.bincount(in_bin, weights[:size]), _MOST_DECLARED_LEVELS, noise)
         groups = groups[in_bin]
-    ordered = int(groups[-1]) + 1
-    groups = np.append(groups, ordered if kept[-1] else np.bincount(groups, weights[:-1]).argmax())
+    ordered, own = int(groups[-1]) + 1, weights[size:] > 0
+    commonest = np.bincount(groups, weights[:size]).argmax()
+    groups = np.append(groups, np.where(own, ordered + own.cumsum() - 1, commonest))
     levels = Levels(reading.name, Histogram(question, counts, noise, weights), groups, ordered)
-    return NumberColumn(levels, reading, sketch.edges)
+    return NumberColumn(levels, reading, sketch.edges, tails)
+
+
+def _range(
+    budget: PrivacyBudget, reading: Reading, sketch: Sketch, counts: np.ndarray, noise: float
+) -> tuple[np.ndarray, dict[int, Tail]]:
+    """Mark the cells that hold rows, and find where those in a margin lie, if it may be far."""
+    seen, sure, tails = sketch.masses > 0, counts > SURE * noise, {}
+    kept, likely = seen | sure, counts > np.where(seen, _KEEP_END, _LIKELY) * noise
+    likely[0] &= kept[0] or sketch.edges[1] != 0  # a new sign must be sure
+    for cell, sign in ((0, -1), (len(counts) - 1, 1)):
+        if not seen[cell] and likely[cell] and (sure[cell] or _has_no_spread(sketch, reading.grid)):
+            tail = _tail(
+                budget, reading, sketch.edges[cell : cell + 2], sign, counts[cell], sure[cell]
+            )
+            likely[cell] = tail is None or sure[cell] or not np.isnan(tail.middle)
+            if tail and likely[cell]:
+                tails[cell] = tail
+    kept[[0, -1]] |= likely[[0, -1]]
+    # From either end, the range goes on only as far as rows show.
+    if (shown := likely & kept).any():
+        kept &= np.logical_or.accumulate(shown) & np.logical_or.accumulate(shown[::-1])[::-1]
+    return kept, tails
+
+
+def _tail(
+    budget: PrivacyBudget, reading: Reading, margin: np.ndarray, sign: int, rows: float, sure: bool
+) -> Tail | None:
+    """Place the `rows` that were counted in a margin, or return None if most do lie in it."""
+    grid = reading.grid
+    end = float(grid.before(margin[0]) if sign > 0 else margin[1])
+    room = min(abs(_limits(reading)[sign > 0] - end), OCTAVES[-1])
+    distances = max(np.ptp(margin) + grid.step / 2, 1e-6) * 4.0 ** np.arange(64)
+    if not len(distances := distances[distances < room]):
+        return None
+    starts = np.sort([-np.inf, margin[int(sign < 0)], *(end + sign * distances)])
+    rho = min(budget.rho(1), (_THICK / rows) ** 2 / 2)
+    counts, noise = _histogram(budget, reading, np.append(starts, np.inf), rho, "ranges")
+    counts = counts[::sign][1:]  # outwards from the margin
+
+    powers = np.log2(distances)
+    middles = np.arange(powers[0] - 2, np.log2(room), 0.25)
+    middle, spread = (x.reshape(-1, 1) for x in np.meshgrid(middles, _TAIL_SPREADS))
+    shapes = np.diff(ndtr((powers - middle) / spread), prepend=0, append=1)
+    best = np.square(counts - rows * shapes).sum(axis=1).argmin()
+    shown = shapes[best] @ counts / np.linalg.norm(shapes[best]) > _PLACED * noise
+    if not shown and not (sure and room < OCTAVES[-1]):  # between bounds, the best guess is safe
+        return Tail(end, sign, np.nan)
+    return None if counts[0] > rows / 2 else Tail(end, sign, middle[best, 0], spread[best, 0])

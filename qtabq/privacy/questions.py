@@ -22,15 +22,21 @@ from qtabq.storage.values import pack, unpack
 from qtabq.table.columns.dtypes import plain
 from qtabq.table.columns.kinds import DIGIT_DATES, DIGITS
 from qtabq.table.columns.scales import Grid, NumberStyle, TimeStyle
+from qtabq.table.frames import nullable
 from qtabq.table.parsing import (
+    MONTHS,
     as_texts,
+    as_typed,
     is_among,
     is_blank,
     is_code,
+    is_number,
     matches,
     read_dates,
     read_numbers,
+    starts_like_a_date,
     to_seconds,
+    without_units,
 )
 
 Style = NumberStyle | TimeStyle
@@ -41,22 +47,29 @@ BOOLEAN = NumberStyle("boolean")
 """Reads False as 0 and True as 1, also from text."""
 
 _EPOCH = dt.datetime(1970, 1, 1)
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_LIKE_A_DATE = rf"(?i)^(?:\d{{1,4}}[-/.:]\d\d?|\d\d?[- ](?:{_MONTHS})|(?:{_MONTHS})[a-z]* \d)"
-# These turn all dates that are written alike into one example, such as 13/11/2000 11:11.
-_TO_AN_EXAMPLE = (
-    (r"^(?:1[3-9]|[23]\d)([-/.])", "\1\\1"),
+_DAY = 86_400
+_OVER_12 = r"(?:1[3-9]|[23]\d)"
+_TWICE = "|".join(rf"0?{n}[-/.]0?{n}" for n in range(1, 13))
+# These turn all dates that are written alike, and show the same about the order of day and month,
+# into one example, such as 13/11/2000 11:11. Control characters hold the places of its numbers.
+_TO_A_DATE = (
+    (rf"^{_OVER_12}([-/.])", "\1\\1"),
+    (rf"^(\d\d?[-/.]){_OVER_12}([-/.])", "\\1\1\\2"),
+    (rf"^(?:{_TWICE})([-/.])", "\5\\1\5\\1"),
+    (r"^(\d\d?[-/.])\d\d?([-/.])", "\\1\4\\2"),
     (r"\d{5,}", "\2"),
     (r"\d{4}", "\3"),
     (r"\d{3}", "\2"),
-    (r"\d\d?", "11"),
+    (r"\d\d?|\x05", "11"),
     ("\1", "13"),
     ("\2", "111"),
     ("\3", "2000"),
-    (rf"(?i)(?:{_MONTHS})[a-z]+", "November"),
-    (rf"(?i)(?:{_MONTHS})\b", "Nov"),
+    ("\4", "12"),
+    (rf"(?i)(?:{MONTHS})[a-z]+", "November"),
+    (rf"(?i)(?:{MONTHS})\b", "Nov"),
     (r"(?i)pm\b", "AM"),
 )
+_PADDED = r"^\d+\.\d+0$"
 
 
 def label_key(cell: Any) -> str:
@@ -78,11 +91,67 @@ def label_of(key: str) -> Any:
     return unpack(json.loads(key), np.empty)
 
 
+def readable(values: pd.Series) -> tuple[pd.Series, Any]:
+    """Return a column in a form that `Cells` reads, and as much of its dtype as is public.
+
+    Readers choose among int64, float64, bool and object, and whether a dtype is nullable, by
+    looking at every cell. So all of those become object, and Int8 becomes int8.
+    """
+    dtype = None
+    if isinstance(values.dtype, pd.ArrowDtype):
+        values, dtype = _from_arrow(values.array.__arrow_array__())
+    elif isinstance(values.dtype, pd.CategoricalDtype):
+        # Only an order is public, and intervals, which are refused.
+        categories = values.dtype.categories
+        unordered = categories[:0] if isinstance(categories, pd.IntervalIndex) else None
+        dtype = values.dtype if values.dtype.ordered else pd.CategoricalDtype(unordered)
+    values = plain(values.reset_index(drop=True))
+    own = values.dtype
+    if own.kind == "M":  # near the ends of its range, pandas cannot move a time into its zone
+        stamps = pd.DatetimeIndex(values)
+        reach = (-9.2e9, 9.2e9) if stamps.unit == "ns" else (-6.2e10, 2.534023e11 + _DAY)
+        seconds = to_seconds(stamps)
+        values = values.where((reach[0] < seconds) & (seconds < reach[1]))
+    if dtype is not None:
+        return values, dtype
+    if own.kind in "iuf" and own.itemsize < 8:
+        return values, np.dtype(getattr(own, "numpy_dtype", own))
+    is_string = isinstance(own, pd.StringDtype) and own.na_value is pd.NA
+    chosen = own.kind in "mM" or isinstance(own, pd.PeriodDtype | pd.IntervalDtype) or is_string
+    return values, own if chosen else np.dtype(object)
+
+
+def _from_arrow(column: pa.ChunkedArray) -> tuple[pd.Series, Any]:
+    """Convert by the column's type alone. A cell that Python cannot hold is missing."""
+    kind, types = column.type, pa.types
+    if types.is_integer(kind) or types.is_boolean(kind):
+        return pd.Series(nullable(column)), None
+    periods = getattr(kind, "extension_name", "") == "pandas.period"
+    if types.is_floating(kind) or types.is_timestamp(kind) or types.is_duration(kind) or periods:
+        return column.to_pandas(), None
+    dtype = None
+    if types.is_dictionary(kind):
+        listed = (x for chunk in column.chunks for x in _objects(chunk.dictionary) if x is not None)
+        order = list(dict.fromkeys(listed)) if kind.ordered else None
+        dtype = pd.CategoricalDtype(order, kind.ordered)
+    return pd.Series(_objects(column), dtype=object), dtype
+
+
+def _objects(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    with suppress(Exception):
+        return np.fromiter(column.to_pylist(), object, len(column))
+    cells = np.full(len(column), None)
+    for row, cell in enumerate(column):
+        with suppress(Exception):
+            cells[row] = cell.as_py()
+    return cells
+
+
 class Cells:
-    """One column of the real table."""
+    """One column, as `readable` returns it."""
 
     def __init__(self, values: pd.Series) -> None:
-        self._values = plain(values)
+        self._values = values
         self._numbers: dict[Style, np.ndarray] = {}
 
     @cached_property
@@ -103,28 +172,37 @@ class Cells:
         return codes, list(found)[1:]
 
     def forms(self) -> Keyed:
-        """What each cell is: a kind of `_form`, a way to write numbers, or an example of a date."""
+        """What each cell is: a kind of `_form`, "digits", or in quotes an example of its spelling.
+
+        Numbers have the same examples whether or not they are text: "1" and "1.5".
+        """
+        numbers = self.numbers(NumberStyle())
         if self._values.dtype.kind in "iuf":
-            codes, forms = np.where(np.isnan(self.numbers(NumberStyle())), -1, 0), ["number"]
+            codes, forms = np.where(np.isnan(numbers), -1, 0), ["number"]
         else:
             codes, forms = self._forms_of_objects()
-        return np.where(np.isnan(self.numbers(DIGITS)), codes, len(forms)), [*forms, "digits"]
+        is_plain = np.array([*(form == "number" for form in forms), False])[codes]
+        codes = np.where(
+            is_plain, len(forms) + (np.nan_to_num(numbers, posinf=0, neginf=0) % 1 > 0), codes
+        )
+        codes = np.where(np.isnan(self.numbers(DIGITS)), codes, len(forms) + 2)
+        return codes, [*forms, '"1"', '"1.5"', "digits"]
 
     def _forms_of_objects(self) -> Keyed:
         cells, texts, is_text = self._distinct
         forms = np.array([_form(cell) for cell in cells], object)
-        of_texts, dated = forms[is_text], matches(texts, _LIKE_A_DATE)
-        examples = texts.filter(dated)
-        for pattern, replacement in _TO_AN_EXAMPLE:
-            examples = pc.replace_substring_regex(examples, pattern, replacement)
-        of_texts[dated] = [json.dumps(example) for example in examples.to_pylist()]
-        for form, mark in (("comma number", ","), ("number", ".")):
-            of_texts[~np.isnan(read_numbers(texts, mark)) & ~_is_code(texts)] = form
-        of_texts[matches(texts, r"^[-+]?[1-9]\d?\d?,\d{3}$")] = "either number"
-        of_texts[is_among(texts, ("true", "false"))] = "boolean"
-        forms[is_text] = np.where(is_blank(texts), "", of_texts)
+        forms[is_text] = _forms_of_texts(texts)
         places = np.append(np.where(forms == "", -1, np.arange(len(forms))), -1)
         return places[self._tokens[0]], forms.tolist()
+
+    def are(self, pattern: str) -> np.ndarray:
+        """Mark the cells that are text, and match a regular expression."""
+        if self._values.dtype.kind in "biufmM":
+            return np.zeros(len(self._values), bool)
+        _, texts, is_text = self._distinct
+        found = np.zeros(len(is_text) + 1, bool)
+        found[:-1][is_text] = matches(texts, pattern)
+        return found[self._tokens[0]]
 
     def numbers(self, style: Style) -> np.ndarray:
         """Return floats, with seconds on the wall clock for times, and NaN for what is neither."""
@@ -144,11 +222,8 @@ class Cells:
         if values.dtype.kind == "m" or isinstance(values.dtype, pd.PeriodDtype):
             return style.read(values) if len(values) else np.empty(0)
         if values.dtype.kind in "iuf":
-            numbers = values.to_numpy(float, na_value=np.nan)
-            if values.dtype.itemsize < 8 and values.dtype.kind == "f":
-                # As a double, the single 0.1 is 0.10000000149, which no decimal step divides.
-                numbers = np.asarray(pa.array(numbers.astype("f")).cast("string").cast("double"))
-            return numbers
+            single = values.dtype.kind == "f" and values.dtype.itemsize < 8
+            return as_typed(values.to_numpy("f" if single else float, na_value=np.nan))
         cells, texts, is_text = self._distinct
         wanted = style.element or "number"
         read = (_number(cell) if _form(cell) == wanted else np.nan for cell in cells)
@@ -189,9 +264,32 @@ def _number(cell: Any) -> float:
     return np.nan
 
 
-def _is_code(texts: pa.Array) -> np.ndarray:
-    """Mark numbers such as 007, but not 1e-05 or 2e5."""
-    return is_code(texts) & ~matches(texts, "[eE]")
+def _forms_of_texts(texts: pa.Array) -> np.ndarray:
+    """Return "" for a blank, "boolean", "label", "number" for a plain one, or else an example."""
+    forms = np.full(len(texts), "label", object)
+    examples = texts.filter(dated := starts_like_a_date(texts))
+    for pattern, replacement in _TO_A_DATE:
+        examples = pc.replace_substring_regex(examples, pattern, replacement)
+    forms[dated] = [json.dumps(example) for example in examples.to_pylist()]
+
+    bare = without_units(texts)
+    points, commas = is_number(bare, "."), is_number(bare, ",")
+    spellings = {
+        "01": is_code(bare) & ~matches(bare, "[eE]"),  # 007, but not 1e-05 or 2e5
+        "+1": matches(bare, r"^\+\d{7}"),  # a telephone
+        "1,234": points & commas & matches(bare, ","),
+        "1,5": ~points,
+        "1.5": matches(bare, r"\."),
+    }
+    digits = np.select(list(spellings.values()), list(spellings), "1").astype(object)
+    numeric, has_unit = points | commas, np.asarray(pc.not_equal(bare, texts))
+    units = pc.replace_substring_regex(texts.filter(numeric & has_unit), r"[^\pL\p{Sc}%]", "")
+    is_plain = ~has_unit & ((digits == "1") | (digits == "1.5"))
+    digits[numeric & has_unit] += " " + units.to_numpy(zero_copy_only=False)
+    spelt = numeric & ~is_plain
+    forms[numeric], forms[spelt] = "number", [json.dumps(text.strip()) for text in digits[spelt]]
+    forms[is_among(texts, ("true", "false"))] = "boolean"
+    return np.where(is_blank(texts), "", forms)
 
 
 def _read_texts(texts: pa.Array, style: Style) -> np.ndarray:
@@ -229,19 +327,26 @@ class Reading:
 
 @dataclass(frozen=True, eq=False)
 class WhichBin:
-    """The last of `starts` that the number reaches, or the first. Missing comes after them."""
+    """The last of `starts` that the number reaches, or the first.
+
+    After them come missing, and then the `words`: the keys of labels that stand among the numbers.
+    """
 
     reading: Reading
     starts: np.ndarray
+    words: Sequence[str] = ()
 
     @property
     def size(self) -> int:
-        return len(self.starts) + 1
+        return len(self.starts) + 1 + len(self.words)
 
     def answers(self, columns: Columns) -> np.ndarray:
-        numbers = self.reading.of(columns)
+        numbers, others = self.reading.of(columns), np.array(len(self.starts))
+        if self.words:
+            word = WhichLabel(self.reading.name, self.words).answers(columns)
+            others = others + np.where(word < len(self.words), word + 1, 0)
         bins = np.maximum(self.starts.searchsorted(numbers, "right") - 1, 0)
-        return np.where(np.isnan(numbers), len(self.starts), bins)
+        return np.where(np.isnan(numbers), others, bins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -320,12 +425,19 @@ class WhatLabel:
 
 @dataclass(frozen=True)
 class WhatNumber:
+    """The number. If `as_spelt`, text such as 3.10, whose last zero may matter, gives its label."""
+
     reading: Reading
+    as_spelt: bool = False
 
     def answers(self, columns: Columns) -> Keyed:
         numbers = self.reading.of(columns)
         distinct, codes = np.unique(numbers, return_inverse=True)
-        return np.where(np.isnan(numbers), -1, codes), list(map(repr, distinct.tolist()))
+        keys = list(map(repr, distinct.tolist()))
+        if self.as_spelt and (padded := columns[self.reading.name].are(_PADDED)).any():
+            own, labels = columns[self.reading.name].labels
+            codes, keys = np.where(padded, len(keys) + own, codes), keys + labels
+        return np.where(np.isnan(numbers), -1, codes), keys
 
 
 OpenQuestion = WhatForm | WhatLabel | WhatNumber

@@ -12,6 +12,7 @@ import numpy as np
 
 from qtabq.notices import progress_bar
 from qtabq.privacy.budget import PrivacyBudget
+from qtabq.privacy.curator import EXCESS
 from qtabq.privacy.histograms import Levels, merge_neighbours
 from qtabq.privacy.mixture import Mixture, View
 from qtabq.privacy.questions import WhichGroup
@@ -33,16 +34,17 @@ def fit_relations(
     rng: np.random.Generator,
     progress: bool,
 ) -> Mixture:
-    """Return a mixture over the columns' levels."""
+    """Return a mixture over the columns' levels, and last over the budget's excess, if any."""
+    columns = [*columns, budget.excess.levels] if budget.excess else columns
     curator, views = budget.curator, _views(columns)
     questions = [WhichGroup(columns[view.column].question, view.groups) for view in views]
     count = _how_many(len(columns), budget.signal)
     rho = curator.accountant.left / count
     choosing, measuring = rho * _CHOICE_SHARE, rho * (1 - _CHOICE_SHARE)
     noise = budget.noise(measuring)
-    mixture = Mixture(columns, views, budget.rows, noise, rng)
-    candidates = _Candidates(views, min(_MOST_CELLS, budget.rows / noise), rng)
-    is_target = np.array([*(column.name == target for column in columns), False])
+    mixture = Mixture(columns, views, budget.total, noise, rng)
+    candidates = _Candidates(views, min(_MOST_CELLS, budget.total / noise), rng)
+    is_target = np.array([*(column.name in (target, EXCESS) for column in columns), False])
     rounds = np.array_split(np.arange(count), min(count, _MOST_ROUNDS))
     with progress_bar(len(rounds), "round", progress) as bar:
         for batch in rounds:
@@ -50,8 +52,8 @@ def fit_relations(
             marginals = candidates.draw()
             owners = candidates.owners[marginals]
             asked = [tuple(questions[i] for i in row if i >= 0) for row in marginals.tolist()]
-            expected = np.rint(mixture.expected(marginals)).astype(np.int64)
-            allowances = np.rint(_ALLOWANCE * noise * candidates.cells(marginals)).astype(np.int64)
+            expected = mixture.expected(marginals)
+            allowances = _ALLOWANCE * noise * candidates.cells(marginals)
             weights = np.where(is_target[owners].any(axis=1), _TARGET_WEIGHT, 1)
             for _ in batch:
                 topic = "choosing relations", ()
@@ -63,7 +65,7 @@ def fit_relations(
                 candidates.linked[np.ix_(own, own)] = True
                 # Until the next refit, these would be picked again for the same error.
                 overlapping = np.isin(owners, own).sum(axis=1) >= min(2, len(own))
-                allowances[overlapping] += ceil(2 * budget.rows)
+                allowances[overlapping] += 2 * budget.total
             bar.update()
     mixture.fit(_LAST_STEPS)
     return mixture

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from qtabq.notices import warn
 from qtabq.privacy.accountant import Accountant
@@ -17,11 +18,12 @@ from qtabq.privacy.report import PrivacyReport, SmallBudgetWarning
 from qtabq.privacy.settings import PrivacySettings
 from qtabq.table import Categorical, ColumnSpec, Draft, Identifier, Numeric, Rule, infer
 from qtabq.table.columns.identifiers import has_person_name
-from qtabq.table.frames import split_columns
+from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.specs import checked_specs
 from qtabq.table.subjects.search import declared_keys
 
 _USUAL_DELTA = 1e-6
+_OPEN_QUESTIONS = 3  # of a column, at most: its forms, its labels and its common numbers
 # A circuit grows for as long as its rows show more to learn, so their number follows the table's.
 # Fewer would add an error of their own, and more would only teach it the mixture's noise.
 _FEWEST_ROWS, _MOST_ROWS = 4_096, 65_536
@@ -33,38 +35,44 @@ _DECLARE = (
 
 
 def release(
-    table: pd.DataFrame,
+    table: TableLike,
     settings: PrivacySettings,
     specs: Mapping[Hashable, ColumnSpec] | None,
     rules: Sequence[Rule] | None,
     target: Hashable,
     rng: np.random.Generator,
     progress: bool,
+    sample_weight: ArrayLike | None = None,
 ) -> tuple[pd.DataFrame, Draft, PrivacyReport]:
     """Spend the budget, and return stand-in rows, their draft, and what they cost.
 
     Only the curator gets the real rows, and `rng` never reaches the curator.
     """
-    header, rules = table.columns, rules or ()
+    frame = as_frame(table, infer=False)
+    header, rules = frame.columns, rules or ()
     specs = _checked(header, settings, specs, rules, target)
-    dtypes = dict(table.dtypes.items())
-    _check_columns(dtypes, specs, settings)
-    # Each column asks at most two open questions: for its form, and its labels or common values.
-    accountant = Accountant(settings.epsilon, settings.delta or _USUAL_DELTA, 2 * len(dtypes))
-    curator = Curator(table, settings.subject, accountant)
-    del table
+    weights = _aligned(sample_weight, frame.index, by_index=frame is table)
+    accountant = Accountant(
+        settings.epsilon,
+        settings.delta or _USUAL_DELTA,
+        _OPEN_QUESTIONS * len(header),
+        settings.share,
+    )
+    curator = Curator(frame, settings.subject, accountant, weights)
+    del table, frame, weights
 
-    width = sum(not isinstance(specs.get(name), Identifier) for name in dtypes)
-    cap = settings.max_subject_rows if settings.subject else 1
-    budget = open_budget(curator, width, cap, choose_delta=settings.delta is None)
-    columns = LearntColumns(budget, dtypes, specs, rules)
+    _check_columns(curator.dtypes, specs, settings)
+    width = sum(not isinstance(specs.get(name), Identifier) for name in header)
+    budget = open_budget(curator, width, settings, weighted=sample_weight is not None)
+    columns = LearntColumns(budget, specs, rules)
     count = int(np.clip(budget.rows, _FEWEST_ROWS, _MOST_ROWS))
     if not columns.levels:
         raise ValueError(
             f"No column could be learnt at epsilon={settings.epsilon:g}: the table is too short "
             f"for any value to show through the noise. Raise epsilon, or {_DECLARE}."
         )
-    levels = fit_relations(budget, columns.levels, target, rng, progress).sample(count)
+    mixture = fit_relations(budget, columns.levels, target, rng, progress)
+    levels = mixture.sample(count, budget.excess.factors if budget.excess else None)
 
     rows = columns.write(levels, count, rng).set_axis(header, axis=1)
     if notes := _notes(budget, columns, specs):
@@ -74,14 +82,44 @@ def release(
         accountant.delta,
         accountant.close(),
         settings.subject,
-        curator.cap,
+        budget.cap,
         round(budget.rows),
         tuple(accountant.spending),
         notes,
+        round(budget.total),
     )
     options = {"private": False, "detect_rules": False}  # there is nobody in these rows
     draft = infer(rows, columns.specs, columns.rules, subject=False, **options)
     return rows, replace(draft, target=target), report
+
+
+def _aligned(weights: Any, index: pd.Index, *, by_index: bool) -> pd.Series | None:
+    """Match weights to rows without reading one. The errors say nothing of the table's length."""
+    if weights is None:
+        return None
+    if by_index and isinstance(weights, pd.Series) and not weights.index.equals(index):
+        if not weights.index.is_unique or not index.isin(weights.index).all():
+            raise ValueError(
+                "sample_weight is matched to the rows by its index, which does not name each row "
+                "once. Give it the table's index, or pass its to_numpy()."
+            )
+        return weights.reindex(index)
+    if (
+        not hasattr(weights, "__len__")
+        or isinstance(weights, str)
+        or len(weights) != len(index)
+        or getattr(weights, "ndim", 1) != 1
+    ):
+        raise ValueError(
+            "sample_weight must be numbers, one for each row. For a column of weights, pass "
+            "table.pop(name)."
+        )
+    if isinstance(weights, pd.Series):
+        return weights
+    typed = isinstance(weights, np.ndarray) and weights.dtype != object
+    return pd.Series(
+        weights if typed else np.fromiter(weights, object), dtype=None if typed else object
+    )
 
 
 def _checked(
@@ -110,7 +148,7 @@ def _check_columns(
 ) -> None:
     """Refuse intervals as labels, and point to a likely key. Only names and dtypes are used."""
     for name, dtype in dtypes.items():
-        inner = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+        inner = getattr(getattr(dtype, "categories", None), "dtype", dtype)
         spec = specs.get(name, Categorical())
         if (
             isinstance(inner, pd.IntervalDtype)
@@ -139,7 +177,10 @@ def _notes(
     listed = [name for name in lost if getattr(specs.get(name), "order", None) is not None]
     problems = {
         "The noise hides the range of {}, so they are sampled as missing.": columns.unknown,
-        "No label of {} is common enough to show, so they are placeholders.": columns.replaced,
+        "The noise hides the range of the rarer values of {}, so those are sampled as missing.": [
+            name for name, column in columns.numbers.items() if column.has_a_hidden_tail
+        ],
+        "{} are identifiers, or show no label, so they are placeholders.": columns.replaced,
         "Most labels of {} are too rare to show.": [name for name in lost if name not in listed],
     }
     notes = [text.format(names) for text, names in problems.items() if names]

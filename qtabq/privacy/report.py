@@ -1,13 +1,15 @@
 """What a differentially private fit spent, and on what."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import fsum
+from typing import Self
 
 import pandas as pd
 
 from qtabq.display.report import BaseReport, Block, Table
 from qtabq.notices import QtabqWarning
-from qtabq.storage import storable
+from qtabq.storage import added, storable
 
 
 class SmallBudgetWarning(QtabqWarning):
@@ -24,7 +26,7 @@ class SmallBudgetWarning(QtabqWarning):
 @storable
 @dataclass(frozen=True)
 class Spending:
-    """One noisy answer: what it was for, its cost in zCDP, and the scale of its noise in rows."""
+    """One noisy answer: what it was for, its cost in zCDP, and its noise's scale in subjects."""
 
     purpose: str
     columns: tuple[Hashable, ...]
@@ -51,13 +53,15 @@ class PrivacyReport(BaseReport):
     subject : tuple
         The columns that tell whose row it is. It is empty if each row is protected on its own.
     max_subject_rows : int
-        The most rows of one subject that were used.
+        The most rows that one subject counted for. The model gives larger ones their weight back.
     rows : int
-        A noisy count of the rows that were used.
+        A noisy count of the rows.
     spending : tuple
         A record of each noisy answer, in order.
     notes : tuple of str
         What the budget was too small to learn.
+    effective_rows : int or None
+        The length of a table without subjects or weights on which the noise would weigh as much.
 
     Examples
     --------
@@ -76,6 +80,28 @@ class PrivacyReport(BaseReport):
     rows: int
     spending: tuple[Spending, ...]
     notes: tuple[str, ...]
+    effective_rows: int | None = added(None)
+
+    @classmethod
+    def of_all(cls, reports: Sequence[Self]) -> Self:
+        """Join the reports of fits that shared one budget.
+
+        Parameters
+        ----------
+        reports : sequence of PrivacyReport
+            The first names the subject, and gives the numbers of rows.
+
+        Returns
+        -------
+        PrivacyReport
+        """
+        return replace(
+            reports[0],
+            delta=max(report.delta for report in reports),
+            rho=fsum(report.rho for report in reports),
+            spending=tuple(item for report in reports for item in report.spending),
+            notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """List the noisy answers.
@@ -96,14 +122,18 @@ class PrivacyReport(BaseReport):
         if self.subject:
             yield (
                 f"This covers adding or removing one subject, as named by {list(self.subject)}. "
-                f"Rows used: about {self.rows:,}, and at most {self.max_subject_rows} a subject."
+                f"Rows: about {self.rows:,}. A subject counted for {self.max_subject_rows} at most."
             )
         else:
             yield (
-                f"This covers adding or removing one row. Rows used: about {self.rows:,}. A person "
+                f"This covers adding or removing one row. Rows: about {self.rows:,}. A person "
                 "with several rows is covered only by a fit that names the subject."
             )
         yield "\n".join(self.notes)
+        yield (
+            "Ordinary standard errors and p-values on this model's rows are too small, as they "
+            "leave out the noise. Use model.intervals(statistic)."
+        )
         frame = self.to_frame()
         shares = frame.groupby("purpose", sort=False)["share"].sum().map("{:.1%}".format)
         yield Table(shares.reset_index(), "What the budget was spent on", index=False)

@@ -12,12 +12,17 @@ _EPSILONS, _DELTAS = (1e-3, 1e6), (1e-12, 0.1)
 
 @dataclass(frozen=True)
 class PrivacySettings:
-    """`delta` and `max_subject_rows` are None if they are to be chosen from noisy counts."""
+    """`delta` and `max_subject_rows` are None if they are to be chosen from noisy counts.
+
+    A fit spends its `share` of the budget. Fits to tables about the same subjects, with shares that
+    add up to 1 at most, keep the guarantee together: see `PrivacyReport.of_all`.
+    """
 
     epsilon: float
     delta: float | None = None
     subject: tuple[Hashable, ...] = ()
     max_subject_rows: int | None = None
+    share: float = 1.0
 
 
 def checked_settings(
@@ -39,13 +44,7 @@ def checked_settings(
     )
 
 
-def refuse_other_sources(sample_weight: object, init: object) -> None:
-    """Refuse the arguments of `fit` that would carry real data past the noise."""
-    if sample_weight is not None:
-        raise ValueError(
-            "epsilon takes no sample_weight: a weight is private too, and a large one would show "
-            "through the noise. Keep the weights as a column, and apply them to the samples."
-        )
+def refuse_init(init: object) -> None:
     if init is not None:
         raise ValueError(
             "epsilon takes no init: that model's encoding and circuit would carry its own table "

@@ -13,7 +13,7 @@ from qtabq.arguments import RandomState, boolean, random_generator
 from qtabq.model import Model
 from qtabq.notices import QtabqWarning, warn
 from qtabq.privacy import PrivacyReport
-from qtabq.privacy.settings import PrivacySettings, refuse_other_sources
+from qtabq.privacy.settings import PrivacySettings, refuse_init
 from qtabq.table import ColumnSpec, Draft, Rule, infer
 from qtabq.table.draft import checked_weights
 from qtabq.table.frames import TableLike, as_frame, split_columns
@@ -85,16 +85,17 @@ def fit_model(
         if privacy is not None:
             from qtabq.privacy.release import release  # OpenDP is an extra
 
-            refuse_other_sources(sample_weight, init)
+            refuse_init(init)
             # From here on, `table` holds no real row.
             table, source, report = release(
-                as_frame(table),
+                table,
                 privacy,
                 reading.columns,
                 reading.rules,
                 reading.target,
                 rng,
                 circuit.progress,
+                sample_weight,
             )
         else:
             table, grown = as_frame(table), circuit.kind == "grown"

@@ -37,7 +37,11 @@ def understate_sensitivity(monkeypatch):
     """Leave the cap out of the noise, as if a subject were one row."""
     for name in ("gaussian", "noisy_max"):
         sound = getattr(Accountant, name)
-        monkeypatch.setattr(Accountant, name, lambda a, x, _, *rest, f=sound: f(a, x, 1, *rest))
+
+        def broken(accountant, statistic, sensitivity, *rest, sound=sound):
+            return sound(accountant, statistic * 40, sensitivity, *rest)
+
+        monkeypatch.setattr(Accountant, name, broken)
 
 
 @pytest.mark.parametrize("broken", [False, True])
@@ -52,16 +56,18 @@ def test_one_answer_about_a_subject_with_many_rows(monkeypatch, method, broken):
         for table in (without, plus(without, *[{"who": 9, "x": "b"}] * 500))
     ]
     for curator in curators:
-        curator.cap_rows(40)
+        curator.limit(40)
 
     def guess(curator):
         curator.accountant = Accountant(1.0, DELTA, 1)
         paid = curator.accountant.total, ("test", ())
         if method == "counts":
-            return curator.counts(marginals[0], *paid)[0][0] > 20
+            return curator.counts(marginals[0], *paid)[0][0] > (20 if broken else 0.5)
         # The subject raises one score by the cap, and lowers the other by as much.
         return (
-            curator.worst(marginals, np.array([0, 3, 0, 43]), *np.array([[0, 0], [1, 1]]), *paid)
+            curator.worst(
+                marginals, np.array([0, 3, 0, 43]) / 40, *np.array([[0, 0], [1, 1]]), *paid
+            )
             == 0
         )
 
@@ -74,8 +80,7 @@ def test_a_whole_release_with_an_outlier_or_a_unique_label(monkeypatch, target, 
     if broken:  # no threshold on labels, and no noise on histograms
 
         def every_answer(curator, question, rho, topic):
-            codes, keys = question.answers(curator._columns)
-            return dict(zip(keys, np.bincount(codes).tolist(), strict=False))
+            return curator._votes(question)
 
         monkeypatch.setattr(Curator, "common", every_answer)
         monkeypatch.setattr(Curator, "counts", lambda c, x, *_: (c._count(x).astype(float), 0.1))

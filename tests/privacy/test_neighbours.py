@@ -3,19 +3,28 @@
 Every statistic must stay within its stated sensitivity, and all that comes out must be the same.
 """
 
+import csv
 import datetime as dt
 import warnings
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qtabq
+from qtabq.privacy import relations
 from qtabq.privacy.accountant import Accountant
-from qtabq.privacy.questions import BOOLEAN, Cells
+from qtabq.privacy.questions import BOOLEAN, Cells, readable
+from qtabq.privacy.release import release
+from qtabq.privacy.settings import PrivacySettings
 from qtabq.storage import fingerprint, read_document
 from qtabq.table.columns.scales import NumberStyle, TimeStyle
 
@@ -43,17 +52,9 @@ def distance(mechanism, left, right):
     return np.linalg.norm(left - right, 2 if mechanism == "Gaussian" else np.inf)
 
 
-@pytest.mark.parametrize("subject", [None, "who"])
-def test_neighbours_differ_only_through_the_noisy_answers(monkeypatch, tmp_path, subject):
-    table = people()
-    odd = {"who": -1, "kids": np.nan, "flag": "refused", "town": "tiny", "size": ["XXL"]}
-    odd |= {"from": pd.Timestamp("1800-01-01 03:04:05"), "to": pd.Timestamp("1700"), "text": np.inf}
-    if subject:
-        table = table.loc[table.index.repeat(3)]
-    # The new rows come first, change two dtypes, add a category, and break the rule.
-    other = pd.concat([pd.DataFrame([odd] * (50 if subject else 1)), table], ignore_index=True)
-    other["town"] = pd.Categorical(other["town"], other["town"].unique())
-    run, tape, moved = Accountant._run, [], []
+def compare(outcome, table, neighbour):
+    """Require one outcome from the same noisy answers. Return the most that a statistic moved."""
+    run, tape, moved, results = Accountant._run, [], [0], []
 
     def record(accountant, statistic, *rest):
         tape.append((statistic, answer := run(accountant, statistic, *rest)))
@@ -65,9 +66,29 @@ def test_neighbours_differ_only_through_the_noisy_answers(monkeypatch, tmp_path,
         moved.append(distance(name, first, statistic) / np.max(sensitivity))
         return answer
 
-    results = []
-    for patch, rows in ((record, table), (replay, other)):
-        monkeypatch.setattr(Accountant, "_run", patch)
+    for mechanism, rows in ((record, table), (replay, neighbour)):
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            warnings.catch_warnings(record=True, action="always") as caught,
+        ):
+            patch.setattr(Accountant, "_run", mechanism)
+            results.append((outcome(rows), [str(warning.message) for warning in caught]))
+    assert not tape and results[0] == results[1] and max(moved) <= 1
+    return max(moved)
+
+
+@pytest.mark.parametrize("subject", [None, "who"])
+def test_neighbours_differ_only_through_the_noisy_answers(tmp_path, subject):
+    table = people()
+    odd = {"who": -1, "kids": np.nan, "flag": "refused", "town": "tiny", "size": ["XXL"]}
+    odd |= {"from": pd.Timestamp("1800-01-01 03:04:05"), "to": pd.Timestamp("1700"), "text": np.inf}
+    if subject:
+        table = table.loc[table.index.repeat(3)]
+    # The new rows come first, change two dtypes, add a category, and break the rule.
+    other = pd.concat([pd.DataFrame([odd] * (50 if subject else 1)), table], ignore_index=True)
+    other["town"] = pd.Categorical(other["town"], other["town"].unique())
+
+    def outcome(rows):
         model = qtabq.QuantumSynthesizer(
             epsilon=5,
             subject=subject,
@@ -76,13 +97,11 @@ def test_neighbours_differ_only_through_the_noisy_answers(monkeypatch, tmp_path,
             target="flag",
             random_state=0,
         )
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            model.fit(rows).save(tmp_path / "model")
-        state = read_document(tmp_path / "model", "QuantumSynthesizer")[1]
-        results.append((fingerprint(state), [str(w.message) for w in caught]))
-    assert not tape and max(moved) == 1
-    assert results[0] == results[1]
-    assert model.privacy_.max_subject_rows == (3 if subject else 1)
+        model.fit(rows).save(tmp_path / "model")
+        assert model.privacy_.max_subject_rows == (3 if subject else 1)
+        return fingerprint(read_document(tmp_path / "model", "QuantumSynthesizer")[1])
+
+    assert compare(outcome, table, other) == pytest.approx(1, abs=1e-6)
 
 
 CELLS = st.one_of(
@@ -146,7 +165,7 @@ STYLES = (
 
 
 def readings(values):
-    cells = Cells(values)
+    cells = Cells(readable(values)[0])
     keyed = [
         [[*keys, None][code] for code in codes] for codes, keys in (cells.labels, cells.forms())
     ]
@@ -166,3 +185,147 @@ def test_a_cell_reads_the_same_whatever_dtype_a_reader_chose(dtype):
     values = pd.Series([3, 0, -7, 3], dtype=object)
     for typed, plain in zip(readings(values.astype(dtype)), readings(values), strict=True):
         assert typed[:3] == plain[:3]
+
+
+N, DAY = 240, dt.datetime(2024, 1, 1)
+TEXTS = [
+    "",
+    "x",
+    "007",
+    "3.10",
+    "1,5",
+    "$5",
+    "5+",
+    "13/01/2024",
+    "01/13/2024",
+    'a"b',
+    "a,b\nc",
+    "é",
+]
+# Each kind's usual cell, its Arrow type, and the odd cells that this type can hold.
+KINDS = {
+    "small integers": (lambda i: i % 50, pa.int8(), [-128]),
+    "integers": (lambda i: i * 37 % 1000, pa.int64(), [2**63 - 1, 20240131]),
+    "mostly zero": (lambda i: float(i * (i % 3 == 0)), pa.float64(), [np.inf, 1e300, -0.5]),
+    "singles": (lambda i: i % 20 / 4, pa.float32(), [np.nan, 3e38]),
+    "decimals": (lambda i: Decimal(i % 30) / 4, pa.decimal128(30, 2), [Decimal(10**25)]),
+    "flags": (lambda i: i % 3 == 0, pa.bool_(), []),
+    "labels": (lambda i: "ab"[i % 2], pa.string(), TEXTS),
+    "categories": (lambda i: "ba"[i % 2], pa.dictionary(pa.int8(), pa.string()), TEXTS),
+    "codes": (lambda i: f"0{i % 2}134", pa.string(), TEXTS),
+    "numbers and a word": (lambda i: str(i) if i % 3 else "refused", pa.string(), TEXTS),
+    "dates as text": (lambda i: f"{DAY + dt.timedelta(i):%d/%m/%Y}", pa.string(), TEXTS),
+    "dates": (lambda i: DAY.date() + dt.timedelta(i), pa.date32(), [2**31 - 1]),
+    "times": (lambda i: dt.time(i % 24), pa.time64("ns"), [12345678901234]),
+    "stamps": (lambda i: DAY + dt.timedelta(i), pa.timestamp("us"), [2**63 - 1]),
+    "zoned": (lambda i: DAY + dt.timedelta(i), pa.timestamp("ns", "Asia/Tokyo"), [2**63 - 1]),
+    "spans": (lambda i: dt.timedelta(i), pa.duration("s"), [2**62]),
+    "lists": (lambda i: [i % 2], pa.list_(pa.int64()), [[], [1, None]]),
+}
+
+
+def arrow(cells, kind):
+    if pa.types.is_dictionary(kind):
+        return pa.table({"x": pa.array(cells, pa.string()).dictionary_encode()})
+    return pa.table({"x": pa.concat_arrays([pa.array([cell], kind) for cell in cells])})
+
+
+def objects(cells):
+    return np.fromiter(cells, object, len(cells))
+
+
+def in_pandas(cells, *_):
+    chosen = pd.Series(objects(cells), dtype=object)
+    plain = all(type(cell) in (int, float, bool, type(None)) and cell != 10**400 for cell in cells)
+    return pd.DataFrame({"x": pd.Series(cells) if plain else chosen})  # the cells choose the dtype
+
+
+def in_file(suffix):
+    def table(cells, kind, folder):
+        path = folder / f"t.{suffix}"
+        if suffix == "parquet":
+            pq.write_table(arrow(cells, kind), path)
+        elif suffix == "csv":
+            with path.open("w", newline="", errors="replace") as file:
+                csv.writer(file).writerows([["x"], *([cell] for cell in cells)])
+        elif suffix == "xlsx":
+            book = openpyxl.Workbook()
+            for cell in ["x", *cells]:
+                book.active.append([cell])
+            book.save(path)
+        else:
+            write = getattr(pyreadstat, f"write_{suffix}")
+            write(pd.DataFrame({"x": cells}), str(path), variable_value_labels={"x": {-128: "no"}})
+        return qtabq.read_table(path, infer=False)
+
+    return table
+
+
+# Each format, the odd cells that it takes beside its kind's, and the kinds that it holds.
+FORMATS = {
+    "pandas": (in_pandas, CELLS, KINDS),
+    "array": (lambda cells, *_: objects(cells)[:, None], CELLS, KINDS),
+    "arrow": (lambda cells, kind, _: arrow(cells, kind), None, KINDS),
+    "polars": (
+        lambda cells, kind, _: pl.from_arrow(arrow(cells, kind)),
+        None,
+        KINDS.keys() - {"spans"},
+    ),
+    "parquet": (in_file("parquet"), None, KINDS),
+    "csv": (in_file("csv"), CELLS, KINDS),
+    "xlsx": (
+        in_file("xlsx"),
+        st.sampled_from([*TEXTS, True, 1, 0.5, DAY]),
+        KINDS.keys() - {"lists"},
+    ),
+    "dta": (in_file("dta"), st.sampled_from([-128, 0.5]), ["small integers", "mostly zero"]),
+    "sav": (in_file("sav"), st.sampled_from([-128, 1e300]), ["integers", "singles"]),
+}
+
+
+def released(table, weights=None, subject=()):
+    settings, rng = PrivacySettings(30, subject=subject), np.random.default_rng(0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(relations.Mixture, "fit", lambda *_: None)  # it reads no row, and is slow
+        try:
+            rows, _, report = release(table, settings, None, None, None, rng, False, weights)
+        except ValueError as error:
+            return str(error)
+    return rows.dtypes.tolist(), rows.head(100).to_csv(), report
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@settings(max_examples=10, deadline=None, derandomize=True, database=None)
+@given(st.data())
+def test_one_more_row_of_any_kind_and_format_shows_only_through_noise(tmp_path_factory, form, data):
+    make, foreign, kinds = FORMATS[form]
+    usual, kind, own = KINDS[data.draw(st.sampled_from(sorted(kinds)))]
+    odd = data.draw(st.sampled_from([None, *own]) if foreign is None else st.none() | foreign)
+    cells, place = list(map(usual, range(N))), data.draw(st.sampled_from([0, N]))
+    folder = tmp_path_factory.getbasetemp()
+    neighbour = [*cells[:place], odd, *cells[place:]]
+    compare(lambda cells: released(make(cells, kind, folder)), cells, neighbour)
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from([("A", -1), ("A", None), (None, 1), ("A", ""), (None, None)]),
+    st.sampled_from([1, 7, 500]),
+    st.sampled_from([None, 1.0, 0, -1, np.nan, np.inf, 1e-300, 1e12, "heavy"]),
+)
+def test_one_more_subject_of_any_size_and_weight_counts_for_one(key, rows, weight):
+    people = pd.DataFrame({"site": "A", "id": np.arange(N), "x": np.arange(N) % 2})
+    table = people.loc[people.index.repeat(1 + 5 * (people.index % 4 == 0))].astype({"id": object})
+    table.loc[table["id"] == 1, "id"] = None  # those who lack a part of their key are not one
+    table = pd.concat([table, table.iloc[[6]].assign(id="")]).assign(weight=lambda t: 1.0 + t["x"])
+    whole = all(part not in (None, "") for part in key)
+    new = pd.DataFrame(
+        [[*key, 5, weight]] * (rows if whole else 1), columns=table.columns, dtype=object
+    )
+
+    def outcome(rows):
+        weights = None if weight is None else rows["weight"]
+        return released(rows.drop(columns="weight"), weights, ("site", "id"))
+
+    moved = compare(outcome, table, pd.concat([new, table.astype(object)]))
+    assert moved == 1 or weight not in (None, 1.0)

@@ -13,8 +13,10 @@ from scipy.stats import ks_2samp, norm
 import qtabq
 from qtabq import Categorical, Numeric
 from qtabq.cli import main
-from qtabq.privacy import SmallBudgetWarning
+from qtabq.privacy import PrivacyReport, SmallBudgetWarning
 from qtabq.privacy.accountant import Accountant
+from qtabq.privacy.release import release
+from qtabq.privacy.settings import PrivacySettings
 
 FLAGS = pd.DataFrame({"wet": [True, False] * 1000, "sky": ["grey", "blue"] * 1000})
 
@@ -30,9 +32,9 @@ def seeded_noise():
     def run(accountant, statistic, sensitivity, mechanism, topic, name, noise):
         def draw(exact):
             if name == "noisy max":
-                return int((exact + rng.gumbel(0, noise, len(exact))).argmax())
+                return int((exact + rng.gumbel(0, noise * sensitivity, len(exact))).argmax())
             if name == "Gaussian":
-                return (exact + rng.normal(0, noise, len(exact)).round()).tolist()
+                return (exact + rng.normal(0, noise * sensitivity, len(exact)).round()).tolist()
             return {key: count + round(rng.normal(0, noise)) for key, count in exact.items()}
 
         draw.map = mechanism.map
@@ -134,6 +136,8 @@ def test_the_seed_does_not_fix_the_noise_and_a_plain_refit_drops_the_claim(monke
     assert len({model.fit(FLAGS).n_rows_ for _ in range(5)}) > 1
     for plain in (QuantumSynthesizer(), qtabq.TabularQGAN(epochs=1)):
         assert plain.fit(FLAGS, init=model).privacy_ is None
+    with pytest.raises(ValueError, match="no init"):
+        QuantumSynthesizer(epsilon=1).fit(FLAGS, init=model)
     assert model.set_params(epsilon=None).fit(FLAGS).privacy_ is None
 
 
@@ -203,6 +207,103 @@ def test_dates_in_digits_stay_dates():
     assert pd.to_datetime(drawn, format="%Y%m%d").min() == pd.Timestamp("2021-06-01")
 
 
+def fitted(table, epsilon=1, sample_weight=None, **settings):
+    model = QuantumSynthesizer(epsilon=epsilon, **settings).fit(table, sample_weight=sample_weight)
+    return model.sample(20_000, random_state=0)
+
+
+def test_cells_are_read_as_a_plain_fit_reads_them():
+    rng, n = np.random.default_rng(0), 3000
+    kg = rng.normal(70, 12, n).round(1)
+    days = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, n), "D")
+    labels = {
+        "zip": rng.choice(["02134", "10001", "60614"], n, p=[0.1, 0.45, 0.45]),
+        "kids": rng.choice(["0", "1", "2", "5+"], n),
+        "version": rng.choice(["3.9", "3.1", "3.10"], n),
+    }
+    others = {
+        "kg": np.select([kg < 55, kg > 85], ["<55", "refused"], kg.astype(str)),
+        "american": days.strftime("%m/%d/%Y"),
+        "german": [f"{x} €".replace(".", ",") for x in kg],
+    }
+    rows = fitted(pd.DataFrame(labels | others), epsilon=8)
+    for name, cells in labels.items():
+        assert set(rows[name]) == set(cells)
+    assert rows["kg"].value_counts(normalize=True)[["<55", "refused"]].between(0.08, 0.13).all()
+    assert pd.to_numeric(rows["kg"], errors="coerce").mean() == pytest.approx(70, abs=1)
+    assert rows["german"].mean() == pytest.approx(70, abs=1.5)
+    assert pd.to_datetime(rows["american"], format="%m/%d/%Y").dt.day.nunique() == 31
+    with pytest.raises(ValueError, match="'first' are ambiguous"):
+        fitted(pd.DataFrame({"first": days.strftime("01/%m/%Y")}))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("code", lambda i: f"M{i if i > 600 else 7}"),
+        ("mail", lambda i: f"u{i if i > 2000 else 7}@example.org"),
+        ("order_id", lambda i: i if i > 600 else 7),
+    ],
+)
+def test_one_persons_many_rows_do_not_publish_their_key(name, cells):
+    table = pd.DataFrame({name: map(cells, range(3000)), "wet": np.arange(3000) % 2})
+    with pytest.warns(SmallBudgetWarning, match=f"'{name}'.*identifiers"):
+        assert cells(0) not in set(fitted(table)[name])
+
+
+@pytest.mark.parametrize(("usual", "sign", "decimals"), [(0, 1, 0), (0, -1, 2), (25, 1, 12)])
+def test_the_rare_amounts_beside_a_usual_one_keep_their_size(usual, sign, decimals):
+    rng, n = np.random.default_rng(0), 6000
+    amounts = sign * rng.lognormal(9, 2, n).round(decimals) * (rng.random(n) < 0.03)
+    drawn = fitted(pd.DataFrame({"cost": usual + amounts}), epsilon=0.5)["cost"] - usual
+    assert (drawn != 0).mean() == pytest.approx(0.03, abs=0.015)
+    assert 1 / 3 < drawn[drawn != 0].median() / (sign * np.exp(9)) < 3
+
+
+@pytest.mark.parametrize("cap", [None, 2])
+def test_a_subject_with_many_rows_keeps_its_weight(cap):
+    visits = np.where(np.arange(4000) % 5 == 0, 20, 1)
+    table = pd.DataFrame(
+        {"who": np.arange(4000).repeat(visits), "ill": (visits > 1).repeat(visits)}
+    )
+    model = QuantumSynthesizer(epsilon=2, subject="who", max_subject_rows=cap).fit(table)
+    assert model.sample(random_state=0)["ill"].mean() == pytest.approx(5 / 6, abs=0.04)
+    assert model.n_rows_ == pytest.approx(len(table), rel=0.15)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e3])
+def test_weights_of_any_scale_are_followed_and_matched_by_their_index(scale):
+    table = pd.DataFrame({"dead": np.arange(10_000) % 10 == 0})
+    weights = pd.Series(np.where(table["dead"], 0.05, 1) * scale).sample(frac=1, random_state=0)
+    rate = fitted(table, sample_weight=weights)["dead"].mean()
+    assert rate == pytest.approx(0.005 / 0.905, rel=0.4)
+
+
+def test_a_total_keeps_its_bounds_and_takes_a_missing_term_as_the_table_does():
+    rng, rules = np.random.default_rng(0), [qtabq.Sum("total", ["a", "b"])]
+    terms = pd.DataFrame(rng.integers(0, 51, (6000, 2)), columns=["a", "b"]).query("a + b <= 60")
+    terms["b"] = terms["b"].mask(rng.random(len(terms)) < 0.3)
+    for skips, missing in ((True, 0), (False, 0.3)):
+        table = terms.assign(total=terms.sum(axis=1, skipna=skips))
+        rows = fitted(table, rules=rules, columns={"total": Numeric(bounds=(0, 60))})
+        assert rows["total"].max() <= 60
+        assert rows["total"].isna().mean() == pytest.approx(missing, abs=0.05)
+
+
+def test_fits_that_share_a_budget_spend_no_more_than_one():
+    rng, shares = np.random.default_rng(0), (0.25, 0.75)
+    parts = [
+        release(FLAGS, PrivacySettings(2, share=x), None, None, None, rng, False) for x in shares
+    ]
+    report = PrivacyReport.of_all([part[2] for part in parts])
+    assert report.rho == pytest.approx(Accountant(2, 1e-6, 1).total, rel=1e-5)
+    assert report.to_frame()["delta"].sum() <= 0.25e-6
+
+
+def test_the_largest_epsilon_fits():
+    assert fitted(FLAGS, epsilon=1e6)["wet"].mean() == pytest.approx(0.5, abs=0.02)
+
+
 def test_a_layered_circuit_for_a_chip_is_tuned_without_real_rows():
     chip = qtabq.Device("fake_manila")
     model = QuantumSynthesizer(ansatz="layered", depth=1, epsilon=3, optimize_for=chip).fit(FLAGS)
@@ -222,8 +323,8 @@ def test_a_layered_circuit_for_a_chip_is_tuned_without_real_rows():
         ({"epsilon": 1, "max_subject_rows": 2}, {}, "needs subject"),
         ({"epsilon": 1, "subject": "nobody"}, {}, "nobody"),
         ({"epsilon": 1, "target": "nothing"}, {}, "nothing"),
-        ({"epsilon": 1}, {"sample_weight": np.ones(2000)}, "no sample_weight"),
-        ({"epsilon": 1}, {"init": QuantumSynthesizer()}, "no init"),
+        ({"epsilon": 1}, {"sample_weight": np.ones(3)}, "one for each row"),
+        ({"epsilon": 1}, {"sample_weight": pd.Series(1, range(1, 2001))}, "its index"),
     ],
 )
 def test_what_the_guarantee_cannot_cover_is_refused(settings, arguments, message):
@@ -264,3 +365,20 @@ def test_the_command_obeys_reading_options_and_takes_no_row_for_the_names(tmp_pa
     rows = pd.read_csv(output)
     assert 4.3 < rows["column_1"].median() < 4.35
     assert rows["column_2"].isin(["2024-01-01", "2024-02-01", "2024-03-01"]).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("row", "cure"),
+    [
+        ("u{}@example.org,$5.50", "--header-line 0"),
+        ("day,F", "--header-line 0"),
+        ("1,Zoë", "--encoding"),
+    ],
+)
+def test_the_command_refuses_a_misread_file_by_its_header_or_its_model(tmp_path, capsys, row, cure):
+    header = "n,name\n" * ("encoding" in cure)
+    (source := tmp_path / "in.csv").write_text(
+        header + "\n".join(map(row.format, range(999))), "cp1252"
+    )
+    assert main(private_command(source, tmp_path / "out.csv")) == 1
+    assert cure in capsys.readouterr().err and not (tmp_path / "out.csv").exists()

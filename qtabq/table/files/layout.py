@@ -136,7 +136,7 @@ def table_under_header(records: Iterable[Record], header_line: int | None) -> Te
         header, first = [_name("", position) for position in range(len(header))], first - 1
     body = np.arange(first + 1, len(rows.lines))
     present = (rows.filled[body] > 0) | ((rows.widths[body] == 1) & (len(header) == 1))
-    body = body[present & ~rows.overflow(body, len(header)) & ~_repeats(rows, body, header)]
+    body = body[present & ~rows.overflow(body, len(header))]
     positions = _positions(header, header_at, range(len(header)))
     columns = {name: rows.column(i, body) for name, i in positions.items()}
     return TextTable(columns, positions, rows.lines[body], [])

@@ -198,7 +198,7 @@ def _as_utf8(data: bytearray, options: _Options) -> bytes:
 
 
 def _read_workbook(file: Path, options: _Options) -> tuple[pd.DataFrame, TextTable]:
-    sheet = workbooks.read_sheet(file, options.sheet)
+    sheet = workbooks.read_sheet(file, options.sheet, infer=options.infer)
     spelt = workbooks.sheet_records(sheet, options.header_line or 1, options.decimal)
     if options.infer:
         rows = find_table(spelt, options.header_line, "")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
+from itertools import islice
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import pandas as pd
 
 from qtabq.table.files.column_types import typed_table, typed_values, untyped_table
 from qtabq.table.files.formats import check_size, damaged
-from qtabq.table.files.layout import Record, TextTable
+from qtabq.table.files.layout import SAMPLE_ROWS, Record, TextTable
 from qtabq.table.parsing import PROGRAM_BLANKS, is_among
 
 Sheet = list[list[Any]]
@@ -28,8 +29,8 @@ _FIRST_DAY = dt.date(1900, 3, 1)  # Excel has no earlier years, and takes 1900 f
 _PADDED = re.compile("00+")
 
 
-def read_sheet(file: Path, name: str | None) -> Sheet:
-    """Return the sheet of that name, or else the only visible one that has cells."""
+def read_sheet(file: Path, name: str | None, *, infer: bool) -> Sheet:
+    """Return the sheet of that name, or else the only visible one that has more than notes."""
     # The libraries remark on styles and extensions that they leave out.
     with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
         if zipfile.is_zipfile(stream):
@@ -41,7 +42,13 @@ def read_sheet(file: Path, name: str | None) -> Sheet:
         with closing(book):
             with damaged("Excel"):
                 sheets = _sheets(book)
-                filled = [n for n, (shown, rows) in sheets.items() if shown and any(rows())]
+                tops = {
+                    n: _top(rows()) for n, (shown, rows) in sheets.items() if shown and not name
+                }
+            filled = [n for n, top in tops.items() if top]
+            tables = [n for n in filled if max(tops[n]) > 1]
+            if infer and len(tables) == 1 and len(tops[tables[0]]) == max(map(len, tops.values())):
+                filled = tables  # the others are no longer, and have one cell a row
             if name is None and len(filled) > 1:
                 raise ValueError(
                     f"it has the sheets {filled}. Pass one, as in sheet={filled[0]!r}."
@@ -55,6 +62,11 @@ def read_sheet(file: Path, name: str | None) -> Sheet:
                     cells += len(row)
     check_size(cells=cells)
     return sheet
+
+
+def _top(rows: Iterator[list[Any]]) -> list[int]:
+    """Count the cells in each of the first rows that have any."""
+    return [len(row) - row.count(None) for row in islice(filter(None, rows), SAMPLE_ROWS)]
 
 
 def _sheets(book: pd.ExcelFile) -> dict[str, tuple[bool, Any]]:

@@ -71,6 +71,8 @@ def test_one_of_several_sheets_must_be_named(tmp_path):
     with pytest.raises(ValueError, match="no sheet 'Data'"):
         read_table(path, sheet="Data")
     assert read_table(path, sheet="data")["a"].tolist() == [1]
+    workbook(path, notes=[["Read me"]], data=[["a", "b"], [1, 2]])
+    assert list(read_table(path)) == ["a", "b"]
 
 
 def test_without_inference_each_cell_keeps_its_own_type(tmp_path):
