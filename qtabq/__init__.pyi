@@ -44,11 +44,15 @@ from .synthesis import resources as resources
 from .synthesis.fitting import GuessedSubjectsWarning as GuessedSubjectsWarning
 from .synthesis.fitting import ReplacedColumnsWarning as ReplacedColumnsWarning
 from .table import Categorical as Categorical
+from .table import FixedBy as FixedBy
+from .table import Formula as Formula
 from .table import Identifier as Identifier
 from .table import ImpossibleConditionError as ImpossibleConditionError
 from .table import Numeric as Numeric
+from .table import OnlyIf as OnlyIf
 from .table import Ordering as Ordering
 from .table import Sum as Sum
+from .table import Unique as Unique
 from .table.files import read_table as read_table
 from .table.files import write_table as write_table
 

@@ -15,8 +15,11 @@ Formula = tuple[float | str, ...]
 
 
 class Function(NamedTuple):
+    """`last` is the default of the last argument, if it has one."""
+
     arity: int
     call: Callable[..., Any]
+    last: float | None = None
 
 
 def _apply(name: str, value: Any) -> Any:
@@ -73,8 +76,10 @@ def parse(
             case ast.BinOp(left, symbol, right) if type(symbol) in _SYMBOLS:
                 yield from (*tokens(left), *tokens(right), _SYMBOLS[type(symbol)])
             case ast.Call(ast.Name(name), arguments, []) if name in functions:
-                arity, count = functions[name].arity, len(arguments)
-                if count != arity and not count > arity == 2:
+                arity, _, last = functions[name]
+                if last is not None and len(arguments) == arity - 1:
+                    arguments = [*arguments, ast.Constant(last)]
+                if (count := len(arguments)) != arity and not count > arity == 2:
                     raise ValueError(f"{name} takes {arity} argument(s); got {count} in {text!r}.")
                 for taken, argument in enumerate(arguments, 1):
                     yield from tokens(argument)
@@ -105,7 +110,7 @@ def evaluate(formula: Formula, values: Any, functions: Mapping[str, Function] = 
         elif (index := angle_index(token)) is not None:
             stack.append(values[index])
         else:
-            arity, call = OPERATORS.get(token) or functions[token]
+            arity, call, _ = OPERATORS.get(token) or functions[token]
             stack[-arity:] = [call(*stack[-arity:])]
     return stack[0]
 

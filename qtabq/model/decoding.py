@@ -1,6 +1,6 @@
 """Rows from shots in any of Qiskit's forms, with a record of the classical help that they had."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Integral
@@ -18,7 +18,8 @@ from qtabq.mitigation.restoring import level_shares, restore_columns
 from qtabq.notices import warn
 from qtabq.table import Schema
 from qtabq.table.columns.codecs import Column, NumericColumn
-from qtabq.table.rules.relations import Lookup, Raw, Total
+from qtabq.table.rules.keys import make_distinct
+from qtabq.table.rules.relations import Computed, Raw
 from qtabq.table_circuit import TableCircuit
 
 _OWN_CIRCUIT = "Measure this model's own circuit; if that is a feed-forward one, pass its device=."
@@ -147,7 +148,7 @@ def _row_bits(schema: Schema, ansatz: Ansatz, angle_bytes: bytes) -> RowBits:
     drawn = sum(
         _bits_within_levels(column, levels.get(name, np.zeros(1, int)))
         for name, column in schema.by_name.items()
-        if column.kind != "identifier" and not isinstance(schema.rule_for.get(name), Lookup | Total)
+        if column.kind != "identifier" and not isinstance(schema.rule_for.get(name), Computed)
     )
     return RowBits(*(round(max(float(bits), 0.0), 1) + 0.0 for bits in (supplied, drawn)))
 
@@ -230,9 +231,16 @@ class DecodedShots:
         raw = model.schema.draw(values, rng)
         return cls(model, how, raw, shots, restored, flipped, valid, share)
 
-    def write(self, chosen: np.ndarray | slice, rng: np.random.Generator) -> pd.DataFrame:
-        """Return the `chosen` rows, with what became of their shots in `attrs`."""
-        rows = self.model.schema.write({name: x[chosen] for name, x in self.raw.items()}, rng)
+    def write(
+        self, chosen: np.ndarray | slice, rng: np.random.Generator, held: Collection[Hashable] = ()
+    ) -> pd.DataFrame:
+        """Return the `chosen` rows, with what became of their shots in `attrs`.
+
+        No key is made distinct by way of the columns that conditions have `held`.
+        """
+        schema, raw = self.model.schema, {name: x[chosen].copy() for name, x in self.raw.items()}
+        make_distinct(raw, schema.rules, schema.by_name, rng, held=held)
+        rows = schema.write(raw, rng)
         count, shots = max(len(rows), 1), self.shots[chosen]
         rows.attrs.update(
             valid_share=self.valid_share,

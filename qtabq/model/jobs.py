@@ -217,7 +217,8 @@ class SampleJob:
             bits = np.concatenate([bits, taken[-1].bits[0]])
         if len(chosen) < request.n and request.invalid == "auto":
             decoded, chosen, _ = self._choose(bits, replace(how, invalid="repair"), rng)
-        rows = decoded.write(chosen, rng)
+        held = [name for wanted, _ in self._quotas for name in wanted.required]
+        rows = decoded.write(chosen, rng, held)
         rows.attrs.update(device.provenance(program, taken), shots=len(bits) + calibration)
         if calibration:
             rows.attrs["calibration_shots"] = calibration

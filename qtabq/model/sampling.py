@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from qtabq.table.conditions.given_cells import (
     read_rows,
 )
 from qtabq.table.frames import split_columns
-from qtabq.table.rules.relations import Raw
-from qtabq.table.rules.solving import breaks_a_rule, misfit, solve, unsolved_targets
+from qtabq.table.rules.keys import draw_distinct, keys_of, make_distinct
+from qtabq.table.rules.relations import Constraint, Raw
+from qtabq.table.rules.solving import breaks_a_rule, solve, unsolved_targets
 from qtabq.table_circuit import TableCircuit
 
 CELLS_PER_BATCH = 4_000_000  # 32 MB, which keeps the peak near the size of the result
@@ -81,9 +83,7 @@ def _solved(
     required = {name: present(model.schema.by_name[name]) for name in unsolved}
     loose = replace(wanted, known=known, required=required | dict(wanted.required))
     drawn = _draw(model, loose, _CANDIDATES, -(-particles // _CANDIDATES), rng)[0]
-    distances = misfit(wanted, drawn, _CANDIDATES).reshape(-1, _CANDIDATES)
-    nearest = distances.argmin(axis=1) + _CANDIDATES * np.arange(len(wanted))
-    return solve(wanted, {name: values[nearest] for name, values in drawn.items()})
+    return solve(wanted, drawn, _CANDIDATES, rng)
 
 
 def _draw(
@@ -116,6 +116,7 @@ def _draw(
 MAX_CELLS = 250_000_000  # 2 GB as numbers, and about three times that while they are drawn
 _USUAL_TRIES = 50_000_000  # about a minute
 _FIRST_BATCH = 1000  # is small, so that cells which break a rule are refused at once
+_LEAST_EXCHANGED = 2048  # rows, so that those of a short sample find partners to exchange with
 _BREAKS = "they break one of the rules that the model's schema_ lists."
 
 
@@ -137,15 +138,24 @@ def sample_rows(
 ) -> pd.DataFrame:
     """Return `n` rows that all meet one dict of conditions, if there is one."""
     check_size(n, schema := model.schema)
+    keys, exact = keys_of(schema.rules, schema.by_name, n), []
+
+    def meeting(own: Plain, count: int) -> Raw:
+        raw, flags = _meeting(model, own, count, rng, max_tries, particles)
+        exact.append(flags)
+        return raw
+
     if conditions is None:
-        return schema.write(_free_rows(model, n, rng), rng)
+        raw = draw_distinct(lambda count: _free_rows(model, count, rng), n, keys, schema.by_name)
+        make_distinct(raw, schema.rules, schema.by_name, rng, detected=True)
+        return schema.write(raw, rng)
     parts = quotas(model, conditions, n, rng)
-    raws, exact = zip(
-        *(_meeting(model, own, count, rng, max_tries, particles) for own, count in parts),
-        strict=True,
-    )
+    keys = keys_of(schema.rules, schema.by_name)
+    raws = [draw_distinct(partial(meeting, own), k, keys, schema.by_name) for own, k in parts]
     order = rng.permutation(n) if len(parts) > 1 else slice(None)
-    rows = schema.write({name: x[order] for name, x in _joined(raws).items()}, rng)
+    raw = {name: x[order] for name, x in _joined(raws).items()}
+    make_distinct(raw, schema.rules, schema.by_name, rng, held=list(conditions))
+    rows = schema.write(raw, rng)
     # Only a cell that all rows share can be one that the model would write differently.
     common = {k: v for k, v in parts[0][0].items() if all(own[k] is v for own, _ in parts)}
     put_back(schema, rows, read_mapping(schema, common)[1])
@@ -193,6 +203,8 @@ def impute_rows(
     lacking = np.flatnonzero(np.any([x.isna() for x in cells.values()], axis=0))
     if not len(lacking):
         return _marked(result, [np.ones(1, bool)])
+    if keys_of(schema.rules, schema.by_name):
+        lacking = np.arange(len(table))  # a filled key must differ from those of whole rows too
     check_size(len(lacking), schema)
     given = {name: x.iloc[lacking] for name, x in cells.items()}
     rows = _row_for_each(
@@ -209,11 +221,13 @@ def impute_rows(
 def _free_rows(model: TableCircuit, n: int, rng: np.random.Generator) -> Raw:
     proposal = model.engine.condition(model.angles, model.schema.row_evidence())
     height, found = _batch_rows(model), 0
+    exchanges = any(isinstance(x, Constraint) and x.exchanges for x in model.schema.rules)
     batches: list[Raw] = []
     while found < n or not batches:
-        values = proposal.draw(min(n - found, height), rng)
-        batches.append(model.schema.draw(values, rng))
-        found += len(values)
+        count = min(n - found, height)
+        values = proposal.draw(max(count, _LEAST_EXCHANGED) if exchanges else count, rng)
+        batches.append({name: x[:count] for name, x in model.schema.draw(values, rng).items()})
+        found += count
     return _joined(batches)
 
 
@@ -262,7 +276,9 @@ def _row_for_each(
             raise wanted.impossible(start + int(drawn.broken.argmax()), f"{_BREAKS} {cure}")
         batches.append(drawn.raw)
         exact.append(drawn.exact)
-    return _marked(model.schema.write(_joined(batches), rng), exact)
+    schema, raw = model.schema, _joined(batches)
+    make_distinct(raw, schema.rules, schema.by_name, rng, known=wanted.known)
+    return _marked(schema.write(raw, rng), exact)
 
 
 def _batch_rows(model: TableCircuit) -> int:

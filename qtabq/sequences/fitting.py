@@ -44,7 +44,7 @@ from qtabq.table.columns.calendars import Calendar
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.fitting import fit_numeric
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale
-from qtabq.table.rules.relations import Raw, Total, Within
+from qtabq.table.rules.relations import Equation, Raw, Within
 from qtabq.table.thresholds import Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
@@ -233,7 +233,7 @@ class _StepFit:
         totals = [
             rule
             for rule in (*map(draft.derivation, draft.columns), *invariants)
-            if isinstance(rule, Total)
+            if isinstance(rule, Equation)
         ]
         columns = {total.target: past.table.by_name[total.target] for total in totals}
         drawn = [column for column in past.tracked if column.name not in columns]
@@ -324,17 +324,16 @@ class _StepFit:
         return replace(column, labels=labels, shares=shares, label_levels=np.arange(len(shares)))
 
 
-def _in_times(total: Total, time: Hashable) -> Total:
+def _in_times(total: Equation, time: Hashable) -> Equation:
     """Write a term that is the gap since the last row as the difference of two times."""
     terms = [
         term
-        for name, sign in total.terms
+        for name, sign in total.terms.items()
         for term in (
             [(time, sign), (Derived("last", time), -sign)] if name == GAP else [(name, sign)]
         )
     ]
-    sources, signs = zip(*terms, strict=True)
-    return replace(total, sources=sources, signs=signs)
+    return total.restated(total.column, dict(terms))
 
 
 def _numbers(columns: Sequence[Column]) -> dict[Hashable, NumericColumn]:

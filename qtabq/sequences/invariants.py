@@ -13,9 +13,10 @@ from qtabq.sequences.past import ROWS_AFTER, Derived
 from qtabq.storage import storable
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.layouts.grown import MAX_ONE_HOT
+from qtabq.table.rules.equations import find_exact_sums, summed
 from qtabq.table.rules.orderings import find_orderings
-from qtabq.table.rules.relations import Raw, Total
-from qtabq.table.rules.sums import find_sums, is_beyond_chance
+from qtabq.table.rules.relations import Equation, Raw
+from qtabq.table.rules.search import Search, is_informative
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, Population
 
 Numbers = Mapping[Hashable, NumericColumn]
@@ -75,7 +76,7 @@ class Transitions:
         raw[self.target] = np.where(moved == indices[2], raw[self.target], self.states[moved])
 
 
-Invariant = Total | KnownLimit | Transitions
+Invariant = Equation | KnownLimit | Transitions
 
 
 def find_limits(
@@ -84,30 +85,31 @@ def find_limits(
     """Find the orderings between a drawn number and a known one."""
     if not drawn or not known:
         return []
-    both = {**drawn, **known}
     return [
-        KnownLimit(
-            *((high, low, 1) if high in drawn else (low, high, -1)),
-            not (raw[low] == raw[high]).any(),
-        )
-        for low, high in find_orderings(both, raw, dict.fromkeys(both, population))
-        if (low in drawn) != (high in drawn)
+        KnownLimit(name, order.other(name), order.sign(name), order.strict)
+        for order in find_orderings(Search.among({**drawn, **known}, raw, population))
+        for name in order.names
+        if name in drawn and order.other(name) not in drawn and not order.slack
     ]
 
 
-def find_totals(drawn: Numbers, known: Numbers, raw: Raw, population: Population) -> list[Total]:
+def _sums(terms: Numbers, fixed: Numbers, raw: Raw, population: Population) -> list[Equation]:
+    find_exact_sums(search := Search.among(terms, raw, population, fixed))
+    return search.equations
+
+
+def find_totals(drawn: Numbers, known: Numbers, raw: Raw, population: Population) -> list[Equation]:
     """Find the drawn numbers that are sums of known ones, such as an age or a row's number."""
     totals = []
     for name, column in drawn.items():
         # One at a time, as several columns may follow from the same known one.
-        terms = {**known, name: column}
-        totals += find_sums(terms, raw, known, dict.fromkeys(terms, population))
+        totals += _sums({**known, name: column}, known, raw, population)
     return totals
 
 
 def find_running_totals(
     drawn: Numbers, known: Numbers, raw: Raw, population: Population
-) -> Iterator[Total]:
+) -> Iterator[Equation]:
     """Find counters, running balances, and copies of a column of the row before."""
     steps, raw = {}, dict(raw)
     for name, column in drawn.items():
@@ -115,20 +117,18 @@ def find_running_totals(
         step = column.scale.grid.nearest(raw[name] - raw[Derived("last", name)])
         sizes = np.unique(step[~np.isnan(step)])
         if source := lagged_source(name, drawn, raw):
-            yield Total(name, (source,), False, partial=True)
+            yield replace(summed(name, {source: 1}), missing="drawn")
         elif len(sizes) == 1 and population.count(~np.isnan(step)) >= CROWD:
-            yield Total(name, (Derived("last", name),), False, (1,), float(sizes[0]), True)
+            yield replace(summed(name, {Derived("last", name): 1}, sizes[0]), missing="drawn")
         else:
             key = Derived("step", name)
             steps[key], raw[key] = replace(column, name=key), step
     terms, computed = {**known, **drawn}, set()
-    populations = dict.fromkeys([*terms, *steps], population)
-    for total in find_sums(terms | steps, raw, terms, populations):
+    for total in _sums(terms | steps, terms, raw, population):
         name = total.target.column  # type: ignore[attr-defined]
         if steps.keys().isdisjoint(total.sources) and {name, *computed}.isdisjoint(total.sources):
             computed.add(name)
-            sources, signs = zip((Derived("last", name), 1), *total.terms, strict=True)
-            yield replace(total, target=name, sources=sources, signs=signs)
+            yield total.restated(name, {Derived("last", name): 1} | total.terms)
 
 
 def lagged_source(name: Hashable, among: Numbers, raw: Raw) -> Derived | None:
@@ -136,7 +136,7 @@ def lagged_source(name: Hashable, among: Numbers, raw: Raw) -> Derived | None:
     for source in (Derived("last", other) for other in among if other != name):
         both = ~np.isnan(raw[name] + raw[source])
         equal = (raw[name] == raw[source])[both].all() and 2 * both.sum() > len(both)
-        if equal and is_beyond_chance([raw[name][both]], 1, len(among)):
+        if equal and is_informative([raw[name][both]], 1, len(among)):
             return source
     return None
 

@@ -82,6 +82,59 @@ def _synthesizer_holds_a_model(record: Record) -> Record:
     return Record(record.name, record.fields | {"fitted": fitted})
 
 
+# Each curve of a transform, as text and in postfix order after its argument.
+_CURVES: dict[str, tuple[str, tuple[float | str, ...]]] = {
+    "line": ("{}", ()),
+    "log": ("log({})", ("log",)),
+    "log1p": ("log1p({})", ("log1p",)),
+    "square": ("{}**2", (2.0, "pow")),
+    "cube": ("{}**3", (3.0, "pow")),
+    "inverse": ("{}**-1", (-1.0, "pow")),
+    "root": ("sqrt({})", ("sqrt",)),
+    "exp": ("exp({})", ("exp",)),
+}
+
+
+def _as_equation(record: Record) -> Record:
+    """A sum, a copy and a transform are each a constant plus multiples of a curve of columns."""
+    old, is_sum = record.fields, record.name == "Total"
+    factors = old.get("signs") or [old.get("factor", 1)] * len(old["sources"])
+    spelling, curve = _CURVES[old.get("curve", "line")]
+    formula: list[float | str] = []
+    text = f"{old['constant']:.15g} " if old.get("constant") else ""
+    for index, factor in enumerate(factors):
+        formula += [f"x{index}", *curve, float(factor), "mul", *(["add"] if index else [])]
+        size = "" if abs(factor) == 1 else f"{abs(factor):.15g} * "
+        text += f"{'+' if factor > 0 else '-'} {size}{spelling.format(f'x{index}')} "
+    drawn = old.get("partial") or record.name == "Copy"
+    fields = {
+        "column": old["target"],
+        "arguments": old["sources"],
+        "formula": (*formula, float(old.get("constant", 0)), "add"),
+        "text": text.removeprefix("+ ").strip(),
+        "missing": "zero" if old["skips_missing"] else "drawn" if drawn else "unknown",
+        "signs": tuple(factors) if is_sum else (),
+        "error": 2 * old.get("error", 0.0),
+        "steps": (old["source_step"],) if "source_step" in old else (),
+    }
+    return Record("Equation", fields)
+
+
+def _order(lower: Any, upper: Any, strict: bool) -> Record:
+    return Record("Order", {"lower": lower, "upper": upper, "strict": strict})
+
+
+def _above_as_orders(record: Record) -> Record:
+    target, sources, strict = (record.fields[name] for name in ("target", "sources", "strict"))
+    orders = tuple(_order(source, target, source in strict) for source in sources)
+    return Record("Between", {"target": target, "orders": orders})
+
+
+def _range_keeps_orders(record: Record) -> Record:
+    orders = tuple(_order(*triple) for triple in record.fields["orderings"])
+    return Record("Within", {"total": record.fields["total"], "orders": orders})
+
+
 # Oldest first.
 MIGRATIONS: tuple[Migration, ...] = (
     Migration(2, "QuantumKMeans", _k_means_of_any_columns),
@@ -89,6 +142,9 @@ MIGRATIONS: tuple[Migration, ...] = (
     Migration(3, "QuantumKMeans", _feature_map_as_text),
     Migration(3, "QuantumSynthesizer", _synthesizer_holds_a_model),
     Migration(3, "TabularQGAN", _synthesizer_holds_a_model),
+    *(Migration(3, name, _as_equation) for name in ("Total", "Copy", "Transform")),
+    Migration(3, "Above", _above_as_orders),
+    Migration(3, "Within", _range_keeps_orders),
 )
 
 

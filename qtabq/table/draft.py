@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qtabq.table.columns.calendars import Calendar, find_calendars
+from qtabq.table.columns.calendars import find_calendars
 from qtabq.table.columns.codecs import Column
 from qtabq.table.columns.fitting import fit_categorical, fit_column
 from qtabq.table.frames import TableLike, as_frame, split_columns
+from qtabq.table.rules.declarations import Rule
 from qtabq.table.rules.fitting import fit_rules
-from qtabq.table.rules.lookups import find_lookups, join_dummies
-from qtabq.table.rules.relations import Gap, Lookup, Raw, Relation, Total
+from qtabq.table.rules.relations import Equation, Finding, Lookup, Raw, Relation, computing
+from qtabq.table.rules.search import Search
 from qtabq.table.schema import Schema
-from qtabq.table.specs import ColumnSpec, Numeric, Rule, SubjectSpec, checked_specs
+from qtabq.table.specs import ColumnSpec, Numeric, SubjectSpec, checked_specs, implied_specs
 from qtabq.table.subjects.search import interpret_table
 from qtabq.table.thresholds import MIN_SUBJECTS, Population
 
@@ -28,6 +29,7 @@ class Draft:
     out of all of these. `target` is the column whose relations matter most. `subject_traits` is
     `Subjects.traits`. `given` encodes further columns of `raw`, which a grown circuit depends on
     and does not draw. It may be another model's schema, whose outcomes then serve as they are.
+    `findings` lists all that was declared or found to hold, whether or not a rule keeps it.
     """
 
     columns: dict[Hashable, Column]
@@ -41,15 +43,15 @@ class Draft:
     target: Hashable = None
     subject_traits: list[Hashable] | None = None
     given: Schema | None = None
+    findings: tuple[Finding, ...] = ()
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)
         return spec if isinstance(spec, Numeric) else Numeric()
 
-    def derivation(self, name: Hashable) -> Lookup | Total | None:
+    def derivation(self, name: Hashable) -> Equation | Lookup | None:
         """The rule that computes a column from others, if one does."""
-        rules = (rule for rule in self.rules if isinstance(rule, Lookup | Total))
-        return next((rule for rule in rules if rule.target == name), None)
+        return computing(self.rules).get(name)
 
 
 def infer(
@@ -59,6 +61,7 @@ def infer(
     *,
     private: bool = True,
     detect_rules: bool = True,
+    check_rules: bool = True,
     time_parts: bool = False,
     subject: SubjectSpec = None,
     sample_weight: ArrayLike | None = None,
@@ -67,7 +70,8 @@ def infer(
 
     `time_parts` lets a time's hour, weekday and month be columns of their own. `subject` names the
     key of the subjects; they are found if it is None, and there are none if it is False.
-    `sample_weight` changes the shares of values, and no privacy threshold.
+    `sample_weight` changes the shares of values, and no privacy threshold. Without `check_rules`,
+    any number of rows may break a declared rule, and none is counted.
     """
     specs = checked_specs(specs, rules)
     table = as_frame(table)
@@ -77,7 +81,7 @@ def infer(
         cells = {name: values[weights > 0] for name, values in cells.items()}
         weights = weights[weights > 0] / weights[weights > 0].mean()
     rows = len(table) if weights is None else len(weights)
-    declared = {name: Numeric() for rule in rules or () for name in rule.names} | dict(specs)
+    declared = implied_specs(rules) | dict(specs)
     types, subjects = interpret_table(cells, declared, private=private, subject=subject)
     everyone = Population(private, subjects.of_rows, weights)
     if (count := everyone.count(np.ones(rows, bool))) < everyone.needed():
@@ -105,20 +109,13 @@ def infer(
         # A part that is rare or unseen counts as the commonest.
         columns[part] = replace(labels, ordered=True, fallback=int(labels.shares.argmax()))
         raw[part] = columns[part].read(cells[part])
-    fixed = {*declared, *parts, *(part.column for part in parts)}
-    lookups: list[Lookup] = []
-    searched: set[Hashable] = set()
-    if detect_rules:
-        lookups = find_lookups(cells, columns, raw, fixed, populations)
-        lookups = join_dummies(cells, columns, raw, lookups, fixed, everyone)
-        searched = set(cells) - {*parts, *(lookup.target for lookup in lookups)}
-    relations = fit_rules(columns, raw, rules or (), populations, searched, fixed)
-    for unused in _place_calendars(calendars, relations, columns):
-        del columns[unused], raw[unused]
-    relations += [lookup for lookup in lookups if lookup.sources[0] in columns]
+    search = Search(cells, columns, raw, populations, set(specs))
+    relations, findings = fit_rules(
+        search, rules or (), calendars, everyone, detect=detect_rules, check=check_rules
+    )
     level_names = tuple(table.columns.names)
-    fitted = columns, tuple(relations), specs, raw, rows, subjects.of_rows, weights, level_names
-    return Draft(*fitted, subject_traits=subjects.traits)
+    fitted = columns, relations, specs, raw, rows, subjects.of_rows, weights, level_names
+    return Draft(*fitted, subject_traits=subjects.traits, findings=findings)
 
 
 def checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
@@ -143,21 +140,3 @@ def checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("sample_weight is 0 in every row. Give some rows a positive weight.")
     return weights / weights.max()
-
-
-def _place_calendars(
-    calendars: list[Calendar], relations: list[Relation], columns: Mapping[Hashable, Column]
-) -> list[Hashable]:
-    """Insert the calendars into `relations`, and return the parts that turn out to be of no use."""
-    unused: list[Hashable] = []
-    for calendar in calendars:
-        own = [rule for rule in relations if rule.target == calendar.target]
-        if any(isinstance(rule, Gap | Total) for rule in own):
-            # A time that is computed from another cannot be moved to its parts as well.
-            unused += calendar.sources
-            calendar = replace(calendar, sources=())
-        if (calendar.sources or calendar.day) and columns[calendar.target].kind == "datetime":
-            # A time moves once its offset has been added, and before any other rule reads it.
-            offset = own and isinstance(own[0], Gap)
-            relations.insert(relations.index(own[0]) + 1 if offset else 0, calendar)
-    return unused

@@ -10,10 +10,23 @@ import pandas as pd
 
 from qtabq.ansatz import Ansatz, Register
 from qtabq.storage import added, storable
-from qtabq.table.columns.calendars import Calendar, Part
-from qtabq.table.columns.codecs import UNKNOWN, Column, NumericColumn
+from qtabq.table.columns.calendars import Part, read_parts
+from qtabq.table.columns.codecs import UNKNOWN, Column
 from qtabq.table.frames import TableLike, split_columns
-from qtabq.table.rules.relations import Choice, Gap, Lookup, Raw, Relation, Total, Transform
+from qtabq.table.rules.relations import (
+    Choice,
+    Equation,
+    Finding,
+    Gap,
+    Key,
+    Lookup,
+    Raw,
+    Relation,
+    computing,
+    findings_of,
+    is_certain,
+    obey,
+)
 
 
 @storable
@@ -78,9 +91,16 @@ class Schema:
         return {name: c for name, c in self.by_name.items() if not isinstance(name, Part | Choice)}
 
     @cached_property
-    def rule_for(self) -> dict[Hashable, Relation]:
+    def rule_for(self) -> dict[Hashable, Gap | Equation | Lookup]:
         """The rule that computes a column from others, for the columns that have one."""
-        return {rule.target: rule for rule in self.rules if isinstance(rule, Gap | Total | Lookup)}
+        return {rule.target: rule for rule in self.rules if isinstance(rule, Gap)} | computing(
+            self.rules
+        )
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """What the rules keep true."""
+        return findings_of(self.rules)
 
     @property
     def layout(self) -> str:
@@ -172,12 +192,8 @@ class Schema:
     def read(self, cells: Mapping[Hashable, pd.Series]) -> Raw:
         """Return each column's raw values, with those that are only modelled."""
         raw = {name: column.read(cells[name]) for name, column in self.visible.items()}
-        for name, column in self.by_name.items():
-            if isinstance(name, Part):
-                raw[name] = column.read(name.of(raw[name.column], self.by_name[name.column]))
-            elif isinstance(name, Choice):
-                raw[name] = name.of(raw)
-        return raw
+        choices = {name: name.of(raw) for name in self.by_name if isinstance(name, Choice)}
+        return raw | read_parts(raw, self.by_name) | choices
 
     def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
         """Return register values, and for each column with cells it cannot hold, those rows."""
@@ -188,21 +204,11 @@ class Schema:
         return values, {name: x == UNKNOWN for name, x in levels.items() if (x == UNKNOWN).any()}
 
     def breaks_a_rule(self, raw: Raw) -> np.ndarray:
-        """Which rows no sample could equal, as a rule would change them."""
+        """Which rows break a rule that no real row breaks, and so are impossible."""
         broken = np.zeros(len(raw[self.columns[0].name]), bool)
-        for rule in self.rules:
-            if isinstance(rule, Transform):  # it holds only up to rounding
-                broken |= rule.differs(raw)
-            elif not isinstance(rule, Gap | Calendar):
-                own = raw[rule.target]
-                rule.apply(
-                    obeyed := raw | {rule.target: own.copy()},
-                    self.by_name,
-                    np.random.default_rng(0),
-                )
-                differs = np.abs(obeyed[rule.target] - own) > 1e-9 * np.abs(own)
-                pooled = getattr(self.by_name[rule.sources[0]], "fallback", np.nan)
-                broken |= differs & (raw[rule.sources[0]] != pooled)
+        for finding in self.findings:
+            if is_certain(finding) and not isinstance(finding, Key):
+                broken |= finding.differs(raw, self.by_name)
         return broken
 
     def is_row(self, values: np.ndarray) -> np.ndarray:
@@ -234,8 +240,7 @@ class Schema:
             for name, column in self.by_name.items()
             if not isinstance(self.rule_for.get(name), Lookup)
         }
-        for rule in self.rules:
-            rule.apply(raw, self.by_name, rng)
+        obey(self.rules, raw, self.by_name, rng)
         return raw
 
     def write(self, raw: Raw, rng: np.random.Generator) -> pd.DataFrame:
@@ -247,12 +252,8 @@ class Schema:
 
     def modelled(self, column: Column, raw: Raw) -> np.ndarray:
         """Return a column's raw values, or its offsets if a rule stores it so."""
-        rule, own = self.rule_for.get(column.name), raw[column.name]
-        if isinstance(column, NumericColumn) and isinstance(rule, Gap):
-            typical = float(column.marginal.quantile(0.5))  # stands in where the source is missing
-            offsets = np.nan_to_num(rule.offsets(raw, column.scale.grid), nan=typical)
-            return np.where(np.isnan(own), np.nan, offsets)
-        return own
+        rule = self.rule_for.get(column.name)
+        return rule.drawn(raw, self.by_name) if isinstance(rule, Gap) else raw[column.name]
 
     @cached_property
     def _spans(self) -> tuple[range, ...]:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
 from qtabq.storage import storable
+from qtabq.table.rules.declarations import FixedBy, Rule
 
 MAX_BITS = 20  # a million bins, which is more than a table has rows to fill
 
@@ -114,81 +114,7 @@ class Identifier:
     """
 
 
-@storable
-@dataclass(frozen=True)
-class Ordering:
-    """The rule that one column never exceeds another, wherever both are present.
-
-    If the two are never equal in the table, they are never equal in samples.
-
-    Parameters
-    ----------
-    lower, upper : hashable
-        The names of two columns of numbers, or of two columns of times.
-
-    Attributes
-    ----------
-    names : tuple
-        The columns that the rule names.
-
-    Examples
-    --------
-    >>> Ordering("admitted", "discharged").names
-    ('admitted', 'discharged')
-    """
-
-    lower: Hashable
-    upper: Hashable
-
-    @property
-    def names(self) -> tuple[Hashable, ...]:
-        return self.lower, self.upper
-
-
-@storable
-@dataclass(frozen=True)
-class Sum:
-    """The rule that one column is the sum of others. The total is computed, and takes no qubits.
-
-    Parameters
-    ----------
-    total : hashable
-        The name of the column that holds the sum.
-    of : sequence of hashable
-        The names of its terms.
-
-    Attributes
-    ----------
-    names : tuple
-        The columns that the rule names.
-
-    Raises
-    ------
-    ValueError
-        If `of` is empty, or is a single name instead of a list.
-
-    Examples
-    --------
-    >>> Sum("gross", of=["net", "tax"]).names
-    ('gross', 'net', 'tax')
-    """
-
-    total: Hashable
-    of: Sequence[Hashable]
-
-    def __post_init__(self) -> None:
-        if not is_list_like(self.of) or not len(self.of):
-            raise ValueError(
-                f"of is a list of column names, as in ['net', 'tax']; got {self.of!r}."
-            )
-
-    @property
-    def names(self) -> tuple[Hashable, ...]:
-        return self.total, *self.of
-
-
 ColumnSpec = Numeric | Categorical | Identifier
-Rule = Ordering | Sum
 SubjectSpec = Hashable | list[Hashable] | None
 """The column or columns that name a row's subject; None to find them, False if there are none."""
 
@@ -205,9 +131,19 @@ def checked_specs(
             raise TypeError(
                 f"Column {name!r} must be Numeric(), Categorical() or Identifier(); got {spec!r}."
             )
-    if not all(isinstance(rule, Rule) for rule in rules or ()):
-        raise TypeError(f"rules is a list of Ordering and Sum objects; got {rules!r}.")
+    if isinstance(rules, Rule) or not all(isinstance(rule, Rule) for rule in rules or ()):
+        raise TypeError(
+            "rules is a list of Ordering, Sum, Formula, OnlyIf, FixedBy and Unique objects; got "
+            f"{rules!r}."
+        )
     return specs
+
+
+def implied_specs(rules: Sequence[Rule] | None) -> dict[Hashable, ColumnSpec]:
+    """Return the types that the rules need their columns to have."""
+    lookups = (rule for rule in rules or () if isinstance(rule, FixedBy))
+    labels: dict[Hashable, ColumnSpec] = {x: Categorical() for rule in lookups for x in rule.names}
+    return labels | {name: Numeric() for rule in rules or () for name in rule.numbers}
 
 
 def subject_names(subject: SubjectSpec) -> list[Hashable]:

@@ -123,6 +123,17 @@ class Calendar:
         return np.minimum(from_months(months) + (self.day - 1) * DAY, from_months(months + 1) - DAY)
 
 
+def read_parts(
+    raw: Mapping[Hashable, np.ndarray], columns: Mapping[Hashable, Column]
+) -> dict[Hashable, np.ndarray]:
+    """Return the raw values of the parts of each time in `raw`."""
+    return {
+        name: column.read(name.of(raw[name.column], columns[name.column]))
+        for name, column in columns.items()
+        if isinstance(name, Part) and name.column in raw
+    }
+
+
 def cycle_of(seconds: np.ndarray, unit: str) -> np.ndarray:
     """Return the hour, the weekday (0 is Monday) or the month (0 is January); NaN stays NaN.
 

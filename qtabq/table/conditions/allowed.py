@@ -3,13 +3,14 @@
 import datetime as dt
 import difflib
 import re
+from dataclasses import replace
+from math import nextafter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from qtabq.table.columns.codecs import ANY_NUMBER, CategoricalColumn, Column, NumericColumn, Ranges
-from qtabq.table.rules.relations import Lookup, Transform
 
 Allowed = Ranges | np.ndarray
 """Ranges for a numeric column; a Boolean per label for a categorical one."""
@@ -157,22 +158,33 @@ def _labels(column: CategoricalColumn, part: Any) -> np.ndarray:
     )
 
 
-def through_lookup(lookup: Lookup, allowed: np.ndarray) -> Allowed:
-    """Return the source's values that give an `allowed` label."""
-    entries = allowed[lookup.table]
-    if lookup.starts is None:
-        return entries
-    ends = np.append(np.nextafter(lookup.starts[1:], -np.inf), np.inf)
-    return Ranges([(lookup.starts[i], ends[i]) for i in np.flatnonzero(entries[:-1])], entries[-1])
+def complement(allowed: Allowed) -> Allowed:
+    if not isinstance(allowed, Ranges):
+        return ~allowed
+    ends = [-np.inf, *(end for interval in allowed.intervals for end in interval), np.inf]
+    gaps = ((a, b) for a, b in zip(ends[::2], ends[1::2], strict=True) if a < b)
+    inner = (
+        (a if np.isinf(a) else nextafter(a, b), b if np.isinf(b) else nextafter(b, a))
+        for a, b in gaps
+    )
+    return Ranges(list(inner), not allowed.missing)
 
 
-def through_transform(transform: Transform, allowed: Any) -> Ranges:
-    """Return the source's values that may give an `allowed` number."""
-    if allowed.missing:
-        return ANY_NUMBER  # whatever the source is, the target can be missing
-    lows, highs = np.reshape(allowed.intervals, (-1, 2)).T
-    ends = transform.sources_between(lows, highs)
-    return Ranges(merged(list(zip(*ends.tolist(), strict=True))), False)
+def draw_allowed(
+    column: Column, allowed: Allowed, count: int, rng: np.random.Generator
+) -> np.ndarray | None:
+    """Draw from a column's own distribution within `allowed`; None if it has no such value.
+
+    A number is missing only where it can be nothing else.
+    """
+    if not isinstance(column, NumericColumn):
+        shares = column.shares * allowed
+        return rng.choice(len(shares), count, p=shares / shares.sum()) if shares.any() else None
+    assert isinstance(allowed, Ranges)
+    whole = replace(column, starts=column.starts[:1])
+    if whole.chances(allowed)[0]:
+        return whole.draw(np.zeros(count, np.int64), rng, allowed)
+    return np.full(count, np.nan) if allowed.missing else None
 
 
 def both(first: Any, second: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qtabq.table.columns.calendars import Calendar, Part
+from qtabq.table.columns.calendars import Calendar, Part, read_parts
 from qtabq.table.columns.codecs import ANY_NUMBER, UNKNOWN, NumericColumn, Ranges
 from qtabq.table.columns.marginals import DAY
 from qtabq.table.conditions.allowed import (
@@ -16,14 +16,14 @@ from qtabq.table.conditions.allowed import (
     both,
     meets,
     merged,
-    through_lookup,
-    through_transform,
 )
-from qtabq.table.rules.relations import Gap, Lookup, Raw, Total, Transform
+from qtabq.table.rules.relations import Computed, Equation, Gap, Lookup, Raw, Restricted
 from qtabq.table.schema import Field, Schema
 
 Known = dict[Hashable, np.ndarray]
 """For each column, a Boolean for each row."""
+
+_MOST_DATE_PARTS = 366  # different ones that pass to their time as limits; each takes a while
 
 
 class Limit(NamedTuple):
@@ -69,12 +69,11 @@ class Conditions:
 
     def with_cells(self, raw: Raw, known: Known) -> "Conditions":
         """Return these conditions with other known cells. A known time makes its parts known."""
-        raw, known = dict(raw), dict(known)
-        for name, column in self.schema.by_name.items():
-            if isinstance(name, Part):
-                times = raw[name.column]
-                raw[name] = column.read(name.of(times, self.schema.by_name[name.column]))
-                known[name] = known[name.column] & ~np.isnan(times) & (raw[name] != UNKNOWN)
+        parts, known = read_parts(raw, self.schema.by_name), dict(known)
+        for name, labels in parts.items():
+            assert isinstance(name, Part)
+            known[name] = known[name.column] & ~np.isnan(raw[name.column]) & (labels != UNKNOWN)
+        raw = raw | parts
         return replace(self, raw=raw, known=known)
 
     def impossible(self, row: int, reason: str) -> ImpossibleConditionError:
@@ -140,6 +139,9 @@ class Conditions:
 
         put_back(*raw)
         for rule in schema.rules:
+            detected = isinstance(rule, Restricted) and not rule.provisos[0].declared
+            if detected and self.lenient and rule.target in self.required:
+                continue  # a gap is to be filled, though the table always has it
             rule.apply(raw, schema.by_name, rng)
             put_back(rule.target, *rule.sources)
         return raw
@@ -181,31 +183,49 @@ class Conditions:
         return found
 
     def _limits_on_values(self) -> dict[Hashable, Limit]:
-        """Pass what is asked of a looked-up or transformed column on to its source."""
-        schema = self.schema
-        limits = {
-            name: Limit([allowed], np.where(self.known[name], -1, 0))
-            for name, allowed in self.required.items()
-        }
-        for rule in reversed(schema.rules):
-            target, known = schema.by_name[rule.target], self.known[rule.target]
-            if isinstance(rule, Lookup) and (rule.target in limits or known.any()):
-                labels = self.raw[rule.target]
-                # A label that only pooled sources had says nothing about the source.
-                known = known & np.isin(labels, rule.table)
-                given, which = np.unique(labels[known], return_inverse=True)
-                own = Limit([np.arange(len(target.labels)) == x for x in given], self._free.which)  # type: ignore[union-attr]
-                own.which[known] = which
-                options, which = own.both(limits.pop(rule.target, self._free))
-                options = [through_lookup(rule, np.asarray(option)) for option in options]
-            elif isinstance(rule, Transform) and rule.target in limits:
-                options, which = limits[rule.target]
-                options = [through_transform(rule, option) for option in options]
-            else:
-                continue
-            own = Limit(options, np.where(self.known[source := rule.sources[0]], -1, which))
-            limits[source] = own.both(limits.get(source, self._free))
+        """Pass what is asked of a column on to those that its rule reads."""
+        columns, limits = self.schema.by_name, {}
+        for name, allowed in self.required.items():
+            limits[name] = Limit([allowed], np.where(self.known[name], -1, 0))
+
+        def narrow(name: Hashable, options: list[Allowed], which: np.ndarray) -> None:
+            own = Limit(options, np.where(self.known[name], -1, which))
+            limits[name] = own.both(limits.get(name, self._free))
+
+        for rule in reversed(self.schema.rules):
+            if isinstance(rule, Restricted):
+                for proviso in rule.provisos:
+                    # A known value that needs the condition asks for it.
+                    needs = self.known[rule.target] & ~meets(
+                        self.raw[rule.target], proviso.otherwise
+                    )
+                    for name, allowed in proviso.condition.items() if needs.any() else ():
+                        narrow(name, [allowed], np.where(needs, 0, -1))
+            elif isinstance(rule, Computed) and len(rule.sources) == 1:
+                own = self._known_values(rule).both(limits.get(rule.target, self._free))
+                if isinstance(rule, Lookup) and rule.replaces_draw:
+                    limits.pop(rule.target, None)
+                if own.options and not self.known[rule.sources[0]].all():
+                    options = [rule.sources_for(option, columns) for option in own.options]
+                    narrow(rule.sources[0], options, own.which)
         return limits
+
+    def _known_values(self, rule: Computed) -> Limit:
+        """Return the known labels or date parts of a rule's target. `solving` takes numbers."""
+        values, known = self.raw[rule.target], self.known[rule.target]
+        if isinstance(rule, Lookup):
+            # A label that only pooled sources had says nothing about the source.
+            known = known & np.isin(values, rule.table)
+        else:
+            known = known & ~np.isnan(values) & rule.reads_calendar
+        given, places = np.unique(values[known & ~self.known[rule.sources[0]]], return_inverse=True)
+        which, column = self._free.which, self.schema.by_name[rule.target]
+        if isinstance(column, NumericColumn) and len(given) > _MOST_DATE_PARTS:
+            return self._free
+        which[known & ~self.known[rule.sources[0]]] = places
+        if isinstance(column, NumericColumn):
+            return Limit([Ranges([(x, x)], False) for x in given], which)
+        return Limit([np.arange(len(column.labels)) == x for x in given], which)
 
 
 def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -223,7 +243,7 @@ def _as_drawn(schema: Schema, name: Hashable, allowed: Allowed) -> Allowed:
     if not isinstance(allowed, Ranges) or not isinstance(column, NumericColumn):
         return allowed
     # The levels of a total or an offset say nothing about the value, only whether it is missing.
-    if isinstance(rule, Total) and (allowed.intervals or column.has_missing):
+    if isinstance(rule, Equation) and (allowed.intervals or column.has_missing):
         # A missing term makes it missing too, whatever its own draw.
         return ANY_NUMBER._replace(missing=allowed.missing)
     if isinstance(rule, Gap):

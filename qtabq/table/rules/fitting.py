@@ -1,190 +1,443 @@
 """Check the declared rules, detect others, and put them all in an order that works."""
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 
-from qtabq.table.columns.codecs import Column, NumericColumn
-from qtabq.table.rules.orderings import Pair, find_orderings, fit_offsets
-from qtabq.table.rules.relations import Above, Copy, Raw, Relation, Total, Within
-from qtabq.table.rules.sums import find_sums
+from qtabq.notices import warn
+from qtabq.table.columns.calendars import Calendar, Part
+from qtabq.table.columns.codecs import NumericColumn, Ranges
+from qtabq.table.conditions.allowed import present
+from qtabq.table.rules import equations
+from qtabq.table.rules.declarations import FixedBy, Formula, OnlyIf, Ordering, Rule, Sum, Unique
+from qtabq.table.rules.expressions import read_formula, template_of
+from qtabq.table.rules.keys import find_key, fit_key
+from qtabq.table.rules.lookups import find_lookups, fit_lookup, join_dummies, on_the_time
+from qtabq.table.rules.orderings import find_orderings, fit_offsets, fit_order
+from qtabq.table.rules.provisos import find_provisos, fit_proviso
+from qtabq.table.rules.relations import (
+    Between,
+    Computed,
+    Equation,
+    Finding,
+    Gap,
+    Key,
+    Lookup,
+    Order,
+    Proviso,
+    Relation,
+    Restricted,
+    Within,
+)
+from qtabq.table.rules.search import Search, family, steps_of
 from qtabq.table.rules.transforms import find_transforms
-from qtabq.table.specs import Ordering, Rule, Sum
 from qtabq.table.thresholds import Population
 
-
-def check_rules(
-    rules: Sequence[Rule], columns: Mapping[Hashable, Column], raw: Raw
-) -> tuple[dict[Hashable, Total], list[Pair]]:
-    """Return the totals by name, and the orderings that do not follow from these."""
-    for rule in rules:
-        _check_columns(rule, columns)
-    totals = {rule.total: _total(rule, raw) for rule in rules if isinstance(rule, Sum)}
-    if len(totals) < sum(isinstance(rule, Sum) for rule in rules):
-        raise ValueError("A column can be the total of only one Sum. Drop the other rule.")
-    orderings = [rule for rule in rules if isinstance(rule, Ordering)]
-    for rule in orderings:
-        _check_ordering(rule, raw, totals)
-    return totals, [(rule.lower, rule.upper) for rule in orderings if rule.upper not in totals]
+_MOST_BROKEN = 0.05  # of the rows; a declared rule that more of them break is a mistake
+_COPIED = 0.5  # of a copy's rows must have its source
+# An argument is computed if it alone moves the result so much more than the result varies.
+_CANCELLATION = 1.25
+_INERT = 0.05  # of the rows, in which an argument may have no effect, as a factor of 0 gives none
 
 
-def _check_columns(rule: Rule, columns: Mapping[Hashable, Column]) -> None:
-    families = set()
+class Rules(NamedTuple):
+    """The relations in the order to apply them, and all that was declared or found to hold."""
+
+    relations: tuple[Relation, ...]
+    findings: tuple[Finding, ...]
+
+
+def fit_rules(
+    search: Search,
+    declared: Sequence[Rule],
+    calendars: Sequence[Calendar],
+    everyone: Population,
+    *,
+    detect: bool,
+    check: bool,
+) -> Rules:
+    """Fit the `declared` rules, and `detect` others. Unless `check`, any rows may break the former.
+
+    `search.fixed` has the columns whose bins the user has stated.
+    """
+    stated, findings = set(search.fixed), [_declared(rule, search, check) for rule in declared]
+    search.fixed |= {name for rule in declared for name in rule.names}
+    for calendar in calendars:
+        for part in calendar.sources:
+            search.fixed |= {part, part.column}
+            search.needs[part].add(part.column)
+    orders = [x for x in findings if isinstance(x, Order)]
+    _check_no_circle(orders)
+    if detect:
+        findings += _detected(search, everyone, findings)
+    plan = _Plan(search, findings, stated, {c.target: c for c in calendars})
+    relations = plan.relations()
+    _check_kept(orders, relations, search)
+    others = (x for x in findings if not isinstance(x, Computed))
+    return Rules(tuple(relations), (*search.computed.values(), *others))  # type: ignore[arg-type]
+
+
+def _declared(rule: Rule, search: Search, check: bool) -> Finding:
+    _check_columns(rule, search)
+    finding: Finding
+    match rule:
+        case Ordering():
+            finding = fit_order(search, rule.lower, rule.upper)
+        case Sum() | Formula():
+            finding = _equation(rule, search)
+        case OnlyIf():
+            finding = fit_proviso(rule, search)
+        case FixedBy():
+            finding = fit_lookup(search, rule.column, rule.source)
+        case Unique():
+            finding = fit_key(search, rule.names)
+    if isinstance(finding, Computed | Proviso):
+        name, *sources = finding.names
+        if isinstance(finding, Computed) and name in search.computed:
+            raise ValueError(f"Only one rule can compute {name!r}. Drop {rule} or the other.")
+        if search.reaches(sources, name):
+            raise ValueError(f"The rules on {list(finding.names)} form a circle. Drop one.")
+        search.needs[name] |= set(sources)
+    if check and finding.exceptions:
+        _report_exceptions(rule, finding, search)
+    finding = finding if check else replace(finding, exceptions=0)
+    if isinstance(finding, Computed):
+        search.add(finding)
+    return finding
+
+
+def _check_columns(rule: Rule, search: Search) -> None:
+    columns = {name: c for name, c in search.columns.items() if not isinstance(name, Part)}
     for name in rule.names:
         if name not in columns:
             raise ValueError(f"{rule} names {name!r}, which is not among {list(columns)}.")
+    for name in rule.numbers:
         if not isinstance(column := columns[name], NumericColumn):
             raise ValueError(
                 f"{rule} needs numbers or times, but {name!r} is read as {column.kind}. "
                 f"Pass columns={{{name!r}: Numeric()}}."
             )
-        families.add(column.scale.style.family)
-    if isinstance(rule, Ordering) and len(families) > 1:
+    if isinstance(rule, Ordering) and len({family(columns[name]) for name in rule.names}) > 1:
         raise ValueError(f"{rule} compares columns of different types. Convert one of them.")
+    if isinstance(rule, FixedBy) and (kind := columns[rule.column].kind) != "categorical":
+        raise ValueError(f"{rule} needs labels, but {rule.column!r} is {kind}. Use a Formula.")
 
 
-def _check_ordering(rule: Ordering, raw: Raw, totals: dict[Hashable, Total]) -> None:
-    _refuse_rows(rule, raw[rule.lower] > raw[rule.upper], raw[rule.lower], raw[rule.upper])
-    if total := totals.get(rule.upper):
-        others = [name for name in total.sources if name != rule.lower]
-        if rule.lower not in total.sources or any((raw[name] < 0).any() for name in others):
-            raise ValueError(f"{rule} cannot be kept: a Sum fixes {rule.upper!r}. Drop one rule.")
+def _equation(rule: Sum | Formula, search: Search) -> Equation:
+    """Allow for the rounding of the result, and for that of the arguments if it explains more."""
+    if isinstance(rule, Sum):
+        exact = equations.summed(rule.total, Counter(rule.of))
+    else:
+        formula, names = read_formula(rule.text)
+        exact = Equation(rule.column, names, formula, template_of(rule.text)[0])
+    column = search.numeric[rule.column]
+    rounded = replace(exact, error=equations.rounding(column, search.raw[rule.column]))
+    best = equations.counted(rounded, search)
+    most = _MOST_BROKEN * len(search.raw[rule.column])
+    if best.exceptions > most and (loose := equations.loosened(rounded, search)):
+        loose = equations.counted(loose, search)
+        return loose if loose.exceptions <= most else best
+    return best
 
 
-def _total(rule: Sum, raw: Raw) -> Total:
-    lenient = Total(rule.total, tuple(rule.of), skips_missing=True)
-    _refuse_rows(rule, lenient.differs(raw), raw[rule.total], lenient.value(raw))
-    present = ~np.isnan(raw[rule.total])
-    skips_missing = present.all() or any(np.isnan(raw[name][present]).any() for name in rule.of)
-    return Total(rule.total, tuple(rule.of), bool(skips_missing))
+def _report_exceptions(rule: Rule, finding: Finding, search: Search) -> None:
+    """Warn of a few rows that break a declared rule, and refuse more."""
+    count, rows = finding.exceptions, len(search.raw[rule.names[0]])
+    if isinstance(finding, Key):
+        row = int(np.argmax(search.repeated(rule.names)))
+    else:
+        row = int(finding.differs(search.raw, search.columns).argmax())
+    cells = ", ".join(f"{name}={search.cells[name].iloc[row]}" for name in rule.names)
+    where = f"{count:,} rows, first" if count > 1 else "one row,"
+    fails = f"{rule} fails in {where} at position {row} ({cells})."
+    if count <= _MOST_BROKEN * rows:
+        warn(f"{fails} Every sampled row will obey it.")
+        return
+    if isinstance(rule, Formula) and any(family(search.columns[x]) != "number" for x in rule.names):
+        fails += " Times count in seconds, so write days(x) or minutes(x) for a duration."
+    raise ValueError(f"{fails} Mend or drop those rows, or drop the rule.")
 
 
-def _refuse_rows(rule: Rule, broken: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    if broken.any():
-        row = broken.argmax()
-        raise ValueError(
-            f"{rule} fails in {broken.sum()} rows, first at position {row} ({left[row]:.12g} "
-            f"against {right[row]:.12g}). Mend or drop those rows, or drop the rule."
-        )
+def _check_no_circle(orders: list[Order]) -> None:
+    sorter: TopologicalSorter[Hashable] = TopologicalSorter()
+    for order in orders:
+        sorter.add(order.upper, order.lower)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise ValueError(f"The rules on {error.args[1]} form a circle. Drop one.") from None
 
 
-class _Dependencies:
-    """Which columns are totals of others, and which must lie above others."""
+def _check_kept(declared: list[Order], relations: list[Relation], search: Search) -> None:
+    """Refuse an ordering of computed columns, unless the rules keep it among unrelated values."""
+    kept = {x for rule in relations if isinstance(rule, Between | Within) for x in rule.orders}
+    if not (open_ := [order for order in declared if order not in kept]):
+        return
+    rng = np.random.default_rng(0)
+    raw = {name: rng.choice(values, 2000) for name, values in search.raw.items()}
+    for rule in relations:
+        if not isinstance(rule, Gap | Calendar):
+            rule.apply(raw, search.columns, rng)
+    for order in open_:
+        if order.differs(raw).any():
+            raise ValueError(
+                f"{Ordering(*order.names)} cannot be kept: other rules fix its columns. Drop one."
+            )
 
-    def __init__(self, totals: dict[Hashable, Total], orderings: list[Pair]) -> None:
-        self.totals = totals
-        self.lower: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for low, high in orderings:
-            self.lower[high].append(low)
 
-    def sources(self, name: Hashable) -> Sequence[Hashable]:
-        return self.totals[name].sources if name in self.totals else self.lower.get(name, [])
+def _detected(search: Search, everyone: Population, declared: list[Finding]) -> list[Finding]:
+    """Add the computed columns to `search`, and return the other findings."""
+    equations.find_parts(search)
+    numbers = {name for rule in search.equations for name in rule.names}
+    find_lookups(search, set(filter(search.is_open, search.columns)) - numbers)
+    join_dummies(search, everyone)
+    known = {x.names for x in declared if isinstance(x, Order)}
+    orders = [order for order in find_orderings(search) if order.names not in known]
+    _find_copies(search, orders)
+    equations.find_exact_sums(search)
+    find_transforms(search)
+    equations.find_products(search)
+    equations.find_near_sums(search)
+    equations.find_clock_sums(search)
+    pairs = [set(rule.names) for rule in search.equations if len(rule.arguments) == 1]
+    orders = [order for order in orders if set(order.names) not in pairs]
+    tied = {name for x in (*search.equations, *orders, *declared) for name in x.names}
+    restricted = {x.column for x in declared if isinstance(x, Proviso)}
+    provisos = list(find_provisos(search, tied, restricted))
+    has_key = any(isinstance(x, Key) for x in declared)
+    return [*orders, *provisos, *([] if has_key else find_key(search))]
 
-    def order(self) -> list[Hashable]:
-        graph = {name: self.sources(name) for name in [*self.lower, *self.totals]}
-        try:
-            return list(TopologicalSorter(graph).static_order())
-        except CycleError as error:
-            raise ValueError(f"The rules on {error.args[1]} form a circle. Drop one.") from None
 
-    def reaches(self, name: Hashable, others: Collection[Hashable]) -> bool:
-        """Whether a column is one of `others`, or depends on one."""
-        seen, pending = set(), [name]
-        while pending:
-            if (current := pending.pop()) in others:
-                return True
-            if current not in seen:
-                seen.add(current)
-                pending += self.sources(current)
+def _find_copies(search: Search, orders: list[Order]) -> None:
+    """A copy is both above and below its source. The fuller of the two is the source."""
+    pairs = {order.names for order in orders if not order.exceptions and not order.slack}
+    mirrored = [order.names for order in orders if {order.names, order.names[::-1]} <= pairs]
+    for source, name in sorted(mirrored, key=lambda pair: np.isnan(search.raw[pair[0]]).sum()):
+        if source not in search.computed and search.can_compute(name, [source]):
+            copy = equations.with_rounding(equations.summed(name, {source: 1.0}), search)
+            both = ~np.isnan(search.raw[name] + search.raw[source])
+            if both.sum() > _COPIED * np.count_nonzero(~np.isnan(search.raw[name])):
+                search.add(replace(copy, missing="drawn"))
+
+
+class _Plan:
+    """Settles the columns one by one, so that each rule reads only columns that no longer change.
+
+    A drawn column keeps its orderings with all that came before it. So computed columns, which
+    cannot give way, come as early as they can, and then the others from the largest down.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        findings: list[Finding],
+        stated: Collection[Hashable],
+        calendars: dict[Hashable, Calendar],
+    ) -> None:
+        self._search, self._calendars = search, calendars
+        self._orders = [x for x in findings if isinstance(x, Order)]
+        self._keys = [x for x in findings if isinstance(x, Key)]
+        self._provisos: dict[Hashable, list[Proviso]] = defaultdict(list)
+        for proviso in (x for x in findings if isinstance(x, Proviso)):
+            self._provisos[proviso.column].append(proviso)
+        # The columns whose values, and not only whose gaps, a proviso sets.
+        self._valued = {
+            name for name, own in self._provisos.items() if not all(map(self._is_of_gaps, own))
+        }
+        self._held = {*stated, *self._valued, *(name for key in self._keys for name in key.names)}
+        self._moved: set[Hashable] = set()
+        for equation in search.equations:
+            self._choose_moved(equation)
+        self._late = {x.target for x in search.equations if x.inverted}
+        free = search.numeric.keys() - search.computed.keys() - self._moved - self._valued
+        self._gaps = fit_offsets(search, self._orders, [x for x in search.columns if x in free])
+        self._drop_unused_parts()
+
+    def relations(self) -> list[Relation]:
+        relations: list[Relation] = []
+        settled: set[Hashable] = set()
+        sums_are_in_range = False
+        for name in self._sequence():
+            rule = self._search.computed.get(name)
+            if isinstance(rule, Equation) and not sums_are_in_range:
+                relations += self._ranges(settled)
+                sums_are_in_range = True
+            relations += self._steps(name, settled)
+            if name not in self._late:
+                settled |= {name, *getattr(rule, "moved", ())}
+        return [*relations, *self._keys]
+
+    def _is_of_gaps(self, proviso: Proviso) -> bool:
+        column, otherwise = self._search.columns[proviso.column], proviso.otherwise
+        if isinstance(otherwise, Ranges):
+            return not otherwise.intervals or otherwise == present(column)
         return False
 
-    def expanded(self, total: Total) -> Total:
-        """The same total, with the terms that are totals themselves written out."""
+    def _choose_moved(self, equation: Equation) -> None:
+        """Pick an argument to compute in the result's place, or to keep the result in range."""
+        search, name = self._search, equation.column
+        if (equation.signs and name in search.fixed) or equation.reads_calendar:
+            return
+        others = [x for x in equation.arguments if self._can_move(x, equation)]
+        if len(equation.arguments) < 2 or not others or "hhmm" in equation.formula:
+            return
+        some, rng = search.sample(equation.names), np.random.default_rng(0)
+        values = equation.evaluate(some, search.columns)
+
+        def moves(shuffled: np.ndarray) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                distances = np.abs(shuffled - values)
+            return np.append(distances[np.isfinite(distances)], 0)
+
+        def with_changed(argument: Hashable, new: np.ndarray) -> np.ndarray:
+            return moves(equation.evaluate(some | {argument: new}, search.columns))
+
+        effects = {x: with_changed(x, rng.permutation(some[x])).mean() for x in others}
+        nudged = {x: some[x] + np.ptp(search.numeric[x].bounds) / 2 for x in others}
+        live = [x for x in others if (with_changed(x, nudged[x]) == 0).mean() <= _INERT]
+        live = [
+            x for x in live if effects[x] > _CANCELLATION * moves(rng.permutation(values)).mean()
+        ]
+        ordered = {
+            x for order in self._orders for x in order.names if order.other(x) not in equation.names
+        }
+        if live:
+            # The column with the most gaps is the one that the others can always give.
+            merit = {
+                x: (np.isnan(some[x]).mean().round(2), _spread(some[x], equation)) for x in live
+            }
+            moved, inverted = max(reversed(live), key=merit.__getitem__), True
+        elif (unordered := [x for x in others if x not in ordered]) and not self._terms(equation):
+            steps = dict(zip(others, steps_of(search.columns, others), strict=True))
+            fineness = {x: steps[x] / (np.ptp(search.numeric[x].bounds) or 1) for x in unordered}
+            moved, inverted = min(unordered, key=fineness.__getitem__), False
+        else:
+            return
+        search.computed[name] = replace(equation, moved=(moved,), inverted=inverted)
+        self._moved.add(moved)
+        for reader, needs in list(search.needs.items()):
+            if moved in needs and reader != name:
+                needs.add(name)
+
+    def _can_move(self, name: Hashable, equation: Equation) -> bool:
+        """Whether an argument is a drawn number that no earlier rule has to read."""
+        search = self._search
+        if (
+            name not in search.numeric
+            or name in search.computed
+            or name in self._held | self._moved
+        ):
+            return False
+        readers = [x for x, needs in search.needs.items() if name in needs and x != equation.column]
+        return not any(search.reaches([equation.column], reader) for reader in readers)
+
+    def _drop_unused_parts(self) -> None:
+        """A time that is computed from another cannot be moved to its parts as well."""
+        search, computed = self._search, {*self._search.computed, *self._late, *self._gaps}
+        for name, calendar in list(self._calendars.items()):
+            if name in computed:
+                for rule in list(search.computed.values()):
+                    if isinstance(rule, Lookup) and rule.sources[0] in calendar.sources:
+                        search.needs.pop(rule.target)
+                        search.add(on_the_time(rule, search))
+                for part in calendar.sources:
+                    del search.columns[part], search.raw[part], search.needs[part]
+                self._calendars[name] = calendar = replace(calendar, sources=())
+            if not (calendar.sources or calendar.day) or search.columns[name].kind != "datetime":
+                del self._calendars[name]
+
+    def _sequence(self) -> Iterator[Hashable]:
+        search, names = self._search, list(self._search.columns)
+        arguments = [x for equation in search.equations for x in equation.arguments]
+        pending, feeding = list(arguments), set()
+        while pending:
+            if (name := pending.pop()) not in feeding:
+                feeding.add(name)
+                pending += search.needs.get(name, ())
+
+        def rank(name: Hashable) -> tuple[int, bool, float, int]:
+            rule, column = search.computed.get(name), search.columns[name]
+            stage = 1 if isinstance(rule, Equation) else 0 if name in feeding else 3 if rule else 2
+            size = sum(column.bounds) if isinstance(column, NumericColumn) else 0.0
+            return stage, self._can_exchange(name), -size, names.index(name)
+
+        sorter = TopologicalSorter({name: search.needs.get(name, ()) for name in names})
+        sorter.prepare()
+        ready: list[tuple[int, bool, float, int]] = []
+        while sorter.is_active():
+            for name in sorter.get_ready():
+                heapq.heappush(ready, rank(name))
+            yield (name := names[heapq.heappop(ready)[-1]])
+            sorter.done(name)
+
+    def _can_exchange(self, name: Hashable) -> bool:
+        return name not in self._gaps and name not in self._calendars
+
+    def _steps(self, name: Hashable, settled: set[Hashable]) -> Iterator[Relation]:
+        """Yield the relations that settle one column, after those in `settled`."""
+        rule, provisos = self._search.computed.get(name), tuple(self._provisos.get(name, ()))
+        orders = tuple(x for x in self._orders if name in x.names and x.other(name) in settled)
+        valued = name in self._valued
+        if provisos and not valued:
+            yield Restricted(name, provisos, exchanges=True)
+        if name in self._gaps:
+            yield self._gaps[name]
+        if name in self._calendars and not rule and name not in self._late:
+            yield self._calendars[name]
+        if rule:
+            yield rule  # type: ignore[misc]
+        elif orders and name not in self._late:
+            yield Between(name, orders, self._can_exchange(name))
+        if valued:
+            yield Restricted(name, provisos, exchanges=not (orders or rule))
+
+    def _terms(self, total: Equation) -> dict[Hashable, int]:
+        """Return the signs of the drawn columns that a sum adds up; none if it is no such sum."""
+        if not total.signs or len(total.signs) < 2 or total.moved:
+            return {}
         signs: Counter[Hashable] = Counter()
-        for name, sign in total.terms:
-            inner = self.expanded(self.totals[name]).terms if name in self.totals else [(name, 1)]
-            signs.update({term: sign * inner_sign for term, inner_sign in inner})
-        return replace(total, sources=tuple(signs), signs=tuple(signs.values()))
+        for name, sign in zip(total.arguments, total.signs, strict=True):
+            inner = self._search.computed.get(name)
+            own = self._terms(inner) if isinstance(inner, Equation) else {} if inner else {name: 1}
+            if not own or name in self._moved or name in self._valued:
+                return {}
+            signs.update({term: sign * inner_sign for term, inner_sign in own.items()})
+        terms = {name: sign for name, sign in signs.items() if sign}
+        return terms if all(abs(sign) == 1 for sign in terms.values()) else {}
+
+    def _ranges(self, settled: set[Hashable]) -> Iterator[Within]:
+        """Yield the moves that keep each sum in its range."""
+        search = self._search
+        for total in search.equations:
+            terms, name = self._terms(total), total.column
+            if not terms or not settled >= set(terms) or search.columns[name].kind != "numeric":
+                continue
+            moved = {name, *terms}
+            orders = tuple(
+                order
+                for order in self._orders
+                if moved & set(order.names)
+                and settled | {name} >= set(order.names)
+                and not (name in order.names and moved >= set(order.names))
+            )
+            whole = equations.summed(name, dict(terms), self._constant(total))
+            yield Within(replace(whole, missing=total.missing), orders)
+
+    def _constant(self, total: Equation) -> float:
+        """Return a sum's value where all its drawn terms are 0."""
+        inner = {x: self._search.computed.get(x) for x in total.arguments}
+        zeros = {x: np.full(1, self._constant(rule) if rule else 0.0) for x, rule in inner.items()}  # type: ignore[arg-type]
+        return float(total.evaluate(zeros, self._search.columns)[0])
 
 
-def fit_rules(
-    columns: dict[Hashable, Column],
-    raw: Raw,
-    declared: Sequence[Rule],
-    populations: Mapping[Hashable, Population],
-    detect: Collection[Hashable] = (),
-    fixed: Collection[Hashable] = (),
-) -> list[Relation]:
-    """Return the rules in the order to apply them, and restate offsets' columns in `columns`.
-
-    Further rules are sought among the columns in `detect`; none in `fixed` is computed.
-    """
-    rules = _Dependencies(*check_rules(declared, columns, raw))
-    rules.order()
-    named = {name for rule in declared for name in rule.names}
-    numeric = {name: c for name, c in columns.items() if isinstance(c, NumericColumn)}
-    searched = {
-        name: c for name, c in numeric.items() if name in detect and name not in rules.totals
-    }
-    found = list(find_orderings(searched, raw, populations))
-    for source, copy in sorted(found, key=lambda pair: np.isnan(raw[pair[0]]).sum()):
-        open_ = source not in rules.totals and copy not in rules.totals and copy not in named
-        if open_ and _mirrors(raw[copy], raw[source]):
-            rules.totals[copy] = Copy(copy, (source,), skips_missing=False)
-            named.add(source)
-    terms = {name: c for name, c in columns.items() if name in detect and name not in rules.totals}
-    rules.totals |= {total.target: total for total in find_sums(terms, raw, fixed, populations)}
-    summed = {name for total in rules.totals.values() for name in (total.target, *total.sources)}
-    sources = {name: column for name, column in numeric.items() if name in detect}
-    rules.totals.update(find_transforms(sources, raw, {*fixed, *summed}, populations))
-    for low, high in found:
-        known = high in rules.totals or low in rules.lower.get(high, ())
-        if not known and low not in rules.totals and not rules.reaches(low, [high]):
-            rules.lower[high].append(low)
-    free = {name: column for name, column in numeric.items() if name not in rules.totals}
-    pairs = [(low, high) for high in rules.lower for low in rules.lower[high] if low in free]
-    offsets = list(fit_offsets(columns, free, pairs, raw, populations))
-    return [*offsets, *_in_order(rules, list(dict.fromkeys(pairs + found)), numeric, raw)]
-
-
-def _in_order(
-    rules: _Dependencies, pairs: list[Pair], numeric: Mapping[Hashable, NumericColumn], raw: Raw
-) -> list[Relation]:
-    """Order the drawn columns, move the terms of sums into range, and then add them up."""
-
-    def strict(low: Hashable, high: Hashable) -> bool:
-        return not (raw[low] == raw[high]).any()
-
-    def rule_for(name: Hashable) -> Relation:
-        lower = tuple(rules.sources(name))
-        return rules.totals.get(name) or Above(
-            name, lower, tuple(x for x in lower if strict(x, name))
-        )
-
-    order = [name for name in rules.order() if rules.sources(name)]
-    late = {name for name in order if rules.reaches(name, rules.totals)}
-    ranges = []
-    for target, total in rules.totals.items():
-        if isinstance(total, Copy) or numeric[target].kind != "numeric":
-            continue
-        total = rules.expanded(total)
-        moved, unknown = {target, *total.sources}, late - {target}
-        kept = (
-            (low, high, strict(low, high))
-            for low, high in pairs
-            if moved & {low, high}
-            and not unknown & {low, high}
-            and not (target in (low, high) and moved >= {low, high})
-        )
-        ranges.append(Within(total, tuple(kept)))
-    early = [rule_for(name) for name in order if name not in late]
-    return [*early, *ranges, *(rule_for(name) for name in order if name in late)]
-
-
-def _mirrors(copy: np.ndarray, source: np.ndarray) -> bool:
-    """Equal wherever both are present, which is in most of the copy's rows."""
-    both = ~np.isnan(copy + source)
-    return (copy == source)[both].all() and both.sum() > np.count_nonzero(~np.isnan(copy)) / 2
+def _spread(values: np.ndarray, equation: Equation) -> float:
+    """Return how widely an argument varies: in its logarithm, if the formula is a product."""
+    values = values[np.isfinite(values)]
+    if not {"add", "sub"} & set(equation.formula):
+        values = np.log(np.abs(values[values != 0]))
+    return float(f"{np.std(values):.1e}")

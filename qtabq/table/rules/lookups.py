@@ -1,139 +1,238 @@
 """Find columns that another fixes, such as a code or a dummy. They need no qubits."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from qtabq.table.columns.calendars import Part
+from qtabq.table.columns.calendars import Part, wall_clock
 from qtabq.table.columns.codecs import UNKNOWN, CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.fitting import fit_categorical
-from qtabq.table.rules.relations import Choice, Lookup, Raw
-from qtabq.table.rules.sums import constant_sums, is_beyond_chance, is_flag
+from qtabq.table.rules.dependencies import Factors, exact_sums, near_sums
+from qtabq.table.rules.expressions import DATE_PARTS
+from qtabq.table.rules.relations import FREE, Choice, Lookup
+from qtabq.table.rules.search import (
+    ROWS_PER_EXCEPTION,
+    Search,
+    is_dated,
+    is_flag,
+    is_informative,
+    most_exceptions,
+)
 from qtabq.table.thresholds import MIN_SUBJECTS, Population
 
 _MOST_POOLED = 0.05  # of rows, whose rare values a lookup may get wrong
-_SCREENED_ROWS = 200  # nearly every pair of columns fails within so many
+# Nearly every pair of columns differs more often between so many neighbours, and a rule does not.
+_SCREENED_ROWS, _MOST_SCREENED_OUT = 200, 24
 _EVIDENCE = 20.0  # rows that would be expected to break the rule by chance
+_NAMED_PARTS = (
+    "year",
+    "month",
+    "weekday",
+    "hour",
+)  # labels such as a season or a shift follow these
 
 
-def find_lookups(
-    cells: Mapping[Hashable, pd.Series],
-    columns: dict[Hashable, Column],
-    raw: Raw,
-    fixed: Collection[Hashable],
-    populations: Mapping[Hashable, Population],
-) -> list[Lookup]:
-    """Return lookups for columns outside `fixed`, restating these as labels in `columns`."""
+class _Source(NamedTuple):
+    """A column or a `part` of it. Lookups go by `keys`; `codes` tell pooled labels apart too."""
+
+    name: Hashable
+    part: str
+    keys: np.ndarray
+    codes: np.ndarray
+
+
+def find_lookups(search: Search, columns: set[Hashable]) -> None:
+    """Find the lookups that give any of these `columns`, and restate those as labels."""
     codes = {
-        name: pd.factorize(
-            cells[name] if c.kind == "categorical" else raw[name], use_na_sentinel=False
-        )[0]
-        for name, c in columns.items()
-        if c.kind != "identifier"
+        name: _numbered(search.cells[name] if c.kind == "categorical" else search.raw[name])
+        for name, c in search.columns.items()
+        if c.kind != "identifier" and name not in search.computed
     }
     sizes = {name: int(code.max()) + 1 for name, code in codes.items()}
+    kinds = {name: search.columns[name].kind for name in codes}
     ranked = sorted(
-        codes, key=lambda n: (-sizes[n], not isinstance(n, Part), columns[n].kind != "categorical")
+        codes, key=lambda n: (-sizes[n], not isinstance(n, Part), kinds[n] != "categorical")
     )
     matrix = np.array([codes[name] for name in ranked], np.int32).T
-    open_ = np.array([sizes[name] > 1 and name not in fixed for name in ranked])
-    lookups: dict[Hashable, Lookup] = {}
-    for position, source in enumerate(ranked):
-        open_[position] = False
-        if source in lookups or not open_.any():
+    open_ = np.array([sizes[name] > 1 and name in columns for name in ranked])
+    most = np.array([most_exceptions(codes[name]) for name in ranked])
+    sources = [_Source(name, "", search.raw[name], codes[name]) for name in ranked]
+    # A source with exceptions must not take a column from one that has none.
+    later: list[tuple[_Source, Hashable]] = []
+    for source in [*_parts(search), *sources]:
+        place = -1 if source.part else ranked.index(source.name)
+        open_[max(place, 0) : place + 1] = False
+        if source.name in search.computed or not open_.any():
             continue
-        # Codes count up in order of appearance, so a new one raises their running maximum.
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes[source]), prepend=-1))
-        first_row = firsts[codes[source]]
-        likely = open_ & (matrix[first_row[:_SCREENED_ROWS]] == matrix[:_SCREENED_ROWS]).all(axis=0)
-        if not likely.any():
-            continue
-        order = raw[source].argsort(kind="stable")
-        if isinstance(columns[source], NumericColumn):
-            # A number that is new in every row fixes everything, but not in runs of several rows.
-            changes = np.diff(matrix[order[:_SCREENED_ROWS]], axis=0) != 0
-            likely &= ~(changes[1:] & changes[:-1]).any(axis=0)
-        for index in np.flatnonzero(likely):
-            name = ranked[index]
-            if (codes[name][first_row] != codes[name]).any():
-                continue
-            keys, population = raw[source][order], populations[name]
-            if not _is_sound(columns[source], keys, codes[name][order], population[order]):
-                continue
-            target = columns[name]
-            if not isinstance(target, CategoricalColumn):
-                rare = (population.holders(codes[name]) < population.needed())[codes[name]]
-                if rare[~np.isnan(raw[name])].mean() > _MOST_POOLED:
-                    continue  # as labels, its rare numbers would all become the commonest
-                target = fit_categorical(cells[name], population)
-            labels = target.read(cells[name])
-            lookups[name] = _lookup(columns[source], keys, name, labels[order])
-            columns[name], raw[name], open_[index] = target, labels, False
-    return list(lookups.values())
+        for index, is_exact in _followers(search, source, matrix, open_, most):
+            if not is_exact:
+                later.append((source, ranked[index]))
+            elif _adopt(search, source, ranked[index], codes[ranked[index]]):
+                open_[index] = False
+    for source, name in later:
+        is_needed = any(name in needs for needs in search.needs.values())
+        if source.name not in search.computed and not is_needed:
+            _adopt(search, source, name, codes[name])
 
 
-def _is_sound(source: Column, keys: np.ndarray, codes: np.ndarray, population: Population) -> bool:
-    """Whether a lookup on the ascending `keys` is beyond chance, and tells of no single subject."""
+def _numbered(values: pd.Series | np.ndarray) -> np.ndarray:
+    return pd.factorize(values, use_na_sentinel=False)[0]
+
+
+def _parts(search: Search) -> Iterator[_Source]:
+    """Yield the parts of each time, but for those that are columns of their own."""
+    for name, column in search.numeric.items():
+        for part in _NAMED_PARTS if is_dated(column) else ():
+            if Part(name, part) not in search.columns:
+                keys = DATE_PARTS[part](wall_clock(search.raw[name], column))
+                yield _Source(name, part, keys, _numbered(keys))
+
+
+def _followers(
+    search: Search, source: _Source, matrix: np.ndarray, open_: np.ndarray, most: np.ndarray
+) -> Iterator[tuple[int, bool]]:
+    """Yield the columns that nearly always agree where the source does, and whether they always do.
+
+    An exception differs from the row before it and from the row after.
+    """
+    is_number = isinstance(search.columns[source.name], NumericColumn)
+    order = (source.keys if is_number else source.codes).argsort(kind="stable")
+    same = np.flatnonzero(np.diff(source.codes[order]) == 0)
+    some = same[:: max(1, len(same) // _SCREENED_ROWS)]
+    differing = (matrix[order[some]] != matrix[order[some + 1]]).sum(axis=0)
+    likely = open_ & (differing <= np.minimum(2 * most, _MOST_SCREENED_OUT))
+    if is_number:
+        # A number that is new in every row fixes everything, but not in runs of several rows.
+        changes = np.diff(matrix[order[:_SCREENED_ROWS]], axis=0) != 0
+        likely &= (changes[1:] & changes[:-1]).sum(axis=0) <= np.minimum(most, _MOST_SCREENED_OUT)
+    for index in np.flatnonzero(likely).tolist():
+        own = matrix[order, index]
+        if (count := np.count_nonzero(own[same] != own[same + 1])) <= 2 * most[index]:
+            yield index, not count and not (is_number and _strays(own).any())
+
+
+def _strays(codes: np.ndarray) -> np.ndarray:
+    """Mark the codes that stand alone within a run of another."""
+    inner = (codes[:-2] == codes[2:]) & (codes[1:-1] != codes[2:])
+    return np.concatenate([[False], inner, [False]])[: len(codes)]
+
+
+def _adopt(search: Search, source: _Source, name: Hashable, codes: np.ndarray) -> bool:
+    """Make `name`, whose values have these `codes`, a lookup on the source if that is sound."""
+    target, population = search.columns[name], search.populations[name]
+    if not search.can_compute(name, [source.name]):
+        return False
+    if not isinstance(target, CategoricalColumn):
+        rare = (population.holders(codes) < population.needed())[codes]
+        if rare[~np.isnan(search.raw[name])].mean() > _MOST_POOLED:
+            return False  # as labels, its rare numbers would be lost
+        target = fit_categorical(search.cells[name], population)
+    labels, column = target.read(search.cells[name]), search.columns[source.name]
+    lookup = _lookup(column, source.keys, name, labels, source.part)
+    broken = lookup.differs(search.raw | {name: labels}, search.columns)
+    # Typos are scattered. A label that would lose more of its rows is a real, if rare, answer.
+    lost, rows = (np.bincount(x, minlength=len(target.labels)) for x in (labels[broken], labels))
+    if (lost >= np.maximum(MIN_SUBJECTS, _MOST_POOLED * rows)).any():
+        return False
+    # Pooled labels would hide that a run of numbers has few holders.
+    true = (
+        lookup if lookup.starts is None else _lookup(column, source.keys, name, codes, source.part)
+    )
+    given = true.value(search.raw, search.columns)
+    fixed = given != FREE
+    if ROWS_PER_EXCEPTION * lost.sum() > fixed.sum():
+        return False
+    if not _is_sound(true, source.keys[fixed], given[fixed], population[fixed]):
+        return False
+    search.columns[name], search.raw[name] = target, labels
+    search.add(replace(lookup, exceptions=int(lost.sum())))
+    return True
+
+
+def _is_sound(lookup: Lookup, keys: np.ndarray, labels: np.ndarray, population: Population) -> bool:
+    """Whether a lookup that gives these `labels` is beyond chance, and tells of no one subject."""
+    if not len(keys):
+        return False
     cases = int(population.first_rows(keys).sum())
     if population.subjects is not None:
         subjects, keys_in_use = len(np.unique(population.subjects)), len(np.unique(keys))
         if population.private and cases < min(2 * subjects, population.needed() * keys_in_use):
             return False  # the source is a trait that few subjects share, and so points at them
-        if np.count_nonzero(population.first_rows(codes)) == subjects:
+        if np.count_nonzero(population.first_rows(labels)) == subjects:
             cases = subjects  # a subject's further rows only repeat the target
-    if isinstance(source, CategoricalColumn):
-        pooled = codes[keys == source.fallback]
-        if len(pooled) - np.bincount(pooled, minlength=1).max() > _MOST_POOLED * len(keys):
+    entries = len(lookup.table)
+    if lookup.starts is not None:
+        known = ~np.isnan(keys)
+        holders = population.holders(np.where(known, lookup.starts.searchsorted(keys, "right"), 0))
+        if holders[holders > 0].min() < MIN_SUBJECTS:
             return False
-        entries = len(source.labels)
-    else:
-        holders = population.holders(np.cumsum(np.diff(codes, prepend=codes[0]) != 0))
-        if holders.min() < MIN_SUBJECTS:
-            return False
-        entries = len(holders)
-    chance_to_differ = 1 - np.square(np.bincount(codes) / len(codes)).sum()
+        entries = np.count_nonzero(holders)
+    chance_to_differ = 1 - np.square(np.bincount(labels) / len(labels)).sum()
     # An entry is fitted to one row, and a second may agree with it by luck.
     return bool((cases - 2 * entries) * chance_to_differ >= _EVIDENCE)
 
 
-def _lookup(source: Column, keys: np.ndarray, name: Hashable, labels: np.ndarray) -> Lookup:
-    """Build the table from rows that are sorted by `keys`."""
+def fit_lookup(search: Search, name: Hashable, source: Hashable) -> Lookup:
+    """Give each value of the source its commonest label, and count the rows that have another."""
+    lookup = _lookup(search.columns[source], search.raw[source], name, search.raw[name])
+    return replace(lookup, exceptions=int(lookup.differs(search.raw, search.columns).sum()))
+
+
+def _lookup(
+    source: Column, keys: np.ndarray, name: Hashable, labels: np.ndarray, part: str = ""
+) -> Lookup:
+    distinct, codes = np.unique(keys, return_inverse=True)
+    pairs, counts = np.unique(codes * (size := labels.max() + 1) + labels, return_counts=True)
+    usual = np.empty(len(distinct), np.int64)
+    rising = pairs[np.lexsort((-pairs, counts))]
+    usual[rising // size] = rising % size  # the commonest is written last
     if not isinstance(source, NumericColumn):
-        groups = np.split(labels, np.flatnonzero(np.diff(keys)) + 1)
-        return Lookup(name, (source.name,), np.array([np.bincount(g).argmax() for g in groups]))
-    present = np.count_nonzero(~np.isnan(keys))
-    changes = np.flatnonzero(np.diff(labels[:present])) + 1
-    starts = np.append(-np.inf, (keys[changes - 1] + keys[changes]) / 2)
-    return Lookup(name, (source.name,), labels[[0, *changes, -1]], starts)
+        table = np.full(len(source.labels), FREE)
+        table[distinct] = usual
+        pooled = keys == source.fallback
+        if (labels[pooled] != table[source.fallback]).sum() > _MOST_POOLED * len(keys):
+            table[source.fallback] = FREE  # rare postcodes lie in many states
+        return Lookup(name, (source.name,), table)
+    missing, known = usual[-1], ~np.isnan(distinct)
+    alone = _strays(usual) & (np.bincount(codes) == 1)
+    distinct, usual = distinct[known & ~alone], usual[known & ~alone]
+    changes = np.flatnonzero(np.diff(usual)) + 1
+    starts = np.append(-np.inf, (distinct[changes - 1] + distinct[changes]) / 2)
+    table = np.array([*usual[:1], *usual[changes], missing, missing])[: len(starts) + 1]
+    return Lookup(name, (source.name,), table, starts, part)
 
 
-def join_dummies(
-    cells: Mapping[Hashable, pd.Series],
-    columns: dict[Hashable, Column],
-    raw: Raw,
-    lookups: list[Lookup],
-    fixed: Collection[Hashable],
-    population: Population,
-) -> list[Lookup]:
-    """Return `lookups` and those for dummies outside `fixed`, adding each choice to `columns`."""
+def on_the_time(lookup: Lookup, search: Search) -> Lookup:
+    """Restate a lookup on a `Part` as one on its time, for when the part is not modelled."""
+    (part,) = lookup.sources
+    assert isinstance(part, Part)
+    keys = DATE_PARTS[part.unit](wall_clock(search.raw[part.column], search.columns[part.column]))
+    own = _lookup(search.columns[part.column], keys, lookup.target, search.raw[lookup.target])
+    return replace(own, part=part.unit, exceptions=lookup.exceptions)
+
+
+def join_dummies(search: Search, population: Population) -> None:
+    """Model 0/1 columns of which exactly one is set as a `Choice`, and look each up on that."""
+    columns, raw = search.columns, search.raw
     values = {
-        name: cells[name].to_numpy(np.int8)
+        name: search.cells[name].to_numpy(np.int8)
         for name, column in columns.items()
-        if name not in fixed and _could_be_a_dummy(column, cells[name])
+        if name not in search.fixed and _could_be_a_dummy(column, search.cells[name])
     }
-    by_target = {lookup.target: lookup for lookup in lookups}
-    for signs in constant_sums(values):
-        if not set(signs) <= set(values) or np.any(sum(values[name] for name in signs) != 1):
+    for signs in _sets_of_dummies(values):
+        wrong = sum(values[name] for name in signs) != 1 if set(signs) <= set(values) else None
+        if wrong is None or wrong.sum() * ROWS_PER_EXCEPTION > len(wrong):
             continue
         # A dummy that too few subjects set is constant, and its rows join the commonest.
         kept = sorted((n for n in signs if is_flag(columns[n])), key=lambda n: -values[n].sum())
-        if len(kept) < 3 or all(name in by_target for name in kept):
+        if len(kept) < 3 or all(name in search.computed for name in kept):
             continue  # lookups serve these already
         choice = Choice(tuple(kept))
         places = choice.of(raw)
-        if not is_beyond_chance([places[population.first_rows(places)]], len(kept), len(cells)):
+        if not is_informative([places[population.first_rows(places)]], len(kept), len(columns)):
             continue
         raw[choice] = places
         columns[choice] = CategoricalColumn(
@@ -145,11 +244,18 @@ def join_dummies(
             0 if len(kept) < len(signs) else UNKNOWN,
         )
         for name, table in zip(kept, np.eye(len(kept), dtype=np.int64), strict=True):
-            for old in [lookup for lookup in by_target.values() if lookup.sources == (name,)]:
-                by_target[old.target] = replace(old, sources=(choice,), table=old.table[table])
-            by_target[name] = Lookup(name, (choice,), table)
+            exceptions = int((wrong & (raw[name] != table[places])).sum())
+            search.needs.pop(name, None)
+            search.add(Lookup(name, (choice,), table, exceptions=exceptions))
             del values[name]
-    return list(by_target.values())
+
+
+def _sets_of_dummies(values: dict[Hashable, np.ndarray]) -> list[Factors]:
+    """Return the exact sums. A row with none set, or with several, hides one, so then near ones."""
+    found = list(exact_sums(values))
+    rest = {name: x for name, x in values.items() if not any(name in signs for signs in found)}
+    near_sums(rest, lambda factors: found.append(factors) is None)  # type: ignore[func-returns-value]
+    return found
 
 
 def _could_be_a_dummy(column: Column, values: pd.Series) -> bool:

@@ -1,21 +1,354 @@
-"""Fitted relations between columns. They live in the encoding, so every sample obeys them."""
+"""Fitted relations between columns. They live in the encoding, so every sample obeys them.
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+A relation works on raw values, and `apply` makes it hold by changing its `target`. There are two
+kinds. A `Computed` column is a function of others. A `Constraint` leaves its column to the circuit,
+and mends the rows that break it.
+
+What a relation keeps true is a `Finding`, which can be checked on any table. Its `exceptions`
+counts the real rows that break it.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import numpy as np
+import pandas as pd
 
 from qtabq.storage import added, storable
-from qtabq.table.columns.calendars import Calendar
-from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.calendars import Calendar, wall_clock
+from qtabq.table.columns.codecs import (
+    ANY_NUMBER,
+    POOLED_LABEL,
+    UNKNOWN,
+    Column,
+    NumericColumn,
+    Ranges,
+)
+from qtabq.table.columns.marginals import DAY
 from qtabq.table.columns.scales import Grid
+from qtabq.table.conditions.allowed import Allowed, both, draw_allowed, meets, merged
+from qtabq.table.rules.expressions import DATE_PARTS, Postfix, linear, value_of, with_names
+
+Raw = dict[Hashable, np.ndarray]
+Columns = Mapping[Hashable, Column]
+Ends = tuple[float, float]
+
+ROUNDING = 1e-9  # of the size of a formula's arguments; more than floats lose in a few steps
+FREE = -1
+"""In a lookup's table, leaves the target as it was drawn."""
+
+_FAR = 0.05  # of a column's range: more than its private bounds lie inside its true ones
+_HALVINGS = 60  # narrow any range down to the last digit of a double
+_MOST_DAYS = 200_000  # five centuries; a condition on a part of a longer range is met by trial
+_ROUNDS, _PARTNERS = 12, 8  # of an exchange: a partner among one row in 30 is then seldom missed
+
+
+def _numeric(columns: Columns, name: Hashable) -> NumericColumn:
+    column = columns[name]
+    assert isinstance(column, NumericColumn)
+    return column
+
+
+def grid_and_bounds(term: Column) -> tuple[Grid, Ends]:
+    """A term that is no number is a 0/1 flag, whose raw form is its value."""
+    return (
+        (term.scale.grid, term.bounds) if isinstance(term, NumericColumn) else (Grid(1.0), (0, 1))
+    )
+
+
+def crossing(
+    function: Callable[[np.ndarray], np.ndarray], levels: np.ndarray, ends: Ends, step: float
+) -> np.ndarray:
+    """Return where a monotone function of each row reaches its level, or else the nearer end.
+
+    Bisection finds it to a thousandth of `step`.
+    """
+    low, high = (np.full(len(levels), float(end)) for end in ends)
+    middle = function((low + high) / 2)
+    sign = np.where((function(high) < middle) | (middle < function(low)), -1, 1)
+    steps = (ends[1] - ends[0]) / step if step else np.inf
+    for _ in range(int(min(np.log2(1000 * max(steps, 1)) + 1, _HALVINGS))):
+        middle = (low + high) / 2
+        reached = sign * function(middle) >= sign * levels
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return (low + high) / 2
+
+
+class Computed:
+    """A column that is a function of its `sources`, and so needs no qubits."""
+
+    target: Hashable
+    sources: tuple[Hashable, ...]
+    exceptions: int
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return self.target, *self.sources
+
+    @property
+    def replaces_draw(self) -> bool:
+        """False if some rows keep the value that the circuit draws for the target."""
+        return True
+
+    @property
+    def reads_calendar(self) -> bool:
+        """Whether it takes a part of a time, such as the month."""
+        raise NotImplementedError
+
+    def value(self, raw: Raw, columns: Columns) -> np.ndarray:
+        raise NotImplementedError
+
+    def differs(self, raw: Raw, columns: Columns) -> np.ndarray:
+        """Mark the rows that break the rule."""
+        raise NotImplementedError
+
+    def sources_for(self, allowed: Allowed, columns: Columns) -> Allowed:
+        """Return the values of the one source that may give the target an `allowed` value."""
+        raise NotImplementedError
+
+    def _days_for(self, allowed: Allowed, columns: Columns) -> Ranges:
+        """Try each day of a time's range, unless the target changes within a day."""
+        source = _numeric(columns, self.sources[0])
+        first, last = np.floor(np.divide(source.bounds, DAY))
+        zoned = wall_clock(np.array(source.bounds), source).tolist() != list(source.bounds)
+        if last - first > _MOST_DAYS or zoned:
+            return ANY_NUMBER
+        starts = np.arange(first, last + 1) * DAY
+        early, late = (self.value({source.name: starts + x}, columns) for x in (0, DAY - 1))
+        if not np.array_equal(early, late):
+            return ANY_NUMBER
+        turns = np.flatnonzero(np.diff(meets(early, allowed), prepend=False, append=False))
+        edges = ((first + turns) * DAY).reshape(-1, 2)
+        lacking = self.value({source.name: np.array([np.nan])}, columns)
+        intervals = [(start, np.nextafter(stop, -np.inf)) for start, stop in edges.tolist()]
+        return Ranges(intervals, bool(meets(lacking, allowed)[0]))
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Equation(Computed):
+    """`column` is the `formula` of its `arguments`: a sum, a copy, a transform or any other.
+
+    `text` spells the formula, with x0, x1, ... for the arguments, and a plain sum has their
+    `signs`. `missing` says what a missing argument does: it counts as "zero", makes the result
+    "unknown", or leaves it as it was "drawn". Rounding may move the result by `error`, and each
+    argument to a multiple of its entry in `steps`, if there are any.
+
+    The argument `moved` gives way where the result would leave its column's range. If the equation
+    is `inverted`, the circuit draws the result, and `moved` is the column that is computed: a count
+    follows better from its rate than the rate does from two counts.
+    """
+
+    column: Hashable
+    arguments: tuple[Hashable, ...]
+    formula: Postfix
+    text: str
+    missing: str = "unknown"
+    signs: tuple[int, ...] = ()
+    error: float = 0.0
+    steps: tuple[float, ...] = ()
+    moved: tuple[Hashable, ...] = ()
+    inverted: bool = False
+    exceptions: int = 0
+
+    @property
+    def target(self) -> Hashable:  # type: ignore[override]
+        return self.moved[0] if self.inverted else self.column
+
+    @property
+    def sources(self) -> tuple[Hashable, ...]:  # type: ignore[override]
+        return tuple(name for name in (*self.arguments, self.column) if name != self.target)
+
+    @property
+    def reads_calendar(self) -> bool:
+        return any(token in DATE_PARTS for token in self.formula)
+
+    @property
+    def statement(self) -> str:
+        return f"{self.column} = {with_names(self.text, self.arguments)}"
+
+    def __str__(self) -> str:
+        text = self.statement.removeprefix(f"{self.column} ")
+        return _counted(f"from {self.statement}" if self.inverted else text, self.exceptions)
+
+    @property
+    def terms(self) -> dict[Hashable, int]:
+        """The signs of a plain sum, by its arguments."""
+        return dict(zip(self.arguments, self.signs, strict=True))
+
+    def restated(self, column: Hashable, terms: Mapping[Hashable, int]) -> "Equation":
+        """Return a plain sum with the same constant, for another column and of other terms."""
+        constant = float(value_of(self.formula, np.zeros(len(self.arguments))))
+        formula, text = linear(list(terms.values()), constant)
+        own = {"arguments": tuple(terms), "signs": tuple(terms.values())}
+        return replace(self, column=column, formula=formula, text=text, **own)
+
+    def evaluate(self, raw: Raw, columns: Columns) -> np.ndarray:
+        """Return the formula's value, not rounded and perhaps infinite."""
+        arguments = [raw[name] for name in self.arguments]
+        if self.missing == "zero":
+            arguments = [np.where(np.isnan(x), 0, x) for x in arguments]
+        if not self.reads_calendar:
+            return value_of(self.formula, arguments)
+        for index, name in enumerate(self.arguments):
+            if columns[name].kind == "datetime":
+                arguments[index] = wall_clock(arguments[index], columns[name])
+        values = value_of(self.formula, arguments)
+        if columns[self.column].kind == "datetime":  # from the wall's clock back to the column's
+            values -= wall_clock(values, columns[self.column]) - values
+        return values
+
+    def value(self, raw: Raw, columns: Columns) -> np.ndarray:
+        values = self.evaluate(raw, columns)
+        values[np.isinf(values)] = np.nan
+        return _numeric(columns, self.column).scale.grid.nearest(values)
+
+    def tolerance(self, raw: Raw, columns: Columns) -> np.ndarray | float:
+        """Return how far rounding alone may put each row's result from the formula's value."""
+        values = self.evaluate(raw, columns)
+        sizes = [raw[name] for name in self.arguments] if self.signs else [values]
+        allowed = self.error or ROUNDING * np.nansum(np.abs(sizes), axis=0)
+        for name, step in zip(self.arguments, self.steps, strict=False):
+            nudged = (raw | {name: raw[name] + nudge} for nudge in (step / 2, -step / 2))
+            with np.errstate(invalid="ignore"):
+                moves = [np.abs(self.evaluate(own, columns) - values) for own in nudged]
+            allowed = allowed + np.nan_to_num(np.fmax(*moves))
+        return allowed
+
+    def differs(self, raw: Raw, columns: Columns) -> np.ndarray:
+        values = self.evaluate(raw, columns)
+        return np.isfinite(values) & (
+            np.abs(raw[self.column] - values) > self.tolerance(raw, columns)
+        )
+
+    def sources_for(self, allowed: Allowed, columns: Columns) -> Allowed:
+        assert isinstance(allowed, Ranges)
+        if allowed.missing:
+            return ANY_NUMBER  # whatever the source is, the target can be missing
+        if self.reads_calendar:
+            return self._days_for(allowed, columns)
+        (name,), (grid, ends) = self.arguments, grid_and_bounds(columns[self.arguments[0]])
+        tried = self.evaluate({name: np.linspace(*ends, 1001)}, columns)
+        tried = tried[np.isfinite(tried)]
+        if len(tried) < 2 or tried[0] == tried[-1] or np.ptp(np.sign(np.diff(tried))) > 1:
+            return ANY_NUMBER  # it is not monotone, so the condition is met by trial
+        margin = max(self.error, _numeric(columns, self.column).scale.grid.step / 2)
+        levels = np.reshape(allowed.intervals, (-1, 2)) + np.array([-margin, margin])
+        levels = levels[(levels[:, 1] >= tried.min()) & (levels[:, 0] <= tried.max())]
+        found = crossing(lambda x: self.evaluate({name: x}, columns), levels.ravel(), ends, 0)
+        found = np.where(levels.ravel() <= tried.min(), np.inf * (tried[0] - tried[-1]), found)
+        found = np.where(levels.ravel() >= tried.max(), np.inf * (tried[-1] - tried[0]), found)
+        wide = np.sort(found.reshape(-1, 2)) + np.array([-0.5, 0.5]) * grid.step
+        return Ranges(merged(list(map(tuple, wide.tolist()))), self.missing == "drawn")
+
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        own, column = raw[self.column], _numeric(columns, self.column)
+        values = self.value(raw, columns)
+        if self.moved:
+            aims = own if self.inverted else values.clip(*column.bounds)
+            rows = np.flatnonzero((np.abs(aims - values) > 0) & ~np.isnan(own))
+            self._move(raw, columns, rows, aims[rows], rng)
+            values = self.value(raw, columns)
+        kept = np.isnan(own)
+        if self.missing == "drawn" or not column.has_missing:
+            kept |= np.isnan(values)
+        raw[self.column] = np.where(kept, own, values)
+
+    def _move(
+        self,
+        raw: Raw,
+        columns: Columns,
+        rows: np.ndarray,
+        aims: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """Give the argument `moved` one of the values for which the result rounds to its aim."""
+        (name,), some = self.moved, {name: raw[name][rows] for name in self.arguments}
+        grid, ends = grid_and_bounds(columns[name])
+        margin = 0.499 * _numeric(columns, self.column).scale.grid.step
+        first, last = (
+            crossing(lambda x: self.evaluate(some | {name: x}, columns), level, ends, grid.step)
+            for level in (aims - margin, aims + margin)
+        )
+        raw[name] = raw[name].copy()
+        raw[name][rows] = grid.nearest(first + rng.random(len(rows)) * (last - first))
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Lookup(Computed):
+    """The one source fixes `target`'s label: entry i of `table` serves the source's label i.
+
+    A numeric source has an entry from each of `starts` on, and a last one for missing. Of a time,
+    one `part` may count, such as its month.
+    """
+
+    target: Hashable
+    sources: tuple[Hashable]
+    table: np.ndarray
+    starts: np.ndarray | None = None
+    part: str = added("")
+    exceptions: int = added(0)
+
+    @cached_property
+    def replaces_draw(self) -> bool:
+        return bool((self.table != FREE).all())
+
+    @property
+    def reads_calendar(self) -> bool:
+        return bool(self.part)
+
+    @property
+    def statement(self) -> str:
+        return f"{self.target} is fixed by {self._key}"
+
+    def __str__(self) -> str:
+        return _counted(f"fixed by {self._key}", self.exceptions)
+
+    @property
+    def _key(self) -> str:
+        return f"{self.part}({self.sources[0]})" if self.part else str(self.sources[0])
+
+    def value(self, raw: Raw, columns: Columns) -> np.ndarray:
+        keys = raw[self.sources[0]]
+        if self.part:
+            keys = DATE_PARTS[self.part](wall_clock(keys, columns[self.sources[0]]))
+        if self.starts is not None:
+            keys = np.where(np.isnan(keys), -1, self.starts.searchsorted(keys, "right") - 1)
+        return self.table[keys]
+
+    def differs(self, raw: Raw, columns: Columns) -> np.ndarray:
+        labels, source = self.value(raw, columns), columns[self.sources[0]]
+        broken = (labels != FREE) & (labels != raw[self.target])
+        if isinstance(source, NumericColumn):
+            return broken
+        return broken & ~np.isin(raw[source.name], (source.fallback, UNKNOWN))  # pooled labels
+
+    def sources_for(self, allowed: Allowed, columns: Columns) -> Allowed:
+        if self.part:
+            return self._days_for(allowed, columns)
+        entries = np.append(allowed, True)[self.table]
+        if self.starts is None:
+            return entries
+        ends = np.append(np.nextafter(self.starts[1:], -np.inf), np.inf)
+        chosen = np.flatnonzero(entries[:-1])
+        return Ranges([(self.starts[i], ends[i]) for i in chosen], entries[-1])
+
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        labels = self.value(raw, columns)
+        raw[self.target] = (
+            labels if self.replaces_draw else np.where(labels == FREE, raw[self.target], labels)
+        )
 
 
 @storable
 @dataclass(frozen=True)
 class Choice:
-    """Names the column that says which of the `dummies` is set. It is modelled, never written."""
+    """Names the column that says which of the `dummies` is set. It is modelled, never written.
+
+    Each dummy is a `Lookup` on it.
+    """
 
     dummies: tuple[Hashable, ...]
 
@@ -27,27 +360,67 @@ class Choice:
         return np.argmax([raw[name] for name in self.dummies], axis=0)
 
 
-Raw = dict[Hashable, np.ndarray]
+@storable
+@dataclass(frozen=True)
+class Order:
+    """The finding that `lower` never exceeds `upper`, nor equals it if the order is `strict`.
 
-ROUNDING = 1e-9  # of the size of a sum's terms; more than floats lose in a few steps
-_FAR = 0.05  # of a column's range: more than its private bounds lie inside its true ones
+    If `upper` is coarser, as a date beside a time is, `lower` may exceed it by `slack`. Rows with
+    one of the `sentinels` are not compared.
+    """
+
+    lower: Hashable
+    upper: Hashable
+    strict: bool = False
+    slack: float = 0.0
+    sentinels: tuple[float, ...] = ()
+    exceptions: int = 0
+
+    @property
+    def names(self) -> tuple[Hashable, Hashable]:
+        return self.lower, self.upper
+
+    @property
+    def statement(self) -> str:
+        return f"{self.lower} {'<' if self.strict else '<='} {self.upper}"
+
+    def sign(self, name: Hashable) -> int:
+        """Return 1 for the upper column, and -1 for the lower."""
+        return 1 if name == self.upper else -1
+
+    def other(self, name: Hashable) -> Hashable:
+        return self.lower if name == self.upper else self.upper
+
+    def seen_from(self, name: Hashable) -> str:
+        symbol = (">" if name == self.upper else "<") + ("" if self.strict else "=")
+        return _counted(f"{symbol} {self.other(name)}", self.exceptions)
+
+    def amounts(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isin(values, self.sentinels), np.nan, values)
+
+    def differs(self, raw: Raw, columns: Columns | None = None) -> np.ndarray:
+        lower, upper = self.amounts(raw[self.lower]), self.amounts(raw[self.upper]) + self.slack
+        return lower >= upper if self.strict else lower > upper
+
+    def limit(self, name: Hashable, others: np.ndarray, grid: Grid) -> np.ndarray:
+        """Return the nearest value that one column may take, given the other's values."""
+        sign = self.sign(name)
+        edge = sign * self.amounts(others) - self.slack
+        return sign * grid.up(np.nextafter(edge, np.inf) if self.strict else edge)
 
 
-def _numeric(columns: dict[Hashable, Column], name: Hashable) -> NumericColumn:
-    column = columns[name]
-    assert isinstance(column, NumericColumn)
-    return column
-
-
-def grid_and_bounds(term: Column) -> tuple[Grid, tuple[float, float]]:
-    """A term that is no number is a 0/1 flag, whose raw form is its value."""
-    return (
-        (term.scale.grid, term.bounds) if isinstance(term, NumericColumn) else (Grid(1.0), (0, 1))
-    )
-
-
-def _least_above(values: np.ndarray, grid: Grid, strict: bool) -> np.ndarray:
-    return grid.up(np.nextafter(values, np.inf) if strict else values)
+def limits(
+    name: Hashable, orders: list[Order], raw: Raw, grid: Grid, ends: Ends = (-np.inf, np.inf)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and greatest value within `ends` that `orders` leave to each row."""
+    least, most = (np.full(len(raw[name]), float(end)) for end in ends)
+    for order in orders:
+        limit = order.limit(name, raw[order.other(name)], grid)
+        if name == order.upper:
+            least = np.fmax(least, limit)
+        else:
+            most = np.fmin(most, limit)
+    return least, most
 
 
 @storable
@@ -57,7 +430,7 @@ class Gap:
 
     This keeps a stay of days realistic among dates that span decades. The target's `sentinels`
     have negative offsets of their own, and `bounds` are then those of its other values. A source
-    that holds one of `source_sentinels` counts as missing.
+    that holds one of `source_sentinels` counts as missing. `slack` is that of the `Order`.
     """
 
     target: Hashable
@@ -66,22 +439,31 @@ class Gap:
     sentinels: tuple[float, ...] = added(())
     source_sentinels: tuple[float, ...] = added(())
     bounds: tuple[float, float] | None = added(None)
+    slack: float = added(0.0)
 
     def __str__(self) -> str:
         return f"{self.sources[0]} {'+' if self.sign > 0 else '-'} offset"
 
     def offsets(self, raw: Raw, grid: Grid) -> np.ndarray:
-        """NaN where either column is missing."""
+        """NaN where either column is missing, or the two are out of order."""
         own = raw[self.target]
         offsets = grid.nearest(self.sign * (own - self._base(raw, grid)))
+        offsets[offsets < 0] = np.nan
         for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
             offsets[own == sentinel] = offset
         return offsets
 
+    def drawn(self, raw: Raw, columns: Columns) -> np.ndarray:
+        """Return what the circuit draws for these rows. A typical offset stands in for none."""
+        column = _numeric(columns, self.target)
+        typical = float(column.marginal.quantile(0.5))
+        offsets = np.nan_to_num(self.offsets(raw, column.scale.grid), nan=typical)
+        return np.where(np.isnan(raw[self.target]), np.nan, offsets)
+
     def sentinel_offsets(self, grid: Grid) -> list[float]:
         return grid.nearest(-(grid.step or 1.0) * np.arange(1, len(self.sentinels) + 1)).tolist()
 
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
         column, offsets = _numeric(columns, self.target), raw[self.target]
         grid, bounds = column.scale.grid, self.bounds or column.bounds
         base = self._base(raw, grid)
@@ -94,93 +476,123 @@ class Gap:
     def _base(self, raw: Raw, grid: Grid) -> np.ndarray:
         source = raw[self.sources[0]]
         source = np.where(np.isin(source, self.source_sentinels), np.nan, source)
-        return self.sign * grid.up(self.sign * source)
+        return self.sign * grid.up(self.sign * source - self.slack)
+
+
+class Constraint:
+    """A limit that other columns put on a drawn one. The circuit learns it nearly.
+
+    Mending a row alone pushes its value one way, and so moves the column's distribution. Rows of
+    one sample therefore `exchange` their values first, which moves nothing.
+    """
+
+    target: Hashable
+    exchanges: bool
+
+    def exchange(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        raise NotImplementedError
+
+
+def _exchanged(
+    misfit: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    suggest: Callable[[np.ndarray], np.ndarray],
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return for each row the row whose value it takes, after swaps that lessen their misfit.
+
+    `misfit(rows, origins)` is 0 where a row may have the value that began in another.
+    `suggest(rows)` returns the origins of several values for each.
+    """
+    origins, holders = np.arange(count), np.arange(count)
+    waiting = np.arange(count)
+    for _ in range(_ROUNDS):
+        waiting = rng.permutation(waiting[misfit(waiting, origins[waiting]) > 0])
+        if not len(waiting):
+            break
+        rows, theirs = waiting[:, None], suggest(waiting)
+        own, others = origins[rows], holders[theirs]
+        gains = misfit(rows, own) - misfit(rows, theirs) + misfit(others, theirs)
+        gains = gains - misfit(others, own)
+        best = others[np.arange(len(rows)), gains.argmax(axis=1)]
+        pairs = np.column_stack([waiting, best])[gains.max(axis=1) > 0]
+        # A row takes part in one swap at a time, the first that names it.
+        is_first = np.zeros(pairs.size, bool)
+        is_first[np.unique(pairs, return_index=True)[1]] = True
+        pairs = pairs[is_first.reshape(-1, 2).all(axis=1)]
+        origins[pairs] = origins[pairs[:, ::-1]]
+        holders[origins[pairs]] = pairs
+        waiting = np.union1d(waiting, pairs)
+    return origins
 
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Above:
-    """`target` is at least each of `sources`, and strictly above those in `strict`.
+class Between(Constraint):
+    """`target` keeps its `orders` with other columns.
 
-    The circuit learns this nearly; the rule moves the rare draw that falls short.
+    It `exchanges` values unless these are tied to their rows, as an offset's are.
     """
 
     target: Hashable
-    sources: tuple[Hashable, ...]
-    strict: tuple[Hashable, ...]
+    orders: tuple[Order, ...]
+    exchanges: bool = False
+
+    @property
+    def sources(self) -> tuple[Hashable, ...]:
+        return tuple(order.other(self.target) for order in self.orders)
 
     def __str__(self) -> str:
-        return ", ".join(f"{'>' if name in self.strict else '>='} {name}" for name in self.sources)
+        return ", ".join(order.seen_from(self.target) for order in self.orders)
 
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
+    def exchange(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        if not self.exchanges or not any(order.differs(raw).any() for order in self.orders):
+            return
+        scale, values = _numeric(columns, self.target).scale, raw[self.target]
+        rows = np.flatnonzero(~np.isnan(values) & ~np.isin(values, scale.sentinels))
+        rows = rows[values[rows].argsort()]
+        least, most = (x[rows] for x in limits(self.target, list(self.orders), raw, scale.grid))
+        rising = values[rows]
+
+        def misfit(own: np.ndarray, origins: np.ndarray) -> np.ndarray:
+            return np.fmax(least[own] - rising[origins], rising[origins] - most[own]).clip(0)
+
+        def suggest(own: np.ndarray) -> np.ndarray:
+            first, stop = rising.searchsorted(least[own]), rising.searchsorted(most[own], "right")
+            places = first + rng.random((_PARTNERS, len(own))) * (stop - first)
+            return places.T.astype(int).clip(0, len(rows) - 1)
+
+        values[rows] = rising[_exchanged(misfit, suggest, len(rows), rng)]
+
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
         column, values = _numeric(columns, self.target), raw[self.target]
         grid = column.scale.grid
-        for name in self.sources:
-            short = values <= raw[name] if name in self.strict else values < raw[name]
-            floor = _least_above(raw[name][short], grid, name in self.strict)
+        for order in self.orders:
+            if not (short := order.differs(raw)).any():
+                continue
+            some = {name: raw[name][short] for name in (self.target, *self.sources)}
+            sign, limit = order.sign(self.target), some[order.other(self.target)]
+            limit, end = order.limit(self.target, limit, grid), int(sign > 0)
+            furthest = limits(self.target, list(self.orders), some, grid, column.bounds)[end]
             # Mirroring the shortfall leaves a small distance, where lifting would leave none.
-            mirrored = grid.nearest(2 * floor - values[short])
-            moved = np.maximum(floor, np.minimum(mirrored, column.bounds[1]))
+            mirrored = grid.nearest(2 * limit - values[short])
+            moved = sign * np.maximum(sign * limit, np.minimum(sign * mirrored, sign * furthest))
             if column.has_missing and column.kind == "numeric":
                 # Real rows whose source lies so far past this column's range have no value here.
-                moved[moved > column.bounds[1] + _FAR * np.ptp(column.bounds)] = np.nan
+                moved[sign * (moved - column.bounds[end]) > _FAR * np.ptp(column.bounds)] = np.nan
             values[short] = moved
 
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Total:
-    """`target` is `constant` plus the sum of `sources`, each with its sign if there are `signs`.
-
-    Missing terms count as zero if `skips_missing`. Otherwise they make the total missing, unless
-    the rule is `partial`: then the total keeps the value that was drawn for it.
-    """
-
-    target: Hashable
-    sources: tuple[Hashable, ...]
-    skips_missing: bool
-    signs: tuple[int, ...] = added(())
-    constant: float = added(0.0)
-    partial: bool = added(False)
-
-    def __str__(self) -> str:
-        terms = " ".join(f"{'+' if sign > 0 else '-'} {name}" for name, sign in self.terms)
-        return (
-            f"= {self.constant:.15g} {terms}" if self.constant else f"= {terms.removeprefix('+ ')}"
-        )
-
-    @property
-    def terms(self) -> list[tuple[Hashable, int]]:
-        return list(zip(self.sources, self.signs or [1] * len(self.sources), strict=True))
-
-    def value(self, raw: Raw) -> np.ndarray:
-        add = np.nansum if self.skips_missing else np.sum
-        return self.constant + add([sign * raw[name] for name, sign in self.terms], axis=0)
-
-    def differs(self, raw: Raw) -> np.ndarray:
-        """Mark the rows in which the total and the sum of its terms are both known, and differ."""
-        size = np.nansum(np.abs([raw[name] for name in self.sources]), axis=0) + abs(self.constant)
-        return np.abs(raw[self.target] - self.value(raw)) > ROUNDING * size
-
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        own, grid = raw[self.target], _numeric(columns, self.target).scale.grid
-        total = grid.nearest(self.value(raw))
-        kept = np.isnan(own) | (self.partial & np.isnan(total))
-        if not grid.step:  # no grid takes away what rounding has added
-            kept |= ~np.isnan(total) & ~self.differs(raw)
-        raw[self.target] = np.where(kept, own, total)
-
-
-@storable
-@dataclass(frozen=True, eq=False)
 class Within:
-    """Moves the terms of `total` where they would carry it out of its column's range.
+    """Moves the terms of the sum `total` where they would carry it out of its column's range.
 
-    `orderings` are triples (lower, upper, strict) that the total and its terms keep as they move.
+    The total and its terms keep their `orders` as they move.
     """
 
-    total: Total
-    orderings: tuple[tuple[Hashable, Hashable, bool], ...]
+    total: Equation
+    orders: tuple[Order, ...]
 
     @property
     def target(self) -> Hashable:
@@ -191,30 +603,25 @@ class Within:
         return self.total.sources
 
     def __str__(self) -> str:
-        return "in range" + "".join(
-            f", {'>' if high == self.target else '<'}{'' if strict else '='} "
-            f"{low if high == self.target else high}"
-            for low, high, strict in self.orderings
-            if self.target in (low, high)
-        )
+        own = (order.seen_from(self.target) for order in self.orders if self.target in order.names)
+        return ", ".join(["in range", *own])
 
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        grid = _numeric(columns, self.target).scale.grid
-        total = grid.nearest(self.total.value(raw))
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        grid, total = _numeric(columns, self.target).scale.grid, self.total.value(raw, columns)
         low, high = self._limits(self.target, raw, slice(None), columns)
         rows = np.flatnonzero(((total < low) | (total > high)) & ~np.isnan(raw[self.target]))
         low, high, total = low[rows], high[rows], total[rows]
         # Mirroring the excess piles no rows up at the limit.
         change = grid.nearest((2 * total.clip(low, high) - total).clip(low, high)) - total
-        left = np.abs(change)
+        left, terms = np.abs(change), list(self.total.terms.items())
 
         def room(name: Hashable, sign: int) -> np.ndarray:
             (least, most), now = self._limits(name, raw, rows, columns), raw[name][rows]
             return np.fmax(np.where(sign * change > 0, most - now, now - least), 0)
 
-        rooms = np.cumsum([room(*term) for term in reversed(self.total.terms)], axis=0)[::-1]
+        rooms = np.cumsum([room(*term) for term in reversed(terms)], axis=0)[::-1]
         # Each term moves in proportion to its part of the room that is left, rounded at random.
-        for (name, sign), all_room in zip(self.total.terms, rooms, strict=True):
+        for (name, sign), all_room in zip(terms, rooms, strict=True):
             grid, own_room = grid_and_bounds(columns[name])[0], room(name, sign)
             part = left * own_room / np.where(all_room > 0, all_room, 1)
             move = np.minimum(own_room, grid.down(part + rng.random(len(rows)) * grid.step))
@@ -223,125 +630,179 @@ class Within:
             left = np.maximum(left - move, 0)
 
     def _limits(
-        self, name: Hashable, raw: Raw, rows: slice | np.ndarray, columns: dict[Hashable, Column]
+        self, name: Hashable, raw: Raw, rows: slice | np.ndarray, columns: Columns
     ) -> tuple[np.ndarray, np.ndarray]:
-        grid, bounds = grid_and_bounds(columns[name])
-        least, most = (np.full(raw[name][rows].shape, bound) for bound in bounds)
-        for low, high, strict in self.orderings:
-            if name == high and low != self.target:
-                least = np.fmax(least, _least_above(raw[low][rows], grid, strict))
-            elif name == low and high != self.target:
-                most = np.fmin(most, -_least_above(-raw[high][rows], grid, strict))
-        return least, most
+        orders = [x for x in self.orders if name in x.names and x.other(name) != self.target]
+        some = {own: raw[own][rows] for own in (name, *(x.other(name) for x in orders))}
+        return limits(name, orders, some, *grid_and_bounds(columns[name]))
 
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Copy(Total):
-    """`target` equals its one source wherever both are present."""
+class Proviso:
+    """The finding that `column` lies in `otherwise`, unless other columns meet a `condition`.
 
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        own, source = raw[self.target], raw[self.sources[0]]
-        copied = _numeric(columns, self.target).scale.grid.nearest(source)
-        raw[self.target] = np.where(np.isnan(own) | np.isnan(source), own, copied)
-
-
-@storable
-@dataclass(frozen=True, eq=False)
-class Lookup:
-    """The one source fixes `target`'s label: entry i of `table` serves the source's label i.
-
-    A numeric source has an entry from each of `starts` on, and a last one for missing.
+    `statement` says so in words. Only a `declared` one overrules what a user asks for.
     """
+
+    column: Hashable
+    condition: dict[Hashable, Allowed]
+    otherwise: Allowed
+    statement: str
+    declared: bool = False
+    exceptions: int = 0
+
+    def __post_init__(self) -> None:
+        def typed(allowed: Allowed) -> Allowed:  # a file holds ranges as a plain tuple
+            return Ranges(*allowed) if isinstance(allowed, tuple) else allowed
+
+        object.__setattr__(self, "condition", {k: typed(x) for k, x in self.condition.items()})
+        object.__setattr__(self, "otherwise", typed(self.otherwise))
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return self.column, *self.condition
+
+    def binds(self, raw: Raw) -> np.ndarray:
+        """Mark the rows that fail the condition."""
+        return ~np.all([meets(raw[name], x) for name, x in self.condition.items()], axis=0)
+
+    def differs(self, raw: Raw, columns: Columns | None = None) -> np.ndarray:
+        return self.binds(raw) & ~meets(raw[self.column], self.otherwise)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Restricted(Constraint):
+    """`target` keeps its `provisos`. A value that breaks one is drawn anew from its column."""
 
     target: Hashable
-    sources: tuple[Hashable]
-    table: np.ndarray
-    starts: np.ndarray | None = None
+    provisos: tuple[Proviso, ...]
+    exchanges: bool = False
+
+    @property
+    def sources(self) -> tuple[Hashable, ...]:
+        return tuple(dict.fromkeys(name for x in self.provisos for name in x.condition))
 
     def __str__(self) -> str:
-        return f"fixed by {self.sources[0]}"
+        texts = (x.statement.removeprefix(f"{self.target} is ") for x in self.provisos)
+        return ", ".join(map(_counted, texts, (x.exceptions for x in self.provisos)))
 
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        keys = raw[self.sources[0]]
-        if self.starts is not None:
-            keys = np.where(np.isnan(keys), -1, self.starts.searchsorted(keys, "right") - 1)
-        raw[self.target] = self.table[keys]
+    def exchange(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        values = raw[self.target]
+        binds = np.array([proviso.binds(raw) for proviso in self.provisos])
+        strays = np.array([~meets(values, proviso.otherwise) for proviso in self.provisos])
+        if self.exchanges and (binds & strays).any():
+            origins = _exchanged(
+                lambda rows, origins: (binds[:, rows] & strays[:, origins]).sum(axis=0),
+                lambda rows: rng.integers(len(values), size=(len(rows), _PARTNERS)),
+                len(values),
+                rng,
+            )
+            raw[self.target] = values[origins]
 
-
-Relation = Calendar | Gap | Above | Within | Total | Lookup
-
-
-Function = Callable[[np.ndarray], np.ndarray]
-
-
-class Curve(NamedTuple):
-    """A function that is monotone from `least` on. `text` has a place for the column's name.
-
-    `backward` undoes it, and takes a value past its reach to the nearest end.
-    """
-
-    text: str
-    forward: Function
-    backward: Function
-    least: float = 0.0
-
-    def of(self, x: np.ndarray) -> np.ndarray:
-        """Return the function's values, with NaN where it has none."""
-        with np.errstate(all="ignore"):
-            values = self.forward(x)
-        return np.where((x >= self.least) & np.isfinite(values), values, np.nan)
-
-
-# Of two curves that undo each other, the one that people usually apply comes first.
-CURVES = {
-    "line": Curve("{}", np.positive, np.positive, -np.inf),
-    "log": Curve("log({})", np.log, np.exp),
-    "log1p": Curve("log(1 + {})", np.log1p, np.expm1, -1.0),
-    "square": Curve("{}^2", np.square, lambda y: np.sqrt(y.clip(0))),
-    "cube": Curve("{}^3", lambda x: x**3, np.cbrt, -np.inf),
-    "inverse": Curve("{}^-1", np.reciprocal, lambda y: 1 / np.abs(y.clip(0))),
-    "root": Curve("sqrt({})", np.sqrt, lambda y: np.square(y.clip(0))),
-    "exp": Curve("exp({})", np.exp, lambda y: np.log(y.clip(0)), -np.inf),
-}
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        rows = np.flatnonzero(np.any([x.differs(raw) for x in self.provisos], axis=0))
+        some = {name: raw[name][rows] for name in self.sources}
+        binds = np.array([proviso.binds(some) for proviso in self.provisos]).T
+        for binding in np.unique(binds, axis=0):
+            own = rows[(binds == binding).all(axis=1)]
+            sets = [x.otherwise for x, binds in zip(self.provisos, binding, strict=True) if binds]
+            # Declared ones come first, and win where a row can keep only some.
+            for count in range(len(sets), 0, -1):
+                drawn = draw_allowed(
+                    columns[self.target], reduce(both, sets[:count]), len(own), rng
+                )
+                if drawn is not None:
+                    raw[self.target][own] = drawn
+                    break
 
 
 @storable
-@dataclass(frozen=True, eq=False)
-class Transform(Copy):
-    """`target` is `constant` plus `factor` times the `curve` of its one source.
+@dataclass(frozen=True)
+class Key:
+    """The finding that no two rows agree in all of `names`, where these are all present.
 
-    Rounding moves the target by up to `error`, and the source to a multiple of `source_step`.
+    A key that was detected holds in samples of up to `most_rows`, the table's length.
     """
 
-    curve: str = "line"
-    factor: float = 1.0
-    error: float = 0.0
-    source_step: float = 0.0
+    names: tuple[Hashable, ...]
+    most_rows: int | None = None
+    exceptions: int = 0
+
+    sources = ()
+
+    @property
+    def target(self) -> Hashable:
+        return self.names[-1]
+
+    @property
+    def statement(self) -> str:
+        listed = ", ".join(map(str, self.names))
+        return f"{listed} is unique" if len(self.names) == 1 else f"({listed}) is unique"
 
     def __str__(self) -> str:
-        size = f"{abs(self.factor):.15g} " * (abs(self.factor) != 1)
-        term = f"{'+' if self.factor > 0 else '-'} {size}"
-        term += CURVES[self.curve].text.format(self.sources[0])
-        return f"= {self.constant:.15g} {term}" if self.constant else f"= {term.removeprefix('+ ')}"
+        return _counted(self.statement, self.exceptions)
 
-    def value(self, raw: Raw) -> np.ndarray:
-        return self.constant + self.factor * CURVES[self.curve].of(raw[self.sources[0]])
+    def differs(self, raw: Raw, columns: Columns) -> np.ndarray:
+        """Mark each row that repeats an earlier one's key."""
+        compared = np.ones(len(raw[self.names[0]]), bool)
+        for name in self.names:
+            if isinstance(column := columns[name], NumericColumn):
+                compared &= ~np.isnan(raw[name]) & ~np.isin(raw[name], column.scale.sentinels)
+            else:
+                named = [x is not None and x != POOLED_LABEL for x in column.labels]
+                compared &= np.append(named, False)[raw[name]]
+        return (
+            pd.DataFrame(dict(enumerate(map(raw.get, self.names)))).duplicated().to_numpy()
+            & compared
+        )
 
-    def sources_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Return the least and greatest source that give a value from `low` to `high`."""
-        ends = (np.array([low - self.error, high + self.error]) - self.constant) / self.factor
-        with np.errstate(all="ignore"):
-            return np.sort(CURVES[self.curve].backward(ends), axis=0)
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        """No batch of rows can settle a key: `keys.make_distinct` does, once all are drawn."""
 
-    def differs(self, raw: Raw) -> np.ndarray:
-        # The constants were fitted to the training rows, so other rows get twice the error.
-        own, source = raw[self.target], raw[self.sources[0]]
-        least, most = self.sources_between(own - self.error, own + self.error)
-        return (source < least - self.source_step / 2) | (source > most + self.source_step / 2)
 
-    def apply(self, raw: Raw, columns: dict[Hashable, Column], rng: np.random.Generator) -> None:
-        own, column = raw[self.target], columns[self.target]
-        values = grid_and_bounds(column)[0].nearest(self.value(raw))
-        kept = np.isnan(own) | (np.isnan(values) & (not column.has_missing))
-        raw[self.target] = np.where(kept, own, values)
+def _counted(text: str, exceptions: int) -> str:
+    rows = "1 real row breaks" if exceptions == 1 else f"{exceptions:,} real rows break"
+    return f"{text} ({rows} it)" if exceptions else text
+
+
+Relation = Calendar | Gap | Between | Within | Restricted | Equation | Lookup | Key
+Finding = Order | Proviso | Key | Equation | Lookup
+
+
+def computing(relations: Iterable[Relation]) -> dict[Hashable, Equation | Lookup]:
+    """Return the rule of each column whose values the circuit does not draw."""
+    rules = (rule for rule in relations if isinstance(rule, Equation | Lookup))
+    return {rule.target: rule for rule in rules if rule.replaces_draw}
+
+
+def findings_of(relations: Iterable[Relation]) -> list[Finding]:
+    """Return what the relations keep true."""
+    found: list[Finding] = []
+    for relation in relations:
+        if isinstance(relation, Between | Within):
+            found += relation.orders
+        elif isinstance(relation, Restricted):
+            found += relation.provisos
+        elif not isinstance(relation, Calendar | Gap):
+            found.append(relation)
+    return list(dict.fromkeys(found))
+
+
+def is_certain(finding: Finding) -> bool:
+    """Whether a real row may be refused for breaking it.
+
+    That a combination never occurred in the table does not make it impossible.
+    """
+    return not finding.exceptions and getattr(finding, "declared", True)
+
+
+def obey(
+    relations: Iterable[Relation], raw: Raw, columns: Columns, rng: np.random.Generator
+) -> None:
+    """Make the drawn rows of one sample obey the relations."""
+    for relation in relations:
+        if isinstance(relation, Constraint):
+            relation.exchange(raw, columns, rng)
+        relation.apply(raw, columns, rng)

@@ -1,97 +1,119 @@
 """Run rules backwards, from a column that is known to those that it follows from."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
-from qtabq.table.columns.codecs import NumericColumn
+from qtabq.table.columns.calendars import Part, read_parts
+from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.marginals import DAY, HOUR
 from qtabq.table.conditions.evidence import Conditions, Known
-from qtabq.table.rules.relations import Above, Gap, Raw, Total, Transform, grid_and_bounds
+from qtabq.table.rules.expressions import MINUTE
+from qtabq.table.rules.relations import (
+    Between,
+    Computed,
+    Equation,
+    Gap,
+    Key,
+    Order,
+    Proviso,
+    Raw,
+    crossing,
+    grid_and_bounds,
+    is_certain,
+)
 from qtabq.table.schema import Schema
+
+_STRETCH = 100  # ranges by which a term may leave its own, as a model keeps no rare extreme
+_FINEST_WAY = 1e-3  # terms need only move together roughly, as one of them takes the rest
+# The steps by which a time is moved to its known parts, and how many of each: two years of days.
+_TIME_STEPS = ((MINUTE, 59), (HOUR, 23), (DAY, 731))
 
 
 def unsolved_targets(wanted: Conditions) -> Known:
-    """For each total and offset, the rows that know its value but not all of its sources."""
+    """For each equation and offset, the rows that know its target but not all of its sources."""
     return {
         rule.target: wanted.known[rule.target]
         & ~np.isnan(_amounts(wanted.schema, wanted.raw, rule.target))
         & ~np.all([wanted.known[name] for name in rule.sources], axis=0)
         for rule in wanted.schema.rules
-        if isinstance(rule, Gap | Total)
+        if isinstance(rule, Gap | Equation) and not _is_part(rule)
     }
 
 
-def misfit(wanted: Conditions, drawn: Raw, each: int) -> np.ndarray:
-    """How far each of a row's `each` candidates is from its known cells, in columns' ranges."""
-    schema, distance = wanted.schema, np.zeros(len(wanted) * each)
-    for rule in schema.rules:
-        if isinstance(rule, Gap | Total | Above) and (known := wanted.known[rule.target]).any():
-            given = np.where(known, _amounts(schema, wanted.raw, rule.target), np.nan).repeat(each)
-            if isinstance(rule, Above):
-                off = sum(np.fmax(drawn[name] - given, 0) for name in rule.sources)
-            else:
-                off = np.abs(drawn[rule.target] - given)
-            off = off / (np.ptp(grid_and_bounds(schema.by_name[rule.target])[1]) or 1)
-            distance += np.where(np.isnan(given), 0, np.nan_to_num(off, nan=1.0))
-    return distance + ~wanted.holds(drawn)
+def solve(wanted: Conditions, candidates: Raw, each: int, rng: np.random.Generator) -> Conditions:
+    """Make the sources of known cells known, from the nearest of each row's `each` candidates.
 
-
-def solve(wanted: Conditions, drawn: Raw) -> Conditions:
-    """Move each row's `drawn` sources until its rules hold, and return them as known cells."""
-    schema, known = wanted.schema, dict(wanted.known)
-    raw = {name: np.where(known[name], wanted.raw[name], drawn[name]) for name in drawn}
-    _undo_transforms(schema, raw, known)
-    rules = [rule for rule in schema.rules if not isinstance(rule, Transform)]
-
-    def take_sources(rule: Gap | Total | Above, *, lone: bool = False) -> Known:
-        """Make a known target's sources known, and return where they were free."""
-        rows = known[rule.target] & ~np.isnan(_amounts(schema, raw, rule.target))
-        if lone:
-            rows &= np.sum([~known[name] for name in rule.sources], axis=0) == 1
-        free = {name: rows & ~known[name] for name in rule.sources}
-        known.update({name: known[name] | own for name, own in free.items()})
-        return free
-
-    def solve_equations() -> None:
-        totals = [rule for rule in rules if isinstance(rule, Total)]
-        for total in [*totals, *reversed(totals)]:  # a lone free term has no choice, so it is first
-            _share_out(schema, total, raw, take_sources(total, lone=True))
-        for rule in reversed(rules):
-            if isinstance(rule, Total):
-                _share_out(schema, rule, raw, take_sources(rule))
-            elif isinstance(rule, Gap):
-                free = take_sources(rule)[rule.sources[0]]
-                movable = wanted.known[rule.sources[0]] & ~wanted.known[rule.target]
-                _shift(schema, rule, raw, drawn, free, movable)
-
-    solve_equations()
-    for rule in schema.rules:
-        if isinstance(rule, Gap):  # a free column follows its source, which may have moved
-            moved = np.nan_to_num(raw[rule.sources[0]] - drawn[rule.sources[0]])
-            moved[known[rule.target] | np.isnan(_amounts(schema, raw, rule.target))] = 0
-            raw[rule.target] = raw[rule.target] + moved
-    for rule in reversed(schema.rules):
-        if isinstance(rule, Above):
-            take_sources(rule)
-            movable = {name: known[rule.target] & ~wanted.known[name] for name in rule.sources}
-            _keep_below(schema, rule, raw, movable)
-    solve_equations()  # for the sources that the orderings made known
+    If that one cannot be moved to fit, as a price cannot for every quantity, another may.
+    """
+    distances = _misfit(wanted, candidates, each).reshape(-1, each)
+    nearest = distances.argmin(axis=1) + each * np.arange(len(wanted))
+    raw, known = _Solver(wanted, _take(candidates, nearest), rng).solved()
+    if len(rows := np.flatnonzero(_is_broken(wanted, raw, Equation))):
+        places, own = (
+            (each * rows[:, None] + np.arange(each)).ravel(),
+            wanted.take(rows.repeat(each)),
+        )
+        others, their_known = _Solver(own, _take(candidates, places), rng).solved()
+        distances = np.where(_is_broken(own, others, Equation), np.inf, distances.ravel()[places])
+        best = distances.reshape(-1, each).argmin(axis=1) + each * np.arange(len(rows))
+        for name in raw:
+            raw[name][rows], known[name][rows] = others[name][best], their_known[name][best]
     return wanted.with_cells(raw, known)
 
 
 def breaks_a_rule(wanted: Conditions, raw: Raw) -> np.ndarray:
-    """Which rows break a rule through their known cells, or keep a sum only by a negative term."""
+    """Which rows break a rule through their known cells."""
+    return _is_broken(wanted, raw, object)
+
+
+def _is_broken(wanted: Conditions, raw: Raw, kind: type) -> np.ndarray:
+    """Cells that were all given may break a rule that real rows break too."""
     schema, broken = wanted.schema, np.zeros(len(raw[wanted.schema.columns[0].name]), bool)
-    if not any(wanted.known[rule.target].any() for rule in schema.rules):
-        return broken
-    for rule in schema.rules:
-        if isinstance(rule, Gap):
-            broken |= _offsets(schema, rule, raw) < 0
-        for name in rule.sources if isinstance(rule, Total) else ():
-            if grid_and_bounds(schema.by_name[name])[1][0] >= 0:
-                solved = ~wanted.known[name].repeat(len(broken) // len(wanted))
-                broken |= solved & (raw[name] < 0)
-    return broken | schema.breaks_a_rule(raw)
+    for finding in schema.findings:
+        yields = wanted.lenient and isinstance(finding, Proviso) and not finding.declared
+        if isinstance(finding, kind) and not isinstance(finding, Key) and not yields:
+            known = np.array([wanted.known[name] for name in finding.names])
+            rows = known.any(axis=0) & (is_certain(finding) | ~known.all(axis=0))
+            if rows.any():
+                broken |= finding.differs(raw, schema.by_name) & rows.repeat(
+                    len(broken) // len(rows)
+                )
+    return broken
+
+
+def _misfit(wanted: Conditions, drawn: Raw, each: int) -> np.ndarray:
+    """How far each of a row's `each` candidates is from its known cells, in columns' ranges."""
+    schema, distance = wanted.schema, np.zeros(len(wanted) * each)
+
+    def add(name: Hashable, off: np.ndarray) -> None:
+        off = off / (np.ptp(grid_and_bounds(schema.by_name[name])[1]) or 1)
+        distance[:] += np.nan_to_num(off, nan=1.0)
+
+    for name, rows in unsolved_targets(wanted).items():
+        off = np.abs(drawn[name] - wanted.raw[name].repeat(each))
+        add(name, np.where(rows.repeat(each), off, 0))
+    for finding in schema.findings:
+        if isinstance(finding, Key) or not any(wanted.known[x].any() for x in finding.names):
+            continue
+        broken = finding.differs(drawn, schema.by_name)
+        if isinstance(finding, Order):
+            add(finding.upper, np.where(broken, drawn[finding.lower] - drawn[finding.upper], 0))
+        elif not isinstance(finding, Equation) or _is_part(finding):
+            distance += broken
+    return distance + ~wanted.holds(drawn)
+
+
+def _take(raw: Raw, rows: np.ndarray) -> Raw:
+    return {name: values[rows] for name, values in raw.items()}
+
+
+def _is_part(rule: object) -> bool:
+    """Whether a rule gives a part of one time. Conditions on it pass to the time as limits."""
+    if not isinstance(rule, Computed) or len(rule.sources) > 1:
+        return False
+    return rule.reads_calendar or isinstance(rule.sources[0], Part)
 
 
 def _amounts(schema: Schema, raw: Raw, name: Hashable) -> np.ndarray:
@@ -101,66 +123,227 @@ def _amounts(schema: Schema, raw: Raw, name: Hashable) -> np.ndarray:
     return np.where(np.isin(raw[name], sentinels), np.nan, raw[name])
 
 
-def _offsets(schema: Schema, rule: Gap, raw: Raw) -> np.ndarray:
-    return rule.sign * (_amounts(schema, raw, rule.target) - _amounts(schema, raw, rule.sources[0]))
+def _ends(column: Column, stretch: float) -> tuple[float, float]:
+    """Return a column's range, wider by `stretch` times itself. An amount keeps its sign."""
+    low, high = grid_and_bounds(column)[1]
+    reach = stretch * (high - low) if isinstance(column, NumericColumn) else 0
+    is_amount = low >= 0 and column.kind != "datetime"
+    return max(low - reach, 0) if is_amount else low - reach, high + reach
 
 
-def _share_out(schema: Schema, rule: Total, raw: Raw, free: dict[Hashable, np.ndarray]) -> None:
-    """Move the free terms in proportion to their room. The finest comes last and takes the rest."""
-    left = np.nan_to_num(raw[rule.target] - rule.value(raw))
-    shapes = {name: grid_and_bounds(schema.by_name[name]) for name in rule.sources}
-    terms = sorted(rule.terms, key=lambda term: -shapes[term[0]][0].step)
-    rooms, sizes = np.zeros((2, len(terms), len(left)))
-    for k, (name, sign) in enumerate(terms):
-        (low, high), now, rises = shapes[name][1], raw[name], sign * left > 0
-        movable = free[name] & ~np.isnan(now)
-        rooms[k] = movable * np.fmax(np.where(rises, high - now, now - low), 1e-9)
-        sizes[k] = movable * np.abs(np.where(rises, high, low))
-    # A total past the terms' reach stretches all their bounds alike, which keeps a 0 in place.
-    rooms += sizes / np.fmax(sizes.sum(axis=0), 1e-300) * np.fmax(np.abs(left) - rooms.sum(0), 0)
-    remaining = np.cumsum(rooms[::-1], axis=0)[::-1]
-    for (name, sign), room, rest in zip(terms, rooms, remaining, strict=True):
-        grid, bounds = shapes[name]
-        moved = grid.nearest(raw[name] + sign * left * room / np.where(rest > 0, rest, 1))
-        if not isinstance(schema.by_name[name], NumericColumn):
-            moved = moved.clip(*bounds).astype(np.int64)
-        moved = np.where(room > 0, moved, raw[name])
-        left, raw[name] = left - sign * np.nan_to_num(moved - raw[name]), moved
+class _Solver:
+    """Moves the cells that were `drawn` for each row until its rules hold with the known ones.
 
+    A cell becomes known once a rule has fixed it.
+    """
 
-def _undo_transforms(schema: Schema, raw: Raw, known: Known) -> None:
-    """Make a source known where its transforms are, at a value that gives all of them."""
-    limits: dict[Hashable, np.ndarray] = {}
-    for rule in reversed(schema.rules):
-        if isinstance(rule, Transform):
-            given = np.where(known[rule.target], raw[rule.target], np.nan)
-            own = np.where(np.isnan(given), limits.pop(rule.target, np.nan), [given, given])
-            low, high = rule.sources_between(own[0], own[1])
-            before = limits.get(rule.sources[0], (low, high))
-            limits[rule.sources[0]] = np.array([np.fmax(low, before[0]), np.fmin(high, before[1])])
-    for name, (low, high) in limits.items():
-        middle = grid_and_bounds(schema.by_name[name])[0].nearest((low + high) / 2)
-        free, inside = ~known[name] & np.isfinite(middle), (low <= raw[name]) & (raw[name] <= high)
-        raw[name], known[name] = np.where(free & ~inside, middle, raw[name]), known[name] | free
+    def __init__(self, wanted: Conditions, drawn: Raw, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._wanted, self._drawn, self._schema = wanted, drawn, wanted.schema
+        self._known = {name: rows.copy() for name, rows in wanted.known.items()}
+        self._raw = {x: np.where(wanted.known[x], wanted.raw[x], drawn[x]) for x in drawn}
+        rules = [rule for rule in self._schema.rules if isinstance(rule, Equation)]
+        self._equations = {rule.column: rule for rule in rules if not _is_part(rule)}
 
+    def solved(self) -> tuple[Raw, Known]:
+        raw, known, rules = self._raw, self._known, self._schema.rules
+        self._move_times()
+        self._solve_equations()
+        for gap in (rule for rule in rules if isinstance(rule, Gap)):
+            # A free column follows its source, which may have moved.
+            moved = np.nan_to_num(raw[gap.sources[0]] - self._drawn[gap.sources[0]])
+            moved[known[gap.target] | np.isnan(self._amounts(gap.target))] = 0
+            raw[gap.target] = raw[gap.target] + moved
+        for between in (rule for rule in reversed(rules) if isinstance(rule, Between)):
+            self._keep_orders(between)
+        self._solve_equations()  # for the cells that the orderings made known
+        for name, rule in self._equations.items():
+            raw[name] = self._computed(name, raw, known)
+            if rule.moved:  # else the rule would move that argument again
+                known[name] |= known[rule.moved[0]] & self._has_arguments(rule, known)
+        return raw, known
 
-def _keep_below(schema: Schema, rule: Above, raw: Raw, free: dict[Hashable, np.ndarray]) -> None:
-    for name in rule.sources:
-        top = np.nextafter(raw[rule.target], -np.inf) if name in rule.strict else raw[rule.target]
-        top = grid_and_bounds(schema.by_name[name])[0].down(top)
-        raw[name] = np.where(free[name] & (raw[name] > top), top, raw[name])
+    def _amounts(self, name: Hashable) -> np.ndarray:
+        return _amounts(self._schema, self._raw, name)
 
+    @staticmethod
+    def _has_arguments(rule: Equation, known: Known) -> np.ndarray:
+        return np.all([known[name] for name in rule.arguments], axis=0)
 
-def _shift(
-    schema: Schema, rule: Gap, raw: Raw, drawn: Raw, free: np.ndarray, movable: np.ndarray
-) -> None:
-    """Move a free source so that the offset stays as drawn."""
-    target, source, sign = rule.target, rule.sources[0], rule.sign
-    grids = [grid_and_bounds(schema.by_name[name])[0] for name in (source, target)]
-    offsets = np.maximum(_offsets(schema, rule, drawn), 0)
-    shifted = sign * grids[0].down(sign * raw[target] - offsets)
-    raw[source] = np.where(free & ~np.isnan(shifted), shifted, raw[source])
-    # A later rule may have moved the target onto or past a source that is known.
-    step = grids[1].step * (schema.by_name[target].starts[0] > 0)  # type: ignore[union-attr]
-    passed = movable & (_offsets(schema, rule, raw) < step)
-    raw[target] = np.where(passed, sign * grids[1].up(sign * raw[source] + step), raw[target])
+    def _move_times(self) -> None:
+        """Step each free time outward until it has its known parts, and make it known."""
+        columns, raw = self._schema.by_name, self._raw
+        parts = [
+            rule for rule in self._schema.rules if isinstance(rule, Computed) and _is_part(rule)
+        ]
+        times = {rule: getattr(rule.sources[0], "column", rule.sources[0]) for rule in parts}
+        for name in dict.fromkeys(times.values()):
+            rules = [rule for rule in parts if times[rule] == name]
+            given = np.any([self._known[rule.target] for rule in rules], axis=0)
+            rows = np.flatnonzero(given & ~self._known[name] & ~np.isnan(raw[name]))
+            for step, most in _TIME_STEPS:
+                if step >= grid_and_bounds(columns[name])[0].step:
+                    self._step_time(name, rules, rows, step, most)
+            self._known[name][rows] = True
+
+    def _step_time(
+        self, name: Hashable, rules: list[Computed], rows: np.ndarray, step: float, most: int
+    ) -> None:
+        columns, times = self._schema.by_name, self._raw[name]
+
+        def wrong(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+            some = {rule.target: self._raw[rule.target][rows] for rule in rules} | {name: own}
+            some |= read_parts(some, columns)
+            return sum(x.differs(some, columns) & self._known[x.target][rows] for x in rules)  # type: ignore[return-value]
+
+        starts, least = times[rows], wrong(rows, times[rows])
+        for offset in (sign * step * count for count in range(1, most + 1) for sign in (1, -1)):
+            if not (left := least > 0).any():
+                return
+            rows, starts, least = rows[left], starts[left], least[left]
+            better = (count := wrong(rows, starts + offset)) < least
+            times[rows[better]], least[better] = starts[better] + offset, count[better]
+
+    def _solve_equations(self) -> None:
+        rules = list(self._equations.values())
+        for _ in rules[:3]:  # a lone free term has no choice, so it is first; and may leave another
+            for rule, rows in [(rule, self._solve(rule, lone=True)) for rule in rules]:
+                self._fix(rule, rows)
+        for rule in reversed(self._schema.rules):
+            if isinstance(rule, Gap):
+                self._shift(rule)
+            elif isinstance(rule, Equation) and rule.column in self._equations:
+                self._fix(rule, self._solve(rule, lone=False))
+
+    def _roots(self, rule: Equation) -> Known:
+        """Return the drawn columns behind a formula, and the rows in which each can move it."""
+        roots: Known = {}
+        for name in rule.arguments:
+            free = ~self._known[name] & ~np.isnan(self._raw[name])
+            if name in self._equations:
+                for root, rows in self._roots(self._equations[name]).items():
+                    roots[root] = roots.get(root, False) | (rows & free)
+            elif not isinstance(self._schema.rule_for.get(name), Computed) or name in self._moved:
+                roots[name] = roots.get(name, False) | free
+        return roots
+
+    @property
+    def _moved(self) -> set[Hashable]:
+        return {name for rule in self._equations.values() for name in rule.moved}
+
+    def _computed(self, name: Hashable, raw: Raw, known: Known) -> np.ndarray:
+        """Return a column's values, computed afresh where an equation gives them."""
+        if name not in self._equations:
+            return raw[name]
+        rule = self._equations[name]
+        values = rule.value(self._arguments(rule, raw, known), self._schema.by_name)
+        return np.where(known[name] | np.isnan(raw[name] + values), raw[name], values)
+
+    def _arguments(self, rule: Equation, raw: Raw, known: Known) -> Raw:
+        return raw | {name: self._computed(name, raw, known) for name in rule.arguments}
+
+    def _solve(self, rule: Equation, *, lone: bool) -> np.ndarray:
+        """Move the free roots of a known result, and return the rows that this concerns.
+
+        They move together first. Rounding leaves a rest, which each tries to take in turn, the
+        finest first and last. They stay within their ranges if that is enough.
+        """
+        columns, roots = self._schema.by_name, self._roots(rule)
+        concerned = self._known[rule.column] & ~np.isnan(self._amounts(rule.column))
+        if lone:
+            concerned &= np.sum(list(roots.values()), axis=0) == 1
+        shapes = {name: grid_and_bounds(columns[name]) for name in roots}
+        order = sorted(roots, key=lambda x: shapes[x][0].step / (np.ptp(shapes[x][1]) or 1))
+        rows = np.flatnonzero(concerned)
+        exact = replace(rule, error=grid_and_bounds(columns[rule.column])[0].step / 2, steps=())
+        if not lone and len(rows):
+            self._share_out(rule, {name: free[rows] for name, free in roots.items()}, rows)
+        for stretch, name in ((x, name) for x in (0, _STRETCH) for name in [*order, *order[:1]]):
+            raw, known = _take(self._raw, rows), _take(self._known, rows)
+            # What rounding alone can explain is no reason to leave a column's range.
+            test = rule if stretch else exact
+            rows = rows[test.differs(self._arguments(rule, raw, known), columns)]
+            if len(rows):
+                self._move(rule, name, rows[roots[name][rows]], stretch)
+        if rule.inverted and not lone:
+            concerned |= self._known[rule.target] & ~np.isnan(self._raw[rule.target])
+        return concerned
+
+    def _share_out(self, rule: Equation, roots: Known, rows: np.ndarray) -> None:
+        """Move each free root the same part of the way to its helpful end, and then beyond it."""
+        raw, known, columns = _take(self._raw, rows), _take(self._known, rows), self._schema.by_name
+
+        def result(moved: Raw) -> np.ndarray:
+            return rule.evaluate(self._arguments(rule, raw | moved, known), columns)
+
+        lack, paths = raw[rule.column] - result({}), {}
+        for name, free in roots.items():
+            near, far = _ends(columns[name], 0), _ends(columns[name], _STRETCH)
+            low, high = (result({name: np.full(len(rows), float(end))}) for end in near)
+            rises, moves = (high > low) == (lack > 0), free & (np.abs(lack) > 0)
+            end = np.where(rises, np.fmax(near[1], raw[name]), np.fmin(near[0], raw[name]))
+            paths[name] = np.where(moves, [end, np.where(rises, far[1], far[0])], raw[name])
+
+        def along(way: np.ndarray) -> Raw:
+            return {
+                name: raw[name]
+                + way.clip(0, 1) * (end - raw[name])
+                + (way - 1).clip(0) * (far - end)
+                for name, (end, far) in paths.items()
+            }
+
+        way = crossing(lambda way: result(along(way)), raw[rule.column], (0, 2), _FINEST_WAY)
+        for name, values in along(way).items():
+            self._raw[name][rows] = grid_and_bounds(columns[name])[0].nearest(values)
+
+    def _move(self, rule: Equation, name: Hashable, rows: np.ndarray, stretch: float) -> None:
+        raw, known, columns = _take(self._raw, rows), _take(self._known, rows), self._schema.by_name
+        grid, ends = grid_and_bounds(columns[name])[0], _ends(columns[name], stretch)
+
+        def result(values: np.ndarray) -> np.ndarray:
+            return rule.evaluate(self._arguments(rule, raw | {name: values}, known), columns)
+
+        margin = 0.499 * grid_and_bounds(columns[rule.column])[0].step
+        first, last = (
+            crossing(result, raw[rule.column] + x, ends, grid.step) for x in (-margin, margin)
+        )
+        # Of the grid's points that give the result, any will do; failing one, the nearest.
+        low, high = grid.up(np.minimum(first, last)), grid.down(np.maximum(first, last))
+        among = grid.down(low + self._rng.random(len(rows)) * (high - low + grid.step))
+        self._raw[name][rows] = np.where(low <= high, among, grid.nearest((first + last) / 2))
+
+    def _fix(self, rule: Equation, rows: np.ndarray) -> None:
+        for name, free in self._roots(rule).items():
+            self._known[name] |= rows & free
+
+    def _keep_orders(self, rule: Between) -> None:
+        """Move the free columns that a known one must keep its orders with, and make them known."""
+        raw, rows = self._raw, self._known[rule.target] & ~np.isnan(self._amounts(rule.target))
+        for order in rule.orders:
+            name = order.other(rule.target)
+            raw[name] = self._computed(name, raw, self._known)
+            grid = grid_and_bounds(self._schema.by_name[name])[0]
+            movable = rows & ~self._wanted.known[name] & order.differs(raw)
+            raw[name] = np.where(movable, order.limit(name, raw[rule.target], grid), raw[name])
+            self._known[name] |= rows
+
+    def _shift(self, rule: Gap) -> None:
+        """Move the free source of a known column so that the offset stays as drawn."""
+        schema, raw, given = self._schema, self._raw, self._wanted.known
+        target, source, sign = rule.target, rule.sources[0], rule.sign
+        free = self._known[target] & ~np.isnan(self._amounts(target)) & ~self._known[source]
+        self._known[source] |= free
+
+        def offsets(own: Raw) -> np.ndarray:
+            return (
+                sign * (_amounts(schema, own, target) - _amounts(schema, own, source)) + rule.slack
+            )
+
+        grids = [grid_and_bounds(schema.by_name[name])[0] for name in (source, target)]
+        drawn = np.maximum(offsets(self._drawn), 0) - rule.slack
+        shifted = sign * grids[0].down(sign * raw[target] - drawn)
+        raw[source] = np.where(free & ~np.isnan(shifted), shifted, raw[source])
+        # A later rule may have moved the target onto or past a source that is known.
+        step = grids[1].step * (schema.by_name[target].starts[0] > 0)  # type: ignore[union-attr]
+        passed = given[source] & ~given[target] & (offsets(raw) < step)
+        raw[target] = np.where(passed, sign * grids[1].up(sign * raw[source] + step), raw[target])

@@ -1,116 +1,122 @@
 """Find columns that are another in a new unit, or its logarithm or a power of it."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from qtabq.table.columns.codecs import NumericColumn
-from qtabq.table.rules.relations import CURVES, Raw, Transform
-from qtabq.table.rules.sums import is_number
-from qtabq.table.thresholds import CROWD, Population
+from qtabq.table.rules.equations import SINGLE_ERROR, checked, rounding, roundings, written
+from qtabq.table.rules.expressions import linear, read_formula, value_of
+from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search, family, steps_of
+from qtabq.table.thresholds import CROWD
 
-_SCREENED_ROWS = 2000  # enough to show ten values of a column that is mostly zero
+# Of two curves that undo each other, the one that people usually apply comes first.
+_CURVES = ("x0", "log(x0)", "log1p(x0)", "x0**2", "x0**3", "x0**-1", "sqrt(x0)", "exp(x0)")
 _LEAST_CASES = 30  # a few sorted rows can follow a curve to within rounding by chance
-_SINGLE_ERROR = 1e-6  # of a column's size, after a few steps in single precision, as Stata takes
-_PRINTED_ERROR = 1e-8  # of a column's range: files often keep nine or ten digits of a double
-_DIGITS = range(16)  # of a double, after its first
+# The ranks between which ten values are screened. One set may hit a typo, and the ends often do.
+_SCREENS = ((0.0, 1.0), (0.04, 0.93))
 
 
-def find_transforms(
-    columns: Mapping[Hashable, NumericColumn],
-    raw: Raw,
-    fixed: Collection[Hashable],
-    populations: Mapping[Hashable, Population],
-) -> dict[Hashable, Transform]:
-    """Return the plainest transform that gives every value of a column, for those not `fixed`."""
-    found: dict[Hashable, Transform] = {}
-    alike: set[tuple[Hashable, Hashable]] = set()
-    numbers = {name: c for name, c in columns.items() if is_number(c)}
-    for curve, source, target, error in _screened(numbers, raw, fixed):
-        if target in found or (source, target) in alike or _follows(source, target, found):
+def find_transforms(search: Search) -> None:
+    """Find the plainest transform that gives nearly every value of a column."""
+    raw, alike = search.raw, set()
+    for curve, source, target, error, ends in _screened(search):
+        if (source, target) in alike or not search.can_compute(target, [source]):
             continue
-        present = ~np.isnan(raw[target])
-        if np.count_nonzero(populations[target].first_rows(raw[source]) & present) < _LEAST_CASES:
+        curved = _curved(curve, raw[source])
+        rows = ~np.isnan(curved + raw[target])
+        if (search.populations[target].first_rows(raw[source]) & rows).sum() < _LEAST_CASES:
             continue
-        line = _roundest_line(CURVES[curve].of(raw[source][present]), raw[target][present], error)
-        if line and curve == "line" and abs(line["factor"]) == 1:
+        line = _line_through_most(
+            curved[rows], raw[target][rows], error, curved[ends], raw[target][ends]
+        )
+        if line and curve == "x0" and abs(line[1]) == 1:
             alike.add((source, target))  # what sets them apart is for an offset to keep
         elif line:
-            line.update(curve=curve, error=error, source_step=columns[source].scale.grid.step)
-            found[target] = Transform(target, (source,), skips_missing=False, **line)
-    return found
+            text = linear([line[1]], line[0])[1].replace("x0", curve)
+            if found := checked(replace(written(target, text, source), error=error), search):
+                # The constants were fitted to these rows, so other rows get twice the error.
+                steps = steps_of(search.columns, [source])
+                search.add(replace(found, error=2 * error, steps=steps))
 
 
-def _screened(
-    columns: Mapping[Hashable, NumericColumn], raw: Raw, fixed: Collection[Hashable]
-) -> Iterator[tuple[str, Hashable, Hashable, float]]:
-    """Yield each curve, source and target that fit on a few rows, with the target's rounding."""
+def _curved(curve: str, values: np.ndarray) -> np.ndarray:
+    curved = value_of(read_formula(curve)[0], [values])
+    return np.where(np.isfinite(curved), curved, np.nan)
+
+
+def _screened(search: Search) -> Iterator[tuple[str, Hashable, Hashable, float, np.ndarray]]:
+    """Yield each curve, source and target that fit on a few rows.
+
+    With them come the target's rounding, and the outermost two of these rows.
+    """
+    columns = {name: c for name, c in search.numeric.items() if family(c) == "number"}
     if len(names := list(columns)) < 2:
         return
-    stride = max(1, len(raw[names[0]]) // _SCREENED_ROWS)
-    sample = np.array([raw[name][::stride] for name in names]).T
+    sample = np.array(list(search.sample(names).values())).T
     targets = []
     for name, values in zip(names, sample.T, strict=True):
         distinct, rows = np.unique(values, return_index=True)
         rows = rows[~np.isnan(distinct)]
-        if name not in fixed and len(rows) >= CROWD:
-            rows = rows[np.linspace(0, len(rows) - 1, CROWD).astype(int)]
-            targets.append((name, rows, values[rows], _rounding(columns[name], raw[name])))
-    for curve in CURVES:
-        curved = CURVES[curve].of(sample)
+        if search.is_open(name) and len(rows) >= CROWD:
+            error = rounding(columns[name], search.raw[name])
+            for ranks in _SCREENS:
+                own = rows[(np.linspace(*ranks, CROWD) * (len(rows) - 1)).round().astype(int)]
+                targets.append((name, own, values[own], error))
+    for curve in _CURVES:
+        curved = _curved(curve, sample)
         for target, rows, values, error in reversed(targets):  # most come after their source
-            for index in np.flatnonzero(_near_a_line(curved[rows], values, error)):
-                yield curve, names[index], target, error
+            near, first, last = _near_a_line(curved[rows], values, error)
+            for i in np.flatnonzero(near):
+                yield curve, names[i], target, error, search.some_rows[rows[[first[i], last[i]]]]
 
 
-def _follows(name: Hashable, other: Hashable, found: Mapping[Hashable, Transform]) -> bool:
-    """Whether a column is `other`, or is computed from it."""
-    while name != other and name in found:
-        name = found[name].sources[0]
-    return name == other
+def _near_a_line(x: np.ndarray, y: np.ndarray, error: float) -> tuple[np.ndarray, ...]:
+    """For each column of `x`, whether the chord between its outermost rows passes by `y`.
 
-
-def _rounding(column: NumericColumn, values: np.ndarray) -> float:
-    """Return how far computing and storing a value may have moved it."""
-    step, values = column.scale.grid.step, values[~np.isnan(values)]
-    if step >= 1:  # whole numbers are exact, however large
-        return step * (0.5 + _PRINTED_ERROR)
-    with np.errstate(over="ignore"):
-        if np.allclose(values.astype(np.float32), values, _PRINTED_ERROR / 10, step):
-            return step / 2 + _SINGLE_ERROR * float(np.abs(values).max())
-        return step / 2 + _PRINTED_ERROR * float(np.ptp(values))
-
-
-def _near_a_line(x: np.ndarray, y: np.ndarray, error: float) -> np.ndarray:
-    """For each column of `x`, whether the chord from the first row to the last passes by `y`."""
+    Those two rows are returned too. Half of the rows may be missing.
+    """
+    known, columns = ~np.isnan(x), np.arange(x.shape[1])
+    first, last = known.argmax(axis=0), len(x) - 1 - known[::-1].argmax(axis=0)
     with np.errstate(all="ignore"):
-        chords = y[0] + (x - x[0]) / (x[-1] - x[0]) * (y[-1] - y[0])
-        return (np.abs(chords - y[:, None]) <= 2 * error).all(axis=0)
+        along = (x - x[first, columns]) / (x[last, columns] - x[first, columns])
+        near = np.abs(y[first] + along * (y[last] - y[first]) - y[:, None]) <= 2 * error
+    return (near | ~known).all(axis=0) & (known.mean(axis=0) > 0.5), first, last
 
 
-def _roundest_line(x: np.ndarray, y: np.ndarray, error: float) -> dict[str, Any] | None:
-    """Return the constant and factor with the fewest digits that give `y` to within `error`."""
-    if np.isnan(x).any():
+def _line_through_most(
+    x: np.ndarray, y: np.ndarray, error: float, x_ends: np.ndarray, y_ends: np.ndarray
+) -> tuple[float, float] | None:
+    """Fit the rows that lie near the chord between two ends, and else the best of these."""
+    along = (x - x_ends[0]) / (x_ends[1] - x_ends[0])
+    misfit = y - y_ends[0] - along * (y_ends[1] - y_ends[0])
+    near = np.abs(misfit) <= error * (1 + np.abs(along) + np.abs(1 - along))
+    if near.sum() < len(x) - (most := len(x) // ROWS_PER_EXCEPTION):
         return None
+    x, y, along, misfit = x[near], y[near], along[near], misfit[near]
+    if line := _roundest_line(x, y, error):
+        return line
+    # A typo in the last digit is near the chord too.
+    best = np.abs(misfit - np.polyval(np.polyfit(along, misfit, 1), along)).argsort()
+    best = best[: len(near) - most]
+    return _roundest_line(x[best], y[best], error)
+
+
+def _roundest_line(x: np.ndarray, y: np.ndarray, error: float) -> tuple[float, float] | None:
+    """Return the constant and factor with the fewest digits that give `y` to within `error`."""
     first, last = x.argmin(), x.argmax()
+    if first == last:
+        return None
     chord, reach = (y[last] - y[first]) / (x[last] - x[first]), 2 * error / (x[last] - x[first])
     best = minimize_scalar(
         lambda turn: np.ptp(y - (chord + turn * reach) * x), bounds=(-1, 1), options={"xatol": 1e-9}
     )
     # A line that fits far better than the rounding allows keeps the digits that make it do so.
-    error = min(error, best.fun + _SINGLE_ERROR * np.abs(y).max())
+    error = min(error, best.fun + SINGLE_ERROR * np.abs(y).max())
     lines = []
-    for factor in _roundings(chord + best.x * reach):
+    for factor in roundings(chord + best.x * reach):
         rest = y - factor * x
         low, high = rest.max() - error, rest.min() + error
-        constants = (0.0, *_roundings((low + high) / 2))
-        lines += [{"constant": c, "factor": factor} for c in constants if low <= c <= high]
-    return min(
-        lines, key=lambda line: len("{constant:.15g}{factor:.15g}".format(**line)), default=None
-    )
-
-
-def _roundings(number: float) -> list[float]:
-    return [float(f"{number:.{digits}e}") for digits in _DIGITS]
+        lines += [(c, factor) for c in (0.0, *roundings((low + high) / 2)) if low <= c <= high]
+    return min(lines, key=lambda line: len("{:.15g}{:.15g}".format(*line)), default=None)

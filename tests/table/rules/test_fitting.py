@@ -8,7 +8,7 @@ import qtabq
 from qtabq import Ordering, QuantumSynthesizer, Sum
 from qtabq.table import grown_layout, infer
 from qtabq.table.rules.orderings import _surprise
-from qtabq.table.rules.relations import Total
+from qtabq.table.rules.relations import Equation
 
 ROWS = 600
 
@@ -23,7 +23,7 @@ def independent_rows(table, **settings):
 
 
 def totals(table):
-    return {rule.target: rule for rule in infer(table).rules if isinstance(rule, Total)}
+    return {rule.target: rule for rule in infer(table).rules if isinstance(rule, Equation)}
 
 
 def sums():
@@ -61,11 +61,13 @@ def test_a_sum_is_found_among_hundreds_of_columns_and_nothing_else_is():
     assert {name: rule.sources for name, rule in totals(table).items()} == {"t": (3, 77, 140)}
 
 
-def test_a_sum_needs_every_row_and_more_than_luck():
+def test_a_sum_needs_nearly_every_row_and_more_than_luck():
     rng = np.random.default_rng(2)
     a, b = rng.integers(0, 99, (2, 5000))
-    assert not totals(pd.DataFrame({"a": a, "b": b, "t": a + b + (np.arange(5000) == 4001)}))
-    assert not totals(pd.DataFrame({"a": a[:4], "b": b[:4], "t": (a + b)[:4]}))
+    table = pd.DataFrame({"a": a, "b": b, "t": a + b})
+    assert totals(table.assign(t=a + b + (np.arange(5000) == 4001)))["t"].exceptions == 1
+    assert not totals(table.assign(t=a + b + 9 * (np.arange(5000) % 20 == 0)))
+    assert not totals(table.head(4))
 
 
 @pytest.mark.parametrize("rules", [None, [Sum("t", of=["a", "b"]), Ordering("b", "a")]])

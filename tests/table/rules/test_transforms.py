@@ -7,24 +7,24 @@ from scipy.stats import ks_2samp
 
 import qtabq
 from qtabq.table import infer
-from qtabq.table.rules.relations import Transform
+from qtabq.table.rules.relations import Equation
 from tests.table.rules.test_fitting import independent_rows
 
 AMOUNTS = np.random.default_rng(0).gamma(3, 9, 600).round(2) + 1
 FORMULAS = {
     "= log(x)": np.log,
-    "= log(1 + x)": lambda x: np.log1p(x).round(6),
-    "= x^2": lambda x: (x**2).round(4),
-    "= 0.001 x^3": lambda x: x**3 / 1000,
-    "= 32 + 1.8 x": lambda x: (32 + 1.8 * x + 1e-9).round(1),
-    "= 2.54 x": lambda x: (2.54 * x + 1e-9).round(),
-    "= 235 x^-1": lambda x: (235 / x).round(3),
-    "= 100 - 3 sqrt(x)": lambda x: (100 - 3 * np.sqrt(x)).round(2),
+    "= log1p(x)": lambda x: np.log1p(x).round(6),
+    "= x**2": lambda x: (x**2).round(4),
+    "= 0.001 * x**3": lambda x: x**3 / 1000,
+    "= 32 + 1.8 * x": lambda x: (32 + 1.8 * x + 1e-9).round(1),
+    "= 2.54 * x": lambda x: (2.54 * x + 1e-9).round(),
+    "= 235 * x**-1": lambda x: (235 / x).round(3),
+    "= 100 - 3 * sqrt(x)": lambda x: (100 - 3 * np.sqrt(x)).round(2),
 }
 
 
 def transforms(table, **options):
-    return {r.target: str(r) for r in infer(table, **options).rules if isinstance(r, Transform)}
+    return {r.target: str(r) for r in infer(table, **options).rules if isinstance(r, Equation)}
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
@@ -59,7 +59,7 @@ def test_near_misses_are_left_to_the_circuit():
         {
             "x": x,
             "noisy": (np.log(x) + rng.normal(0, 0.01, len(x))).round(3),
-            "but for one": np.where(np.arange(len(x)) == 77, 5, x**2),
+            "but for many": np.where(np.arange(len(x)) % 20, x**2, 5),
             "begun": stamps,
             "ended, in ms": 1000 * stamps + rng.integers(0, 60_000, len(x)),
             "sent": (sent := rng.uniform(1.7e9, 1.7e9 + 3600, len(x)).round(3)),
