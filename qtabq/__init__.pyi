@@ -38,6 +38,7 @@ from .synthesis import NoisyCircuitError as NoisyCircuitError
 from .synthesis import NoisyCircuitWarning as NoisyCircuitWarning
 from .synthesis import QuantumSynthesizer as QuantumSynthesizer
 from .synthesis import RareConditionError as RareConditionError
+from .synthesis import SequenceSynthesizer as SequenceSynthesizer
 from .synthesis import TabularQGAN as TabularQGAN
 from .synthesis import TooFewRowsError as TooFewRowsError
 from .synthesis import resources as resources

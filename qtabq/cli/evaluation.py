@@ -69,6 +69,7 @@ def evaluate(args: argparse.Namespace) -> None:
         target=args.target,
         holdout=args.holdout and _read(args.holdout, args, like=real),
         subject=args.subject,
+        time=args.time,
         model=args.model and load_synthesizer(args.model),
         random_state=args.seed,
     )
@@ -98,6 +99,7 @@ def audit(args: argparse.Namespace) -> int:
         train,
         _read(args.holdout, args, like=train),
         subject=args.subject,
+        time=args.time,
         n=args.rows,
         alpha=args.alpha,
         random_state=args.seed,
@@ -110,6 +112,7 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("-o", "--output", type=Path, metavar="HTML", help="write the report and its plots here")
     option("--columns", nargs="+", metavar="NAME", help="use only these")
+    option("--time", metavar="NAME", help="what orders a subject's rows (default: their order)")
     _add_shared(parser)
 
 

@@ -37,15 +37,21 @@ from qtabq.cli.privacy import (
 if TYPE_CHECKING:
     import pandas as pd
 
-    from qtabq.synthesis import Synthesizer
+_NOT_FOR = {
+    "grown": ("time",),
+    "layered": ("time",),
+    "qgan": ("time", "max_qubits", "weights"),
+    "sequence": ("weights", "max_subject_rows"),
+}
 
 
 def synthesize_options(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     option = parser.add_argument
     option("-o", "--output", type=Path, required=True, help=WRITABLE)
-    option("-n", "--rows", type=count, help="how many (default: as many as the input has)")
-    option("--model", choices=["grown", "layered", "qgan"], default="grown")
+    option("-n", "--rows", type=count, help="how many, or subjects (default: as the input has)")
+    option("--model", choices=["grown", "layered", "qgan", "sequence"], help="(default: grown)")
+    option("--time", metavar="NAME", help="what orders a subject's rows; implies --model sequence")
     option("--max-qubits", type=int, help="a bound on the grown circuit")
     option("--weights", metavar="NAME", help="a column of row weights, which is not written")
     add_column_types(parser)
@@ -79,6 +85,7 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
 def synthesize(args: argparse.Namespace) -> None:
     """Learn a table and write synthetic rows."""
     check_distinct([args.conditions], [args.output, args.save])
+    args.model = args.model or ("grown" if args.time is None else "sequence")
     privacy = privacy_settings(args)
     named = [*conditioned_columns(args), *filter(None, [args.target])]
     model = _synthesizer(args, privacy)
@@ -101,7 +108,7 @@ def synthesize(args: argparse.Namespace) -> None:
         print(qtabq.evaluate(table, rows, target=args.target, model=model))
 
 
-def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> "Synthesizer":
+def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> Any:
     rules = [qtabq.Ordering(*pair) for pair in args.ordering]
     settings: dict[str, Any] = {
         "columns": column_types(args) | public_columns(args),
@@ -109,12 +116,17 @@ def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> "Synthesi
         "subject": args.subject,
         "random_state": args.seed,
     }
+    for name in _NOT_FOR[args.model]:
+        if getattr(args, name) is not None:
+            flag = name.replace("_", "-")
+            raise ValueError(f"--{flag} does not apply to --model {args.model}. Leave one out.")
     if args.model == "qgan":
-        for name in ("max_qubits", "weights"):
-            if getattr(args, name) is not None:
-                flag = name.replace("_", "-")
-                raise ValueError(f"--{flag} does not apply to --model qgan. Use grown or layered.")
         return qtabq.TabularQGAN(**settings)
+    if args.model == "sequence":
+        if not args.subject:
+            raise ValueError("Histories need --subject, the columns that tell whose row it is.")
+        settings |= {"epsilon": args.epsilon, "delta": args.delta, "max_qubits": args.max_qubits}
+        return qtabq.SequenceSynthesizer(time=args.time, **settings)
     if args.model == "grown" or args.epsilon is not None:  # else it serves only the report
         settings["target"] = args.target
     return qtabq.QuantumSynthesizer(
@@ -137,7 +149,7 @@ def sample_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("input", type=Path, metavar="MODEL", help="a file from --save")
     option("-o", "--output", type=Path, required=True, help=WRITABLE)
-    option("-n", "--rows", type=count, help="how many (default: as many as the model learnt from)")
+    option("-n", "--rows", type=count, help="how many, or subjects (default: as it learnt from)")
     option("--seed", type=count, help="for a repeatable result")
     add_conditions(parser)
 
@@ -151,12 +163,16 @@ def sample(args: argparse.Namespace) -> None:
 
 
 def _write_sample(
-    model: "Synthesizer", args: argparse.Namespace, file: Any, like: "pd.DataFrame | None" = None
+    model: Any, args: argparse.Namespace, file: Any, like: "pd.DataFrame | None" = None
 ) -> "pd.DataFrame":
     conditions = conditions_for(model.schema_, args, file)
     rows = model.sample(args.rows, conditions=conditions, random_state=args.seed)
     if like is not None:
         rows.attrs |= like.attrs  # the codes of value labels
     qtabq.write_table(rows, args.output)
-    print(f"Wrote {len(rows):,} rows from {model.ansatz_.num_qubits} qubits to {args.output}")
+    if hasattr(model, "n_subjects_"):
+        source = f"of {rows.groupby(model.subject).ngroups:,} subjects"
+    else:
+        source = f"from {model.ansatz_.num_qubits} qubits"
+    print(f"Wrote {len(rows):,} rows {source} to {args.output}")
     return rows

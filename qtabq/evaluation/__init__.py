@@ -6,6 +6,7 @@ from qtabq.evaluation.measures import evaluate
 from qtabq.evaluation.report import Report
 from qtabq.evaluation.scores.detection import detection_auc
 from qtabq.evaluation.scores.downstream import Downstream
+from qtabq.evaluation.scores.histories import HistoryScores
 from qtabq.evaluation.scores.nearness import nearer_to_training
 from qtabq.evaluation.scores.regression import Regression
 from qtabq.evaluation.scores.similarity import Scorer, joint_total_variation, overall_score
@@ -14,6 +15,7 @@ from qtabq.evaluation.tables import shuffle_columns, split_holdout
 __all__ = [
     "AuditReport",
     "Downstream",
+    "HistoryScores",
     "Regression",
     "Report",
     "Scorer",

@@ -11,6 +11,7 @@ from qtabq.evaluation.report import Report
 from qtabq.evaluation.scores.associations import Associations
 from qtabq.evaluation.scores.detection import FEWEST_ROWS, detect
 from qtabq.evaluation.scores.downstream import Downstream, Task
+from qtabq.evaluation.scores.histories import compare_histories
 from qtabq.evaluation.scores.nearness import nearer_share
 from qtabq.evaluation.scores.regression import compare_coefficients
 from qtabq.evaluation.scores.similarity import Parts, Scorer, overlap, shared_mass
@@ -29,6 +30,7 @@ def evaluate(
     target: Hashable | None = None,
     holdout: TableLike | None = None,
     subject: SubjectSpec = None,
+    time: Hashable = None,
     estimator: Any = None,
     model: Any = None,
     random_state: RandomState = 0,
@@ -49,9 +51,12 @@ def evaluate(
     subject : column name, list of names or False, optional
         The columns that say whose row it is. Every split keeps a subject's rows together. The
         default is the model's ``subject``, or else to detect them. With False there are none.
+    time : column name, optional
+        The column that orders each subject's rows, for the measures of histories. The default is
+        the model's ``time``, or else the order of the rows.
     estimator : scikit-learn estimator, optional
         The predictor of `target`. The default is histogram gradient boosting.
-    model : QuantumSynthesizer or TabularQGAN, optional
+    model : fitted synthesizer, optional
         The fitted generator, for its bins, its identifiers and its training history.
     random_state : int, Generator or None, default 0
         Seeds the shuffling, the splits and the predictors.
@@ -71,7 +76,7 @@ def evaluate(
     """
     _check_arguments(target, estimator, model)
     rng = random_generator(random_state)
-    tables = Comparison.read(real, synthetic, holdout, subject=subject, model=model)
+    tables = Comparison.read(real, synthetic, holdout, subject=subject, time=time, model=model)
     coder, training, held_out = tables.coder, tables.real, tables.holdout
     scorer, task = Scorer(coder), None if target is None else Task(coder, target, estimator)
     # Most measures move with the number of rows, so the baseline has as many as the sample.
@@ -117,6 +122,7 @@ def evaluate(
         identifiers=tuple(coder.identifiers),
         notes=(*_notes(tables, figures, parts, columns, downstream, rebinned), *bins_note),
         history=getattr(model, "history_", None),
+        histories=compare_histories(tables, sample, rng) if tables.has_histories else None,
         _tables=tables,
     )
 
@@ -124,7 +130,7 @@ def evaluate(
 def _check_arguments(target: Hashable | None, estimator: Any, model: Any) -> None:
     if estimator is not None and target is None:
         raise ValueError("An estimator needs a column to predict. Pass target= too.")
-    if model is not None and not hasattr(model, "encode"):
+    if model is not None and not (hasattr(model, "encode") or hasattr(model, "extend")):
         raise TypeError(
             f"model must be a fitted qtabq synthesizer, not a {type(model).__name__}. "
             "A predictor of the target goes in estimator=."
@@ -136,7 +142,7 @@ def _check_arguments(target: Hashable | None, estimator: Any, model: Any) -> Non
 def _cells(scorer: Scorer, model: Any, tables: list[Rows]) -> tuple[list[np.ndarray], list[str]]:
     """Return each table's binned rows as keys, and a note if the model's bins would not serve."""
     note = []
-    if model is not None:
+    if hasattr(model, "encode"):
         try:
             packed = [np.packbits(model.encode(rows.frame), axis=1) for rows in tables]
             return [row_keys(bits.T) for bits in packed], []
@@ -233,6 +239,8 @@ def _notes(
             f"The real rows belong to {tables.real.subject_count:,} subjects. Splits and standard "
             "errors go by subject."
         )
+    if tables.has_histories and tables.time is None:
+        yield "Each subject's rows were taken in the table's order. Pass time= to sort them."
     if count := tables.trained_on.sum():
         yield (
             f"{count:,} held-out rows belong to subjects that the generator was trained on, so "
@@ -250,4 +258,7 @@ def _origin(attrs: dict[Hashable, Any]) -> Iterator[str]:
             "{repaired_share:.0%}, restored: {restored_share:.0%}. The circuit supplies "
             "{circuit_bits:.1f} bits of each row, and decoding draws {decoded_bits:.1f} more."
         ).format_map(attrs)
+    elif "backend" in attrs and "repaired_share" in attrs:
+        yield "These histories come from shots; repaired: {repaired_share:.0%}.".format_map(attrs)
+    if "repaired_share" in attrs:
         yield from filter(None, [attrs.get("note")])

@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, panels, plain_label
+from qtabq.evaluation.scores.histories import Panel
 from qtabq.evaluation.scores.regression import Regression
-from qtabq.evaluation.tables import Comparison
+from qtabq.evaluation.tables import Coder, Comparison
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MOST_BARS, _MOST_NAMED_COLUMNS = 6, 40  # as many as stay legible in a panel
+_MOST_LINES = 25  # of subjects; more would hide each other
 _LONG_TAIL = 50  # the largest value over the median; a linear axis then shows a single bar
 _REAL: dict[str, Any] = {"color": GREY, "label": "real"}
 _SYNTHETIC: dict[str, Any] = {"color": COLOURS[0], "label": "synthetic"}
@@ -47,6 +49,36 @@ def marginals(tables: Comparison, chosen: list[int], scores: np.ndarray, given: 
         ax.set_title(plain_label(tables.coder.names[index], width=20) + score, fontsize=9)
     entries = {"share of real rows": Patch(**_REAL), "share of synthetic rows": Patch(**_SYNTHETIC)}
     add_legend(axes, entries, inside=given is not None)
+    return figure
+
+
+def histories(coder: Coder, sides: tuple[Panel, Panel], chosen: list[int], given: Panels) -> Figure:
+    """Draw a line for each of a few subjects, the real ones on the left."""
+    figure, axes = panels(2 * len(chosen), columns=2, size=(4.0, 2.0), ax=given)
+    for place, index in enumerate(chosen):
+        pair = axes[2 * place : 2 * place + 2]
+        pair[1].sharex(pair[0])
+        pair[1].sharey(pair[0])
+        for ax, panel, style in zip(pair, sides, (_REAL, _SYNTHETIC), strict=True):
+            step = -(-len(panel.lengths) // _MOST_LINES)
+            for subject in range(0, len(panel.lengths), step):
+                rows = np.flatnonzero(panel.subjects == subject)
+                times = rows - rows[0] if panel.time is None else panel.values[panel.time, rows]
+                if (
+                    panel.time is not None
+                    and coder.kinds[panel.time] == "datetime"
+                    and not coder.spans[panel.time]
+                ):
+                    times = np.where(
+                        np.isnan(times),
+                        np.datetime64("NaT"),
+                        np.nan_to_num(times).clip(_YEAR_2, _YEAR_9998).astype("M8[s]"),
+                    )
+                ax.plot(times, panel.values[index, rows], ".-", color=style["color"], lw=0.8, ms=2)
+            ax.set_title(f"{plain_label(coder.names[index])}, {style['label']}", fontsize=9)
+            ax.set_xlabel(
+                "row" if panel.time is None else plain_label(coder.names[panel.time]), fontsize=8
+            )
     return figure
 
 

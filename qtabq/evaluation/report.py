@@ -13,6 +13,7 @@ from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.evaluation import plots
 from qtabq.evaluation.scores.downstream import Downstream
+from qtabq.evaluation.scores.histories import HistoryScores
 from qtabq.evaluation.scores.regression import Regression
 from qtabq.evaluation.scores.similarity import quality_report
 from qtabq.evaluation.tables import Comparison, quoted
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # As many as fit on a screen.
-_MOST_MARGINALS, _MOST_TERMS, _MOST_LISTED = 16, 20, 10
+_MOST_MARGINALS, _MOST_TERMS, _MOST_LISTED, _MOST_HISTORIES = 16, 20, 10, 3
 
 # Row of the summary: (its title, its ideal value)
 _ROWS = {
@@ -37,6 +38,12 @@ _ROWS = {
     "overlap": ("Overlap with real rows", ""),
     "overlap_binned": ("Overlap on bins", ""),
     "nearer_to_training": ("Nearer to training rows", "0.5"),
+    "lengths": ("Lengths of histories", "1"),
+    "gaps": ("Gaps in time", "1"),
+    "autocorrelation_error": ("Error in autocorrelation", "0"),
+    "transition_error": ("Error in transitions", "0"),
+    "between_error": ("Error in variance between subjects", "0"),
+    "subject_detection_auc": ("Detection AUC of whole subjects", "0.5"),
 }
 
 
@@ -63,6 +70,8 @@ class Report(BaseReport):
         What to keep in mind when reading the figures.
     history : DataFrame or None
         The training history of the model.
+    histories : HistoryScores or None
+        The measures of whole histories, if subjects have a key and several rows.
     """
 
     summary: pd.DataFrame
@@ -74,6 +83,7 @@ class Report(BaseReport):
     identifiers: tuple[Hashable, ...]
     notes: tuple[str, ...]
     history: pd.DataFrame | None
+    histories: HistoryScores | None
     _tables: Comparison
 
     @property
@@ -139,10 +149,8 @@ class Report(BaseReport):
         names, scores = self._tables.coder.names, self.columns["score"].to_numpy()
         if columns is None:
             chosen = sorted(np.argsort(scores, kind="stable")[:_MOST_MARGINALS].tolist())
-        elif isinstance(columns, str) or not len(columns) or any(c not in names for c in columns):
-            raise ValueError(f"columns must be a list from {quoted(names)}; got {columns!r}.")
         else:
-            chosen = [names.index(name) for name in columns]
+            chosen = self._places(columns)
         figure = plots.marginals(self._tables, chosen, scores, ax)
         if columns is None and ax is None and len(chosen) < len(names):
             figure.suptitle(f"The {len(chosen)} lowest-scoring of {len(names)} columns")
@@ -166,6 +174,28 @@ class Report(BaseReport):
         shown = terms.iloc[np.argsort(-significance, kind="stable")[:_MOST_TERMS]]
         return plots.coefficients(self.regression, shown, ax)
 
+    def plot_histories(self, columns: list[Hashable] | None = None, *, ax: Panels = None) -> Figure:
+        """Draw some real subjects' histories beside some synthetic ones.
+
+        Parameters
+        ----------
+        columns : list of column names, optional
+            By default, the three columns of numbers that vary most smoothly within subjects.
+        ax : list of Axes, optional
+            Where to draw, two for each column. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
+        if not self.histories or not (columns or self._moving()):
+            raise ValueError(
+                "There are no histories to plot. Pass subject= to evaluate, for a table with "
+                "numbers that vary within subjects."
+            )
+        chosen = self._places(self._moving()[:_MOST_HISTORIES] if columns is None else columns)
+        return plots.histories(self._tables.coder, self.histories._panels, chosen, ax)
+
     def plot_training(self, *, ax: Panels = None) -> Figure:
         """Draw the model's training history, on one `ax` for each measure if given."""
         if self.history is None or self.history.empty:
@@ -175,6 +205,27 @@ class Report(BaseReport):
     def sdmetrics(self) -> Any:
         """Return SDMetrics' own `QualityReport`, over all pairs. It is far slower."""
         return quality_report(self._tables.coder, self._tables.synthetic.values)
+
+    def _places(self, columns: list[Hashable]) -> list[int]:
+        names = self._tables.coder.names
+        if isinstance(columns, str) or not len(columns) or any(c not in names for c in columns):
+            raise ValueError(f"columns must be a list from {quoted(names)}; got {columns!r}.")
+        return [names.index(name) for name in columns]
+
+    def _moving(self) -> list[Hashable]:
+        """The numbers that vary within real subjects, the most autocorrelated first."""
+        if not self.histories:
+            return []
+        real, kinds = self.histories.columns["real"], self.columns["kind"]
+        ranked = real[real["between"] < 1 - 1e-9].sort_values("lag 1", ascending=False)
+        return [name for name in ranked.index if kinds[name] == "numeric"]
+
+    def _summary_table(self, summary: pd.DataFrame, caption: str = "") -> Table:
+        rows = {}
+        for name, synthetic, baseline in summary.dropna(subset="synthetic").itertuples():
+            title, ideal = (text.format(self.downstream) for text in _ROWS[name])
+            rows[title] = f"{synthetic:.3f}", f"{baseline:.3f}", ideal
+        return Table(pd.DataFrame.from_dict(rows, "index", columns=[*summary, "ideal"]), caption)
 
     def _measure(self, name: str) -> Any:
         return float(self.summary.at[name, "synthetic"]) if name in self.summary.index else None
@@ -187,11 +238,11 @@ class Report(BaseReport):
         )
 
     def _blocks(self) -> Iterator[Block]:
-        rows = {}
-        for name, synthetic, shuffled in self.summary.dropna(subset="synthetic").itertuples():
-            title, ideal = (text.format(self.downstream) for text in _ROWS[name])
-            rows[title] = f"{synthetic:.3f}", f"{shuffled:.3f}", ideal
-        yield Table(pd.DataFrame.from_dict(rows, "index", columns=[*self.summary, "ideal"]))
+        yield self._summary_table(self.summary)
+        if self.histories:
+            caption = "Whole histories, beside real rows dealt at random to subjects"
+            yield self._summary_table(self.histories.summary, caption)
+            yield Table(self.histories.columns, "Each column within histories", folded=True)
         lost = self.lost_associations
         caption = f"Lost: {len(lost)} of {len(self.associations)} clear real associations"
         caption += f"; the strongest {_MOST_LISTED}" * (len(lost) > _MOST_LISTED)
@@ -204,6 +255,8 @@ class Report(BaseReport):
         yield Picture(self.plot_marginals, "Real and synthetic values of each column")
         if len(self.pairs):
             yield Picture(self.plot_pairs, "Score of each pair of columns")
+        if self._moving():
+            yield Picture(self.plot_histories, "Real and synthetic histories")
         if self.history is not None and len(self.history):
             yield Picture(self.plot_training, "Training history")
 

@@ -63,9 +63,10 @@ class Coder:
         subject: SubjectSpec = None,
         *,
         keyless: bool = True,
+        time: Hashable = None,
     ) -> None:
-        """A model's `schema` overrules inference on which columns are identifiers."""
-        real = checked_table(real, "real")
+        """A model's `schema` and a `time` overrule inference on what is an identifier."""
+        real = checked_table(real, "real", [] if time is None else [time])
         types, subjects = interpret_table(dict(real.items()), subject=subject, keyless=keyless)
         self.subjects = np.arange(len(real)) if subjects.of_rows is None else subjects.of_rows
         for column in schema.columns if schema else ():
@@ -75,6 +76,8 @@ class Coder:
                 types[column.name] = replace(
                     found, kind=column.kind if has_scale else "categorical"
                 )
+        if time is not None and types[time].kind == "identifier" and types[time].scale:
+            types[time] = replace(types[time], kind="numeric")
         self.identifiers = [name for name, t in types.items() if t.kind == "identifier"]
         self.names = [name for name, t in types.items() if t.kind != "identifier"]
         if not self.names:
@@ -321,7 +324,8 @@ def some_subjects(subjects: np.ndarray, most_rows: int, rng: np.random.Generator
 class Comparison:
     """The real and held-out rows number their subjects alike; each synthetic row is its own.
 
-    `labels` holds the labels of all three tables, and `subject` what the user or model declared.
+    `labels` holds the labels of all three tables, and `subject` and `time` what the user or model
+    declared.
     """
 
     coder: Coder
@@ -330,6 +334,7 @@ class Comparison:
     synthetic: Rows
     holdout: Rows | None
     subject: SubjectSpec
+    time: Hashable = None
 
     @classmethod
     def read(
@@ -339,12 +344,14 @@ class Comparison:
         holdout: TableLike | None,
         *,
         subject: SubjectSpec,
+        time: Hashable = None,
         model: Any = None,
     ) -> Self:
-        """Check the tables and read them. A fitted `model` lends its identifiers and subject."""
+        """Check the tables and read them. A fitted `model` lends what it was told and found."""
         real, synthetic = checked_table(real, "real"), checked_table(synthetic, "synthetic")
         subject = getattr(model, "subject", None) if subject is None else subject
-        coder = Coder(real, getattr(model, "schema_", None), subject)
+        time = getattr(model, "time", None) if time is None else time
+        coder = Coder(real, getattr(model, "schema_", None), subject, time=time)
         labels = coder.new_labels()
         made = Rows.independent(synthetic, coder.values(synthetic, "synthetic", labels))
         if holdout is None:
@@ -354,7 +361,12 @@ class Comparison:
             values = coder.values(holdout, "holdout", labels)
             subjects, others = _joint_subjects(real, holdout, coder.subjects, subject)
             held_out = Rows(holdout, values, others)
-        return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, subject)
+        return cls(coder, labels, Rows(real, coder.real, subjects), made, held_out, subject, time)
+
+    @property
+    def has_histories(self) -> bool:
+        """Whether real subjects have several rows, and a key that a generator can imitate."""
+        return self.real.has_repeats and bool(self.subject or self.coder.identifiers)
 
     def synthetic_with_subjects(self) -> Rows:
         """Return the synthetic rows with their own subjects, which a generator may imitate too."""

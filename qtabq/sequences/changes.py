@@ -9,19 +9,24 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from qtabq.sequences.past import ELAPSED, GAP, ROWS_BEFORE, TICK, Derived, score, value_of
 from qtabq.storage import storable
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.scales import Grid
-from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.relations import Raw
 from qtabq.table.thresholds import CROWD, Population
 
-# A change costs a column its exact shape, so like any offset it must halve the spread.
-_TIGHT = 0.5
-_COMMON = 0.25  # of rows: a step or a repeat that is worth keeping exactly
+# A change must cut a column's spread to this share. An offset costs it its exact shape; a residual
+# only hides its value from the row's later columns.
+_TIGHT, _LOOSE = 0.5, 0.85
+# Values within a share r of their spread take about 1 / r^2 rotations to learn as they are. A table
+# that has so many rows for each is better off without a change.
+_ROWS_FOR_A_BAND = 3_000
+_ROWS_FOR_A_VALUE = 1_000  # the same for the repeats of one value
+_FEW_VALUES = 5  # fewer get a rotation each
+_LEAST_REPEATS = 0.03  # of rows; a few hundred subjects do not show fewer
+_COMMON = 0.25  # of rows: a step that is worth keeping exactly
 _LAST_STAGE = 4  # from the eighth row on, one more row hardly changes the weights of the past
 _PRIOR_ROWS = 30.0  # a stage's weights lean towards those of all stages as if by so many rows
 
@@ -106,6 +111,9 @@ class Offset:
     column: NumericColumn
     base: Hashable
 
+    def __str__(self) -> str:
+        return f"offset from {self.base}"
+
     @property
     def grid(self) -> Grid:
         return self.column.scale.grid
@@ -132,6 +140,9 @@ class Residual:
 
     grid = Grid()
 
+    def __str__(self) -> str:
+        return "residual"
+
     def store(self, raw: Raw, rng: np.random.Generator | None) -> None:
         name = self.column.name
         raw[name] = score(self.column, raw[name], rng) - raw[Derived("forecast", name)]
@@ -147,6 +158,9 @@ class Repeat:
     """A cell that equals the one before is stored as one more label, or for a number as a flag."""
 
     column: Column
+
+    def __str__(self) -> str:
+        return "repeat"
 
     @property
     def flag(self) -> Derived:
@@ -180,27 +194,32 @@ def choose_changes(
     changes: list[Change] = [Repeat(column)] if _is_sticky(column, raw) else []
     if not isinstance(column, NumericColumn) or np.isnan(raw[name]).all():
         return changes
+    affordable = np.sqrt(_ROWS_FOR_A_BAND / len(raw[name]))
     spreads = {offset: _spread(offset, raw) for offset in (Offset(column, base) for base in bases)}
-    if min(spreads.values(), default=np.inf) < _TIGHT * _deviation(raw[name]):
+    if min(spreads.values(), default=np.inf) < min(_TIGHT, affordable) * _deviation(raw[name]):
         return [min(spreads, key=spreads.__getitem__)]
     moved = ~np.isnan(raw[name])
     if changes:
         moved &= raw[name] != raw[Derived("previous", name)]
     scores = score(column, raw[name][moved], rng)
     missed = scores - raw[Derived("forecast", name)][moved]
-    if moved.any() and _deviation(missed) < _TIGHT * _deviation(scores):
+    if moved.any() and _deviation(missed) < min(_LOOSE, affordable) * _deviation(scores):
         changes.append(Residual(column))
     return changes
 
 
 def _is_sticky(column: Column, raw: Raw) -> bool:
-    """Whether many cells repeat a value that is too rare for a rotation of its own."""
-    cells, previous = raw[column.name], raw.get(Derived("previous", column.name))
-    if previous is None or not raw[ROWS_BEFORE].any():
+    """Whether rare values repeat, and far more often than they step to a neighbouring one."""
+    if not raw[ROWS_BEFORE].any():
         return False
-    codes = pd.factorize(previous, use_na_sentinel=False)[0]
-    rare = (np.bincount(codes) * MAX_ONE_HOT < len(codes))[codes] & ~np.isnan(previous)
-    return codes.max() >= MAX_ONE_HOT and (cells == previous)[rare].sum() > _COMMON * rare.sum()
+    cells, previous = raw[column.name], raw[Derived("previous", column.name)]
+    both = ~np.isnan(cells + previous)
+    now, before = np.unique([cells[both], previous[both]], return_inverse=True)[1].reshape(2, -1)
+    counts = np.bincount(before)
+    rare = counts < min(_ROWS_FOR_A_VALUE, len(before) / _FEW_VALUES)
+    steps = np.abs(now - before)[rare[before]]
+    surplus = np.count_nonzero(steps == 0) - np.count_nonzero(steps == 1)
+    return rare.sum() >= _FEW_VALUES and surplus > _LEAST_REPEATS * len(cells)
 
 
 def _spread(offset: Offset, raw: Raw) -> float:

@@ -102,6 +102,14 @@ class Histories:
             known = past.after(known, row, later)
 
 
+def check_times(rows: pd.DataFrame, raw: Raw, time: Hashable) -> None:
+    if time is not None and (missing := np.isnan(raw[time]) | rows[time].isna().to_numpy()).any():
+        raise ValueError(
+            f"Column {time!r} is the time, but has none in row {rows.index[missing.argmax()]} and "
+            f"{missing.sum() - 1:,} more. Drop such rows, or pass time=None to keep their order."
+        )
+
+
 @storable
 @dataclass(frozen=True, eq=False)
 class Timeline:
@@ -137,7 +145,7 @@ class ChildModel:
     past: Past
     timeline: Timeline
     first: Step
-    later: Step | None
+    later: Step | None = None
 
     def sample(
         self,
@@ -153,6 +161,7 @@ class ChildModel:
         have `beginnings` start with these.
         """
         counts, past = np.asarray(counts, np.int64), self.past
+        counts = counts if self.later else counts.clip(max=1)
         active = np.flatnonzero(counts > 0)
         known = take(self._start(parents, counts), active)
         rows, owners = [], []
@@ -183,6 +192,7 @@ class ChildModel:
     def read(self, rows: pd.DataFrame, parent_of_row: np.ndarray, parents: int) -> Histories:
         table = self.past.table
         raw = table.read(split_columns(rows, table.visible))
+        check_times(rows, raw, self.past.time)
         return Histories.of(raw, parent_of_row, parents, self.past.time)
 
     def log_probabilities(self, histories: Histories, parents: pd.DataFrame) -> np.ndarray:

@@ -8,10 +8,11 @@ import pandas as pd
 
 from qtabq.model.given import ConditionalModel
 from qtabq.sequences.changes import LinearForecast, Repeat, Residual, choose_changes, fit_forecast
-from qtabq.sequences.children import ChildModel, Histories, Step, Timeline
+from qtabq.sequences.children import ChildModel, Histories, Step, Timeline, check_times
 from qtabq.sequences.clock import fit_clock
 from qtabq.sequences.invariants import (
     Invariant,
+    declared_limit,
     find_limits,
     find_running_totals,
     find_totals,
@@ -21,6 +22,7 @@ from qtabq.sequences.invariants import (
 from qtabq.sequences.past import (
     ELAPSED,
     GAP,
+    LENGTH,
     ROOM,
     ROWS_AFTER,
     ROWS_BEFORE,
@@ -37,14 +39,17 @@ from qtabq.table import (
     Numeric,
     Rule,
     Schema,
+    Unique,
     grown_layout,
     infer,
 )
 from qtabq.table.columns.calendars import Calendar
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.fitting import fit_numeric
+from qtabq.table.columns.kinds import find_scale
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale
-from qtabq.table.rules.relations import Equation, Raw, Within
+from qtabq.table.rules.equations import summed
+from qtabq.table.rules.relations import Equation, Key, Raw, Relation, Within
 from qtabq.table.thresholds import Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
@@ -77,41 +82,55 @@ def fit_children(
     `parent_columns` for `parents`. Neither frame has keys.
     """
     subjects = np.arange(len(parents)) if subjects is None else np.asarray(subjects)
-    options = {"private": private, "detect_rules": detect_rules}
-    draft = _draft(rows, _with_time(rows, columns, time), rules, subjects[parent_of_row], **options)
-    if time is not None and (missing := np.isnan(draft.raw[time]) | rows[time].isna()).any():
+    if unique := [rule for rule in rules or () if isinstance(rule, Unique)]:
         raise ValueError(
-            f"Column {time!r} is the time, but has none in row {rows.index[missing.argmax()]} and "
-            f"{missing.sum() - 1:,} more. Drop such rows, or pass time=None to keep their order."
+            f"{unique[0]} cannot be kept across histories. Leave it out: if no real history has "
+            "two rows at one time, no synthetic one has."
         )
+    known = {name: Derived("parent", name) for name in parents if name not in rows}
+    known |= {} if time is None else {time: time}
+    across = [rule for rule in rules or () if not known.keys().isdisjoint(rule.names)]
+    within = [rule for rule in rules or () if rule not in across]
+    # Once declared, the time is never taken for a key or computed by a rule.
+    numbers = {name: Numeric() for rule in across for name in rule.names}
+    if time is not None:
+        numbers[time] = _time_spec(rows[time], (columns or {}).get(time))
+    specs = {name: spec for name, spec in numbers.items() if name in rows} | dict(columns or {})
+    options = {"private": private, "detect_rules": detect_rules}
+    draft = _draft(rows, specs, within, subjects[parent_of_row], **options)
+    check_times(rows, draft.raw, time)
     histories = Histories.of(draft.raw, parent_of_row, len(parents), time)
     everyone = Population(private, subjects[histories.parent_of_row])
-    given, parents_raw = _parents(parents, parent_columns, subjects, private)
-    past, timeline = _past(draft, histories, given, parents_raw, time, everyone, detect_rules)
 
-    first, *later = _training_rows(past, timeline, histories, parents_raw, rng)
-    steps = []
-    for places, raw, actual in (first, *later):
+    specs = {name: spec for name, spec in numbers.items() if name not in rows}
+    given, parents_raw = _parents(parents, specs | dict(parent_columns or {}), subjects, private)
+    wide = histories.raw | take(parents_raw, histories.parent_of_row)
+    limits = [declared_limit(rule, known, wide) for rule in across]
+    past, timeline = _past(draft, histories, given, wide, time, everyone, detect_rules)
+    on_time = [limit for limit in limits if limit.target == time]
+    timeline = replace(timeline, limits=(*timeline.limits, *on_time))
+
+    steps: list[Step] = []
+    for places, raw, actual in _training_rows(past, timeline, histories, parents_raw, rng):
         population = everyone[places]
-        if steps and population.count(places >= 0) < population.needed():
-            break
-        fit = _StepFit(draft, past, population, not steps, rng)
-        steps.append(
-            fit.step(raw, fit.invariants(raw | actual) if detect_rules else [], bounds, progress)
+        if not steps or population.count(places >= 0) >= population.needed():
+            fit = _StepFit(draft, past, population, not steps, rng)
+            invariants = fit.invariants(raw | actual) if detect_rules else []
+            invariants += [limit for limit in limits if limit not in on_time]
+            steps.append(fit.step(raw, invariants, bounds, progress))
+    return ChildModel(past, timeline, *steps)
+
+
+def _time_spec(times: pd.Series, spec: ColumnSpec | None) -> ColumnSpec:
+    if getattr(times.dtype, "ordered", False) or getattr(spec, "order", None) is not None:
+        return Categorical()
+    unpacked = times.astype(object) if times.dtype == "category" else times
+    if not isinstance(spec, Numeric | None) or find_scale(unpacked) is None:
+        raise ValueError(
+            f"Column {times.name!r} is the time, but its values, such as {times.iloc[0]!r}, have "
+            "no order. Give numbers or dates, or list its labels in Categorical(order=...)."
         )
-    return ChildModel(past, timeline, steps[0], steps[1] if len(steps) > 1 else None)
-
-
-def _with_time(
-    rows: pd.DataFrame, columns: Mapping[Hashable, ColumnSpec] | None, time: Hashable
-) -> dict[Hashable, ColumnSpec]:
-    """Declare the time, so that it is never taken for a key or computed by a rule."""
-    if time is None:
-        return dict(columns or {})
-    return {
-        time: Categorical() if getattr(rows[time].dtype, "ordered", False) else Numeric(),
-        **(columns or {}),
-    }
+    return Numeric()
 
 
 def _draft(
@@ -147,15 +166,16 @@ def _past(
     draft: Draft,
     histories: Histories,
     parents: tuple[Column, ...],
-    parents_raw: Raw,
+    wide: Raw,
     time: Hashable,
     everyone: Population,
     detect_rules: bool,
 ) -> tuple[Past, Timeline]:
+    """Choose what is tracked, and fit the clock. `wide` has the parents' columns too."""
     columns, raw = dict(draft.columns), histories.raw
     tracked = [c for name, c in columns.items() if name != time and not draft.derivation(name)]
     if time is None:
-        table = Schema(tuple(columns.values()), draft.rules, (), (), draft.level_names)
+        table = Schema(tuple(columns.values()), _row_rules(draft, time), (), (), draft.level_names)
         return Past(table, parents, tuple(tracked), None, None), Timeline()
     assert histories.later is not None
     timeline, goes_on = Timeline(), ~np.isnan(histories.later)
@@ -163,24 +183,31 @@ def _past(
         # The clock sets the time, whatever offset or other rule the table has found for it.
         column = columns[time] = fit_numeric(time, column.scale, raw[time], everyone)
         if detect_rules:
-            wide = raw | take(parents_raw, histories.parent_of_row)
             pairs = {Derived("last", name): cells[goes_on] for name, cells in raw.items()}
             follows = lagged_source(
                 time, _numbers(tracked), pairs | {time: histories.later[goes_on]}
             )
             limits = find_limits({time: column}, _numbers(parents), wide, everyone)
             timeline = Timeline(tuple(limits), follows and follows.column)
-    own = [
-        r for r in draft.rules if r.target == time or (isinstance(r, Within) and time in r.sources)
-    ]
+    own = [rule for rule in draft.rules if rule.target == time]
     monthly = next((rule for rule in own if isinstance(rule, Calendar) and rule.day), None)
     ties = bool((histories.later == raw[time]).any())
     clock = fit_clock(column, raw[time], ties, everyone, monthly, listed=timeline.follows is None)
     gaps = clock.gap(raw[time], histories.later)
     tracked.append(_number_column(GAP, gaps, clock.gap_grid, everyone))
-    rules = tuple(rule for rule in draft.rules if rule not in own)
-    table = Schema(tuple(columns.values()), rules, (), (), draft.level_names)
+    table = Schema(tuple(columns.values()), _row_rules(draft, time), (), (), draft.level_names)
     return Past(table, parents, tuple(tracked), time, clock), timeline
+
+
+def _row_rules(draft: Draft, time: Hashable) -> tuple[Relation, ...]:
+    """Return the rules that act on one row, and leave its time alone."""
+    return tuple(
+        replace(rule, moved=()) if isinstance(rule, Equation) and time in rule.moved else rule
+        for rule in draft.rules
+        if rule.target != time
+        and not isinstance(rule, Key)
+        and not (isinstance(rule, Within) and time in rule.sources)
+    )
 
 
 def _training_rows(
@@ -212,6 +239,13 @@ class _StepFit:
         drawn, known = _numbers(columns), self._known_numbers()
         counters = _numbers([self._plain(key, raw, Grid(1.0)) for key in (ROWS_BEFORE, ROWS_AFTER)])
         totals = find_totals(drawn, known | counters, raw, population)
+        if self.is_first:  # an offset would blur a start that all share, such as zero
+            starts = {name: np.unique(raw[name]) for name in drawn}
+            totals += [
+                summed(name, {ROWS_BEFORE: 1}, float(cells[0]))
+                for name, cells in starts.items()
+                if len(cells) == 1 and not np.isnan(cells[0])
+            ]
         drawn = {name: c for name, c in drawn.items() if name not in {t.target for t in totals}}
         limits = find_limits(drawn, known, raw, population)
         if not self.is_first:
@@ -276,7 +310,7 @@ class _StepFit:
         past, rows = self.past, len(raw[ROWS_AFTER])
         columns, numbers = list(past.parents), [ROWS_AFTER, *(f.name for f in forecasts)]
         if not self.is_first:
-            numbers.append(ROWS_BEFORE)
+            numbers += [ROWS_BEFORE, LENGTH]
             if past.clock is not None:
                 columns.append(past.table.by_name[past.time])
                 numbers += [ELAPSED, ROOM, *past.calendar]

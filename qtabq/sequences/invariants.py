@@ -11,6 +11,7 @@ import numpy as np
 
 from qtabq.sequences.past import ROWS_AFTER, Derived
 from qtabq.storage import storable
+from qtabq.table import Ordering, Rule
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.equations import find_exact_sums, summed
@@ -93,6 +94,22 @@ def find_limits(
     ]
 
 
+def declared_limit(rule: Rule, known: Mapping[Hashable, Hashable], raw: Raw) -> KnownLimit:
+    """Turn a rule on a `known` column into a limit. `known` has the names of those in `raw`."""
+    if not isinstance(rule, Ordering):
+        raise ValueError(
+            f"{rule} joins the time, or a column that is fixed within a history, to other columns. "
+            "Only an Ordering can. Leave it out: sums that hold in every row are found."
+        )
+    low, high = (known.get(name, name) for name in rule.names)
+    if (broken := raw[low] > raw[high]).any():
+        raise ValueError(f"{rule} is broken in {broken.sum():,} rows. Mend or drop those rows.")
+    # Of the time and a parent's column, the time is the one that is drawn.
+    is_high = isinstance(low, Derived) or (rule.lower in known and not isinstance(high, Derived))
+    strict = not (raw[low] == raw[high]).any()
+    return KnownLimit(high, low, 1, strict) if is_high else KnownLimit(low, high, -1, strict)
+
+
 def _sums(terms: Numbers, fixed: Numbers, raw: Raw, population: Population) -> list[Equation]:
     find_exact_sums(search := Search.among(terms, raw, population, fixed))
     return search.equations
@@ -112,11 +129,12 @@ def find_running_totals(
 ) -> Iterator[Equation]:
     """Find counters, running balances, and copies of a column of the row before."""
     steps, raw = {}, dict(raw)
+    lagged = {name: c for name, c in {**drawn, **known}.items() if Derived("last", name) in raw}
     for name, column in drawn.items():
         raw[name] = column.scale.grid.nearest(raw[name])
         step = column.scale.grid.nearest(raw[name] - raw[Derived("last", name)])
         sizes = np.unique(step[~np.isnan(step)])
-        if source := lagged_source(name, drawn, raw):
+        if source := lagged_source(name, lagged, raw):
             yield replace(summed(name, {source: 1}), missing="drawn")
         elif len(sizes) == 1 and population.count(~np.isnan(step)) >= CROWD:
             yield replace(summed(name, {Derived("last", name): 1}, sizes[0]), missing="drawn")

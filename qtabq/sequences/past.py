@@ -33,6 +33,7 @@ class Derived:
         return self.role if self.column is None else f"{self.role} {self.column}"
 
 
+LENGTH = Derived("number of rows")
 ROWS_BEFORE, ROWS_AFTER = Derived("rows before"), Derived("rows after")
 GAP = Derived("gap")
 """The gap to the next row. It is drawn a row ahead, so each later row is given its own time."""
@@ -77,7 +78,12 @@ class Past:
     def start(self, parents: Raw, counts: np.ndarray) -> Raw:
         """Return what is known before the first rows."""
         zeros, known = np.zeros(len(counts)), dict(parents)
-        known |= {ROWS_BEFORE: zeros, ROWS_AFTER: counts - 1.0, ELAPSED: zeros}
+        known |= {
+            LENGTH: counts + zeros,
+            ROWS_BEFORE: zeros,
+            ROWS_AFTER: counts - 1.0,
+            ELAPSED: zeros,
+        }
         for column in self.parents:
             if isinstance(column, NumericColumn):
                 scores = score(column, parents[column.name])

@@ -1,4 +1,4 @@
-"""The two estimators that learn a table and sample synthetic rows."""
+"""The estimators that learn a table and sample synthetic rows."""
 
 from qtabq.mitigation.forecast import NoisyCircuitError, NoisyCircuitWarning
 from qtabq.mitigation.invalid_shots import TooFewRowsError
@@ -8,6 +8,7 @@ from qtabq.model.sampling import RareConditionError
 from qtabq.synthesis.base import Synthesizer
 from qtabq.synthesis.qgan import TabularQGAN
 from qtabq.synthesis.resource_report import ResourceReport, resources
+from qtabq.synthesis.sequences import SequenceSynthesizer
 from qtabq.synthesis.synthesizer import QuantumSynthesizer
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "RareConditionError",
     "ResourceReport",
     "SampleJob",
+    "SequenceSynthesizer",
     "Synthesizer",
     "TabularQGAN",
     "TooFewRowsError",

@@ -18,7 +18,9 @@ from qtabq.evaluation.audit.findings import (
     compare_scores,
 )
 from qtabq.evaluation.audit.targets import AuditData
-from qtabq.evaluation.tables import row_keys
+from qtabq.evaluation.scores.histories import Panel
+from qtabq.evaluation.tables import Comparison, row_keys
+from qtabq.table.frames import MAX_COLUMNS
 
 _CLOSE_GUESS = 0.025  # in ranks: a blind guess at a number is right one time in twenty
 _NEAR_COPY = 0.75  # a third as far as any other subject: the usual rule for a memorised record
@@ -39,6 +41,28 @@ def membership_from_scores(
 def membership_from_nearest_rows(people: AuditData, alpha: float) -> list[Finding]:
     """Take for members those whose rows have a synthetic row unusually near."""
     return [_membership("all columns", people, people.searched, people.nearness, alpha)]
+
+
+def whole_histories(people: AuditData, alpha: float, tables: Comparison) -> list[Finding]:
+    """Take for members those whose history, summed up in one row, has a synthetic one near.
+
+    A history can be copied though none of its rows stands out, as where rows take few values.
+    """
+    sides = (
+        people.real.take(people.is_member),
+        tables.synthetic_with_subjects(),
+        people.real.take(~people.is_member),
+    )
+    summaries = [Panel.of(rows, tables).summaries(people.coder) for rows in sides]
+    varying = summaries[0].columns[pd.concat(summaries[::2]).nunique() > 1][:MAX_COLUMNS]
+    if varying.empty:
+        return []
+    # As ranks, no summary looks like a key.
+    ranks = pd.concat(summaries, keys=range(3))[varying].rank(pct=True).fillna(0)
+    subjects = AuditData(
+        Comparison.read(*(ranks.loc[k] for k in range(3)), subject=False), people.rng
+    )
+    return [_membership("whole history", subjects, subjects.searched, subjects.nearness, alpha)]
 
 
 def attribute_inference(people: AuditData, alpha: float) -> list[Finding]:

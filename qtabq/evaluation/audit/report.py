@@ -21,6 +21,7 @@ _GUESS = "the guess at {detail} is right for {success:.1%} of members and {basel
 _EXPLANATIONS = {
     "membership_from_scores": f"By the model's scores, {_MEMBERSHIP}",
     "membership_from_nearest_rows": f"By the nearest synthetic row, {_MEMBERSHIP}",
+    "membership_from_histories": f"By the nearest synthetic history, {_MEMBERSHIP}",
     "attribute_inference": f"Given a subject's other columns, {_GUESS}",
     "attribute_lookup": f"Given a value that only one subject has, {_GUESS}",
     "singling_out": "A synthetic {detail} singles out {success:.1%} of members and "

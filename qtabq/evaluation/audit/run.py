@@ -1,6 +1,6 @@
 """Run every attack on a model or on its rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ def audit(
     holdout: TableLike,
     *,
     subject: SubjectSpec = None,
+    time: Hashable = None,
     n: int | None = None,
     alpha: float = 0.01,
     random_state: RandomState = 0,
@@ -46,9 +47,11 @@ def audit(
     subject : column name, list of names or False, optional
         The columns that say whose row it is. The default is the model's ``subject``, or else to
         detect them. With False, each row is a subject of its own.
+    time : column name, optional
+        As for `evaluate`. Where the synthetic rows have subjects, whole histories are attacked too.
     n : int, optional
         The number of rows to sample from a model. By default as many as `train` has, and at least
-        5,000.
+        5,000. A `SequenceSynthesizer` counts subjects, and by default gives about that many rows.
     alpha : float, default 0.01
         The false-alarm rate of the whole audit.
     random_state : int, Generator or None, default 0
@@ -77,7 +80,7 @@ def audit(
     rng, train = random_generator(random_state), checked_table(train, "training")
     holdout = checked_table(holdout, "holdout")
     rows, model = _rows_and_model(model, n, len(train), rng)
-    tables = Comparison.read(train, rows, holdout, subject=subject, model=model)
+    tables = Comparison.read(train, rows, holdout, subject=subject, time=time, model=model)
     people = AuditData(tables, rng)
     planned: dict[str, Callable[[AuditData, float], list[Finding]]] = {
         "membership_from_nearest_rows": attacks.membership_from_nearest_rows,
@@ -86,6 +89,8 @@ def audit(
         "singling_out": attacks.singling_out,
         "extreme_values": extreme_values,
     }
+    if tables.has_histories and tables.synthetic_with_subjects().has_repeats:
+        planned["membership_from_histories"] = partial(attacks.whole_histories, tables=tables)
     if model is not None:
         by_scores = partial(attacks.membership_from_scores, score_samples=model.score_samples)
         planned = {"membership_from_scores": by_scores} | planned
@@ -111,8 +116,10 @@ def _rows_and_model(
             f"audit takes a fitted qtabq synthesizer or a table; got a {type(given).__name__}. "
             "For another generator, sample its rows and pass those."
         )
-    n = max(training_rows, _FEWEST_SAMPLED_ROWS) if n is None else whole_number("n", n)
-    return given.sample(n, random_state=rng), given
+    if n is None:
+        units = getattr(given, "n_subjects_", training_rows)
+        n = units * max(training_rows, _FEWEST_SAMPLED_ROWS) // training_rows
+    return given.sample(whole_number("n", n), random_state=rng), given
 
 
 def _notes(

@@ -1,6 +1,5 @@
 """Measures of whole histories, each beside real rows that were dealt at random to subjects."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.evaluation.scores.detection import separation
-from qtabq.evaluation.tables import Coder, Ranks, Rows
+from qtabq.evaluation.tables import Coder, Comparison, Ranks, Rows
 
 LAGS = (1, 4)  # the second shows what a model forgets that remembers only the row before
 _NUMBER_CLASSES = 5  # for a number's transitions: 25 cells, which a few hundred subjects fill
@@ -27,7 +26,10 @@ class Panel:
     time: int | None
 
     @classmethod
-    def of(cls, rows: Rows, time: int | None) -> "Panel":
+    def of(cls, rows: Rows, tables: Comparison) -> "Panel":
+        coder, time = tables.coder, None
+        if tables.time in coder.names and not coder.categorical[coder.names.index(tables.time)]:
+            time = coder.names.index(tables.time)
         subjects = pd.factorize(rows.subjects)[0]
         order = np.lexsort((subjects,) if time is None else (rows.values[time], subjects))
         return cls(rows.values.take(order, axis=1), subjects[order], time)
@@ -72,7 +74,7 @@ class HistoryScores:
     ----------
     summary : DataFrame
         Each measure, in the columns ``synthetic`` and ``dealt``. The second is for real rows dealt
-        at random to as many subjects as the sample has.
+        at random to the subjects.
     columns : DataFrame
         For each column and table: the autocorrelations, the share of the variance that lies
         between subjects, and the total variation from the real transitions.
@@ -80,46 +82,31 @@ class HistoryScores:
 
     summary: pd.DataFrame
     columns: pd.DataFrame
-    real: Panel
-    synthetic: Panel
+    _panels: tuple[Panel, Panel]
 
 
-def time_place(coder: Coder, time: Hashable) -> int | None:
-    """Return the place of `time` among the values, if it is a number or a date."""
-    if time is not None and time not in (*coder.names, *coder.identifiers):
-        raise ValueError(f"time names {time!r}, which is not among the columns {coder.names}.")
-    is_number = time in coder.names and not coder.categorical[coder.names.index(time)]
-    return coder.names.index(time) if is_number else None
-
-
-def compare_histories(
-    coder: Coder,
-    training: Rows,
-    sample: Rows,
-    held_out: Rows | None,
-    time: Hashable,
-    rng: np.random.Generator,
-) -> HistoryScores:
-    place = time_place(coder, time)
-    real, synthetic = Panel.of(training, place), Panel.of(sample, place)
+def compare_histories(tables: Comparison, sample: Rows, rng: np.random.Generator) -> HistoryScores:
+    """`sample` is the synthetic table with its own subjects."""
+    coder, training = tables.coder, tables.real
+    real, synthetic = Panel.of(training, tables), Panel.of(sample, tables)
     hands = rng.integers(training.subject_count, size=len(training.subjects))
     mixed = training.take(rng.permutation(len(hands)))
-    rivals = {"synthetic": synthetic, "dealt": Panel.of(replace(mixed, subjects=hands), place)}
+    rivals = {"synthetic": synthetic, "dealt": Panel.of(replace(mixed, subjects=hands), tables)}
     columns = _column_table(coder, {"real": real, **rivals})
-    genuine = (real if held_out is None else Panel.of(held_out, place)).summaries(coder)
+    genuine = (Panel.of(tables.holdout, tables) if tables.holdout else real).summaries(coder)
     figures = {}
     for role, panel in rivals.items():
         errors = (columns[role] - columns["real"]).abs()
         figures[role] = {
             "lengths": _similarity(real.lengths, panel.lengths),
-            "gaps": np.nan if place is None else _similarity(real.gaps, panel.gaps),
+            "gaps": np.nan if real.time is None else _similarity(real.gaps, panel.gaps),
             "autocorrelation_error": errors.filter(like="lag").stack().mean(),
             "transition_error": errors["transitions"].mean(),
             "between_error": errors["between"].mean(),
             "subject_detection_auc": separation(genuine, panel.summaries(coder), rng),
         }
     return HistoryScores(
-        pd.DataFrame(figures, dtype=float).dropna(how="all"), columns, real, synthetic
+        pd.DataFrame(figures, dtype=float).dropna(how="all"), columns, (real, synthetic)
     )
 
 

@@ -35,6 +35,7 @@ class Parents:
         starts = np.cumsum([0, *(len(own.ones) for own in each)])
         self.qubits = np.concatenate([v.first + np.arange(v.register.size) for v in variables])
         self._is_real = np.concatenate([[not v.given] * v.register.size for v in variables])
+        self.has_given = not self._is_real.all()
         self.offsets = np.cumsum([0, *(v.register.size for v in variables)])
         self.slots_of_rows = np.empty((len(order), len(variables)), np.uint32)
         self.literals = np.zeros((sum(len(own.slots) for own in each), len(self.qubits)), np.uint8)

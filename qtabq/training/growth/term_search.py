@@ -208,14 +208,19 @@ class TermSearch:
 
     `design_effect` is how many rows carry the evidence of one independent row. It multiplies the
     prices, so that a column which is constant within subjects is in effect fitted to one row each.
+    Given columns may hold a subject's past, which explains why its rows agree, so with those it is
+    measured again as terms are added.
     """
 
     def __init__(self, model: SplitModel, prices: Prices, subjects: np.ndarray | None) -> None:
         self.model, self._prices, self._subjects = model, prices, subjects
         self._candidates, self.design_effect = Candidates(model), 1.0
-        if subjects is not None:
-            residuals = model.residuals
-            together = np.square(np.bincount(subjects, residuals)).sum()
+        self._measure_design_effect()
+
+    def _measure_design_effect(self) -> None:
+        if self._subjects is not None:
+            residuals = self.model.residuals
+            together = np.square(np.bincount(self._subjects, residuals)).sum()
             self.design_effect = max(1.0, together / (residuals @ residuals))
 
     def grow(self, inherited: np.ndarray) -> None:
@@ -224,6 +229,8 @@ class TermSearch:
         for turn in range(_MOST_ROUNDS):
             if self._add_by_likelihood(inherited if turn < 2 else inherited[:0]):
                 model.refit(_ROUGH)
+                if model.parents.has_given:
+                    self._measure_design_effect()
                 if not (turn + 1) % _ROUNDS_PER_PRUNING:
                     self._prune()
             elif woken or not turn:

@@ -1,0 +1,174 @@
+"""Stand-in histories under differential privacy, which any further step may read at no cost.
+
+Each subject is reduced to one row, from its own rows alone: its length, its first time, and one
+random pair of neighbouring rows. Adding or removing a subject then adds or removes one row, and
+`release` protects that as it does any table. Everything after it reads only stand-in rows.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qtabq.privacy import PrivacyReport
+from qtabq.privacy.questions import Cells, readable
+from qtabq.privacy.release import release
+from qtabq.privacy.settings import PrivacySettings
+from qtabq.sequences.children import ChildModel
+from qtabq.sequences.fitting import fit_children
+from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
+from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric
+from qtabq.table.columns.codecs import Column, NumericColumn
+
+_MOVES = "moves"
+_MOST_ROWS = 200_000  # of stand-ins; a circuit is fitted to fewer
+
+
+def stand_in_histories(
+    table: pd.DataFrame,
+    settings: PrivacySettings,
+    time: Hashable,
+    specs: Mapping[Hashable, ColumnSpec],
+    rng: np.random.Generator,
+    progress: bool,
+) -> tuple[pd.DataFrame, dict[Hashable, ColumnSpec], PrivacyReport]:
+    """Spend the budget, and return stand-in histories, their columns' kinds, and the cost."""
+    keys, header = settings.subject, list(table.columns)
+    names = [name for name in header if name != time and name not in keys]
+    names = [name for name in names if not isinstance(specs.get(name), Identifier)]
+    declared = {Derived("next", name): specs[name] for name in names if name in specs}
+    declared |= {LENGTH: Numeric(), ROWS_BEFORE: Numeric(), GAP: Numeric()}
+    declared |= ({} if time is None else {time: Numeric()}) | dict(specs)
+    pairs = one_row_each(table, keys, time, names)
+    del table
+    pairs, draft, report = release(pairs, settings, declared, None, None, rng, progress)
+
+    for name in (LENGTH, ROWS_BEFORE, GAP, *([] if time is None else [time])):
+        if not isinstance(draft.columns[name], NumericColumn):
+            raise ValueError(
+                f"At epsilon={settings.epsilon:g} the noise hides the histories' {str(name)!r}. "
+                "Raise epsilon or give more subjects. Times must be numbers, dates, or text such "
+                "as 2024-01-31, and most subjects need several rows."
+            )
+    kinds = {name: _spec(draft.columns[name]) for name in header}
+    # A label is released only if real subjects have it, so a trait never moves.
+    moving = [
+        name
+        for name in names
+        if (pairs[Derived("repeats", name)] == _MOVES).any()
+        and draft.columns[name].kind == draft.columns[Derived("next", name)].kind != "identifier"
+    ]
+    for key in keys:
+        pairs[key] = draft.columns[key].write(np.zeros(len(pairs), int), rng)
+    rows = _walk(pairs, header, moving, time, draft.columns.get(time), kinds, rng)
+    return rows, kinds, report
+
+
+def one_row_each(
+    table: pd.DataFrame, keys: Sequence[Hashable], time: Hashable, names: Sequence[Hashable]
+) -> pd.DataFrame:
+    """Reduce each subject to one row. Rows without a key are left out, and no cell can raise."""
+    owners = pd.DataFrame({place: _codes(table[key]) for place, key in enumerate(keys)})
+    named = np.flatnonzero((owners >= 0).all(axis=1))
+    subjects = owners.iloc[named].groupby(list(owners)).ngroup().to_numpy()
+    times = np.arange(len(table), dtype=float) if time is None else _numbers(table[time])
+    order, lengths = named[np.lexsort((times[named], subjects))], np.bincount(subjects)
+    # Never seeded: with a fixed stream, one more subject would change the others' pairs.
+    before = np.random.default_rng().integers(np.maximum(lengths - 1, 1))
+    starts = lengths.cumsum() - lengths
+    this, after = order[starts + before], order[starts + before + (lengths > 1)]
+    cells = {
+        name: x.array.take(order[starts] if name == time else this) for name, x in table.items()
+    }
+    for name in names:
+        codes = _codes(table[name])
+        cells[Derived("next", name)] = table[name].array.take(after)
+        cells[Derived("repeats", name)] = np.where(
+            codes[this] == codes[after], "repeats", _MOVES
+        ).astype(object)
+    gaps = np.ones(len(this)) if time is None else (times[after] - times[this]).round(6)
+    cells |= {LENGTH: lengths, ROWS_BEFORE: before, GAP: np.where(lengths > 1, gaps, np.nan)}
+    # With a stated dtype, pandas infers none from the cells.
+    return pd.DataFrame(
+        {
+            name: pd.Series(x, dtype=x.dtype if name not in table else table[name].dtype)
+            for name, x in cells.items()
+        }
+    )
+
+
+def _codes(values: pd.Series) -> np.ndarray:
+    """Number a column's distinct cells, with -1 for missing."""
+    codes, labels = Cells(readable(values)[0]).labels
+    return np.append(np.unique(np.array(labels, object), return_inverse=True)[1], -1)[codes]
+
+
+def _numbers(times: pd.Series) -> np.ndarray:
+    """Read each time by itself: as a number, or as seconds. What is neither is NaN."""
+    if times.dtype.kind == "m":
+        return times.dt.total_seconds().to_numpy()
+    numbers = np.full(len(times), np.nan)
+    if times.dtype.kind != "M":
+        times = times.astype(str)
+        numbers = pd.to_numeric(times, errors="coerce").to_numpy(float)
+    dates = pd.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
+    seconds = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+    return np.where(np.isfinite(numbers), numbers, seconds)
+
+
+def _spec(column: Column) -> ColumnSpec:
+    return {"identifier": Identifier(), "categorical": Categorical()}.get(column.kind, Numeric())
+
+
+def _walk(
+    pairs: pd.DataFrame,
+    header: list[Hashable],
+    moving: list[Hashable],
+    time: Hashable,
+    clock: Column | None,
+    kinds: dict[Hashable, ColumnSpec],
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Chain stand-in pairs into histories: a first row, and then each row given the one before."""
+    lengths = pairs[LENGTH].fillna(1).round().clip(lower=1).astype(int)
+    pairs = pairs.drop(columns=LENGTH).join(lengths)
+    moves = [Derived(role, name) for name in moving for role in ("repeats", "next")]
+    specs = kinds | {Derived("next", name): kinds[name] for name in moving}
+    fixed = [name for name in pairs if name in (*header, LENGTH) and name not in moving]
+
+    def fitted(rows: pd.DataFrame, drawn: list[Hashable], given: list[Hashable]) -> ChildModel:
+        own, others = ({n: specs[n] for n in names if n in specs} for names in (drawn, given))
+        places, options = np.arange(len(rows)), {"private": False, "detect_rules": False}
+        return fit_children(
+            rows[drawn], places, rows[given], rng, columns=own, parent_columns=others, **options
+        )
+
+    known = [*fixed, ROWS_BEFORE]
+    state = pairs.loc[lengths.cumsum() - lengths < _MOST_ROWS, fixed].reset_index(drop=True)
+    state[ROWS_BEFORE], rows = 0, []
+    if moving:
+        state = state.join(fitted(pairs, moving, known).sample(state, np.ones(len(state)), rng)[0])
+    step = fitted(pairs[pairs[GAP].notna()], [*moves, GAP], [*known, *moving])
+    times = None if clock is None else clock.read(state[time])
+    while len(state):
+        rows.append(state[header].copy())
+        going = (state[LENGTH] > len(rows)).to_numpy()
+        if clock is not None and times is not None:
+            rows[-1][time] = clock.write(clock.scale.grid.nearest(times), rng).array
+        state = state[going].reset_index(drop=True)
+        drawn = step.sample(state, np.ones(len(state)), rng)[0]
+        for name in moving:
+            repeats = drawn[Derived("repeats", name)] != _MOVES
+            cells = (
+                state[name]
+                .astype(object)
+                .where(repeats, drawn[Derived("next", name)].astype(object))
+            )
+            state[name] = (
+                cells if state[name].dtype == "category" else cells.astype(state[name].dtype)
+            )
+        state[ROWS_BEFORE] += 1
+        times = None if times is None else times[going] + drawn[GAP].to_numpy(float).clip(0)
+    whole = pd.concat(rows, ignore_index=True)
+    whole = whole.astype({name: "category" for name in header if pairs[name].dtype == "category"})
+    return whole if time is None else whole.dropna(subset=[time])

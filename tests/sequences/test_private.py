@@ -1,0 +1,49 @@
+"""Histories under differential privacy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
+from qtabq.sequences.private import one_row_each
+from tests.sequences.panels import fitted, ragged
+
+pytest.importorskip("opendp")
+
+
+def test_each_subject_becomes_one_row_of_its_own_cells():
+    table = pd.DataFrame(
+        {
+            "id": ["a", "b", "a", None, "c", "c", "a"],
+            "day": ["2020-01-03", "nonsense", "2020-01-01", "2020-01-01", 5, 7.5, "2020-01-07"],
+            "x": [2, [1], 1, 9, 4, 4.0, 3],
+        }
+    )
+    seen = set()
+    for _ in range(40):
+        rows = one_row_each(table, ["id"], "day", ["x"]).set_index("id")
+        assert rows[LENGTH].to_dict() == {"a": 3, "b": 1, "c": 2}
+        assert rows.loc["c", [GAP, Derived("repeats", "x")]].tolist() == [2.5, "repeats"]
+        seen.add(tuple(rows.loc["a", ["day", ROWS_BEFORE, "x", Derived("next", "x"), GAP]]))
+    assert seen == {("2020-01-01", 0, 1, 2, 2 * 86_400), ("2020-01-01", 1, 2, 3, 4 * 86_400)}
+
+
+def test_a_private_model_keeps_traits_lengths_and_persistence():
+    rng, table, position = ragged(6000, longest=5)
+    table["sex"], table["year"] = rng.choice(["f", "m"], 6000)[table["id"]], 2000 + 2 * position
+    table["x"] = (rng.normal(size=6000)[table["id"]] + rng.normal(0, 0.4, len(table))).round(1)
+    table.loc[table["id"] == 0, "x"] = 1e6
+    model = fitted(table, time="year", epsilon=4.0)
+    rows = model.sample(3000, random_state=0)
+    assert (model.privacy_.epsilon, model.privacy_.subject) == (4, ("id",))
+    assert model.n_subjects_ == pytest.approx(6000, rel=0.05)
+    assert rows.dtypes[1:].equals(table.dtypes[1:])
+    assert rows["x"].max() < 100
+    subjects = rows.groupby("id")
+    assert subjects["sex"].nunique().max() == 1
+    assert subjects.size().mean() == pytest.approx(3.5, abs=0.3)
+    assert (subjects["year"].diff().dropna() == 2).mean() > 0.9
+    assert (
+        np.corrcoef(*pd.concat([rows["x"], subjects["x"].shift()], axis=1).dropna().T.values)[0, 1]
+        > 0.7
+    )
