@@ -5,7 +5,7 @@ from typing import Any
 import qtabq
 from qtabq.storage import StrPath, read_document
 
-_MODELS = ("QuantumSynthesizer", "TabularQGAN", "QuantumKMeans")
+_MODELS = ("QuantumSynthesizer", "TabularQGAN", "QuantumKMeans", "LearnedNoise")
 
 
 def load(path: StrPath) -> Any:
@@ -19,7 +19,7 @@ def load(path: StrPath) -> Any:
     Returns
     -------
     QuantumSynthesizer, TabularQGAN or QuantumKMeans
-        The fitted model.
+        The fitted model. A saved report of `learn_noise` comes back as a `LearnedNoise`.
 
     Raises
     ------

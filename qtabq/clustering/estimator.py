@@ -42,7 +42,10 @@ if TYPE_CHECKING:
     from qiskit import QuantumCircuit
     from qiskit_machine_learning.kernels import BaseKernel
 
-    from qtabq.hardware import DeviceLike
+    from qtabq.circuits import Program
+    from qtabq.hardware import Device, DeviceLike
+
+_TYPICAL_ROWS = 1000  # enough for their pairs to fill any chip, as those of most fits do
 
 _MIN_AGREEMENT = 0.9  # shot noise alone moves only the few rows on a boundary
 
@@ -360,6 +363,14 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         """Return minus the inertia of the table `X`, by exact fidelities."""
         predictor = self._predictor(X, None)
         return -predictor.inertia(read_weights(sample_weight, len(predictor.rows)))
+
+    def typical_call(self, device: "Device") -> tuple["Device", "Program", np.ndarray]:
+        """Return the placed device, the circuit and a typical row of angles, for `learn_noise`."""
+        check_is_fitted(self)
+        pairs = len(self.scaled_centers_) * _TYPICAL_ROWS
+        return FidelityEstimator(
+            self.encoding_, device, pairs, np.random.default_rng(0)
+        ).probe_call()
 
     def save(self, path: StrPath) -> None:
         """Write the fitted model for `qtabq.load`, without its device and without any real row.

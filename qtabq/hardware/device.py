@@ -45,14 +45,18 @@ from qtabq.hardware.settings import (
     switched,
     switches_in,
 )
-from qtabq.hardware.shots import Job, Shots
+from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.noise.aer import AerNoise, AnyNoise, noise_key
 from qtabq.noise.chip import Chip
 from qtabq.noise.model import Noise, calibrated_noise
+from qtabq.noise.parameters import NoiseParameters
+from qtabq.noise.rates import Site
 from qtabq.storage import StrPath, fingerprint
 
 if TYPE_CHECKING:
     from qiskit_aer.noise import NoiseModel
+
+    from qtabq.noise.fitting import Likelihood
 
 Calls = Iterable[tuple[int, int]]
 
@@ -241,6 +245,19 @@ class Device:
         kept = {name: self._settings.get(name) for name in ("profile", "layout", *SWITCHES)}
         return type(self)(self.chip, noise=self.noise, **(kept | self._sampler_switches))
 
+    def unprotected(self) -> Self:
+        """Return this device without twirling and decoupling, which change what a probe shows."""
+        if any((switches := self._sampler_switches).values()):
+            raise ValueError(
+                "Probes must run without twirling and dynamical decoupling. Switch both off in "
+                "your Sampler's options, or pass the backend in place of the Sampler."
+            )
+        return (
+            self
+            if switches or self.feed_forward
+            else self.replace(**dict.fromkeys(SWITCHES, False))
+        )
+
     @property
     def name(self) -> str:
         return self._runner.name
@@ -334,6 +351,10 @@ class Device:
     def layout(self, program: Any) -> tuple[int, ...]:
         """Return where each qubit starts. `replace(layout=)` pins it."""
         return self._form(program).layout
+
+    def sites(self, program: Any) -> list[Site]:
+        """Return the name and the physical qubits of each distinct instruction that runs."""
+        return self._form(program).sites
 
     def readout_errors(self, program: Any) -> np.ndarray:
         """Return P(read 1 | 0) and P(read 0 | 1) for each bit, as (bits, 2)."""
@@ -442,11 +463,35 @@ class Device:
         tariff = self._runner.tariff(self._form(program))
         return float(sum(times * tariff.price(*call) for call, times in counted.items()))
 
-    def check_budget(self, program: Any, calls: Calls) -> None:
-        """Raise `BudgetError` unless all of `calls` fit the budget. Simulators are free."""
+    def check_budget(
+        self, program: Any, calls: Calls, *, then: tuple[Any, Calls] | None = None
+    ) -> None:
+        """Raise `BudgetError` unless all of `calls` fit the budget. Simulators are free.
+
+        `then` is a second program with its calls, which must fit too.
+        """
         if not self.is_simulator:
-            price = self.estimate_seconds(program, calls)
-            self._runner.check_budget(self._form(program).key, price)
+            plans = [(program, calls), *filter(None, [then])]
+            price = sum(self.estimate_seconds(*plan) for plan in plans)
+            self._runner.check_budget([self._form(each).key for each, _ in plans], price)
+
+    def paid_shots(
+        self, program: Any, angles: ArrayLike | None, *, since: Sequence[str] = (), until: Shots
+    ) -> list[Shots]:
+        """Return the shots that the run has bought of one row of `angles`. Nothing is spent.
+
+        They are those sent after the jobs `since`, and before `until` but under its calibration.
+        """
+        form, values = self._bind(program, angles)
+        found = self._runner.paid_shots(form, values, since, until.job_ids)
+        return [form.with_program_bits(FinishedJob(shots)).result() for shots in found]
+
+    def likelihood(
+        self, program: Any, angles: ArrayLike | None, bits: np.ndarray, parameters: NoiseParameters
+    ) -> "Likelihood | None":
+        """Return the likelihood of noise parameters given `bits` of one row, if it is tractable."""
+        form, values = self._bind(program, angles)
+        return form.likelihood(values[0], bits, parameters)
 
     def dry_run(
         self, program: Any, angles: ArrayLike | None = None, shots: int | None = None

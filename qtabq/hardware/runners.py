@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -45,9 +45,15 @@ class Runner(ABC):
         twirled = self.profile.twirling.gates or self.profile.twirling.measure
         return Tariff(self.chip.rep_delay + form.duration, form.rows_per_job, twirled)
 
-    def check_budget(self, key: str, price: float) -> None:
-        """Refuse a plan for the form with this `key` that costs more than is left."""
+    def check_budget(self, keys: Sequence[str], price: float) -> None:
+        """Refuse a plan for the forms with these `keys` that costs more than is left."""
         return
+
+    def paid_shots(
+        self, form: Form, values: np.ndarray, since: Sequence[str], until: Sequence[str]
+    ) -> list[Shots]:
+        """Return the readings of this very circuit from the jobs between two sets of job ids."""
+        return []
 
     def dry_run(self, form: Form, values: np.ndarray, shots: int) -> Bill:
         raise ValueError(

@@ -120,6 +120,8 @@ class Correction:
         The rows of `history`.
     restore : bool
         Whether sampling on this device restores each column's own distribution by default.
+    calibration : str or None
+        A fingerprint of the chip's calibration. Files of qtabq 0.2.0 and before have none.
     """
 
     backend: str
@@ -129,6 +131,7 @@ class Correction:
     stop_reason: str
     rounds: list[dict[str, Any]]
     restore: bool = added(False)
+    calibration: str | None = added(None)
 
     @classmethod
     def on(
@@ -143,7 +146,8 @@ class Correction:
     ) -> "Correction":
         """Tie `angles` to the place where `device` runs `model`."""
         layout = device.layout(model.program())
-        return cls(device.name, device.setup, layout, angles, stop_reason, rounds, restore)
+        where = device.name, device.setup, layout
+        return cls(*where, angles, stop_reason, rounds, restore, device.chip.key[:16])
 
     def __repr__(self) -> str:
         return f"<Correction for {self.backend} ({self.setup}) at qubits {self.layout}>"
@@ -155,8 +159,14 @@ class Correction:
         return pd.DataFrame(self.rounds, columns=columns).rename_axis("round")
 
     def is_for(self, device: "Device") -> bool:
-        """Say whether `device` has this correction's backend, profile and noise."""
-        return (device.name, device.setup) == (self.backend, self.setup)
+        """Say whether `device` has this correction's backend, profile, noise and calibration."""
+        same = (device.name, device.setup) == (self.backend, self.setup)
+        return same and self.calibration in (None, device.chip.key[:16])
+
+    def can_be_redone_on(self, device: "Device") -> bool:
+        """Say whether the circuit was fitted for this chip, whose simulation then corrects it."""
+        static = device.target is not None and not device.feed_forward
+        return self.restore and device.name == self.backend and static
 
     def mismatch(self, device: "Device", program: "Program") -> str:
         """Say why these angles do not suit `program` on `device`, and what to do; "" if they do."""
@@ -164,6 +174,8 @@ class Correction:
             cause = f"for {self.backend}"
         elif device.setup != self.setup:
             cause = "under other settings of twirling, dynamical_decoupling, noise or profile"
+        elif not self.is_for(device):
+            cause = "under another calibration of this chip"
         elif (layout := device.layout(program)) != self.layout:
             return (
                 f"The model's correction is for the qubits {self.layout}, and not {layout}. Use "

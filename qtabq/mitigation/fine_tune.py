@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from qtabq.mitigation.correction import ContingencyTables, Correction, corrected
-from qtabq.mitigation.forecast import Forecast
+from qtabq.mitigation.forecast import PredictedShots
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid
 from qtabq.mitigation.restoring import restore_columns
 from qtabq.notices import warn
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 ROUNDS = 2  # the first gives nine tenths of the gain, and further ones almost nothing
 SHOTS = 20_000  # a share is then right to 0.004, for about 10 QPU seconds a round
+_EXACT_ROWS = 50_000  # their sampling error is below that of the shots that a user takes
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def calibrate(
     """
 
     def simulate(angles: np.ndarray) -> np.ndarray:
-        return Forecast.of(model, device, angles, shots, seed).bits
+        return PredictedShots.of(model, device, angles, shots, seed).bits
 
     rng = np.random.default_rng([seed, 1])
     tried = islice(_rounds(model, model.angles, real, simulate, rng), rounds + 1)
@@ -119,6 +121,14 @@ def calibrate(
     values = restore_columns(model.schema, best.values, rng)[0]
     correction = Correction.on(device, model, best.angles, "calibration", [], restore=True)
     return Calibration(correction, values, best.valid_share)
+
+
+@lru_cache(maxsize=8)
+def recalibrated(model: TableCircuit, device: "Device") -> Correction:
+    """Correct a model for a device's known noise, towards its own exact rows. No shot is spent."""
+    exact = model.engine.sample(model.angles, _EXACT_ROWS, np.random.default_rng(0))
+    real = exact[model.schema.is_row(exact)]
+    return calibrate(model, real, device, rounds=ROUNDS, shots=_EXACT_ROWS).correction
 
 
 def _rounds(

@@ -1,51 +1,101 @@
 """Predict a model's shots on a device, and how good their rows are, without running anything."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from qtabq.errors import TooLargeError
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.mitigation.restoring import restore_columns
 from qtabq.notices import QtabqWarning, warn
 from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
-    from qtabq.hardware import Device
+    from qtabq.hardware import Device, Noise
 
 # By the simulator's quote and not by a clock, so that a replay plans the same job.
 _MOST_SECONDS = 5.0
 _MOST_GATES = 100_000  # even to prepare a simulation of more takes that long
 _LEAST_SHOTS = 1000  # fewer could not tell a good circuit from shuffled columns
+_SHOTS = 20_000  # chance then moves a score by about 0.003
+_CHANCE_ERROR = 0.4  # two samples of n rows differ in score by about this over sqrt(n)
+_LEAST_ROWS = 100  # with fewer, that error is as large as the score's whole useful range
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """Predicted `bits` (shots, qubits), and whether they come from a simulation of the noise."""
+class PredictedShots:
+    """Predicted `bits` (shots, qubits), and whether they come from a simulation of the noise.
+
+    That is `approximate` if it had to take coherent errors for random ones.
+    """
 
     bits: np.ndarray
     simulated: bool
+    approximate: bool = False
 
     @classmethod
     def of(
         cls, model: TableCircuit, device: "Device", angles: np.ndarray, shots: int, seed: int = 0
-    ) -> "Forecast":
+    ) -> "PredictedShots":
         """Simulate `shots` shots, or fewer if those would take long, or else estimate them."""
         program, rng = model.program(), np.random.default_rng(seed)
         if device.target is None:
             return cls(model.ansatz.to_bits(model.engine.sample(angles, shots, rng)), True)
-        if affordable := _affordable_shots(model, device, angles, shots):
-            return cls(device.simulate(program, angles, affordable, random_state=rng).bits[0], True)
-        return cls(_white_noise_shots(model, device, angles, shots, rng), False)
+        found = simulated_bits(device, program, angles, shots, seed)
+        return found or cls(_white_noise_shots(model, device, angles, shots, rng), False)
 
 
-def _affordable_shots(model: TableCircuit, device: "Device", angles: np.ndarray, shots: int) -> int:
-    from qtabq.hardware import TooLargeError
+def simulated_bits(
+    device: "Device",
+    program: Any,
+    angles: Any,
+    shots: int,
+    seed: int = 0,
+    *,
+    noise: "Noise | None" = None,
+) -> PredictedShots | None:
+    """Simulate as many of `shots` as are quick, under `noise` or else the device's own.
 
-    if device.resources(model.program()).transpiled.gates > _MOST_GATES:
+    Coherent errors can keep all of a routed circuit entangled. They then count as random ones.
+    """
+    options, assumed = [noise], device.noise if noise is None else noise
+    if getattr(assumed, "idle_phases", False) or getattr(assumed, "over_rotation", 0):
+        options.append(cast("Noise", assumed).replace(coherent=False))
+    for approximate, each in enumerate(options):
+        if count := _affordable_shots(device, program, angles, shots, each):
+            bits = device.simulate(program, angles, count, noise=each, random_state=seed).bits[0]
+            return PredictedShots(bits, True, bool(approximate))
+    return None
+
+
+def can_simulate(device: "Device", program: Any, angles: Any) -> bool:
+    """Say whether the circuit is quick to simulate, at least without noise."""
+    from qtabq.hardware import Noise
+
+    return bool(_affordable_shots(device, program, angles, _LEAST_SHOTS, Noise()))
+
+
+def score_of_shots(model: TableCircuit, shots: dict[str, np.ndarray]) -> dict[str, float]:
+    """Score the valid ones of each set of shots against the model's exact rows; NaN if too few."""
+    from qtabq.evaluation import Scorer
+
+    rng, schema = np.random.default_rng(0), model.schema
+    scorer = Scorer(model.rows(_SHOTS, rng), schema=schema)
+    found = {name: drop_invalid(model, bits)[0] for name, bits in shots.items()}
+    return {
+        name: scorer.overall_score(schema.decode(own, rng)) if len(own) >= _LEAST_ROWS else np.nan
+        for name, own in found.items()
+    }
+
+
+def _affordable_shots(
+    device: "Device", program: Any, angles: Any, shots: int, noise: "Noise | None"
+) -> int:
+    if device.resources(program).transpiled.gates > _MOST_GATES:
         return 0
     try:
-        while device.simulation_seconds(model.program(), angles, shots) > _MOST_SECONDS:
+        while device.simulation_seconds(program, angles, shots, noise=noise) > _MOST_SECONDS:
             if (shots := shots // 2) < _LEAST_SHOTS:
                 return 0
     except TooLargeError:
@@ -69,11 +119,6 @@ def _white_noise_shots(
     return bits ^ (rng.random(bits.shape, np.float32) < np.where(bits, *misread.T[::-1]))
 
 
-_SHOTS = 20_000  # chance then moves a score by about 0.003
-_CHANCE_ERROR = 0.4  # two samples of n rows differ in score by about this over sqrt(n)
-_LEAST_ROWS = 100  # with fewer, that error is as large as the score's whole useful range
-
-
 class NoisyCircuitError(ValueError):
     """The device's rows are predicted to be worse than shuffled columns, so nothing was sent."""
 
@@ -83,7 +128,7 @@ class NoisyCircuitWarning(QtabqWarning):
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Forecast:
     """A prediction for the valid shots of a model on a device, none of them repaired.
 
     Attributes
@@ -101,6 +146,8 @@ class Outlook:
     simulated : bool
         False if the circuit is too large to simulate, so that the prediction is a rough
         estimate from its fidelity.
+    approximate : bool
+        Whether the simulation had to take over-rotation, ZZ and detuning for random errors.
     """
 
     backend: str
@@ -109,19 +156,20 @@ class Outlook:
     valid_share: float
     worse_than_shuffled: bool
     simulated: bool
+    approximate: bool
 
     @classmethod
     def of(
         cls, model: TableCircuit, device: "Device", angles: np.ndarray, *, restore: bool = False
-    ) -> "Outlook":
+    ) -> "Forecast":
         """Predict what `device` makes of `model` at `angles`."""
         from qtabq.evaluation import Scorer, shuffle_columns
 
         rng, schema = np.random.default_rng(0), model.schema  # a replay must plan the same job
-        forecast = Forecast.of(model, device, angles, _SHOTS)
-        values, valid = drop_invalid(model, forecast.bits)
+        shots = PredictedShots.of(model, device, angles, _SHOTS)
+        (values, valid), how = drop_invalid(model, shots.bits), (shots.simulated, shots.approximate)
         if len(values) < _LEAST_ROWS:
-            return cls(device.name, np.nan, np.nan, float(valid.mean()), True, forecast.simulated)
+            return cls(device.name, np.nan, np.nan, float(valid.mean()), True, *how)
         if restore:
             values = restore_columns(schema, values, rng)[0]
         scorer = Scorer(model.rows(_SHOTS, rng), schema=schema)
@@ -133,7 +181,7 @@ class Outlook:
         if restore:  # where the exact model has no lead, no chip can show one
             margin = min(chance, (scorer.overall_score(exact) - shuffled) / 2 - chance)
         worse = bool(score < shuffled + margin)
-        return cls(device.name, score, shuffled, float(valid.mean()), worse, forecast.simulated)
+        return cls(device.name, score, shuffled, float(valid.mean()), worse, *how)
 
     def __str__(self) -> str:
         if np.isnan(self.score):
@@ -152,6 +200,8 @@ class Outlook:
             )
         if not self.simulated:
             text += " It is too large to simulate, so this is a rough estimate from its fidelity."
+        if self.approximate:
+            text += " Its coherent errors take too long to simulate, so they count as random ones."
         if self.worse_than_shuffled:
             text += (
                 " Fit with QuantumSynthesizer(optimize_for=device), or with fewer columns or "

@@ -23,7 +23,7 @@ class AerNoise:
     """The errors of `model`, with the gate durations of `chip`."""
 
     over_rotation = zz = detuning = correlated_readout = 0.0
-    idle_phases = False
+    idle_phases, coherent = False, True
 
     def __init__(self, model: "NoiseModel", chip: Chip) -> None:
         self._model = copy.deepcopy(model)

@@ -68,6 +68,11 @@ class NoiseFit:
         return PriorScale.of(self.parameters).vector(self.position)
 
     @property
+    def shift(self) -> np.ndarray:
+        """How far each position lies from the prior's."""
+        return self.position - PriorScale.of(self.parameters).position(self.parameters.vector())
+
+    @property
     def interval(self) -> np.ndarray:
         """The ends of the 95% intervals, as (2, parameters), in the units of `Noise`."""
         scale, units = PriorScale.of(self.parameters), self.parameters.in_units
@@ -78,9 +83,8 @@ class NoiseFit:
     def changed_kinds(self) -> list[str]:
         """The kinds of rate in which the shots differ from the prior by more than chance."""
         parameters = self.parameters
-        prior = PriorScale.of(parameters).position(parameters.vector())
         # Under the prior's own rates, a shift has this variance: less where the shots say little.
-        z = (self.position - prior) / (self.error * np.sqrt((1 - self.error**2).clip(min=1e-6)))
+        z = self.shift / (self.error * np.sqrt((1 - self.error**2).clip(min=1e-6)))
         kinds = dict.fromkeys(parameters.kinds.tolist())
         return [kind for kind in kinds if p_value(z[parameters.kinds == kind]) < SIGNIFICANCE]
 

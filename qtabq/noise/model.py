@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.arguments import RandomState, boolean, random_generator, whole_number
 from qtabq.noise.chip import Chip, Sites, arity
 from qtabq.noise.rates import (
     ByQubit,
@@ -68,6 +68,9 @@ class Noise:
     correlated_readout : float or dict, default=0.0
         The chance that the readings of two coupled qubits flip together, on top of `readout`.
         A dict gives it by pair.
+    coherent : bool, default=True
+        If false, over-rotation, ZZ and detuning are random Pauli errors of the same size, as if
+        they were twirled at no cost. That is an approximation, which wide circuits need.
 
     Raises
     ------
@@ -87,6 +90,7 @@ class Noise:
     zz: PairRates = added(0.0)  # noqa: RUF009
     detuning: QubitRates = added(0.0)  # noqa: RUF009
     correlated_readout: PairRates = added(0.0)  # noqa: RUF009
+    coherent: bool = added(True)
 
     def __post_init__(self) -> None:
         for name in ("gates", "coherence", "readout"):
@@ -109,6 +113,7 @@ class Noise:
         for pair in self.readout.values():
             if len(pair) != 2 or not all(0 <= error <= 1 for error in pair):
                 raise ValueError(f"Readout errors are two chances from 0 to 1; got {pair}.")
+        boolean("coherent", self.coherent)
         if not math.isfinite(self.over_rotation):
             raise ValueError(f"over_rotation must be finite; got {self.over_rotation}.")
         check_rates("zz", self.zz, 2, -math.inf, math.inf, "a finite frequency in hertz")
@@ -445,6 +450,7 @@ class Noise:
             mapped(self.zz, lambda key, hertz: hertz * by("zz", key)),
             mapped(self.detuning, lambda key, hertz: hertz * by("detuning", key)),
             mapped(self.correlated_readout, lambda key, p: grown(p, "correlated_readout", key)),
+            self.coherent,
         )
 
     def _spelled_out(self, qubits: list[int]) -> "Noise":
@@ -473,6 +479,7 @@ class Noise:
             on_couplers(self.zz),
             self.detuning and spelled(as_table(self.detuning), qubits),
             on_couplers(self.correlated_readout),
+            self.coherent,
         )
 
     def _site(self, name: str, qubits: tuple[int, ...]) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from qtabq.evaluation import Scorer
 from qtabq.evaluation.tables import Coder, quoted
 from qtabq.hardware import DeviceLike
 from qtabq.mitigation.extrapolators import EXTRAPOLATORS, fitted
-from qtabq.mitigation.forecast import Outlook
+from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid
 from qtabq.mitigation.readout import unfold
 from qtabq.mitigation.requests import MitigatedRequest
@@ -328,7 +328,7 @@ def zero_noise_extrapolation(
     )
     _check_reached(request.factors, factors, extrapolator)
     if not device.is_simulator:
-        Outlook.of(ideal, device, ideal.angles).check(allow_noisy=allow_noisy)
+        Forecast.of(ideal, device, ideal.angles).check(allow_noisy=allow_noisy)
     seeded = random_state is not None or device.is_simulator
     seed, own = random_generator(random_state).integers(1 << 62, size=2) if seeded else (None, None)
     bundle, rows, each = request.call(shots)

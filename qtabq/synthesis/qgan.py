@@ -11,7 +11,7 @@ import pandas as pd
 from qtabq.ansatz import Ansatz, as_ansatz, is_own_ansatz
 from qtabq.arguments import RandomState, boolean, random_generator
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.forecast import Outlook
+from qtabq.mitigation.forecast import Forecast
 from qtabq.model import Model
 from qtabq.storage import StrPath, check_writable
 from qtabq.synthesis.base import Synthesizer, model_of
@@ -223,15 +223,15 @@ class TabularQGAN(Synthesizer):
         angles, corrected = start.angles, None
         if device is not None and given is not None:
             options = replace(options, device=(device := given.placed_on(device)))
-            if (angles := given.angles_for(device)) is not given.angles:
-                corrected = given
+            if (usable := given.correction_on(device)) is not None:
+                angles, corrected = usable.angles, replace(given, correction=usable)
         seeded = isinstance(seed, int | np.integer)
         run = GanRun(
             start, angles, values, options, rng, path=self.checkpoint, seeded=seeded, helped=helped
         )
         if device is not None and not device.is_simulator:
             correction = corrected.correction if corrected else None
-            _outlook(start, values, device, correction).check(allow_noisy=self.allow_noisy)
+            _forecast(start, values, device, correction).check(allow_noisy=self.allow_noisy)
 
         def call_back() -> bool:
             if self.callback is None:
@@ -316,11 +316,11 @@ def _start(
     return init, init.schema.encode(table)
 
 
-def _outlook(
+def _forecast(
     start: Model, values: np.ndarray, device: "Device", correction: Correction | None
-) -> Outlook:
+) -> Forecast:
     """Judge the circuit at its best. The exact fit is free, and training never sees it."""
     if correction is not None:
-        return Outlook.of(start, device, correction.angles, restore=correction.restore)
+        return Forecast.of(start, device, correction.angles, restore=correction.restore)
     best = fit_angles(start.schema, start.ansatz, values, [start.angles], STEPS)
-    return Outlook.of(best, device, best.angles)
+    return Forecast.of(best, device, best.angles)

@@ -9,7 +9,7 @@ import pandas as pd
 from qtabq.arguments import boolean, whole_number
 from qtabq.display.report import BaseReport, Block, Table, short_number
 from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tuning_calls
-from qtabq.mitigation.forecast import Outlook
+from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.model.decoding import RowBits, row_bits
 from qtabq.model.jobs import planned_shots, request_size
@@ -33,7 +33,7 @@ class ResourceReport(BaseReport):
         The gate counts, layout, duration and estimated fidelity.
     costs : pandas.DataFrame
         Circuits, shots and QPU seconds of "sampling", "fine-tuning" and "parameter shift".
-    outlook : Outlook
+    outlook : Forecast
         The predicted score, that of shuffled columns, and the share of valid shots.
     bits : RowBits
         The `circuit_bits` of a row that the circuit supplies, and the `decoded_bits` that
@@ -44,7 +44,7 @@ class ResourceReport(BaseReport):
 
     circuit: "CircuitResources"
     costs: pd.DataFrame
-    outlook: Outlook
+    outlook: Forecast
     bits: RowBits
     note: str
 
@@ -135,7 +135,7 @@ def resources(
     training = _parameter_shift_plan(model, epochs, batch_size)
     device, program = model.placed_on(device), model.program()
     angles, restore = model.angles_for(device), model.restores_on(device)
-    outlook = Outlook.of(model.model_, device, angles, restore=restore)
+    outlook = Forecast.of(model.model_, device, angles, restore=restore)
     sampled = request_size(planned_shots(n, invalid, outlook.valid_share), calibrates)
     plans = {
         "sampling": (f"{n:,} rows", [(1, sampled)]),

@@ -20,7 +20,7 @@ from qtabq.ansatz.parts import WIRINGS
 from qtabq.engines import MAX_STATES
 from qtabq.errors import TooLargeError
 from qtabq.mitigation.fine_tune import Calibration, calibrate
-from qtabq.mitigation.forecast import Forecast
+from qtabq.mitigation.forecast import PredictedShots
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.model.model import Model
 from qtabq.notices import progress_bar
@@ -154,7 +154,9 @@ class ChipSearch:
 
     def _predicted_loss(self, candidate: Model) -> float:
         if self.device.feed_forward:
-            shots = Forecast.of(candidate, self.device, candidate.angles, self._shots, self._seed)
+            shots = PredictedShots.of(
+                candidate, self.device, candidate.angles, self._shots, self._seed
+            )
             values, valid = drop_invalid(candidate, shots.bits)
             valid_share = float(valid.mean())
         else:

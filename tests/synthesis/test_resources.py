@@ -4,7 +4,7 @@ from qtabq import Ansatz, Device, TabularQGAN
 from qtabq.circuits import shift_rule, two_qubit_count
 from qtabq.evaluation import Scorer
 from qtabq.mitigation import forecast
-from qtabq.mitigation.forecast import Outlook
+from qtabq.mitigation.forecast import Forecast
 from qtabq.synthesis import resources
 from tests.synthesis.noisy_tables import noisy, weather, weather_model
 
@@ -68,7 +68,7 @@ def test_a_circuit_too_large_to_simulate_gets_a_rough_estimate_that_says_so(monk
 def test_restored_coin_flips_are_not_worth_sending():
     model = weather_model().model_
     for error, worthless in (0.05, False), (0.5, True):
-        outlook = Outlook.of(model, noisy(readout=error), model.angles, restore=True)
+        outlook = Forecast.of(model, noisy(readout=error), model.angles, restore=True)
         assert outlook.worse_than_shuffled == worthless
     assert outlook.score == pytest.approx(outlook.shuffled_score, abs=0.01)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import qtabq
+import qtabq.evaluation
 from qtabq import Device, Noise, QuantumSynthesizer, TooLargeError
 from qtabq.hardware.compiling import feed_forward
 
@@ -52,15 +52,18 @@ def test_short_coherence_gets_fewer_conditions(table):
     assert lean < rich / 2
 
 
-def test_the_search_judges_against_the_weighted_rows(table):
-    # Against the unweighted rows, the noise that spoils a rich circuit would pass for a gain.
-    both = pd.concat([table, table.assign(y=table.y.to_numpy()[::-1])], ignore_index=True)
-    device = Device("line", profile="heron_dynamic", noise=Noise.uniform(t1=10e-6))
-    weights = np.repeat([1.0, 1e-3], len(table))
-    rich, chosen = (
-        QuantumSynthesizer(optimize_for=chip, subject=False, random_state=0).fit(
-            both, sample_weight=weights
-        )
-        for chip in (None, device)
+def test_the_search_judges_against_the_weighted_rows(table, monkeypatch):
+    references, scorer = [], qtabq.evaluation.Scorer
+
+    def recording(real, **options):
+        references.append(real)
+        return scorer(real, **options)
+
+    monkeypatch.setattr("qtabq.evaluation.Scorer", recording)
+    weights = np.where(table.kind == "a", 9, 1)
+    model = QuantumSynthesizer(optimize_for=Device("line", profile="heron_dynamic"), random_state=0)
+    model.fit(table, sample_weight=weights)
+    (reference,) = references
+    assert (reference.kind == "a").mean() == pytest.approx(
+        np.average(table.kind == "a", weights=weights), abs=0.03
     )
-    assert device.resources(chosen).conditionals < device.resources(rich).conditionals / 2

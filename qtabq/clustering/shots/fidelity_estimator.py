@@ -134,6 +134,11 @@ class FidelityEstimator:
     def calibration_calls(self) -> list[Call]:
         return [(2 * self._probes, _CALIBRATION_SHOTS // self._probes)] * self.correct
 
+    def probe_call(self) -> tuple["Device", OverlapProgram, np.ndarray]:
+        """Return a call in which the places take orthogonal and equal states in turn."""
+        probes = self.program.block.probes(self._probes)
+        return self.placed, self.program, np.resize(probes, self.program.copies * probes.shape[1])
+
     def rows_for(self, pairs: int) -> int:
         """Return the most rows of angles that `pairs` pairs can take."""
         return math.ceil(pairs * self._blocks_per_pair / self._places_used)

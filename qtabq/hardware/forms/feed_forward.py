@@ -174,7 +174,7 @@ class FeedForwardForm:
         other._expected, other._simulation = self._expected, self._under(noise)
         return other
 
-    def evidence(
+    def likelihood(
         self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters
     ) -> FeedForwardShots:
         return FeedForwardShots(self._placed, self._angles(values), bits, parameters)

@@ -70,7 +70,7 @@ class Form(Protocol):
     def under(self, noise: AnyNoise) -> "Form":
         """Return the same circuit, placed and compensated as it is, to simulate under `noise`."""
 
-    def evidence(
+    def likelihood(
         self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters
     ) -> "Likelihood | None":
         """Return the likelihood of the program's `bits` at one row, if it can be computed."""

@@ -135,7 +135,7 @@ class StaticForm:
     def under(self, noise: AnyNoise) -> "StaticForm":
         return type(self)(self._compiler, self._template, self._compiled, noise)
 
-    def evidence(self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters) -> None:
+    def likelihood(self, values: np.ndarray, bits: np.ndarray, parameters: NoiseParameters) -> None:
         return None  # every rate bears on every bit, so each would need a simulation of its own
 
     def noise_signature(self) -> str:

@@ -1,6 +1,7 @@
 """What a run may still spend, and how long each job may take."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from qtabq.errors import BudgetError
@@ -43,15 +44,15 @@ class Budget:
                 f"Raise {limits}, or ask for fewer shots or steps."
             )
 
-    def plan(self, template: str, price: float, in_session: float) -> None:
+    def plan(self, templates: Sequence[str], price: float, in_session: float) -> None:
         """Refuse a plan that cannot finish. `in_session` is what an open Session has not used.
 
         Whether journalled jobs are part of the plan shows only as its requests arrive. So they
         are credited here, and the rest of the plan is priced before the first new job is sent.
         """
-        self.planned.pop(template, None)
+        self.planned.pop(templates[0], None)
         with self.journal.edit() as ledger:
-            own = [e for e in ledger.entries if e.template == template and e.status not in FAILED]
+            own = [e for e in ledger.entries if e.template in templates and e.status not in FAILED]
             credit = sum(entry.price for entry in own if entry.status != "NOT_SENT")
             if price > credit:
                 left = self.left(ledger, price - credit) + in_session
@@ -59,7 +60,7 @@ class Budget:
                     left = self._unclaimed(ledger, [e for e in ledger.entries if e.usage])
                 self.afford(price - credit, left)
         if credit:
-            self.planned[template] = price
+            self.planned[templates[0]] = price
 
     def _unclaimed(self, ledger: Ledger, entries: list[JournalEntry]) -> float:
         """Return the seconds that the tighter of the two limits leaves after `entries`."""

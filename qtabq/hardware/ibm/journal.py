@@ -53,6 +53,7 @@ class JournalEntry:
     planner: int = added(1)
     resource_units: float | None = added(None)
     calibration_date: str | None = added(None)
+    circuit: str | None = added(None)  # what ran, with its angles: see `circuit_key`
 
     @property
     def bill(self) -> Bill:

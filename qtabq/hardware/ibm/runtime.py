@@ -1,7 +1,9 @@
 """A named run on IBM's hardware: priced first, journalled before sending, never paid twice."""
 
 import itertools
+import math
 import uuid
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +18,13 @@ from qtabq.hardware.forms.protocol import Form
 from qtabq.hardware.ibm.budget import Budget
 from qtabq.hardware.ibm.journal import FAILED, FINAL, Journal, JournalEntry, journals
 from qtabq.hardware.ibm.modes import ExecutionMode, GroupEndedError
-from qtabq.hardware.ibm.sending import Sending, is_twirled, metered_options, profile_options
+from qtabq.hardware.ibm.sending import (
+    Sending,
+    circuit_key,
+    is_twirled,
+    metered_options,
+    profile_options,
+)
 from qtabq.hardware.ibm.service import (
     Backend,
     Service,
@@ -66,7 +74,7 @@ class RemoteJob:
 
     def collect(self, timeout: float | None = None) -> Shots:
         deadline = deadline_in(timeout)
-        entries = [self._wait(entry, deadline) for entry in self._entries()]
+        entries = [self.wait_for(entry, deadline) for entry in self._entries()]
         if failed := [entry for entry in entries if entry.status != "DONE"]:
             with self.journal.edit() as ledger:
                 for entry in failed:
@@ -96,7 +104,7 @@ class RemoteJob:
             self.service.refresh(self.journal, entry)
         return entry
 
-    def _wait(self, entry: JournalEntry, deadline: float) -> JournalEntry:
+    def wait_for(self, entry: JournalEntry, deadline: float) -> JournalEntry:
         for _ in attempts(deadline):
             if (entry := self._look(entry)).status in FINAL:
                 break
@@ -208,8 +216,29 @@ class Runtime(Runner):
         delay = self.options.get("execution", {}).get("rep_delay") or self.chip.rep_delay
         return Tariff(delay + form.duration, form.rows_per_job, is_twirled(self.options))
 
-    def check_budget(self, key: str, price: float) -> None:
-        self.budget.plan(key, price, self.grouping.unused_seconds())
+    def check_budget(self, keys: Sequence[str], price: float) -> None:
+        self.budget.plan(keys, price, self.grouping.unused_seconds())
+
+    def paid_shots(
+        self, form: Form, values: np.ndarray, since: Sequence[str], until: Sequence[str]
+    ) -> list[Shots]:
+        """Unfinished jobs are waited for, so that a replay finds the same shots."""
+        entries, key = self.journal.read().entries, circuit_key(form, values, self.options)
+        place = {entry.job_id: index for index, entry in enumerate(entries)}
+        first, last = max([place.get(job_id, -1) for job_id in since] or [-1]), place[until[0]]
+        wanted = self.name, key, entries[last].calibration_date
+        jobs = RemoteJob(self.journal, self.backend.service, "", [], self.holder)
+        own = (
+            e
+            for e in entries[first + 1 : last]
+            if (e.backend, e.circuit, e.calibration_date) == wanted
+        )
+        ended = [jobs.wait_for(entry, math.inf) for entry in own if entry.job_id]
+        return [
+            Shots(self.journal.load_bits(entry), self.name, (str(entry.job_id),))
+            for entry in ended
+            if entry.status == "DONE"
+        ]
 
     def seed(self, random_state: RandomState) -> RandomState:
         return int(fingerprint(self.journal.run)[:8], 16) if random_state is None else random_state

@@ -14,7 +14,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.providers import QiskitBackendNotFoundError
 from qiskit.transpiler import PassManager, Target
-from qiskit.transpiler.passes import ASAPScheduleAnalysis, PadDelay
+from qiskit.transpiler.passes import ASAPScheduleAnalysis, PadDelay, TimeUnitConversion
 
 from qtabq.errors import JobError, TooLargeError
 from qtabq.hardware.compiling.profiles import Profile
@@ -31,6 +31,7 @@ from qtabq.hardware.ibm.service import (
 )
 from qtabq.hardware.pricing import MAX_INSTRUCTIONS, Bill, Piece
 from qtabq.noise.chip import Chip
+from qtabq.storage import fingerprint
 
 _RATE_PAUSE = 60 / 5  # IBM takes five jobs a minute from a user
 _LISTED_COUNTS = 10  # keeps a message readable
@@ -90,8 +91,16 @@ def is_twirled(options: dict[str, Any]) -> bool:
     return any(options["twirling"][name] for name in ("enable_gates", "enable_measure"))
 
 
+def circuit_key(form: Form, values: np.ndarray, options: dict[str, Any]) -> str:
+    """Return a hash that jobs share if their shots come from the same distribution."""
+    switches = repr([options[name] for name in ("dynamical_decoupling", "twirling")])
+    return fingerprint([form.key, form.layout, values.round(9) + 0.0, switches])[:16]
+
+
 def padded(circuit: QuantumCircuit, target: Target, profile: Profile) -> QuantumCircuit:
     """Write an as-soon-as-possible schedule into the circuit. Otherwise the service schedules."""
+    if "delay" in circuit.count_ops():  # the service counts time in the chip's own ticks
+        circuit = TimeUnitConversion(target=target)(circuit)
     if profile.scheduling.method == "alap":
         return circuit
     passes = [ASAPScheduleAnalysis(target=target), PadDelay(target=target, fill_very_end=False)]
@@ -248,6 +257,7 @@ class Sending:
             price=price,
             limit=int(min(wanted_limit(price, earlier), self._own_limit)),
             calibration_date=self._calibration_date,
+            circuit=circuit_key(self.form, self.values[start:stop], self.options),
             planner=PLANNER,
             in_session=self.grouping.mode == "session",
         )

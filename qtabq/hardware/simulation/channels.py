@@ -45,7 +45,7 @@ class Channels:
         """Return the share by which a step's gate turns too far, where `error` leaves that out."""
         if not self.noise.over_rotation or step.name == "rz" or not is_simple_gate(step.name):
             return 0.0
-        absorbed = step.twirled and not standard_gate(step.name).params
+        absorbed = not self.noise.coherent or (step.twirled and not standard_gate(step.name).params)
         return 0.0 if step.ideal or absorbed else self.noise.over_rotation
 
     def fidelity(self, step: Operation) -> float:
@@ -124,12 +124,11 @@ class Channels:
             error = np.diag([1.0, kept, kept, 1.0])
         else:
             error = self.noise.channel(name, qubits)
-        if not step.twirled:
-            return error
-        if is_simple_gate(name) and not self.over_rotation(step):
-            error = error @ _excess(name, self.noise.over_rotation)
-        paulis = _twirling_group(name, len(qubits))
-        return (paulis @ error @ paulis).mean(axis=0)
+        turns_too_far = self.noise.over_rotation and name != "rz" and is_simple_gate(name)
+        if turns_too_far and not self.over_rotation(step):
+            excess = _excess(name, self.noise.over_rotation)
+            error = error @ (excess if self.noise.coherent else _averaged(excess, "", len(qubits)))
+        return _averaged(error, name, len(qubits)) if step.twirled else error
 
     def _wait(self, step: Operation) -> np.ndarray:
         (qubit,), axes = step.qubits, PULSES.get(step.pulses)
@@ -152,7 +151,7 @@ class WithAndWithoutErrors(Channels):
 
     def __init__(self, noise: Noise | AerNoise) -> None:
         super().__init__(noise)
-        self._coherent = Channels(Noise(over_rotation=noise.over_rotation))
+        self._coherent = Channels(Noise(over_rotation=noise.over_rotation if noise.coherent else 0))
 
     def _error(self, step: Operation) -> np.ndarray:
         coherent = self._coherent.error(step._replace(ideal=step.ideal or step.twirled))
@@ -207,6 +206,11 @@ def _excess(name: str, over_rotation: float) -> np.ndarray:
     angles = np.full((1, len(gate.params)), np.pi / 2)
     meant, made = (_gate(gate, angles, share)[0] for share in (0, over_rotation))
     return made @ meant.conj().T
+
+
+def _averaged(error: np.ndarray, name: str, qubits: int) -> np.ndarray:
+    paulis = _twirling_group(name, qubits)
+    return (paulis @ error @ paulis).mean(axis=0)
 
 
 @cache

@@ -83,7 +83,7 @@ class Component:
         noise = (self.channels or self._clean).noise
         return (
             " Over-rotation, ZZ and detuning entangle every qubit that a SWAP moves: try without "
-            "them, or with twirling=True."
+            "them, with twirling=True, or approximately with noise.replace(coherent=False)."
         ) * bool(noise.over_rotation or noise.idle_phases)
 
     @property
