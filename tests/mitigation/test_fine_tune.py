@@ -1,11 +1,14 @@
 import re
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import qtabq
 from qtabq import Device, QuantumSynthesizer
 from qtabq.mitigation import fine_tune
+from tests.hardware.standin import stand_in
 from tests.synthesis.noisy_tables import distance, noisy, pairs, weather, weather_model
 
 TABLE = weather()
@@ -116,3 +119,51 @@ def test_the_warning_about_ideal_angles_names_its_cause_and_a_cure_that_works():
     tuned.sample(5, device=moved.replace(layout=layout))
     tuned.with_angles(tuned.angles_).sample(5, device=twirled)
     tuned.fine_tune(TABLE, twirled, rounds=1, shots=500, random_state=0).sample(5, device=twirled)
+
+
+def with_readout(zero, one):
+    values = {"prob_meas1_prep0": zero, "prob_meas0_prep1": one, "readout_error": (zero + one) / 2}
+
+    def edit(properties):
+        for entry in (entry for qubit in properties["qubits"] for entry in qubit):
+            entry["value"] = values.get(entry["name"], entry["value"])
+
+    return edit
+
+
+def test_another_days_calibration_gets_a_correction_of_its_own(tmp_path):
+    table = pd.DataFrame({"wet": [True, False, False, False] * 50, "sky": ["grey", "blue"] * 100})
+    with stand_in(tmp_path) as ibm:
+        ibm.edit_properties = with_readout(0.005, 0.14)
+        monday = ibm.device(run="monday")
+        model = QuantumSynthesizer(optimize_for=monday, random_state=0).fit(table)
+        tuned = QuantumSynthesizer(random_state=0).fit(table).fine_tune(table, monday, shots=500)
+        ibm.edit_properties = with_readout(0.001, 0.001)
+        tuesday = ibm.device(run="tuesday")
+        rows = model.sample(4000, device=tuesday, restore=False, random_state=0)
+        assert (rows.sky == "grey").mean() == pytest.approx(0.5, abs=0.03)
+        assert model.restores_on(tuesday) and model.angles_for(monday) is model.correction_.angles
+        with pytest.warns(UserWarning, match="ideal angles.*another calibration"):
+            assert tuned.angles_for(tuesday) is tuned.angles_
+        tuned.model_ = replace(
+            tuned.model_, correction=replace(tuned.correction_, calibration=None)
+        )
+        with pytest.warns(UserWarning, match="does not say for which day"):
+            assert tuned.angles_for(tuesday) is tuned.correction_.angles
+
+
+def test_a_model_for_a_chip_stays_corrected_and_restored_under_other_noise():
+    table, chip = weather(), Device("line", num_qubits=8)
+    model = QuantumSynthesizer(optimize_for=chip, random_state=0).fit(table)
+    other = chip.replace(noise=chip.noise.replace(readout=(0.01, 0.12)))
+    ideal, redone = (
+        distance(
+            pairs(each.sample(20_000, device=other, restore=False, random_state=0)), pairs(table)
+        )
+        for each in (model.with_angles(model.angles_), model)
+    )
+    assert redone < 0.8 * ideal
+    tuned = model.fine_tune(table, other, rounds=1, shots=2000, random_state=0)
+    assert model.restores_on(other) and tuned.restores_on(other)
+    with pytest.warns(UserWarning, match="known noise alone"):
+        tuned.angles_for(chip)

@@ -268,3 +268,20 @@ def test_a_distribution_over_too_many_detunings_is_refused():
 def test_impossible_rates_are_refused(rates):
     with pytest.raises(ValueError, match=f"{next(iter(rates))} .*got"):
         Noise(**rates)
+
+
+def test_incoherent_noise_has_the_same_size_but_adds_up_as_chances():
+    circuit, noise = QuantumCircuit(1), Noise.uniform(over_rotation=0.02)
+    for _ in range(20):
+        circuit.x(0)
+        circuit.barrier()
+    devices = [Device("line", noise=noise.replace(coherent=each)) for each in (True, False)]
+    coherent, incoherent = (device.probabilities(circuit)[0, 1] for device in devices)
+    assert coherent == pytest.approx(np.sin(20 * 0.01 * np.pi) ** 2)
+    assert incoherent == pytest.approx((1 - np.cos(0.02 * np.pi) ** 20) / 2)
+    phases = Noise.uniform(zz=2e4, detuning=2e4, over_rotation=0.02)
+    fidelities = [
+        Device("line", noise=phases.replace(coherent=each)).resources(grown(4)).fidelity
+        for each in (True, False)
+    ]
+    assert fidelities[0] == pytest.approx(fidelities[1]) and fidelities[0] < 0.99
