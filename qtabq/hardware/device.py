@@ -1,6 +1,6 @@
 """`Device`: compile, run, simulate and price programs on Aer, a simulated chip or IBM's."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -463,17 +463,17 @@ class Device:
         tariff = self._runner.tariff(self._form(program))
         return float(sum(times * tariff.price(*call) for call, times in counted.items()))
 
-    def check_budget(
-        self, program: Any, calls: Calls, *, then: tuple[Any, Calls] | None = None
-    ) -> None:
-        """Raise `BudgetError` unless all of `calls` fit the budget. Simulators are free.
+    def check_budget(self, program: Any, calls: Calls) -> None:
+        """Raise `BudgetError` unless all of `calls` fit the budget. Simulators are free."""
+        self.check_budgets([(program, calls)])
 
-        `then` is a second program with its calls, which must fit too.
-        """
+    def check_budgets(self, plan: Iterable[tuple[Any, Calls]]) -> None:
+        """Like `check_budget`, for several programs with their calls, in the order of sending."""
         if not self.is_simulator:
-            plans = [(program, calls), *filter(None, [then])]
-            price = sum(self.estimate_seconds(*plan) for plan in plans)
-            self._runner.check_budget([self._form(each).key for each, _ in plans], price)
+            prices: dict[str, float] = defaultdict(float)
+            for program, calls in plan:
+                prices[self._form(program).key] += self.estimate_seconds(program, calls)
+            self._runner.check_budget(prices)
 
     def paid_shots(
         self, program: Any, angles: ArrayLike | None, *, since: Sequence[str] = (), until: Shots

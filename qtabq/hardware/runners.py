@@ -45,8 +45,8 @@ class Runner(ABC):
         twirled = self.profile.twirling.gates or self.profile.twirling.measure
         return Tariff(self.chip.rep_delay + form.duration, form.rows_per_job, twirled)
 
-    def check_budget(self, keys: Sequence[str], price: float) -> None:
-        """Refuse a plan for the forms with these `keys` that costs more than is left."""
+    def check_budget(self, prices: dict[str, float]) -> None:
+        """Refuse a plan, given as a price for each form's key, that costs more than is left."""
         return
 
     def paid_shots(

@@ -99,8 +99,10 @@ def learn_noise(
     parameters, plain = _parameters(device, in_use), own.device.unprotected()
     probes = NoiseProbes.of(parameters, device.num_qubits or 1 + max(map(max, in_use)))
     shots, own_shots = _planned_shots(probes, plain, own, qpu_seconds)
-    call = probes.bundle, [(len(probes.bundle.angles), shots)]
-    plain.check_budget(*call, then=(own.program, [(1, own_shots)]) if own_shots else None)
+    plan = [(probes.bundle, [(len(probes.bundle.angles), shots)])]
+    if own_shots:
+        plan.append((own.program, [(1, own_shots)]))
+    plain.check_budgets(plan)
 
     since = earlier.provenance["job_ids"] if earlier else []
     base = int(random_generator(device.seed(random_state)).integers(1 << 62))
@@ -124,7 +126,7 @@ def learn_noise(
     if bits is not None and (compared := own.compare(bits, parameters.base, noise)):
         checks.loc[OWN_CIRCUIT], shares, scores = compared
     provenance = own.device.provenance(own.program, taken) | {
-        "qpu_seconds": _price(plain, *call) + _price(own.device, own.program, [(1, own_shots)]),
+        "qpu_seconds": _price(plain, *plan[0]) + _price(own.device, own.program, [(1, own_shots)]),
         "reused_job_ids": [job_id for each in paid for job_id in each.job_ids],
     }
     return LearnedNoise.of(fit, noise, in_use, checks, shares, scores, provenance, earlier)

@@ -14,8 +14,8 @@ from qtabq.arguments import RandomState, boolean, random_generator, whole_number
 from qtabq.engines import Engine, engine_for
 from qtabq.engines.draws import MAX_PARTICLES, PARTICLES
 from qtabq.mitigation.correction import Correction
-from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, tune, tuning_calls
-from qtabq.mitigation.forecast import Outlook
+from qtabq.mitigation.fine_tune import ROUNDS, SHOTS, recalibrated, tune, tuning_calls
+from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import check_policy, drop_invalid, drops, repair_invalid
 from qtabq.mitigation.readout import read_errors
 from qtabq.mitigation.requests import check_static
@@ -186,12 +186,13 @@ class Model:
         device, program = self.placed_on(device), self.program()
         rounds, shots = whole_number("rounds", rounds), whole_number("shots", shots)
         allow_noisy = boolean("allow_noisy", allow_noisy)
-        real, restore = self.schema.encode(table), self.restores_on(device)
-        own = self.correction  # another device's is replaced, which needs no warning
-        start = own.angles if own and not own.mismatch(device, program) else self.angles
+        # Another device's correction is replaced, which needs no warning.
+        real, own = self.schema.encode(table), self._usable_correction(device)
+        start = self.angles if own is None else own.angles
+        restore = self.correction is not None and self.correction.restore
         device.check_budget(program, tuning_calls(rounds, shots))
         if not device.is_simulator:
-            Outlook.of(self, device, start, restore=restore).check(allow_noisy=allow_noisy)
+            Forecast.of(self, device, start, restore=restore).check(allow_noisy=allow_noisy)
         found = tune(
             self, start, real, device, rounds=rounds, shots=shots, restore=restore, rng=rng
         )
@@ -208,24 +209,36 @@ class Model:
             return device
         return _pinned(device, correction.layout)
 
-    def angles_for(self, device: "DeviceLike | None") -> np.ndarray:
-        """Return the corrected angles on their own device and layout, and else the ideal ones."""
-        if (correction := self.correction) is None or device is None:
-            return self.angles
+    def correction_on(self, device: "DeviceLike | None") -> Correction | None:
+        """Return the correction that a device is given, and warn if the model's own is lost."""
+        if (own := self.correction) is None or device is None:
+            return None
         from qtabq.hardware import check_device
 
         device = check_device(device)
-        if not (mismatch := correction.mismatch(device, self.program())):
-            return correction.angles
-        if device.target is not None:
-            warn(f"{device!r} gets the ideal angles. {mismatch}")
-        return self.angles
+        usable = self._usable_correction(device)
+        if usable is own:
+            if own.calibration is None and not device.is_simulator:
+                warn(
+                    "This model's file does not say for which day's calibration its correction "
+                    f"was made. If {device.name} has been calibrated since, fit the model again."
+                )
+        elif device.target is not None and (usable is None or own.stop_reason != "calibration"):
+            given = "the ideal angles" if usable is None else "angles for its known noise alone"
+            warn(f"{device!r} gets {given}. {own.mismatch(device, self.program())}")
+        return usable
+
+    def angles_for(self, device: "DeviceLike | None") -> np.ndarray:
+        """Return the angles of `correction_on`, or else the ideal ones."""
+        correction = self.correction_on(device)
+        return self.angles if correction is None else correction.angles
 
     def restores_on(self, device: "DeviceLike | None") -> bool:
         """Say whether rows from a device have their columns restored by default."""
-        if (correction := self.correction) is None or device is None:
+        if (own := self.correction) is None or device is None:
             return False
-        return correction.restore and correction.is_for(self.placed_on(device))
+        placed = self.placed_on(device)
+        return own.restore and (own.is_for(placed) or own.can_be_redone_on(placed))
 
     def check_ideal(self, cure: str) -> None:
         """Refuse to take noise out of a model whose angles already make up for it."""
@@ -234,6 +247,12 @@ class Model:
                 f"{_TWICE.format(self.trained_under, cure)} Sample without it, or train without a "
                 "device. To do both all the same, use model.with_angles(model.angles_)."
             )
+
+    def _usable_correction(self, device: "Device") -> Correction | None:
+        own = self.correction
+        if own is None or not own.mismatch(device, self.program()):
+            return own
+        return recalibrated(self, device) if own.can_be_redone_on(device) else None
 
     def _request(
         self,

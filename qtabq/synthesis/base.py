@@ -491,8 +491,9 @@ class Synthesizer(StoredEstimator):
         Returns
         -------
         numpy.ndarray
-            The corrected angles on their own backend and layout. Any other device gets the ideal
-            angles, with a warning if it is noisy.
+            The corrected angles on their own device and layout. A model from `optimize_for` is
+            corrected anew if its chip has another calibration, noise or settings. Any other device
+            gets the ideal angles, with a warning if it is noisy.
         """
         return self._model.angles_for(device)
 
@@ -506,7 +507,7 @@ class Synthesizer(StoredEstimator):
         Returns
         -------
         bool
-            True only on the device that the model was fitted for with `optimize_for`.
+            True only on the chip that the model was fitted for with `optimize_for`.
         """
         return self._model.restores_on(device)
 

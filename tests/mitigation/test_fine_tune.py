@@ -157,9 +157,7 @@ def test_a_model_for_a_chip_stays_corrected_and_restored_under_other_noise():
     model = QuantumSynthesizer(optimize_for=chip, random_state=0).fit(table)
     other = chip.replace(noise=chip.noise.replace(readout=(0.01, 0.12)))
     ideal, redone = (
-        distance(
-            pairs(each.sample(20_000, device=other, restore=False, random_state=0)), pairs(table)
-        )
+        distance(each.sample(20_000, device=other, restore=False, random_state=0), table)
         for each in (model.with_angles(model.angles_), model)
     )
     assert redone < 0.8 * ideal

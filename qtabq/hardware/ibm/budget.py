@@ -1,7 +1,6 @@
 """What a run may still spend, and how long each job may take."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from qtabq.errors import BudgetError
@@ -44,23 +43,29 @@ class Budget:
                 f"Raise {limits}, or ask for fewer shots or steps."
             )
 
-    def plan(self, templates: Sequence[str], price: float, in_session: float) -> None:
+    def plan(self, prices: dict[str, float], in_session: float) -> None:
         """Refuse a plan that cannot finish. `in_session` is what an open Session has not used.
 
         Whether journalled jobs are part of the plan shows only as its requests arrive. So they
         are credited here, and the rest of the plan is priced before the first new job is sent.
         """
-        self.planned.pop(templates[0], None)
+        price = sum(prices.values())
         with self.journal.edit() as ledger:
-            own = [e for e in ledger.entries if e.template in templates and e.status not in FAILED]
-            credit = sum(entry.price for entry in own if entry.status != "NOT_SENT")
+            sent = [e for e in ledger.entries if e.status not in (*FAILED, "NOT_SENT")]
+            credit = sum(
+                min(own, sum(entry.price for entry in sent if entry.template == template))
+                for template, own in prices.items()
+            )
             if price > credit:
                 left = self.left(ledger, price - credit) + in_session
                 if credit:  # unfinished jobs may be the plan's own
                     left = self._unclaimed(ledger, [e for e in ledger.entries if e.usage])
                 self.afford(price - credit, left)
-        if credit:
-            self.planned[templates[0]] = price
+        for template, own in prices.items():
+            self.planned.pop(template, None)
+            if credit:
+                self.planned[template] = price  # its own calls, and all that follow them
+            price -= own
 
     def _unclaimed(self, ledger: Ledger, entries: list[JournalEntry]) -> float:
         """Return the seconds that the tighter of the two limits leaves after `entries`."""

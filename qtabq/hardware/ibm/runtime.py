@@ -216,8 +216,8 @@ class Runtime(Runner):
         delay = self.options.get("execution", {}).get("rep_delay") or self.chip.rep_delay
         return Tariff(delay + form.duration, form.rows_per_job, is_twirled(self.options))
 
-    def check_budget(self, keys: Sequence[str], price: float) -> None:
-        self.budget.plan(keys, price, self.grouping.unused_seconds())
+    def check_budget(self, prices: dict[str, float]) -> None:
+        self.budget.plan(prices, self.grouping.unused_seconds())
 
     def paid_shots(
         self, form: Form, values: np.ndarray, since: Sequence[str], until: Sequence[str]
