@@ -106,12 +106,14 @@ class LearnedNoise(BaseReport):
 
     def save(self, path: StrPath) -> None:
         """Write the report to a file that `qtabq.load` reads."""
-        write_document(path, "LearnedNoise", vars(self) | {"scores": self.scores.to_dict()})
+        labelled = {"scores": self.scores.to_dict(), "checks": self.checks.to_dict()}
+        write_document(path, "LearnedNoise", vars(self) | labelled)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "LearnedNoise":
         """Rebuild a report from what `save` wrote. To open a file, call `qtabq.load`."""
-        return cls(**state | {"scores": pd.Series(state["scores"], dtype=float)})
+        scores, checks = pd.Series(state["scores"], dtype=float), pd.DataFrame(state["checks"])
+        return cls(**state | {"scores": scores, "checks": checks})
 
     def plot(self, *kinds: str, ax: Panels = None) -> "Figure":
         """Draw rates on the chip's map, and those in use with their intervals.

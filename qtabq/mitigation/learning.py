@@ -193,7 +193,7 @@ class _OwnCircuit:
         if self.table is not None:  # on equally many shots, as a score grows with their number
             count = min(map(len, shots.values()))
             scores = score_of_shots(self.table, {name: own[:count] for name, own in shots.items()})
-        return row, shares.rename_axis("bit"), pd.Series(scores, dtype=float)
+        return row, shares, pd.Series(scores, dtype=float)
 
 
 def _check_earlier(earlier: object, device: Device) -> None:

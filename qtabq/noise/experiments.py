@@ -156,7 +156,7 @@ class ExperimentCounts:
         def get(kind: str, side: int = 0) -> np.ndarray:
             return table.get((kind, side), nothing)
 
-        found = _read(_evolved(self.experiment, get, self._entangler), get)
+        found = _read(_over_detunings(self.experiment, get, self._entangler), get)
         return found.T.reshape(*local.shape[:2], -1).clip(min=_RAREST)
 
 
@@ -188,12 +188,25 @@ def _selection(
     return names, sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
 
 
-def _evolved(experiment: Experiment, get: Local, entangler: str) -> np.ndarray:
+def _over_detunings(experiment: Experiment, get: Local, entangler: str) -> np.ndarray:
+    """Return the final state, averaged over the phase that detuning gives qubit 0 in each wait.
+
+    After n equal waits the state is a sum of waves in that phase, of orders up to n. So 2n + 1
+    even phases give each wave, whose mean under a normal distribution is known.
+    """
+    waits = [step.value for step in experiment.steps if step.name == "wait"]
+    orders = np.arange(-len(waits), len(waits) + 1)
+    phases = 2 * math.pi * orders / len(orders)
+    means = np.exp(-2 * np.outer((math.pi * orders * max(waits, default=0)) ** 2, get("detuning")))
+    weights = np.cos(np.outer(phases, orders)) @ means / len(orders)
+    states = [_evolved(experiment, get, entangler, phase) for phase in phases]
+    return np.einsum("pb,p...b->...b", weights, states)
+
+
+def _evolved(experiment: Experiment, get: Local, entangler: str, phase: float) -> np.ndarray:
     size, stretch = experiment.size, 1 + get("over_rotation")
     ground = reduce(np.multiply.outer, [np.array([1.0, 0, 0, 1])] * size)
     state = np.repeat(ground[..., None], len(stretch), axis=-1)
-    # Every experiment with two waits echoes its detuning.
-    echoed = sum(step.name == "wait" for step in experiment.steps) > 1
 
     def relax(side: int, seconds: np.ndarray | float) -> None:
         own, kept = state.swapaxes(0, side), np.exp(-seconds * get("t1", side))
@@ -216,8 +229,7 @@ def _evolved(experiment: Experiment, get: Local, entangler: str) -> np.ndarray:
         else:
             for each in range(size):
                 relax(each, value)
-            if not echoed:
-                own[1:3] *= np.exp(-2 * (math.pi * value) ** 2 * get("detuning"))
+            _turn(state[1:3], phase)
             if size == 2:
                 state = _phased(state, "cz", -2 * math.pi * value * get("zz"))
     return state

@@ -109,7 +109,7 @@ def fit_noise(
     plain = [each for each in counts if not each.experiment.periodic]
     stages: list[Sequence[Likelihood]] = [plain, counts, [*counts, *others]]
     position = scale.position(parameters.vector())
-    for evidence in {len(stage): stage for stage in stages}.values():
+    for evidence in {len(stage): stage for stage in stages if stage}.values():
         position, information = _climb(parameters, evidence, position)
     lower = np.linalg.cholesky(information)
     inverse = solve_triangular(lower, np.eye(len(lower)), lower=True)

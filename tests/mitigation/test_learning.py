@@ -173,7 +173,8 @@ def test_on_ibm_it_is_priced_whole_reuses_paid_shots_and_is_never_paid_twice(tmp
         rows, found, last = script(ibm)
         assert found.provenance["reused_job_ids"] == rows.attrs["job_ids"] and len(ibm.jobs) == 5
         # The stand-in has no noise at all.
-        assert found.noise.misread(0)[1] < ibm.device().noise.misread(0)[1] / 2
+        qubit = found.provenance["layout"][0]
+        assert found.noise.misread(qubit)[1] < ibm.device().noise.misread(qubit)[1] / 2
         _, again, same = script(ibm)
         assert again.noise == found.noise and same.equals(last) and len(ibm.jobs) == 5
 

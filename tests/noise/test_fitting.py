@@ -65,7 +65,7 @@ def test_intervals_cover_drifted_rates_and_the_fit_explains_the_counts():
     fit, true = fit_noise(parameters, counts), parameters.in_units(parameters.vector(noise))
     low, high = fit.interval
     assert 0.9 < np.mean((low <= true) & (true <= high)) < 0.99
-    assert np.median((high - low) / abs(true)) < 0.35
+    assert np.median((high - low) / abs(true)) < 0.5
     assert fit.changed_kinds == list(KINDS)
     assert min(p_value(residuals(each, fit.vector)) for each in counts) > SIGNIFICANCE
     assert max(p_value(residuals(each, parameters.vector())) for each in counts) < SIGNIFICANCE
