@@ -31,9 +31,9 @@ _SHOWN = ["calibration", "estimate", "low", "high"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LearnedNoise(BaseReport):
-    """A chip's noise as its shots showed it.
+    """A chip's noise as its shots showed it. `learn_noise` makes it, with these attributes.
 
-    Attributes
+    Parameters
     ----------
     noise : Noise
         For ``device.replace(noise=...)``. A kind of rate keeps its calibration unless the shots
@@ -58,6 +58,14 @@ class LearnedNoise(BaseReport):
     provenance : dict
         As `Device.provenance` gives it, with the price in `qpu_seconds`, and the earlier jobs of
         the model whose shots were used too in `reused_job_ids`.
+
+    Examples
+    --------
+    >>> from qtabq import Ansatz, Device, learn_noise
+    >>> chip = Device("line", num_qubits=2)
+    >>> found = learn_noise(Ansatz.layered("n1"), chip, angles=[1.0], random_state=0)
+    >>> found.explained, found.noise == chip.noise
+    (True, True)
     """
 
     noise: Noise

@@ -94,8 +94,8 @@ EXPERIMENTS = (
         10,
         periodic=True,
     ),
-    _zz(3.2e-6, periodic=False),  # unambiguous up to 78 kHz
-    _zz(16e-6, periodic=True),
+    _zz(1.6e-6, periodic=False),  # unambiguous up to 156 kHz
+    _zz(12.8e-6, periodic=True),
 )
 
 _FLIPS = "flips"  # a qubit's share of the correlated readout of couplers outside its experiment

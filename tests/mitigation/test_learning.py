@@ -92,9 +92,8 @@ def test_a_feed_forward_circuits_own_shots_have_the_simulators_likelihood():
     step = 1e-5 * np.eye(len(true))[0]
     slope = (likelihood.log_likelihood(true + step) - likelihood.log_likelihood(true - step)) / 2e-5
     assert likelihood.scoring_terms(true)[0][0] == pytest.approx(slope, rel=1e-3)
-    assert np.median(fit_noise(parameters, [], [likelihood]).vector) == pytest.approx(
-        MISREAD[1], abs=0.02
-    )
+    fit = fit_noise(parameters, [], [likelihood])
+    assert fit.vector[fit.error.argmin()] == pytest.approx(MISREAD[1], abs=0.01)
 
 
 def test_a_chip_that_is_as_calibrated_keeps_its_calibration(model):

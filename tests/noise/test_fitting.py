@@ -59,7 +59,7 @@ def test_intervals_cover_drifted_rates_and_the_fit_explains_the_counts():
     device = Device("line", num_qubits=24)
     probes, noise = (
         probes_of(device, 24),
-        device.noise.replace(**EXTRAS).drifted(bad_qubits=1, random_state=1),
+        device.noise.replace(**EXTRAS).drifted(bad_qubits=1, random_state=1).replace(zz=6e4),
     )
     counts, parameters = counts_under(noise, device, probes, 1000), probes.parameters
     fit, true = fit_noise(parameters, counts), parameters.in_units(parameters.vector(noise))

@@ -58,7 +58,7 @@ class _Coupler:
 
 
 def with_phases(
-    timed: list[Timed], zz: dict[Pair, float], detuning: dict[int, float], *, coherent: bool = True
+    timed: list[Timed], zz: dict[Pair, float], detuning: dict[int, float]
 ) -> list[Operation]:
     """Return the steps in the order of time, with "phase" and "detuning" steps among them."""
     events: list[tuple[float, Timed | int]] = []
@@ -69,7 +69,7 @@ def with_phases(
         middle = max(each.start + each.seconds / 2, *(latest[qubit] for qubit in qubits))
         latest |= dict.fromkeys(qubits, middle)
         events += [(middle, each), *((time, qubits[0]) for time in pulse_times(each))]
-    phases = _Phases(zz, detuning, twirled=set() if coherent else set(detuning))
+    phases = _Phases(zz, detuning)
     for time, event in sorted(events, key=lambda pair: pair[0]):
         if isinstance(event, int):
             phases.pulse(event, time)
@@ -97,9 +97,7 @@ def uncorrelated(steps: list[Operation]) -> list[Operation]:
 class _Phases:
     """The phases that have built up and are not yet among the `steps`."""
 
-    def __init__(
-        self, zz: dict[Pair, float], detuning: dict[int, float], twirled: set[int]
-    ) -> None:
+    def __init__(self, zz: dict[Pair, float], detuning: dict[int, float]) -> None:
         self.steps: list[Operation] = []
         self._detuning = detuning
         self._couplers: dict[int, list[_Coupler]] = defaultdict(list)
@@ -109,7 +107,7 @@ class _Phases:
         self._signs: dict[int, int] = {}  # of the qubits that have left |0>
         self._angles: dict[int, float] = defaultdict(float)
         self._exposed: dict[int, float] = defaultdict(float)  # seconds of detuning
-        self._twirled = twirled
+        self._twirled: set[int] = set()
 
     def pulse(self, qubit: int, time: float) -> None:
         self._advance(qubit, time)

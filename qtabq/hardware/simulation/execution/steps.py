@@ -49,7 +49,11 @@ class Execution:
             return [each.step for each in timed], schedule.seconds
         used = {qubit for _, qubits in compiled.sites for qubit in qubits}
         rates = on_pairs(noise.zz, used, self.chip), on_qubits(noise.detuning, used)
-        return with_phases(timed, *rates, coherent=noise.coherent), schedule.seconds
+        steps = with_phases(timed, *rates)
+        if not noise.coherent:
+            phases = ("phase", "detuning")
+            steps = [s._replace(twirled=True) if s.name in phases else s for s in steps]
+        return steps, schedule.seconds
 
     def counted_steps(self, compiled: Compiled) -> tuple[Counter[Operation], float]:
         """Like `steps`, but count them without their gates, which is quick for millions."""
