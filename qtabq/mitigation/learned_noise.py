@@ -249,9 +249,9 @@ def _places(sites: pd.Series) -> np.ndarray:
 
 
 def _draw_map(panel: "Axes", rates: pd.DataFrame, places: np.ndarray, label: str) -> None:
-    points = np.array([places[list(qubits)].mean(axis=0) for qubits in rates["qubits"]])
+    x, y = np.transpose([places[list(qubits)].mean(axis=0) for qubits in rates["qubits"]])
     edges = np.where(rates["in_use"], "black", "none").tolist()
-    dots = panel.scatter(*points.T, c=rates["estimate"], s=26, edgecolors=edges, cmap="plasma")
+    dots = panel.scatter(x, y, c=rates["estimate"], s=26, edgecolors=edges, cmap="plasma")
     panel.figure.colorbar(dots, ax=panel, shrink=0.8).ax.tick_params(labelsize=8)
     panel.set_title(f"{label} (those in use are ringed)", fontsize=9)
     panel.set_axis_off()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from qtabq.arguments import RandomState, boolean, random_generator, whole_number
 from qtabq.engines.draws import out_of_reach
-from qtabq.mitigation.forecast import Outlook
+from qtabq.mitigation.forecast import Forecast
 from qtabq.mitigation.invalid_shots import TooFewRowsError, check_policy, drops
 from qtabq.mitigation.requests import MitigatedRequest, check_static, with_calibration
 from qtabq.model.decoding import DecodedShots, Decoding, to_strings
@@ -172,9 +172,9 @@ class SampleJob:
         request, device, valid_share = self._request, self._device, 1.0
         rates = [(count, self._hit_rate(wanted)) for wanted, count in self._quotas]
         if not device.is_simulator:
-            outlook = Outlook.of(self._model, device, self._angles, restore=request.restore)
-            outlook.check(allow_noisy=request.allow_noisy)
-            valid_share = outlook.valid_share
+            forecast = Forecast.of(self._model, device, self._angles, restore=request.restore)
+            forecast.check(allow_noisy=request.allow_noisy)
+            valid_share = forecast.valid_share
         needed = max(planned_shots(n, request.invalid, valid_share, rate) for n, rate in rates)
         shots = request.shots or request_size(needed, request.calibrates)
         if shots > request.most_shots:

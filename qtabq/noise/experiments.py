@@ -118,7 +118,9 @@ class ExperimentCounts:
     ) -> None:
         self.experiment, self.sites, self.counts = experiment, sites, counts
         self._entangler, sides = parameters.entangler, range(experiment.size)
-        seconds = {("sx", side): [("sx", (site[side],)) for site in sites] for side in sides}
+        seconds = {
+            ("sx", side): [("sx", site[side : side + 1]) for site in sites] for side in sides
+        }
         if experiment.size == 2:
             seconds["entangle", 0] = [(self._entangler, site) for site in sites]
         duration = parameters.base.duration

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Protocol
 
 import numpy as np
@@ -135,7 +137,8 @@ def _climb(
         gradients, informations = zip(*(e.scoring_terms(vector) for e in evidence), strict=True)
         slope = scale.slope(vector)
         gradient = slope * sum(gradients) - (position - prior)
-        information = sum(informations).toarray() * np.outer(slope, slope) + np.eye(len(slope))
+        information = reduce(add, informations).toarray() * np.outer(slope, slope)
+        information += np.eye(len(slope))
         free = np.where(gradient > 0, position < high, position > low)
         step = np.zeros(len(position))
         step[free] = cho_solve(cho_factor(information[np.ix_(free, free)]), gradient[free])

@@ -79,6 +79,7 @@ def with_failures(chip: Chip, noise: Noise, profile: Profile) -> Chip:
         return chip
     limits, qubits = profile.layout, [(q,) for q in range(len(chip.coherence))]
     gates, readout, coherence = dict(chip.gates), list(chip.readout), list(chip.coherence)
+    errors: dict[tuple[int, ...], float]
     for name, sites in chip.gates.items():
         if name == "measure":
             errors = {site: float(np.mean(noise.misread(*site))) for site in qubits}

@@ -23,7 +23,7 @@ from qtabq.hardware.compiling.schedule import INSTANT, Durations, Operation, Tim
 from qtabq.noise.rates import Pair
 
 # The axis of each half turn, as an angle from X. A pulse is an X gate between two RZ gates.
-PULSES = {
+PULSES: dict[str, tuple[float, ...]] = {
     "XX": (0.0, 0.0),
     "XpXm": (0.0, math.pi),
     "XY4": (0.0, math.pi / 2, math.pi, -math.pi / 2),

@@ -29,7 +29,8 @@ class FeedForwardShots:
         self._kinds = [k for k in dict.fromkeys(parameters.kinds.tolist()) if KINDS[k].size < 2]
         count = min(len(bits), _MOST_SHOTS)
         state = np.pad(bits[:count].T, [(0, 0), (0, -count % 64)])
-        real, self._stages = np.arange(state.shape[1]) < count, []
+        real = np.arange(state.shape[1]) < count
+        self._stages: list[tuple[np.ndarray, np.ndarray]] = []
         # Undo the stages from the last. A reading counts only where the register's 1 reached it.
         for stage in reversed(placed.plan.stages):
             reading, reached = state[stage.target].copy(), real

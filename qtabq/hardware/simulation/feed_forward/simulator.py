@@ -165,7 +165,8 @@ class FeedForwardSimulation:
 
     def _flip_patterns(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each set of readings that joint flips can change, as a mask, and its chance."""
-        masks, weights = np.zeros(1, int), np.ones(1)
+        masks: np.ndarray = np.zeros(1, int)
+        weights: np.ndarray = np.ones(1)
         for (a, b), chance in self.joint.items():
             masks, which = np.unique([*masks, *masks ^ (1 << a | 1 << b)], return_inverse=True)
             weights = np.bincount(which, np.outer([1 - chance, chance], weights).ravel())
