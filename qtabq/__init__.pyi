@@ -22,6 +22,8 @@ from .hardware import cancel_jobs as cancel_jobs
 from .hardware import list_jobs as list_jobs
 from .hardware import load_profile as load_profile
 from .loading import load as load
+from .mitigation.learned_noise import LearnedNoise as LearnedNoise
+from .mitigation.learning import learn_noise as learn_noise
 from .notices import IgnoredSettingWarning as IgnoredSettingWarning
 from .notices import QtabqWarning as QtabqWarning
 from .privacy import SmallBudgetWarning as SmallBudgetWarning
