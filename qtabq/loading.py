@@ -5,7 +5,13 @@ from typing import Any
 import qtabq
 from qtabq.storage import StrPath, read_document
 
-_MODELS = ("QuantumSynthesizer", "TabularQGAN", "QuantumKMeans", "LearnedNoise")
+_MODELS = (
+    "QuantumSynthesizer",
+    "SequenceSynthesizer",
+    "TabularQGAN",
+    "QuantumKMeans",
+    "LearnedNoise",
+)
 
 
 def load(path: StrPath) -> Any:
@@ -18,7 +24,7 @@ def load(path: StrPath) -> Any:
 
     Returns
     -------
-    QuantumSynthesizer, TabularQGAN or QuantumKMeans
+    QuantumSynthesizer, SequenceSynthesizer, TabularQGAN or QuantumKMeans
         The fitted model. A saved report of `learn_noise` comes back as a `LearnedNoise`.
 
     Raises

@@ -14,6 +14,7 @@ from qtabq.sequences.past import ELAPSED, GAP, ROWS_BEFORE, TICK, Derived, score
 from qtabq.storage import storable
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.scales import Grid
+from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.relations import Raw
 from qtabq.table.thresholds import CROWD, Population
 
@@ -64,7 +65,8 @@ class LinearForecast:
             own = [known[Derived(role, self.column.name)] for role in roles]
             gap = known.get(Derived("previous", GAP))
             ahead = 1 / before if gap is None else gap / np.where(gap, known[ELAPSED], 1)
-            features += [*own, (own[0] - own[-1]) * ahead]
+            unseen = known[Derived("cells", self.column.name)] == 0
+            features += [*own, unseen, (own[0] - own[-1]) * ahead]
         return np.column_stack(features)
 
 
@@ -198,6 +200,8 @@ def choose_changes(
     spreads = {offset: _spread(offset, raw) for offset in (Offset(column, base) for base in bases)}
     if min(spreads.values(), default=np.inf) < min(_TIGHT, affordable) * _deviation(raw[name]):
         return [min(spreads, key=spreads.__getitem__)]
+    if column.marginal.is_discrete and len(column.marginal.points) <= MAX_ONE_HOT:
+        return changes
     moved = ~np.isnan(raw[name])
     if changes:
         moved &= raw[name] != raw[Derived("previous", name)]
@@ -219,7 +223,7 @@ def _is_sticky(column: Column, raw: Raw) -> bool:
     rare = counts < min(_ROWS_FOR_A_VALUE, len(before) / _FEW_VALUES)
     steps = np.abs(now - before)[rare[before]]
     surplus = np.count_nonzero(steps == 0) - np.count_nonzero(steps == 1)
-    return rare.sum() >= _FEW_VALUES and surplus > _LEAST_REPEATS * len(cells)
+    return bool(rare.sum() >= _FEW_VALUES and surplus > _LEAST_REPEATS * len(cells))
 
 
 def _spread(offset: Offset, raw: Raw) -> float:

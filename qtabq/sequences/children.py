@@ -270,4 +270,5 @@ class ChildModel:
         if self.timeline.follows is not None:
             return np.fmax(raw[self.timeline.follows], times)
         gaps = np.where(np.isnan(raw[GAP]), raw[Derived("seen", GAP)], raw[GAP])
+        gaps = np.nan_to_num(gaps)  # the circuit has taken a first row for the last
         return clock.advance(times, gaps, raw[LATEST], raw[ROWS_AFTER]).astype(times.dtype)

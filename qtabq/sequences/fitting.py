@@ -29,6 +29,7 @@ from qtabq.sequences.past import (
     Derived,
     Past,
     joined,
+    smoothed,
     take,
 )
 from qtabq.table import (
@@ -174,11 +175,16 @@ def _past(
     """Choose what is tracked, and fit the clock. `wide` has the parents' columns too."""
     columns, raw = dict(draft.columns), histories.raw
     tracked = [c for name, c in columns.items() if name != time and not draft.derivation(name)]
+    table = Schema(tuple(columns.values()), draft.rules, (), ())
+    goes_on = np.diff(histories.parent_of_row, append=-1) == 0
+    for place, column in enumerate(tracked):
+        cells = table.modelled(column, raw)
+        tracked[place] = smoothed(column, cells[goes_on], np.roll(cells, -1)[goes_on])
     if time is None:
         table = Schema(tuple(columns.values()), _row_rules(draft, time), (), (), draft.level_names)
         return Past(table, parents, tuple(tracked), None, None), Timeline()
     assert histories.later is not None
-    timeline, goes_on = Timeline(), ~np.isnan(histories.later)
+    timeline = Timeline()
     if isinstance(column := columns[time], NumericColumn):
         # The clock sets the time, whatever offset or other rule the table has found for it.
         column = columns[time] = fit_numeric(time, column.scale, raw[time], everyone)

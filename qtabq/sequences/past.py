@@ -5,7 +5,7 @@ sampling update it with the same code, so a circuit is given the same things in 
 """
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,9 +16,12 @@ from qtabq.storage import storable
 from qtabq.table import Schema
 from qtabq.table.columns.calendars import CYCLES, cycle_of, wall_clock
 from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.marginals import Marginal
 from qtabq.table.rules.relations import Raw
 
 _LEAST_SHARE = 1e-6  # keeps a score finite past either end of its column
+_SLOW = 0.2  # of a standard deviation a row; and the share of rows that may be in spikes
+_KNOTS = 7  # about one for each standard deviation
 
 
 @storable
@@ -49,9 +52,31 @@ def score(column: Column, raw: np.ndarray, rng: np.random.Generator | None = Non
     if not isinstance(column, NumericColumn):
         return (raw == column.shares.argmax()).astype(float)
     grid, below = column.scale.grid, column.marginal.share_below
+    raw = raw.clip(*grid.nearest(column.marginal.points[[0, -1]]))
     low, high = below(raw - grid.step / 2), below(grid.after(raw) - grid.step / 2)
     shares = low + (high - low) * (0.5 if rng is None else rng.random(len(raw)))
     return np.where(np.isnan(raw), np.nan, ndtri(shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)))
+
+
+def smoothed(column: Column, before: np.ndarray, after: np.ndarray) -> Column:
+    """Give a slow column smooth scores. `before` and `after` are its cells in neighbouring rows.
+
+    Each subject of such a column makes a lump in its distribution. A small step in the exact scores
+    would jump from one lump to the next.
+    """
+    if not isinstance(column, NumericColumn) or column.scale.sentinels:
+        return column
+    marginal, steps = column.marginal, np.abs(score(column, after) - score(column, before))
+    spiked = (marginal.upto - marginal.below)[1:-1].sum() > _SLOW or marginal.is_discrete
+    if spiked or np.isnan(steps).all() or np.nanmedian(steps) > _SLOW:
+        return column
+    ends = ndtri(np.clip([marginal.upto[0] / 2, (1 + marginal.below[-1]) / 2], 1e-4, 1 - 1e-4))
+    knots, scores = np.linspace(*ends, _KNOTS), np.linspace(*ends, 8 * _KNOTS)
+    points = np.interp(scores, knots, marginal.quantile(ndtr(knots)))
+    if not np.diff(points).all():
+        return column
+    below, upto = np.append(0, ndtr(scores[1:])), np.append(ndtr(scores[:-1]), 1)
+    return replace(column, marginal=Marginal(points, below, upto))
 
 
 def value_of(column: NumericColumn, scores: np.ndarray) -> np.ndarray:
@@ -91,7 +116,7 @@ class Past:
         for column in self.tracked:
             own = dict.fromkeys(["cells", "latest", "before", "first", "mean", "volatility"], zeros)
             if isinstance(column, NumericColumn):
-                own["seen"] = zeros + value_of(column, np.zeros(1))
+                own["seen"] = zeros + np.nan
             else:
                 own |= dict.fromkeys(["previous", "usual", "other", "votes"], zeros.astype(int))
             known |= {self._key(role, column): values for role, values in own.items()}

@@ -85,7 +85,7 @@ class SequenceModel:
                 "role": roles.get(name, "varying"),
                 "kind": column.kind,
                 "stored as": ", ".join(str(c) for c in step.changes if c.column.name == name),
-                "rules": ", ".join(str(rule) for rule in rules if rule.target == name),
+                "rules": ", ".join(dict.fromkeys(str(r) for r in rules if r.target == name)),
             }
             for name, column in self.schema.visible.items()
         ]
