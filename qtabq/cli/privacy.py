@@ -62,7 +62,7 @@ def read_privately(args: argparse.Namespace) -> "pd.DataFrame":
     from qtabq.table.files.column_types import respelt
 
     check_outputs(args)
-    layout = reading_options(args) | {"decimal": None, "dayfirst": None}
+    layout: dict[str, Any] = reading_options(args) | {"decimal": None, "dayfirst": None}
     cells = qtabq.read_table(args.input, **layout, infer=False)
     listed = {name for name, *_ in args.labels}
     for name, values in cells.items():

@@ -29,7 +29,7 @@ from qtabq.model.decoding import (
 from qtabq.model.jobs import RowRequest, SampleJob
 from qtabq.model.sampling import check_size, complete_rows, impute_rows, sample_rows
 from qtabq.notices import warn
-from qtabq.storage import storable
+from qtabq.storage import added, storable
 from qtabq.table import Schema
 from qtabq.table.frames import TableLike, as_frame, split_columns
 
@@ -57,6 +57,8 @@ class Model:
     correction: Correction | None = None
     trained_under: str | None = None
     n_rows: int | None = None
+    # So many independent rows of one weight would say as much as the table's subjects did.
+    effective_rows: int | None = added(None)
 
     @property
     def engine(self) -> Engine:

@@ -11,11 +11,28 @@ import pandas as pd
 from qtabq.privacy.budget import PrivacyBudget
 from qtabq.privacy.histograms import Levels
 from qtabq.privacy.kinds import Kind, are_spelt_as_labels, find_kind, is_identifier, style_of_dtype
-from qtabq.privacy.labels import LabelColumn, common_labels, learn_booleans, learn_labels
+from qtabq.privacy.labels import (
+    LabelColumn,
+    common_labels,
+    common_pairs,
+    learn_booleans,
+    learn_labels,
+)
 from qtabq.privacy.numbers import NumberColumn, common_numbers, learn_numbers
-from qtabq.privacy.questions import BOOLEAN, Reading, Style, WhichBin, label_of
+from qtabq.privacy.questions import BOOLEAN, Reading, Style, WhichBin, label_key, label_of
 from qtabq.storage.dtype_names import dtype_name
-from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric, Ordering, Rule, Sum
+from qtabq.table import (
+    Categorical,
+    ColumnSpec,
+    FixedBy,
+    Identifier,
+    Numeric,
+    OnlyIf,
+    Ordering,
+    Rule,
+    Sum,
+    Unique,
+)
 from qtabq.table.columns.kinds import DIGITS
 from qtabq.table.columns.scales import EXACT_INTEGERS, Grid, NumberStyle, Scale, TimeStyle
 
@@ -26,6 +43,7 @@ class LearntColumns:
     """The columns' `labels` and `numbers`, and the names of those that are `unknown` or `replaced`.
 
     The upper column of an ordering is learnt as an offset, and the total of a sum is not learnt.
+    The written rows may break other rules, which the model's decoding then keeps.
     """
 
     def __init__(
@@ -55,7 +73,19 @@ class LearntColumns:
             raise ValueError(f"The rules on {error.args[1]} form a circle. Drop one.") from None
         for name in order:
             self._learn(name)
-        self.rules = [rule for rule in rules if not set(rule.names) & set(self.unknown)]
+        lost = {*self.unknown, *self.replaced}
+        self.rules = [
+            rule for rule in rules if isinstance(rule, Unique) or lost.isdisjoint(rule.names)
+        ]
+        self._optional = {
+            x.column for x in self.rules if isinstance(x, OnlyIf) and x.values is None
+        }
+        # Relations are measured between a few levels, which would give rarer codes a wrong name.
+        self._pairs = {
+            rule: common_pairs(budget, rule.source, rule.column)
+            for rule in self.rules
+            if isinstance(rule, FixedBy) and self.labels.keys() >= set(rule.names)
+        }
 
     @property
     def levels(self) -> list[Levels]:
@@ -66,9 +96,12 @@ class LearntColumns:
         """What to declare when the written rows are read."""
         specs = {n: spec for n, spec in self._specs.items() if n not in self.unknown}
         specs |= dict.fromkeys(self.replaced, Identifier())
-        for name, spec in specs.items():
+        ruled = {name for rule in self.rules for name in rule.numbers}
+        for name, spec in list(specs.items()):
             if isinstance(spec, Numeric) and not (spec.bits or spec.binning):
                 specs[name] = Numeric()  # bounds alone state a range, and ask for no equal bins
+                if name in ruled:
+                    del specs[name]  # a rule never moves a column that is declared
         for name, column in self.labels.items():
             declared = getattr(specs.get(name), "order", None) is not None
             specs[name] = Categorical(list(column.cells.dropna().unique()) if declared else None)
@@ -83,6 +116,13 @@ class LearntColumns:
         """
         drawn = dict(zip(self.labels | self.numbers, levels, strict=True))
         cells = {name: column.write(drawn[name], rng) for name, column in self.labels.items()}
+        for rule, pairs in self._pairs.items():
+            cells[rule.column] = self._looked_up(
+                cells[rule.source], rule.column, cells[rule.column], pairs
+            )
+        # However rare a gap is, the model needs one to put where a condition is not met.
+        gap = np.arange(count) == count - 1
+        cells |= {name: cells[name].mask(gap) for name in self._optional & cells.keys()}
         numbers: dict[Hashable, np.ndarray] = {}
         valid = np.ones(count, bool)
         for name, (reading, _) in self._plain.items():
@@ -105,11 +145,22 @@ class LearntColumns:
                 numbers[name] = _above_its_lower_columns(
                     offsets, self.numbers[name].reading, numbers
                 )
+            if name in self._optional:
+                numbers[name][gap], words[gap], valid[gap] = np.nan, -1, True
             cells[name] = self._cells(reading, numbers[name], words, rng)
         for name in self._dtypes.keys() - cells.keys():
             cells[name] = pd.Series([np.nan if name in self.unknown else "placeholder"] * count)
         rows = pd.DataFrame({place: cells[name] for place, name in enumerate(self._dtypes)})
         return rows[valid].reset_index(drop=True)
+
+    def _looked_up(
+        self, sources: pd.Series, name: Hashable, drawn: pd.Series, pairs: Mapping[str, str]
+    ) -> pd.Series:
+        """Replace the `drawn` labels wherever the source's own is known."""
+        known = self.labels[name].cells
+        places = {label_key(cell): place for place, cell in enumerate(known)}
+        found = np.array([places.get(pairs.get(label_key(cell), ""), -1) for cell in sources])
+        return drawn.where(found < 0, known.take(found).reset_index(drop=True))
 
     def _learn(self, name: Hashable) -> None:
         spec, kind = self._specs.get(name), Kind()

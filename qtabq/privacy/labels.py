@@ -1,5 +1,6 @@
 """Learn a column of labels: those that were declared, or else those that many subjects share."""
 
+import json
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from qtabq.privacy.questions import (
     Question,
     Reading,
     WhatLabel,
+    WhatPair,
     WhichBin,
     WhichGroup,
     WhichLabel,
@@ -59,6 +61,13 @@ def learn_booleans(budget: PrivacyBudget, name: Hashable) -> LabelColumn:
 def common_labels(budget: PrivacyBudget, name: Hashable) -> dict[str, int]:
     """Return the keys of the labels that many subjects share, with their counts."""
     return budget.curator.common(WhatLabel(name), budget.rho(_SEARCH_PART), ("labels", (name,)))
+
+
+def common_pairs(budget: PrivacyBudget, source: Hashable, name: Hashable) -> dict[str, str]:
+    """Return the key of the label that most often goes with each common key of `source`."""
+    topic = "labels", (source, name)
+    found = budget.curator.common(WhatPair(source, name), budget.rho(_SEARCH_PART), topic)
+    return dict(json.loads(pair) for pair in sorted(found, key=found.__getitem__))
 
 
 def learn_labels(

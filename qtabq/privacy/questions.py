@@ -424,6 +424,20 @@ class WhatLabel:
 
 
 @dataclass(frozen=True)
+class WhatPair:
+    """The keys of two columns' labels, as a list in JSON."""
+
+    first: Hashable
+    second: Hashable
+
+    def answers(self, columns: Columns) -> Keyed:
+        (left, firsts), (right, seconds) = columns[self.first].labels, columns[self.second].labels
+        pairs, codes = np.unique(np.column_stack([left, right]), axis=0, return_inverse=True)
+        firsts, seconds = [*firsts, "null"], [*seconds, "null"]
+        return codes.ravel(), [json.dumps([firsts[a], seconds[b]]) for a, b in pairs.tolist()]
+
+
+@dataclass(frozen=True)
 class WhatNumber:
     """The number. If `as_spelt`, text such as 3.10, whose last zero may matter, gives its label."""
 
@@ -440,5 +454,5 @@ class WhatNumber:
         return np.where(np.isnan(numbers), -1, codes), keys
 
 
-OpenQuestion = WhatForm | WhatLabel | WhatNumber
+OpenQuestion = WhatForm | WhatLabel | WhatPair | WhatNumber
 """Its possible answers are not known beforehand. A missing cell gives none."""

@@ -16,10 +16,10 @@ from qtabq.privacy.curator import Curator
 from qtabq.privacy.relations import fit_relations
 from qtabq.privacy.report import PrivacyReport, SmallBudgetWarning
 from qtabq.privacy.settings import PrivacySettings
-from qtabq.table import Categorical, ColumnSpec, Draft, Identifier, Numeric, Rule, infer
+from qtabq.table import Categorical, ColumnSpec, Draft, FixedBy, Identifier, Numeric, Rule, infer
 from qtabq.table.columns.identifiers import has_person_name
 from qtabq.table.frames import TableLike, as_frame, split_columns
-from qtabq.table.specs import checked_specs
+from qtabq.table.specs import checked_specs, implied_specs
 from qtabq.table.subjects.search import declared_keys
 
 _USUAL_DELTA = 1e-6
@@ -55,7 +55,7 @@ def release(
     accountant = Accountant(
         settings.epsilon,
         settings.delta or _USUAL_DELTA,
-        _OPEN_QUESTIONS * len(header),
+        _OPEN_QUESTIONS * len(header) + sum(isinstance(rule, FixedBy) for rule in rules),
         settings.share,
     )
     curator = Curator(frame, settings.subject, accountant, weights)
@@ -88,8 +88,9 @@ def release(
         notes,
         round(budget.total),
     )
-    options = {"private": False, "detect_rules": False}  # there is nobody in these rows
-    draft = infer(rows, columns.specs, columns.rules, subject=False, **options)
+    # There is nobody in these rows, and the noise may have made some break a rule.
+    off = dict.fromkeys(("private", "detect_rules", "check_rules"), False)
+    draft = infer(rows, columns.specs, columns.rules, subject=False, **off)
     return rows, replace(draft, target=target), report
 
 
@@ -135,9 +136,9 @@ def _checked(
     blank = pd.DataFrame(np.zeros((1, len(header))), columns=header)
     cells = split_columns(blank, [*specs, *ruled, *([] if target is None else [target])])
     declared_keys(list(settings.subject), cells)
-    declared = dict.fromkeys(ruled, Numeric()) | {n: s for n, s in specs.items() if s is not None}
+    declared = implied_specs(rules) | {n: s for n, s in specs.items() if s is not None}
     declared |= dict.fromkeys(settings.subject, Identifier())
-    for name in ruled:
+    for name in (name for rule in rules for name in rule.numbers):
         if not isinstance(declared[name], Numeric):
             raise ValueError(f"A rule needs numbers or times, but {name!r} is {declared[name]}.")
     return declared

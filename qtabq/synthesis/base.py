@@ -18,6 +18,7 @@ from qtabq.model import Model
 from qtabq.model.jobs import SampleJob
 from qtabq.privacy import PrivacyReport
 from qtabq.synthesis.estimator import StoredEstimator
+from qtabq.synthesis.intervals import REFITS, Statistic, bootstrap
 from qtabq.synthesis.resampling import Strategy, in_form_of, labelled_table, rows_to_add
 from qtabq.table import Categorical, Schema
 from qtabq.table.frames import TableLike
@@ -260,6 +261,48 @@ class Synthesizer(StoredEstimator):
         ]
         rows = pd.concat([table, *added], ignore_index=True)
         return in_form_of(X, rows.iloc[:, :-1]), in_form_of(y, rows[name])
+
+    def intervals(
+        self,
+        statistic: Statistic,
+        *,
+        level: float = 0.95,
+        refits: int = REFITS,
+        random_state: RandomState = None,
+    ) -> pd.DataFrame:
+        """Estimate a statistic of the real table, with intervals that include the fit's errors.
+
+        Tables are drawn from the exact model and fitted as the real one was, with `epsilon` if it
+        had one. No real row is read, no budget is spent, and no device runs. A relation that the
+        model lost altogether stays unseen.
+
+        Parameters
+        ----------
+        statistic : callable
+            Takes a DataFrame as long as the real one, and returns a number, or a Series, dict or
+            list of numbers, such as a regression's coefficients.
+        level : float, default 0.95
+            The intended coverage.
+        refits : int, default 16
+            The number of fits, which sets the time. More give steadier and narrower intervals.
+        random_state : int or numpy.random.Generator, optional
+            Makes the result repeatable, except with `epsilon`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each number, with its "estimate", "low" and "high".
+
+        Examples
+        --------
+        >>> from qtabq import QuantumSynthesizer
+        >>> model = QuantumSynthesizer().fit(pd.DataFrame({"wet": [True, False] * 200}))
+        >>> found = model.intervals(lambda rows: rows.mean(), refits=5, random_state=0)
+        >>> bool(found.loc["wet", "low"] < 0.5 < found.loc["wet", "high"])
+        True
+        """
+        model, rng = self._model, random_generator(random_state)
+        return bootstrap(model, type(self)(**self._settings_at_fit), statistic, level, refits, rng)
 
     def score_samples(self, table: TableLike) -> np.ndarray:
         """Return the natural log of the probability of each row's bins and labels.

@@ -35,7 +35,7 @@ def read_labelled(file: Path, suffix: str, encoding: str | None, *, infer: bool)
         columns, about = read(str(file), output_format="dict", **options, **missing)
         labels = about.variable_value_labels
         if kind in ("sas7bdat", "xport") and (catalog := _catalog(file)):
-            formats = pyreadstat.read_sas7bcat(str(catalog), **options)[1].value_labels
+            formats = pyreadstat.read_sas7bcat(str(catalog), encoding=encoding)[1].value_labels
             named = about.original_variable_types.items()
             labels = {
                 name: formats.get((own or "").rstrip(".0123456789"), {}) for name, own in named
@@ -71,7 +71,7 @@ def _labelled(values: Any, labels: Mapping[Any, str], name: str, about: Any) -> 
         if any(own["lo"] <= value <= own["hi"] for own in ranges if not isinstance(value, dt.date)):
             return np.nan
         if isinstance(value, float):
-            value = float(as_typed(np.float32([value]))[0]) if stored == "float" else value
+            value = float(as_typed(np.array([value], "f"))[0]) if stored == "float" else value
             return int(value) if value.is_integer() else value
         return value.strip() if isinstance(value, str) else value
 

@@ -249,7 +249,7 @@ def _check_header(line: int, header: list[str], rows: list[Record], *, titled: b
     Each column has a say. A number or a label that recurs below is weak evidence of data, since
     years and words such as "smoker" name columns too. With no `rows`, the first is judged alone.
     """
-    strong, numbers, labels, names = [], [], [], 0
+    strong, numbers, labels, names = list[str](), list[str](), list[str](), 0
     for position, (cell, form) in enumerate(zip(header, _forms(header), strict=True)):
         below = _column(rows, position)
         forms = Counter(filter(None, _forms(below)))

@@ -300,9 +300,9 @@ class _Plan:
         effects = {x: with_changed(x, rng.permutation(some[x])).mean() for x in others}
         nudged = {x: some[x] + np.ptp(search.numeric[x].bounds) / 2 for x in others}
         live = [x for x in others if (with_changed(x, nudged[x]) == 0).mean() <= _INERT]
-        live = [
-            x for x in live if effects[x] > _CANCELLATION * moves(rng.permutation(values)).mean()
-        ]
+        # The result's own spread counts, as a private fit's rows keep the formula only roughly.
+        spread = np.nanmean(np.append(np.abs(rng.permutation(some[name]) - some[name]), 0))
+        live = [x for x in live if effects[x] > _CANCELLATION * spread]
         ordered = {
             x for order in self._orders for x in order.names if order.other(x) not in equation.names
         }
