@@ -163,6 +163,7 @@ class LearnedNoise(BaseReport):
             name: panel.scatter(effect[name], effect["measured"], s=14, color=colour)
             for name, colour in (("calibration", COLOURS[1]), ("learned", COLOURS[0]))
         }
+        panel.locator_params(nbins=5)
         panel.axline((0, 0), slope=1, color=GREY, zorder=0)
         panel.set(xlabel="predicted change in a bit's share of 1s", ylabel="measured change")
         add_legend([panel], entries, inside=ax is not None)

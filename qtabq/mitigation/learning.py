@@ -109,12 +109,11 @@ def learn_noise(
     seeds = np.random.default_rng([base, int(fingerprint(since)[:16], 16)]).integers(
         1 << 62, size=2
     )
-    jobs = [plain.submit(probes.bundle, probes.bundle.angles, shots, random_state=seeds[0])]
-    if own_shots:  # both wait in the queue at once
-        jobs.append(own.device.submit(own.program, own.angles, own_shots, random_state=seeds[1]))
-    taken = [job.result() for job in jobs]
+    taken = [plain.run(probes.bundle, probes.bundle.angles, shots, random_state=seeds[0])]
     counts, bits, paid, others = probes.counts(taken[0].bits), None, [], []
     if own_shots:
+        # Sent only now: until the probes end, the budget counts them at twice their price.
+        taken.append(own.device.run(own.program, own.angles, own_shots, random_state=seeds[1]))
         paid = own.device.paid_shots(own.program, own.angles, since=since, until=taken[0])
         bits = np.concatenate([each.bits[0] for each in (taken[1], *paid)])
         likelihood = own.device.likelihood(own.program, own.angles, bits, parameters)

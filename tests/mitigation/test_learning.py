@@ -1,5 +1,7 @@
 """`learn_noise` on simulated chips whose noise is hidden, and on the stand-in for IBM."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -185,3 +187,17 @@ def test_feed_forward_under_learned_noise_is_another_request(tmp_path):
         for each in (device, device.replace(noise=device.noise.replace(readout=0.1))) * 2:
             each.run(ansatz, angles, 10, random_state=0)
         assert len(ibm.jobs) == 2
+
+
+def test_a_budget_of_just_its_price_is_enough(tmp_path):
+    with stand_in(tmp_path) as ibm:
+        found = learn_noise(
+            Ansatz.layered("n1"), ibm.device(max_qpu_seconds=8), angles=[1], qpu_seconds=8
+        )
+        assert len(found.provenance["job_ids"]) == 2 and found.provenance["billed_seconds"] <= 8
+
+
+def test_a_stored_report_opens():
+    found = qtabq.load(Path(__file__).parents[1] / "formats" / "v3" / "learned_noise.qtabq")
+    assert found.noise.misread(0)[1] == pytest.approx(0.1, abs=0.01) and found.explained
+    assert "differs from its calibration in readout_1" in str(found)
