@@ -164,7 +164,8 @@ class ChildModel:
         counts = counts if self.later else counts.clip(max=1)
         active = np.flatnonzero(counts > 0)
         known = take(self._start(parents, counts), active)
-        rows, owners = [], []
+        rows: list[Raw] = []
+        owners = []
         while not rows or len(active):
             step = self.later if rows and self.later else self.first
             raw, given = step.given(known)

@@ -88,12 +88,16 @@ def fit_children(
             f"{unique[0]} cannot be kept across histories. Leave it out: if no real history has "
             "two rows at one time, no synthetic one has."
         )
-    known = {name: Derived("parent", name) for name in parents if name not in rows}
+    known: dict[Hashable, Hashable] = {
+        name: Derived("parent", name) for name in parents if name not in rows
+    }
     known |= {} if time is None else {time: time}
     across = [rule for rule in rules or () if not known.keys().isdisjoint(rule.names)]
     within = [rule for rule in rules or () if rule not in across]
     # Once declared, the time is never taken for a key or computed by a rule.
-    numbers = {name: Numeric() for rule in across for name in rule.names}
+    numbers: dict[Hashable, ColumnSpec] = {
+        name: Numeric() for rule in across for name in rule.names
+    }
     if time is not None:
         numbers[time] = _time_spec(rows[time], (columns or {}).get(time))
     specs = {name: spec for name, spec in numbers.items() if name in rows} | dict(columns or {})
@@ -221,7 +225,8 @@ def _training_rows(
 ) -> list[tuple[np.ndarray, Raw, Raw]]:
     """Return the first rows, and any later ones: their places, as modelled, and as they are."""
     known = timeline.start(past, parents, histories.lengths)
-    share, steps = _MOST_ROWS / len(histories.order), []
+    share = _MOST_ROWS / len(histories.order)
+    steps: list[Raw] = []
     for rows, before, row in histories.replay(past, known):
         kept = rng.random(len(rows)) < share if steps and share < 1 else slice(None)
         steps.append(take(before | row | {_KEY: rows}, kept))
@@ -262,11 +267,12 @@ class _StepFit:
             for total in find_running_totals(drawn, known, raw, population):
                 totals.append(_in_times(total, past.time))
             for name, column in drawn.items():
-                last = {(key := Derived("last", name)): replace(column, name=key)}
+                last = _numbers([replace(column, name=Derived("last", name))])
                 limits += find_limits({name: column}, last, raw, population)
         computed = {total.target for total in totals}
         moves = [rule for column in columns for rule in find_transitions(column, raw, population)]
-        return [*(rule for rule in (*moves, *limits) if rule.target not in computed), *totals]
+        mending: list[Invariant] = [*moves, *limits]
+        return [*(rule for rule in mending if rule.target not in computed), *totals]
 
     def step(self, raw: Raw, invariants: list[Invariant], bounds: Bounds, progress: bool) -> Step:
         past, draft, raw = self.past, self.draft, dict(raw)

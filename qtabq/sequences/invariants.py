@@ -141,7 +141,8 @@ def find_running_totals(
         else:
             key = Derived("step", name)
             steps[key], raw[key] = replace(column, name=key), step
-    terms, computed = {**known, **drawn}, set()
+    terms = {**known, **drawn}
+    computed: set[Hashable] = set()
     for total in _sums(terms | steps, terms, raw, population):
         name = total.target.column  # type: ignore[attr-defined]
         if steps.keys().isdisjoint(total.sources) and {name, *computed}.isdisjoint(total.sources):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qtabq.mitigation.forecast import Forecast, NoisyCircuitError, NoisyCircuitWarning
+from qtabq.mitigation.forecast import NoisyCircuitError, NoisyCircuitWarning, PredictedShots
 from qtabq.mitigation.invalid_shots import guess_invalid
 from qtabq.model.given import ConditionalModel
 from qtabq.model.model import Model
@@ -67,9 +67,9 @@ class DeviceDraw:
         ]
 
     def check_noise(self, model: ConditionalModel, given: np.ndarray, *, allow_noisy: bool) -> None:
-        """Refuse a circuit that noise moves further than its `given` values do.
+        """Refuse a circuit that noise moves half as far as its `given` values do.
 
-        Its rows would then be worse than exact ones dealt at random to subjects.
+        Its rows would then be nearer to rows dealt at random to subjects than to the model's.
         """
         if not model.folded.num_qubits or not len(given):
             return
@@ -85,14 +85,14 @@ class DeviceDraw:
                 Model(model.schema, model.folded, model.folded_angles(row)[0]),
                 ones(row),
             )
-            noisy = Forecast.of(circuit, self.device, circuit.angles, _PROBE_SHOTS).bits
+            noisy = PredictedShots.of(circuit, self.device, circuit.angles, _PROBE_SHOTS).bits
             noise += np.abs(noisy.mean(axis=0) - exact).mean()
             signal += np.abs(overall - exact).mean()
-        if noise > signal + _PROBES / np.sqrt(_PROBE_SHOTS):
+        if noise > signal / 2 + _PROBES / np.sqrt(_PROBE_SHOTS):
             message = (
                 f"On {self.device.name}, noise is predicted to move a step's qubits by "
                 f"{noise / _PROBES:.3f}, and a subject's past by {signal / _PROBES:.3f}, "
-                "so the histories would be worse than rows dealt at random. Use a profile that "
+                "so the histories would be much like rows dealt at random. Use a profile that "
                 "feeds forward, or fit with max_qubits= and max_two_qubit_gates=."
             )
             if not allow_noisy:

@@ -36,7 +36,9 @@ def stand_in_histories(
     keys, header = settings.subject, list(table.columns)
     names = [name for name in header if name != time and name not in keys]
     names = [name for name in names if not isinstance(specs.get(name), Identifier)]
-    declared = {Derived("next", name): specs[name] for name in names if name in specs}
+    declared: dict[Hashable, ColumnSpec] = {
+        Derived("next", name): specs[name] for name in names if name in specs
+    }
     declared |= {LENGTH: Numeric(), ROWS_BEFORE: Numeric(), GAP: Numeric()}
     declared |= ({} if time is None else {time: Numeric()}) | dict(specs)
     pairs = one_row_each(table, keys, time, names)
@@ -117,7 +119,9 @@ def _numbers(times: pd.Series) -> np.ndarray:
 
 
 def _spec(column: Column) -> ColumnSpec:
-    return {"identifier": Identifier(), "categorical": Categorical()}.get(column.kind, Numeric())
+    if isinstance(column, NumericColumn):
+        return Numeric()
+    return Identifier() if column.kind == "identifier" else Categorical()
 
 
 def _walk(
@@ -138,9 +142,15 @@ def _walk(
 
     def fitted(rows: pd.DataFrame, drawn: list[Hashable], given: list[Hashable]) -> ChildModel:
         own, others = ({n: specs[n] for n in names if n in specs} for names in (drawn, given))
-        places, options = np.arange(len(rows)), {"private": False, "detect_rules": False}
         return fit_children(
-            rows[drawn], places, rows[given], rng, columns=own, parent_columns=others, **options
+            rows[drawn],
+            np.arange(len(rows)),
+            rows[given],
+            rng,
+            columns=own,
+            parent_columns=others,
+            private=False,
+            detect_rules=False,
         )
 
     known = [*fixed, ROWS_BEFORE]
@@ -153,7 +163,7 @@ def _walk(
     while len(state):
         rows.append(state[header].copy())
         going = (state[LENGTH] > len(rows)).to_numpy()
-        if clock is not None and times is not None:
+        if isinstance(clock, NumericColumn) and times is not None:
             rows[-1][time] = clock.write(clock.scale.grid.nearest(times), rng).array
         state = state[going].reset_index(drop=True)
         drawn = step.sample(state, np.ones(len(state)), rng)[0]

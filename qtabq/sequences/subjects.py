@@ -1,5 +1,6 @@
 """Subjects with their histories: a model of traits and lengths, and one of rows given those."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.mitigation.forecast import NoisyCircuitWarning
 from qtabq.model.given import ConditionalModel
 from qtabq.model.model import Model
 from qtabq.model.sampling import check_size
@@ -19,10 +21,12 @@ from qtabq.sequences.on_device import DeviceDraw, Plan
 from qtabq.sequences.past import LENGTH
 from qtabq.storage import storable
 from qtabq.table import ColumnSpec, Identifier, Numeric, Rule, Schema, infer
+from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.columns.kinds import count_labels
 from qtabq.table.frames import split_columns
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
+from qtabq.training.growth.grow import dependence
 
 if TYPE_CHECKING:
     from qtabq.hardware import Device, DeviceLike
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 _PARTICLES = 32  # lengths that are tried for each beginning; most tables have fewer in all
 _IMPOSSIBLE = -1e6  # a log-weight that loses to any other, and still lets chance decide
 _REHEARSED = 200  # subjects; enough for the average that three of them are compared with
+_LEAST_DEPENDENCE = 0.1  # nats a subject; less moves the overall score by under a hundredth
 _TRIES_EACH, _SPARE_TRIES = 10, 1_000  # shots for the subjects, all of which are priced first
 
 
@@ -99,8 +104,7 @@ class SequenceModel:
 
     def plan(self, device: "Device", n: int, max_tries: int | None, shots: int | None) -> Plan:
         """Return the most that `sample_on` can ask of a device."""
-        longest = self.subjects.schema.by_name[LENGTH].bounds[1]  # type: ignore[union-attr]
-        plan = DeviceDraw(device, shots).plan(self.rows, n, int(longest))
+        plan = DeviceDraw(device, shots).plan(self.rows, n, self._longest)
         if self.subjects.ansatz.num_qubits:
             plan.append((self.subjects.program(), [(1, _most_tries(n, max_tries))]))
         return plan
@@ -129,17 +133,16 @@ class SequenceModel:
         device, options = draw.device, {"conditions": self._checked(conditions)}
         device.check_budgets(self.plan(device, n, max_tries, shots))
         if not device.is_simulator:
-            for model, given in self._rehearsal(conditions).items():
-                draw.check_noise(model, np.vstack(given), allow_noisy=allow_noisy)
+            draw.check_noise(*self._rehearsal(conditions), allow_noisy=allow_noisy)
         rng = random_generator(device.seed(random_state))  # so that a replay asks for the same jobs
         if self.subjects.ansatz.num_qubits:
-            options |= {
-                "device": device,
-                "max_tries": _most_tries(n, max_tries),
-                "allow_noisy": allow_noisy,
-            }
-        subjects = self.subjects.sample(n, **options, random_state=rng)
-        with device.session():
+            options |= {"device": device, "max_tries": _most_tries(n, max_tries)}
+        with device.session(), warnings.catch_warnings():
+            # No chip can beat shuffled columns where the exact ones are independent.
+            if independent := dependence(self.subjects) < _LEAST_DEPENDENCE:
+                warnings.simplefilter("ignore", NoisyCircuitWarning)
+            options["allow_noisy"] = allow_noisy or independent
+            subjects = self.subjects.sample(n, **options, random_state=rng)
             rows = self._histories(subjects, rng, draw)
         rows.attrs = draw.attrs(subjects.attrs)
         return rows
@@ -171,12 +174,16 @@ class SequenceModel:
         logs[histories.order[histories.starts]] += self.subjects.score_samples(subjects)
         return logs
 
+    @property
+    def _longest(self) -> int:
+        column = self.subjects.schema.by_name[LENGTH]
+        assert isinstance(column, NumericColumn)
+        return int(column.bounds[1])
+
     def _histories(
         self, subjects: pd.DataFrame, rng: np.random.Generator, draw: Draw = ConditionalModel.draw
     ) -> pd.DataFrame:
-        lengths = (
-            subjects[LENGTH].to_numpy().clip(1, self.subjects.schema.by_name[LENGTH].bounds[1])
-        )  # type: ignore[union-attr]
+        lengths = subjects[LENGTH].to_numpy().clip(1, self._longest)
         check_size(int(lengths.sum()), self.schema)
         return self._table(subjects, *self.rows.sample(subjects, lengths, rng, draw))
 
@@ -194,8 +201,8 @@ class SequenceModel:
         subjects[LENGTH] = np.bincount(owners)
         return subjects, owners, self.rows.read(table, owners, len(subjects))
 
-    def _rehearsal(self, conditions: Any) -> dict[ConditionalModel, list[np.ndarray]]:
-        """Return the values that each step's circuit is given in a small exact sample."""
+    def _rehearsal(self, conditions: Any) -> tuple[ConditionalModel, np.ndarray]:
+        """Return the circuit of later rows, and what it is given in a small exact sample."""
         rng, seen = np.random.default_rng(0), defaultdict(list)
 
         def draw(
@@ -206,7 +213,8 @@ class SequenceModel:
 
         subjects = self.subjects.sample(_REHEARSED, conditions=conditions, random_state=rng)
         self._histories(subjects, rng, draw)
-        return seen
+        model, given = seen.popitem()
+        return model, np.vstack(given)
 
     def _checked(self, conditions: Any) -> Any:
         names = getattr(
@@ -239,7 +247,7 @@ def fit_sequences(
     rules: Sequence[Rule] | None = None,
     bounds: Bounds = Bounds(),  # noqa: B008
     progress: bool = False,
-    **options: bool,
+    **options: Any,
 ) -> SequenceModel:
     """Split a table into subjects and their rows, and fit both. `options` are those of `infer`."""
     owners, cells = number_subjects(table, keys), split_columns(table)
@@ -254,7 +262,7 @@ def fit_sequences(
     subjects[LENGTH] = np.bincount(owners)
     # Of several keys, such as a site and a number within it, the finest gives way to placeholders.
     key = max(keys, key=lambda name: cells[name].nunique())
-    specs = {key: Identifier(), LENGTH: Numeric()}
+    specs: dict[Hashable, ColumnSpec] = {key: Identifier(), LENGTH: Numeric()}
     specs |= {
         name: spec for name, spec in (columns or {}).items() if name in traits and name != key
     }

@@ -218,7 +218,7 @@ class SequenceSynthesizer(StoredEstimator):
             The shots for each row, of which the first valid one is kept. By default 8, or 1 where
             every shot is valid.
         allow_noisy : bool, default False
-            Spend QPU time even if noise is predicted to outweigh a subject's past.
+            Spend QPU time even if noise is predicted to drown a subject's past.
         random_state : int or numpy.random.Generator, optional
             Makes the rows repeatable.
 
@@ -316,7 +316,7 @@ class SequenceSynthesizer(StoredEstimator):
         return self.model_.score_samples(as_frame(table))
 
     def _keys(self) -> list[Hashable]:
-        keys = subject_names(self.subject)  # type: ignore[arg-type]
+        keys = subject_names(self.subject)
         if not keys or not isinstance(self.time, Hashable) or self.time in keys:
             raise ValueError(
                 "subject must name the columns that tell whose row it is, and time one other "
