@@ -18,6 +18,7 @@ from sklearn.preprocessing import minmax_scale
 from benchmarks.datasets import load
 from benchmarks.reproduce_common import parser_for, run, show
 from benchmarks.timing import verdict
+from qtabq import Numeric
 from qtabq.clustering import QuantumKMeans
 from qtabq.studies.runner.cells import Cell
 from qtabq.studies.runner.identity import digest
@@ -65,12 +66,13 @@ def task(name: str) -> tuple[np.ndarray, np.ndarray, int]:
     return minmax_scale(table.drop(columns=target)), table[target].to_numpy(), clusters
 
 
-def model(method: str, settings: str, clusters: int, seed: int):
+def model(method: str, settings: str, clusters: int, seed: int, width: int):
     if method == "scikit-learn":
         return KMeans(clusters, n_init=1 if settings == "paper" else 10, random_state=seed)
     paper = {"distance": "weighted", "shift": method == "angle", "init": "circuit", "n_init": 1}
     options = paper if settings == "paper" else {}
-    return QuantumKMeans(clusters, encoding=method, random_state=seed, **options)
+    numbers = dict.fromkeys(range(width), Numeric())  # the paper knows no flags
+    return QuantumKMeans(clusters, encoding=method, columns=numbers, random_state=seed, **options)
 
 
 def cluster(judge: ClusterJudge, estimator) -> Result:
@@ -80,9 +82,10 @@ def cluster(judge: ClusterJudge, estimator) -> Result:
 def cells_for(name: str, seeds: int) -> Iterator[Cell]:
     rows, classes, clusters = task(name)
     judge = ClusterJudge(rows, classes)
+    judge.rows = rows  # with flags at their full range
     table = digest(judge.rows, judge.truth)
     for method, settings, seed in product(METHODS, ("paper", "default"), range(seeds)):
-        estimator = model(method, settings, clusters, seed)
+        estimator = model(method, settings, clusters, seed, rows.shape[1])
         labels = {"table": name, "method": method, "settings": settings, "seed": seed}
         yield Cell(labels, digest(table, estimator, seed), partial(cluster, judge, estimator))
 

@@ -15,6 +15,7 @@ from qtabq.arguments import RandomState, random_generator
 from qtabq.clustering.estimator import QuantumKMeans
 from qtabq.clustering.features import FeatureSpace, FrameOrArray, read_table_like
 from qtabq.display.figures import panels, plain_label
+from qtabq.display.provenance import describe_provenance
 from qtabq.display.report import BaseReport, Block, Picture, Table, short_number
 
 if TYPE_CHECKING:
@@ -229,6 +230,7 @@ def cluster_report(
     notes = [f"Left out, as identifiers or empty: {model.left_out_}"] * bool(model.left_out_)
     if model.device_usage_ and np.array_equal(found, model.labels_):
         notes.append(str(model.device_usage_))
+        notes += filter(None, [describe_provenance(model.device_usage_.provenance or {})])
 
     sample = random_generator(random_state).permutation(len(table))[:SAMPLE_ROWS]
     rows = space.rows(table.take(sample, axis=0))

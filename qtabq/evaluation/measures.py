@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, random_generator
+from qtabq.display.provenance import describe_provenance
 from qtabq.evaluation.report import Report
 from qtabq.evaluation.scores.associations import Associations
 from qtabq.evaluation.scores.detection import FEWEST_ROWS, detect
@@ -261,4 +262,4 @@ def _origin(attrs: dict[Hashable, Any]) -> Iterator[str]:
     elif "backend" in attrs and "repaired_share" in attrs:
         yield "These histories come from shots; repaired: {repaired_share:.0%}.".format_map(attrs)
     if "repaired_share" in attrs:
-        yield from filter(None, [attrs.get("note")])
+        yield from filter(None, [attrs.get("note"), describe_provenance(attrs)])

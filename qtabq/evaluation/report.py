@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from qtabq.evaluation import plots
 from qtabq.evaluation.scores.downstream import Downstream
 from qtabq.evaluation.scores.histories import HistoryScores
 from qtabq.evaluation.scores.regression import Regression
-from qtabq.evaluation.scores.similarity import quality_report
+from qtabq.evaluation.scores.similarity import Similarity, quality_report
 from qtabq.evaluation.tables import Comparison, quoted
 
 if TYPE_CHECKING:
@@ -100,6 +101,17 @@ class Report(BaseReport):
     def pair_trends(self) -> float:
         """The mean score of pairs of columns; NaN for a table of one column."""
         return self._measure("pair_trends")
+
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """The three scores' `estimate`, with the `low` and `high` ends of its 95% interval.
+
+        It holds the mean over fresh samples of this size, and is NaN under 40 rows.
+        """
+        scores = self.summary["synthetic"].reindex(["score", "column_shapes", "pair_trends"])
+        margins = Similarity(self._tables.coder).margins(self._tables.synthetic.values)
+        ends = {"estimate": scores, "low": scores - margins, "high": scores + margins}
+        return pd.DataFrame(ends).clip(0, 1)
 
     @property
     def overlap(self) -> float:
@@ -261,6 +273,9 @@ class Report(BaseReport):
             yield Picture(self.plot_training, "Training history")
 
     def _remarks(self) -> Iterator[str]:
+        _, low, high = self.intervals.loc["score"]
+        if not np.isnan(low):
+            yield f"The overall score's 95% interval, from sampling alone: {low:.3f} to {high:.3f}."
         yield "Shuffled: each real column shuffled on its own, which destroys every relation."
         if len(self.pairs.dropna(subset="score")):
             for name, score in self.columns["score"].dropna().nsmallest(1).items():

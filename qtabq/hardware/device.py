@@ -428,12 +428,18 @@ class Device:
         call = program, angles, shots, random_state
         return self._start(simulator, *call, noise=self._simulable(noise), wait=True).result()
 
-    def probabilities(self, program: Any, angles: ArrayLike | None = None) -> np.ndarray:
+    def probabilities(
+        self,
+        program: Any,
+        angles: ArrayLike | None = None,
+        *,
+        noise: "Noise | NoiseModel | None" = None,
+    ) -> np.ndarray:
         """Return the simulated chance of each outcome, (rows, 2**bits), readout error included.
 
-        Bit i is bit i of the index. Like `simulate`, this predicts from `noise`.
+        Bit i is bit i of the index. The noise is as for `simulate`.
         """
-        form, values = self._bind(program, angles)
+        form, values = self._bind(program, angles, self._simulable(noise))
         return form.probabilities(values)
 
     def simulation_seconds(

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
+from scipy import stats
 
 from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
@@ -60,7 +62,10 @@ class StudyReport(BaseReport):
         return self.table[self.table["error"].isna()]
 
     def _averaged(self, by: Sequence[str], columns: Sequence[str]) -> pd.DataFrame:
-        """Return means over seeds, with the standard deviation of each of `metrics`."""
+        """Return means over seeds, with the standard deviation of each of `metrics`.
+
+        `low` and `high` bound the first metric's mean at 95%, by Student's t.
+        """
         groups = self._succeeded().groupby(list(by), sort=False, dropna=False)
         plan = {
             name + suffix: (name, how)
@@ -68,7 +73,12 @@ class StudyReport(BaseReport):
             for suffix, how in (("", "mean"), ("_sd", "std"))
             if name in self.table and (name in self.metrics or not suffix)
         }
-        return groups.agg(**plan, seeds=("seed", "size")).reset_index()
+        means = groups.agg(**plan, seeds=("seed", "size")).reset_index()
+        if (first := self.metrics[0]) in means:
+            scored = groups[first].count().to_numpy()
+            margin = stats.t.ppf(0.975, scored - 1) * means[f"{first}_sd"] / np.sqrt(scored)
+            means = means.assign(low=means[first] - margin, high=means[first] + margin)
+        return means
 
     def _blocks(self) -> Iterator[Block]:
         yield from (

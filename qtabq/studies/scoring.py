@@ -52,7 +52,7 @@ def score_rows(scorer: Scorer, rows: pd.DataFrame) -> Scores:
 
 
 class ClusterJudge:
-    """Scores labellings of one table, on the min-max scaled rows that the model sees."""
+    """Scores labellings of one table, on the features that a default model sees."""
 
     def __init__(self, table: Any, labels: Any) -> None:
         self.rows = scaled_rows(table)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from qtabq.arguments import RandomState, boolean, one_of, random_generator, whole_number
 from qtabq.display.figures import COLOURS, Panels, add_legend, panels, plain_label
+from qtabq.display.provenance import describe_provenance
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.evaluation import Scorer
 from qtabq.evaluation.tables import Coder, quoted
@@ -129,8 +130,8 @@ class ExtrapolationReport(BaseReport):
     noise_factors : tuple of float
         The factors that folding whole gates reached.
     attrs : dict
-        The backend, job_ids, shots, estimated qpu_seconds, the valid_shares as measured at each
-        factor, and the readout_errors that were undone.
+        The keys of `Device.provenance`, the shots, estimated qpu_seconds, the valid_shares as
+        measured at each factor, and the readout_errors that were undone.
     """
 
     scores: pd.DataFrame
@@ -209,6 +210,7 @@ class ExtrapolationReport(BaseReport):
             "the error from the shots, and fit_error how far the other extrapolators end from this "
             "one. The exact model is shown for comparison, and no estimate uses it."
         )
+        yield describe_provenance(self.attrs)
 
 
 def _colours(count: int) -> Sequence[Any]:
@@ -354,7 +356,7 @@ def zero_noise_extrapolation(
     by_score = extrapolated(*curve, np.array(scores), together=False).set_axis(list(ROW_SCORES))
     by_cell = by_cell.assign(exact=exact, real=cells.shares(scorer.coder.real))
     parts, calibration = request.split(taken.bits)
-    attrs = {"backend": taken.backend, "job_ids": list(taken.job_ids), "shots": len(rows) * each}
+    attrs = device.provenance(ideal.program(), [taken]) | {"shots": len(rows) * each}
     attrs["qpu_seconds"] = device.estimate_seconds(bundle, [(len(rows), each)])
     attrs["valid_shares"] = [float(drop_invalid(ideal, bits)[1].mean()) for bits in parts]
     if calibrate:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from ibm_quantum_schemas.common import CompressedTensorModel
@@ -11,6 +11,13 @@ from qiskit.circuit import ClassicalRegister, Measure
 from qiskit.circuit.classical import expr
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import (
+    NoiseModel,
+    QuantumError,
+    ReadoutError,
+    depolarizing_error,
+    thermal_relaxation_error,
+)
 from qiskit_ibm_runtime.exceptions import IBMInputValueError
 from qiskit_ibm_runtime.fake_provider.executor.run_quantum_program import run_quantum_program
 from qiskit_ibm_runtime.options_models.simulator import SimulatorOptions
@@ -106,7 +113,27 @@ def for_aer(circuit):
     return plain
 
 
-def execute(params, backend):
+def aer_noise(noise, circuits):
+    """Return Aer's own errors for the gates and readings that `circuits` use; waits have none."""
+    model, sites = NoiseModel(), set()
+    for circuit in circuits:
+        for item in circuit.data:
+            on = tuple(circuit.find_bit(qubit).index for qubit in item.qubits)
+            inner = item.operation.blocks[0].data if item.is_control_flow() else [item]
+            sites |= {(step.name, on) for step in inner}
+    for name, on in sites:
+        if name == "measure":
+            zero, one = noise.misread(on[0])
+            model.add_readout_error(ReadoutError([[1 - zero, zero], [one, 1 - one]]), on)
+        elif name not in ("rz", "barrier", "delay", "reset"):
+            size, seconds = 2 ** len(on), noise.duration(name, on)
+            error = depolarizing_error(noise.error(name, on) * size / (size - 1), len(on))
+            decays = [thermal_relaxation_error(*noise.times(qubit), seconds) for qubit in on]
+            model.add_quantum_error(error.compose(reduce(QuantumError.expand, decays)), name, on)
+    return model
+
+
+def execute(params, backend, noise=None):
     """Return the result's JSON and the number of executions."""
     model = schema.ParamsModel.model_validate(params)
     program, _ = quantum_program_from_2_0(model)
@@ -115,13 +142,14 @@ def execute(params, backend):
         if hasattr(item, "samplex"):
             item.samplex.finalize()
         item.circuit = for_aer(item.circuit)
+    model_of_noise = noise and aer_noise(noise, [item.circuit for item in program.items])
     options = SimulatorOptions(angle_decimals=12)
     items = [
         schema.QuantumProgramResultItemModel(
             results={k: CompressedTensorModel.from_numpy(np.asarray(v)) for k, v in item.items()},
             metadata={},
         )
-        for item in run_quantum_program(AerSimulator(), program, options)
+        for item in run_quantum_program(AerSimulator(noise_model=model_of_noise), program, options)
     ]
     result = schema.QuantumProgramResultModel(
         data=items,

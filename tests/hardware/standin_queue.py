@@ -41,6 +41,7 @@ class Queue:
         self.failures = set()  # numbers of the jobs that fail, counted from 0
         self.slowdown = 1.0  # actual usage over the usual
         self.edit_usage = lambda usage: usage
+        self.actual_noise = lambda now: None  # the chip's Noise at each time of the clock
         self.units_per_second = 1 / 60
         self.unit_limit = None  # the instance's own, in resource units
         self.time_fields = True  # False leaves out the fields that IBM will remove
@@ -149,8 +150,9 @@ class Queue:
         if int(job["id"].removeprefix("job")) in self.failures:
             job["usage"] = 1
             return {"status": "Failed", "reason": "Control electronics fault", "reason_code": 9999}
+        backend = job["backend"].replace("mock_", "ibm_")
         try:
-            result, executions = execute(job["params"], job["backend"].replace("mock_", "ibm_"))
+            result, executions = execute(job["params"], backend, self.actual_noise(self.clock.now))
         except Invalid as error:
             return {"status": "Failed", "reason": str(error), "reason_code": 1517}
         usage = math.ceil(self.slowdown * (2 + executions * 0.3e-3))

@@ -215,7 +215,8 @@ class FeatureSpace:
         chosen = extremes if scaling == "minmax" else RankScaling.of(values[counted], weights)
         rows = space._join(chosen.scale(values), codes)
         sizes = [1] * len(numbers) + [len(category.labels) for category in categories]
-        heights = _heights(rows[counted], weights, np.array(sizes), len(numbers))
+        undeclared = np.array([number.name not in (declared or {}) for number in numbers], bool)
+        heights = _heights(rows[counted], weights, np.array(sizes), undeclared)
         space = replace(space, scaling=chosen, heights=heights)
         if heights is not None:
             rows *= heights
@@ -330,16 +331,17 @@ def scaled_rows(data: Any) -> np.ndarray:
 
 
 def _heights(
-    rows: np.ndarray, weights: np.ndarray, sizes: np.ndarray, numbers: int
+    rows: np.ndarray, weights: np.ndarray, sizes: np.ndarray, undeclared: np.ndarray
 ) -> np.ndarray | None:
     """Return each feature's height, or None if all are plain numbers.
 
-    Each column has so many features as `sizes` says, and the first `numbers` columns have one.
+    Each column has so many features as `sizes` says. The numbers come first, and those that are
+    `undeclared` can be flags.
     A category or flag always splits the rows cleanly, even if it is noise. So it counts only as
     far as it explains the other columns.
     """
-    is_flag = np.zeros(len(sizes), bool)
-    for column in np.flatnonzero(~_has_inner_values(rows[:_FITTED_ROWS, :numbers])):
+    is_flag, numbers = np.zeros(len(sizes), bool), len(undeclared)
+    for column in np.flatnonzero(undeclared & ~_has_inner_values(rows[:_FITTED_ROWS, :numbers])):
         is_flag[column] = not _has_inner_values(rows[:, column]) and (rows[:, column] == 1).any()
     is_label = is_flag | (np.arange(len(sizes)) >= numbers)
     if not is_label.any():

@@ -1,9 +1,9 @@
 """Fidelities from shots: many pairs side by side, corrected for the device's errors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from qtabq.clustering.shots.circuits import FeatureMapBlock, OverlapProgram, Tre
 from qtabq.storage import added, storable
 
 if TYPE_CHECKING:
-    from qtabq.hardware import Device
+    from qtabq.hardware import Device, Shots
 
 if TYPE_CHECKING:
-    from qtabq.hardware import Device
+    from qtabq.hardware import Device, Shots
 
 _QUBITS_IF_UNBOUNDED = 156  # a Heron's, so that noiseless runs compare with noisy ones
 _QUBITS_ON_A_SAMPLER = 4  # a user's local Sampler simulates all blocks as one state
@@ -128,7 +128,7 @@ class FidelityEstimator:
         self._places_used = self.program.copies - correct * (self.program.copies // 10)
         self._probes, self.correct = 1 if one.qubits == 1 else _PROBES, correct
         self.jobs, self.executions, self.measured_pairs, self.total_error = 0, 0, 0, 0.0
-        self.job_ids: list[str] = []
+        self.taken: list[Shots] = []  # without their bits
 
     @property
     def calibration_calls(self) -> list[Call]:
@@ -169,7 +169,7 @@ class FidelityEstimator:
         result = device.run(program, angles, shots, random_state=int(self._rng.integers(2**31)))
         self.executions += len(angles) * shots
         self.jobs += len(result.job_ids) or 1
-        self.job_ids += result.job_ids
+        self.taken.append(replace(result, bits=np.empty(0)))
         return result.bits
 
     def measure(
@@ -315,6 +315,8 @@ class DeviceUsage:
         The number of rows that the shots could not place for sure.
     exact_help : tuple of str
         What was chosen by exact simulation, and not from shots.
+    provenance : dict or None
+        The layout, the calibration's date, the versions and the bill: see `Device.provenance`.
     """
 
     device: str
@@ -325,6 +327,7 @@ class DeviceUsage:
     agreement: float
     rows_in_doubt: int
     exact_help: tuple[str, ...] = added(())
+    provenance: dict[str, Any] | None = added(None)  # noqa: RUF009
 
     @classmethod
     def of(
@@ -335,15 +338,17 @@ class DeviceUsage:
         exact_help: list[str],
     ) -> "DeviceUsage":
         """Read an estimator's tally."""
+        provenance = estimator.placed.provenance(estimator.program, estimator.taken)
         return cls(
             estimator.device.name,
             estimator.jobs,
-            tuple(estimator.job_ids),
+            tuple(provenance["job_ids"]),
             estimator.executions,
             float(estimator.total_error / estimator.measured_pairs),
             float(agreement),
             int(rows_in_doubt),
             tuple(exact_help),
+            provenance,
         )
 
     def __str__(self) -> str:

@@ -21,6 +21,8 @@ _BINS = 32  # five bits, as the TabularQGAN paper gives a number
 _MOST_UNBINNED_VALUES = 64  # with fewer, equal bins would hold unequally many values
 _DECIMALS = 14  # SDMetrics rounds to these before it compares two columns of numbers
 _NUMERIC_LEVELS = 12  # np.digitize on the 11 edges of 10 bins
+_HALVES = 16  # give a standard error to a fifth of itself
+_LEAST_ROWS = 40  # in half as many, few pairs of labels still meet
 _MOST_KEPT_CELLS = 2048  # larger contingency tables are mostly empty, and are hashed instead
 
 
@@ -73,6 +75,21 @@ class Similarity:
             self._contingency(i, j, levels) for i, j in self.pairs[~self.correlated].tolist()
         ]
         return Parts(columns, pairs, correlations)
+
+    def margins(self, values: np.ndarray) -> np.ndarray:
+        """Return the half widths of the 95% intervals of the score, column shapes and pair trends.
+
+        Random halves of a sample scatter as much as fresh samples of its whole size do. Unlike
+        smaller batches, they also show most of what a column's extremes do to its bins.
+        """
+        from scipy.stats import t
+
+        if (count := values.shape[1]) < _LEAST_ROWS:
+            return np.full(3, np.nan)
+        rng = np.random.default_rng(0)
+        halves = (self.parts(values[:, rng.permutation(count)[::2]]) for _ in range(_HALVES))
+        scores = np.array([(x.score, x.column_shapes, x.pair_trends) for x in halves])
+        return t.ppf(0.975, _HALVES - 1) * scores.std(axis=0, ddof=1)
 
     def rebinned(self, values: np.ndarray) -> np.ndarray:
         """Return each column's share of values that the real range would put in another bin."""

@@ -95,7 +95,9 @@ def place(
             f"This circuit needs SWAPs on {chip.name}, and profile {profile.name!r} has "
             "routing.method = 'none'. Change that to 'sabre', or pin a layout that needs none."
         ) from error
-    for start in () if hopeless else _qiskits_layouts(circuit, chip, profile, best[0]):
+    if hopeless or not circuit.num_nonlocal_gates():  # then poor qubits spare no SWAP
+        return best
+    for start in _qiskits_layouts(circuit, chip, profile, best[0]):
         if _is_better(rival := route(start), best[0], chip):
             best = rival, start
     return best

@@ -39,9 +39,15 @@ class ClusterStudy:
         self.scores = (*self.judge.metrics[:-1], "agreement", "silhouette")
         self.identity = digest(table, self.judge.truth, self.model)
 
-    @staticmethod
-    def place(device: Device) -> Device:
+    def place(self, device: Device) -> Device:
         return device
+
+    def qubits(self, device: Device) -> Sequence[int]:
+        return self.provenance(device)["layout"]
+
+    def provenance(self, device: Device) -> dict[str, Any]:
+        estimator = self._plan(device=device).estimator
+        return estimator.placed.provenance(estimator.program)
 
     def cells(
         self, setting: Setting, shot_counts: Sequence[int | None], seeds: Sequence[int]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.display.figures import COLOURS, GREY, add_legend, name_ticks, panels, plain_label
+from qtabq.display.provenance import describe_provenance
 from qtabq.display.report import Block
 from qtabq.studies.report import StudyReport, direction, title
 
@@ -34,6 +35,8 @@ _AXES = {
     "detuning": "detuning (Hz)",
     "correlated_readout": "correlated readout error",
     "scale": "multiple of the device's noise",
+    "drift": "spread of the unknown drift",
+    "actual_noise": "noise that the device does not know",
     "without": "switched off",
     "only": "only source left on",
 }
@@ -214,11 +217,14 @@ class NoiseReport(StudyReport):
         The name of that classical baseline.
     notes : list of str
         What must be said beside these results, such as how much of a row decoding drew.
+    provenance : list of dict
+        For each simulated chip, the layout, the calibration's date and the versions.
     """
 
     references: pd.DataFrame
     baseline: str
     notes: list[str]
+    provenance: list[dict[str, Any]]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -373,6 +379,7 @@ class NoiseReport(StudyReport):
         yield from super()._blocks()
         yield _EQUAL_SHOTS * ("mitigation" in self.table)
         yield from self.notes
+        yield from map(describe_provenance, self.provenance)
 
     def _references_at_most_shots(self, metric: str) -> list[float]:
         most = self._succeeded()["shots"].sort_values().iloc[-1:]

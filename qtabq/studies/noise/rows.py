@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from qtabq.engines import DenseEngine
 from qtabq.evaluation import Scorer, shuffle_columns
@@ -38,8 +37,8 @@ class RowStudy:
     baseline = "shuffled columns"
 
     def __init__(self, model: Synthesizer, table: pd.DataFrame, methods: Sequence[Method]) -> None:
-        check_is_fitted(model)
         self.model, self.table, self.methods = copy(model), table, methods
+        self.fitted = model.model_
         self.model.model_ = replace(model.model_, correction=None)
         # Workers need neither, and a device on IBM's hardware has no business there.
         self.model.set_params(**{k: None for k in ("device", "optimize_for") if k in vars(model)})
@@ -49,9 +48,18 @@ class RowStudy:
             model.schema_.encode(table)
         self.entangled = model.ansatz_.entangles
         self.identity = digest(table, model.schema_, model.ansatz_, model.angles_)
-        self.place, self.variants = model.placed_on, len(methods)
+        self.variants, self.has_corrected = len(methods), methods[0].corrected
         self.latest_shots: dict[tuple, np.ndarray] = {}  # one draw, however many settings there are
         self.usual_shots = _COMPARED_SHOTS if methods[0].name else 4096
+
+    def place(self, device: Device) -> Device:
+        return self.fitted.placed_on(device)
+
+    def qubits(self, device: Device) -> Sequence[int]:
+        return device.layout(self.fitted.program())
+
+    def provenance(self, device: Device) -> dict[str, Any]:
+        return device.provenance(self.fitted.program())
 
     def cells(
         self, setting: Setting, shot_counts: Sequence[int], seeds: Sequence[int]
@@ -68,7 +76,9 @@ class RowStudy:
             circuit = noisy.where, (seed, str(tuning)) if tuning else None
             call = partial(noisy.measure, method, shots, seed)
             group = circuit if noisy.listed else (circuit, left, seed)
-            identity = [self.identity, noisy.where, own, tuning]
+            identity = [self.identity, noisy.where, dict(own), tuning]
+            identity += [digest(self.fitted.correction)] if method.corrected else []
+            own |= {"corrected": method.corrected} if self.has_corrected else {}
             cell = Cell(setting.labels | own, identity, call, group)
             yield cell, partial(noisy.price, cell.key, group, left, tuning)
 
@@ -83,7 +93,8 @@ class _NoisyModel:
 
     def __init__(self, study: RowStudy, device: Device) -> None:
         self.model, self.scorer, self.table = study.model, study.scorer, study.table
-        self.angles = self.model.angles_  # a correction fits one noise, and a study tries many
+        self.fitted, self.angles = study.fitted, self.model.angles_
+        self._actual = device.settings.get("actual_noise")
         self.device, self.where = device, digest(device)
         self.facts = circuit_facts(device, self.model.program())
         self._tuned: dict[tuple[int, str], np.ndarray] = {}
@@ -92,7 +103,7 @@ class _NoisyModel:
         self._prices: dict[int, float] = {}
         width = max(self.facts["circuit_qubits"], self.model.ansatz_.num_qubits)  # some are reused
         self.listed = width <= _MOST_LISTED_QUBITS
-        if self.listed and isinstance(device.noise, Noise) and device.noise.detuning:
+        if self.listed and isinstance(device.actual_noise, Noise) and device.actual_noise.detuning:
             # Its distribution is an average over each qubit's frequency, which few qubits allow.
             self.listed = self._seconds(_ENDLESS_SHOTS) <= self._seconds(_SHARED_SHOTS)
 
@@ -109,6 +120,7 @@ class _NoisyModel:
     def measure(self, method: Method, shots: int, seed: int) -> Result:
         (tuning, left), rng = method.plan(shots), np.random.default_rng([seed, 2])
         angles = self._tuned_angles(seed, tuning) if tuning else self.angles
+        angles = self._corrected_angles if method.corrected else angles
         bits, program = self._shots(angles, left, seed), self.model.program()
         calls = [*(tuning_calls(**tuning) if tuning else []), (1, left)]
         errors: Any = False
@@ -133,7 +145,10 @@ class _NoisyModel:
         if invalid == "guess":
             bits, valid = guess_invalid(self.model.model_, bits, rng)
             invalid, measured = "drop", {"valid_share": float(valid.mean())}
-        cures: dict[str, Any] = {"readout_mitigation": errors, "restore": "restore" in method.steps}
+        restore = "restore" in method.steps or (
+            method.corrected and self.fitted.restores_on(self.device)
+        )
+        cures: dict[str, Any] = {"readout_mitigation": errors, "restore": restore}
         rows = self.model.decode(
             bits, invalid=invalid, **cures, device=self.device, random_state=rng
         )
@@ -155,13 +170,17 @@ class _NoisyModel:
 
     def _distribution(self, angles: np.ndarray) -> np.ndarray:
         if (key := angles.tobytes()) not in self._chances:
-            self._chances[key] = self.device.probabilities(self.model.program(), angles)[0]
+            self._chances[key] = self.device.probabilities(
+                self.model.program(), angles, noise=self._actual
+            )[0]
         return self._chances[key]
 
     def _seconds(self, shots: int) -> float:
         if shots not in self._prices:
             program = self.model.program()
-            self._prices[shots] = self.device.simulation_seconds(program, self.angles, shots)
+            self._prices[shots] = self.device.simulation_seconds(
+                program, self.angles, shots, noise=self._actual
+            )
         return self._prices[shots]
 
     def _tuned_angles(self, seed: int, tuning: dict[str, Any]) -> np.ndarray:
@@ -172,6 +191,10 @@ class _NoisyModel:
                 raise KeyboardInterrupt
             self._tuned[key] = tuned.correction_.angles
         return self._tuned[key]
+
+    @cached_property
+    def _corrected_angles(self) -> np.ndarray:
+        return self.fitted.angles_for(self.device)
 
     @property
     def _bit_values(self) -> np.ndarray:

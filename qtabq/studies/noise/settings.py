@@ -1,9 +1,9 @@
 """What a noise study varies: the simulated devices, and the methods of mitigation."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from qtabq.mitigation.invalid_shots import check_policy
 from qtabq.noise.model import RATES, SOURCES
 from qtabq.studies.runner.options import choices, counts, listed
 
-FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "shots")
+FACTORS = (*RATES, "scale", "without", "only", "device", "noise", "actual_noise", "drift", "shots")
+_NUMERIC = (*RATES, "scale", "drift")
 
 # Each runs from about today's best chips to where a small circuit fails.
 _USUAL_RATES = {
@@ -45,18 +46,31 @@ _CLASHES = {
 
 
 class Setting(NamedTuple):
-    """One point of a study: a simulated `device`, under the noise that `label` names."""
+    """One point of a study: a simulated `device`, under the noise that `label` names.
+
+    A drift is drawn anew for each seed, so its setting is for one `seed` alone.
+    """
 
     factor: str
     label: Any
     device: Device
+    seed: int | None = None
 
     @property
     def labels(self) -> dict[str, Any]:
-        number = self.factor in (*RATES, "scale", "shots") and isinstance(self.label, Real)
+        number = self.factor in (*_NUMERIC, "shots") and isinstance(self.label, Real)
         value = float(self.label) if number else np.nan
         text = f"{value:g}" if number else str(self.label)
         return {"factor": self.factor, "setting": text, "value": value}
+
+
+class Subject(Protocol):
+    """What the settings need to know of the model that is studied."""
+
+    def place(self, device: Device) -> Device:
+        """Pin a device to the model's own layout, if it has one."""
+
+    def qubits(self, device: Device) -> Sequence[int]: ...
 
 
 def usual_factors(base: Device, *, entangled: bool) -> dict[str, Any]:
@@ -91,12 +105,12 @@ def compared_factors(base: Device) -> tuple[dict[str, Any], list[str]]:
 
 
 def settings_of(
-    vary: Mapping[str, Any], base: Device, place: Callable[[Device], Device]
+    vary: Mapping[str, Any], base: Device, subject: Subject, seeds: Sequence[int], *, known: bool
 ) -> list[Setting]:
-    """Vary one factor at a time. `place` pins a device to the model's own layout."""
+    """Vary one factor at a time. Unless the change is `known`, only the shots suffer it."""
     if not isinstance(vary, Mapping) or not vary:
         raise ValueError(f"vary must be a dict such as {{'two_qubit': [0, 0.01]}}; got {vary!r}.")
-    twin, found = place(base).simulated(), []
+    twin, found = subject.place(base).simulated(), []
     for factor, values in vary.items():
         if factor not in FACTORS:
             raise ValueError(f"A noise study cannot vary {factor!r}. Choose from {FACTORS}.")
@@ -110,17 +124,25 @@ def settings_of(
             )
         for value, label, _ in choices(factor, values):
             if factor == "device":
-                found.append(Setting(factor, label, place(check_device(value)).simulated()))
+                found.append(Setting(factor, label, subject.place(check_device(value)).simulated()))
+            elif factor == "drift":
+                qubits = subject.qubits(twin)
+                found += [
+                    Setting(factor, label, _drifted(twin, value, qubits, s), s) for s in seeds
+                ]
             else:
-                noisy = twin.replace(noise=_noise(factor, value, twin))
-                found.append(Setting(factor, label, noisy))
+                found.append(Setting(factor, label, _changed(twin, factor, value, known)))
     return found
 
 
 def check_touches(setting: Setting, fidelity: float) -> None:
     """Refuse errors that all miss the circuit. A `Device` does so itself for Aer's models."""
     noise = setting.device.noise
-    if setting.factor == "without" or not isinstance(noise, Noise):
+    if (
+        setting.factor == "without"
+        or "actual_noise" in setting.device.settings
+        or not isinstance(noise, Noise)
+    ):
         return
     if noise.over_rotation or noise.uncalibrated:  # which the estimated fidelity leaves out
         return
@@ -131,8 +153,35 @@ def check_touches(setting: Setting, fidelity: float) -> None:
         )
 
 
-def _noise(factor: str, value: Any, device: Device) -> Any:
-    if factor == "noise":
+def _changed(device: Device, factor: str, value: Any, known: bool) -> Device:
+    if factor == "actual_noise" or not known:
+        return device.replace(actual_noise=_noise(factor, value, device.actual_noise))
+    changes = {"noise": _noise(factor, value, device.noise)}
+    if "actual_noise" in device.settings and factor != "noise":
+        changes["actual_noise"] = _noise(factor, value, device.actual_noise)
+    # A device that is given its own noise is no longer the one that a model was corrected for.
+    changes = {name: new for name, new in changes.items() if new != getattr(device, name)}
+    return device.replace(**changes) if changes else device
+
+
+def _drifted(device: Device, value: Any, qubits: Sequence[int], seed: int) -> Device:
+    """`value` is the spread, or the arguments of `Noise.drifted`. Bad qubits are among `qubits`."""
+    options = {"qubits": qubits, **(value if isinstance(value, Mapping) else {"spread": value})}
+    own, rng = _own("drift", device.actual_noise), np.random.default_rng([seed, 3])
+    return device.replace(actual_noise=own.drifted(**options, random_state=rng))
+
+
+def _own(factor: str, noise: Any) -> Noise:
+    if not isinstance(noise, Noise):
+        raise ValueError(
+            f"{factor!r} changes a calibration or a Noise, and the device has neither. "
+            "Pass one, as in device='fake_fez'."
+        )
+    return noise
+
+
+def _noise(factor: str, value: Any, noise: Any) -> Any:
+    if factor in ("noise", "actual_noise"):
         return Noise() if value is None else value
     if factor in (*RATES, "scale") and not (
         isinstance(value, Real) or (factor == "readout" and isinstance(value, tuple))
@@ -140,11 +189,7 @@ def _noise(factor: str, value: Any, device: Device) -> Any:
         raise TypeError(f"The values of {factor!r} must be numbers; got {value!r}.")
     if factor in RATES:
         return Noise.uniform(**{factor: value})
-    if not isinstance(own := device.noise, Noise):
-        raise ValueError(
-            f"{factor!r} changes a calibration or a Noise, and {device!r} has neither. "
-            "Pass one, as in device='fake_fez'."
-        )
+    own = _own(factor, noise)
     if factor == "scale":
         return own.scaled(value)
     if factor == "without":
@@ -160,12 +205,14 @@ class Method:
 
     `invalid` is a policy, or "guess". A method that is compared has a `name` and `steps`. It then
     sets the device's switches itself, and pays for calibration and tuning from the study's shots.
+    A `corrected` one has the angles and the restoring that `sample` would use.
     """
 
     invalid: str
     tuning: Mapping[str, int] | None
     name: str = ""
     steps: tuple[str, ...] = ()
+    corrected: bool = False
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -202,14 +249,18 @@ def methods_of(
     policies: list[str],
     fine_tune: bool | Mapping[str, int],
     device: Device,
+    *,
+    has_correction: bool,
 ) -> list[Method]:
-    """Return the methods to compare, or else each policy without and then with tuning."""
+    """Return the methods to compare, or else each policy as sampled, ideal and tuned."""
     for policy in policies:
         check_policy(policy)
     tuning = _tuning(fine_tune)
     if mitigation is False:
         plans = [None] if tuning is None else [None, tuning]
-        return [Method(policy, plan) for plan in plans for policy in dict.fromkeys(policies)]
+        policies = list(dict.fromkeys(policies))
+        as_sampled = [Method(policy, None, corrected=True) for policy in policies if has_correction]
+        return as_sampled + [Method(policy, plan) for plan in plans for policy in policies]
     if mitigation is True:
         mitigation = [x for x in USUAL if not (device.feed_forward and x in _STATIC_ONLY)]
     methods = {

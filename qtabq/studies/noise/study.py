@@ -6,8 +6,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
-from qtabq.arguments import positive_number
+from qtabq.arguments import boolean, positive_number
 from qtabq.hardware import TooLargeError, check_device
 from qtabq.model.decoding import row_bits
 from qtabq.notices import warn
@@ -30,10 +31,11 @@ from qtabq.table.frames import as_frame
 
 MAX_SHOTS = 10_000_000  # a cell holds all its shots and rows at once
 _ASSUMED_SHARE = 0.1  # of max_seconds, so by default a few minutes for a setting nobody asked for
-_COMPENSATED = (
-    "The feed-forward form makes up for each setting's readout error in its angles. This study "
-    "knows that error exactly, and a real chip's drifts from its calibration."
+_AS_SAMPLED = (
+    "The corrected rows are what sample gives on each setting's device: with the model's "
+    "correction and restored columns, where those apply. The others have the ideal angles."
 )
+_IDEAL = "These rows have the ideal angles. sample would add the model's correction and restoring."
 _COUNTS = ["rows", "overhead_shots", "executions"]
 _COUNTS += ["gates", "two_qubit_gates", "circuit_depth", "circuit_qubits"]
 
@@ -46,6 +48,7 @@ def noise_study(
     vary: Mapping[str, Any] | None = None,
     *,
     device: Any = None,
+    known: bool = True,
     shots: int | Iterable[int] | None = None,
     mitigation: bool | str | Iterable[str] = False,
     invalid: str | Iterable[str] = "drop",
@@ -71,7 +74,9 @@ def noise_study(
         Values by factor, varied one factor at a time. "one_qubit", "two_qubit", "t1", "t2",
         "readout", "over_rotation", "zz", "detuning" and "correlated_readout" apply that error
         alone. "scale", "without" and "only" change the noise of `device`. "device" lists backends,
-        "noise" your own models, and "shots" shot counts. A dict in place of a list names the
+        "noise" your own models, and "shots" shot counts. "actual_noise" lists models that only the
+        shots suffer. So does "drift", which each seed draws anew: a value is a `spread` for
+        `Noise.drifted`, or a dict of its arguments. A dict in place of a list names the
         values. By default the device's noise is scaled and switched off by source or, if it has
         none, the first six errors are tried alone. With `mitigation`, it is the device's noise:
         a calibration both as it is, and with typical ZZ, detuning, over-rotation and correlated
@@ -79,6 +84,9 @@ def noise_study(
     device : Device or str, optional
         The chip that circuits are compiled for. By default the model's own `device` or
         `optimize_for`, or else "aer".
+    known : bool, default True
+        Whether the device knows the noise that is varied. If not, the shots suffer it while
+        corrections and compensation go by the noise of `device`.
     shots : int or list of int, optional
         The shots of every setting. By default 4,096, or 40,000 with `mitigation`, or the k-means
         model's own.
@@ -131,7 +139,12 @@ def noise_study(
     study: Any
     notes: list[str] = []
     if isinstance(model, Synthesizer):
-        study = RowStudy(model, as_frame(table), methods_of(mitigation, policies, fine_tune, base))
+        check_is_fitted(model)
+        corrected = model.correction_ is not None and model.correction_.backend == base.name
+        methods = methods_of(mitigation, policies, fine_tune, base, has_correction=corrected)
+        study = RowStudy(model, as_frame(table), methods)
+        if corrected:
+            notes.append(_AS_SAMPLED if study.has_corrected else _IDEAL)
         notes.append(str(row_bits(model.model_)))
     elif mitigation is not False or fine_tune or policies != ["drop"]:
         raise ValueError(
@@ -144,15 +157,18 @@ def noise_study(
     if vary is None and mitigation is not False:
         vary, assumed = compared_factors(base)
     vary = usual_factors(base, entangled=study.entangled) if vary is None else vary
-    settings = settings_of(vary, base, study.place)
+    check_cell_count(len(seeds))
+    settings = settings_of(vary, base, study, seeds, known=boolean("known", known))
+    seeds_of = [seeds if s.seed is None else [s.seed] for s in settings]
     by_setting = [[s.label] if s.factor == "shots" else usual for s in settings]
     shot_counts = list(dict.fromkeys(n for own in by_setting for n in own))
     if (most := max(n or 0 for n in shot_counts)) > MAX_SHOTS:
         raise ValueError(f"shots must be at most {MAX_SHOTS:,}; got {most:,}.")
-    check_cell_count(sum(map(len, by_setting)) * len(seeds) * study.variants)
+    plan = list(zip(settings, by_setting, seeds_of, strict=True))
+    check_cell_count(study.variants * sum(len(own) * len(repeats) for _, own, repeats in plan))
     cells, prices = [], {}
-    for setting, own in zip(settings, by_setting, strict=True):
-        priced = study.cells(setting, own, seeds)
+    for setting, own, repeats in plan:
+        priced = study.cells(setting, own, repeats)
         if assumed and setting.label == ASSUMED:
             priced, excuse = _if_quick(priced, limit)
             if excuse:
@@ -181,10 +197,12 @@ def noise_study(
     elif measured["error"].notna().all():
         raise StudyError(f"Every noisy cell failed. The first: {measured['error'][0]}")
     notes += filter(None, dict.fromkeys(setting.device.note for setting in settings))
-    if any(s.device.feed_forward and s.device.profile.feed_forward.compensate for s in settings):
-        notes.append(_COMPENSATED)
+    chips = {setting.device.name: setting.device for setting in reversed(settings)}
+    provenance = [study.provenance(chip) for chip in reversed(chips.values())]
     references = references.reset_index(drop=True)
-    report = NoiseReport(measured, computed, study.scores[:2], references, study.baseline, notes)
+    report = NoiseReport(
+        measured, computed, study.scores[:2], references, study.baseline, notes, provenance
+    )
     for factor, same in report.indistinguishable():
         warn(sameness_note(factor, same))
     return report

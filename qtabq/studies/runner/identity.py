@@ -86,4 +86,5 @@ def _device(device: Device) -> list[Any]:
         [settings.get("layout"), settings.get("run"), version("qiskit")],
         repr(getattr(settings["target"], "options", None)),
         *(["decoupled"] if settings.get("dynamical_decoupling") else []),
+        *([noise_key(settings["actual_noise"])] if "actual_noise" in settings else []),
     ]

@@ -166,3 +166,12 @@ def test_a_label_counts_by_the_variance_that_it_explains():
     share = x.groupby(table["group"]).transform("mean").var() / x.var()
     space, _ = FeatureSpace.fit(table, np.ones(300))
     np.testing.assert_allclose(space.heights, [1, *[np.sqrt(8 * share * x.var(ddof=0))] * 3])
+
+
+def test_a_flag_that_is_declared_a_number_keeps_its_full_range():
+    rows = np.random.default_rng(0).random((50, 2))
+    rows[:, 1] = rows[:, 1] > 0.5
+    plain, declared = (
+        FeatureSpace.fit(rows, np.ones(50), "minmax", x)[1] for x in ({}, {1: qtabq.Numeric()})
+    )
+    assert plain[:, 1].max() < 0.3 and (declared[:, 1] == rows[:, 1]).all()

@@ -13,7 +13,7 @@ from qiskit_ibm_runtime.exceptions import IBMRuntimeError
 
 from qtabq.hardware import BudgetError, JobError, list_jobs, pricing
 from qtabq.hardware.ibm import journal, sending
-from tests.hardware.programs import coins
+from tests.hardware.programs import chain, coins, distance, frequencies
 from tests.hardware.standin import INSTANCE, stand_in
 
 COIN = coins(1)
@@ -255,3 +255,17 @@ def test_a_run_of_an_older_release_is_collected_but_pays_for_nothing_new(ibm, mo
         toss(ibm.device(home=home))
     assert len(ibm.jobs) == 1
     assert toss(ibm.device(run="next"), 130).job_ids == ("job1",)
+
+
+def test_the_stand_in_drifts_from_the_calibration_that_it_serves(ibm):
+    device, program = ibm.device(), chain(3)
+    angles = program.angles(1)
+    calibrated = device.noise.without("relaxation")  # the stand-in's qubits never wait
+    drifted = calibrated.drifted(bad_qubits=device.layout(program)[:1], random_state=0)
+    ibm.actual_noise = lambda now: drifted if now > 100 else calibrated
+    twin = device.simulated()
+    expected = [twin.probabilities(program, angles, noise=x)[0] for x in (calibrated, drifted)]
+    assert distance(*expected) > 0.08
+    for chances in expected:
+        assert distance(frequencies(device.run(program, angles, 8000).bits[0]), chances) < 0.03
+        ibm.clock.sleep(100)

@@ -76,7 +76,7 @@ def test_a_calibration_is_also_tried_with_the_errors_that_it_leaves_out():
 def test_assumed_errors_that_are_slow_or_too_large_are_left_out_with_a_warning(
     monkeypatch, seconds
 ):
-    def estimate(device, *_):
+    def estimate(device, *_, **__):
         if device.noise.zz and seconds is None:
             raise TooLargeError("No method holds it.")
         return seconds if device.noise.zz else 0.1

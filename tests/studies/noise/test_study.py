@@ -6,8 +6,10 @@ import pytest
 from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import Statevector
 from qiskit_aer.noise import NoiseModel, depolarizing_error
+from scipy import stats
 
 from qtabq import Device, Noise, QuantumKMeans, QuantumSynthesizer
+from qtabq.evaluation import overall_score
 from qtabq.hardware import TooLargeError
 from qtabq.studies.noise import rows as noisy_rows
 from qtabq.studies.noise.study import noise_study
@@ -87,7 +89,7 @@ def test_the_report_finds_the_limit_and_the_source_that_matters(model):
 
 def test_one_distribution_serves_all_shots_policies_and_seeds(model, monkeypatch):
     calls, real = [], Device.probabilities
-    monkeypatch.setattr(Device, "probabilities", lambda *a: calls.append(1) or real(*a))
+    monkeypatch.setattr(Device, "probabilities", lambda *a, **k: calls.append(1) or real(*a, **k))
     monkeypatch.delattr(Device, "run")
     vary = {"scale": [1, 8], "shots": [50]}
     rows = study(model, vary, device=LINE, shots=[100, 1000], invalid=["drop", "repair"]).table
@@ -98,7 +100,7 @@ def test_one_distribution_serves_all_shots_policies_and_seeds(model, monkeypatch
     assert rows.query("value == 8 and shots == 1000")["score"].nunique() == 6
 
 
-def test_fine_tuning_undoes_a_coherent_error_and_a_tuned_model_is_studied_at_its_ideal_angles(
+def test_fine_tuning_undoes_a_coherent_error_and_a_tuned_model_is_studied_both_ways(
     model,
 ):
     device = LINE.replace(noise=Noise.uniform(over_rotation=0.05))
@@ -106,7 +108,8 @@ def test_fine_tuning_undoes_a_coherent_error_and_a_tuned_model_is_studied_at_its
     untuned, tuned = rows["joint_total_variation"]
     assert rows["fine_tuned"].tolist() == [False, True] and tuned < 0.8 * untuned
     given = study(model.fine_tune(TABLE, device, random_state=0), {"scale": [1]}, device=device)
-    assert given.table["joint_total_variation"][0] == pytest.approx(untuned)
+    both = given.table.query("seed == 0").set_index("corrected")["joint_total_variation"]
+    assert both[False] == pytest.approx(untuned) and both[True] < 0.8 * untuned
 
 
 def test_interrupted_fine_tuning_is_not_stored(model, tmp_path, monkeypatch):
@@ -200,3 +203,47 @@ def test_k_means_is_studied_on_its_own_device_and_no_lead_means_no_limit():
     report = study(model, {"scale": [1]}, table=rows, shots=64, seeds=1)
     assert report.table["circuit_fidelity"][0] < 1
     assert report.limits().empty and "no lead" in str(report)
+
+
+@pytest.fixture(scope="module")
+def for_chip():
+    chip = LINE.replace(noise=LINE.noise.replace(readout=(0.01, 0.1)))
+    return QuantumSynthesizer(optimize_for=chip, random_state=0).fit(TABLE), chip
+
+
+def sampled(model, device):
+    return overall_score(TABLE, model.sample(20_000, device=device, random_state=1))
+
+
+def test_the_corrected_line_is_what_sample_gives_also_under_unknown_noise(for_chip):
+    model, chip = for_chip
+    worse = chip.replace(actual_noise=chip.noise.scaled(2))
+    report = study(model, {"scale": [1], "actual_noise": [worse.actual_noise]}, shots=20_000)
+    corrected, ideal = (own["score"] for _, own in report.summary.groupby("corrected", sort=False))
+    assert corrected.tolist() == pytest.approx(
+        [sampled(model, x) for x in (chip, worse)], abs=0.006
+    )
+    assert corrected.iloc[0] > ideal.iloc[0] + 0.01 and "what sample gives" in str(report)
+    assert report.provenance[0]["layout"] == list(chip.layout(model))
+
+
+def test_feed_forward_makes_up_only_for_noise_that_it_knows(tmp_path):
+    model = QuantumSynthesizer(random_state=0).fit(TABLE)
+    options = {"device": LINE.replace(profile="heron_dynamic"), "seeds": 1, "store": tmp_path}
+    told, untold = (
+        study(model, {"readout": [(0, 0.04), (0, 0.1)]}, known=known, **options).summary[
+            "distance_from_ideal"
+        ]
+        for known in (True, False)
+    )
+    assert (untold > 1.5 * told).all() and untold[1] > 1.5 * untold[0]
+
+
+def test_each_seed_draws_its_own_drift_on_the_qubits_in_use(model):
+    vary = {"drift": {0: 0, 0.8: 0.8, "one bad": {"spread": 0, "bad_qubits": 1}}, "scale": [1]}
+    report = study(model, vary, device="fake_fez", seeds=3)
+    still, spread, bad, plain = report.table["distance_from_ideal"].to_numpy().reshape(4, 3)
+    assert still == pytest.approx(plain) and len(set(spread)) == 3 and (bad > 1.2 * plain).all()
+    scores = report.table["score"][3:6]
+    interval = stats.t.interval(0.95, 2, scores.mean(), stats.sem(scores))
+    assert report.summary.loc[1, ["low", "high"]].tolist() == pytest.approx(interval)
