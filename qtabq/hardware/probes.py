@@ -20,8 +20,8 @@ from qtabq.noise.chip import standard_gate
 from qtabq.noise.experiments import EXPERIMENTS, Experiment, ExperimentCounts, reading
 from qtabq.noise.parameters import NoiseParameters
 
-Site = tuple[int, ...]
-Probe = list[tuple[Experiment, Site]]
+Qubits = tuple[int, ...]
+Probe = list[tuple[Experiment, Qubits]]
 """The experiments of one circuit, each with its qubits."""
 
 _NO_ANGLES = np.empty(0)
@@ -88,7 +88,7 @@ class NoiseProbes:
     def counts(self, bits: np.ndarray) -> list[ExperimentCounts]:
         """Tally the request's shots, by experiment and site."""
         clbit = {qubit: index for index, qubit in enumerate(self.qubits)}
-        found: dict[Experiment, dict[Site, np.ndarray]] = defaultdict(dict)
+        found: dict[Experiment, dict[Qubits, np.ndarray]] = defaultdict(dict)
         for probe, shots in zip(self.probes, self.bundle.split(bits), strict=True):
             for experiment, site in probe:
                 outcomes = shots[:, [clbit[q] for q in site]] @ (1 << np.arange(len(site)))
@@ -100,7 +100,7 @@ class NoiseProbes:
         ]
 
 
-def _readings(singles: list[Site], pairs: list[Site]) -> Iterator[tuple[int, list[Probe]]]:
+def _readings(singles: list[Qubits], pairs: list[Qubits]) -> Iterator[tuple[int, list[Probe]]]:
     """Yield the shares and the probes of each pattern of two bits. Every qubit is in every one."""
     matchings = _turns(pairs, []) or [[]]
     for bits in product((0, 1), repeat=2):
@@ -112,7 +112,7 @@ def _readings(singles: list[Site], pairs: list[Site]) -> Iterator[tuple[int, lis
         yield both.shares, probes
 
 
-def _turns(sites: Sequence[Site], couplers: Sequence[Site]) -> list[list[Site]]:
+def _turns(sites: Sequence[Qubits], couplers: Sequence[Qubits]) -> list[list[Qubits]]:
     """Split `sites` into a few sets, in which none share a qubit or are joined by a coupler."""
     holding = defaultdict(list)
     for index, site in enumerate(sites):

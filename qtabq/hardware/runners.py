@@ -18,6 +18,8 @@ from qtabq.hardware.pricing import Bill, Tariff
 from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.noise.chip import Chip
 
+_AER_ROW_STRIDE = 2113  # Aer seeds shot i of row r with seed + 2113 r + i
+
 
 class Runner(ABC):
     """The interface between `Device` and whatever takes the shots."""
@@ -92,9 +94,6 @@ class Simulator(Runner):
         rng = np.random.default_rng(np.random.default_rng(seed).integers(1 << 62))
         readings = form.sample(values, shots, rng)
         return FinishedJob(Shots(readings, self.name))
-
-
-_AER_ROW_STRIDE = 2113  # Aer seeds shot i of row r with seed + 2113 r + i
 
 
 def backend_of(sampler: BaseSamplerV2) -> BackendV2 | None:

@@ -35,6 +35,29 @@ _DECOUPLED: dict[Any, Any] = {
 }
 _KEYS: dict[str, dict[Any, Any]] = {"twirling": _TWIRLED, "dynamical_decoupling": _DECOUPLED}
 
+_Settings = ParamSpec("_Settings")
+
+# Aer binds these correctly by every method. It would silently misbind `cry` and its kin.
+_AER_GATES = (
+    "cx",
+    "cz",
+    "h",
+    "rx",
+    "rxx",
+    "ry",
+    "ryy",
+    "rz",
+    "rzz",
+    "s",
+    "sdg",
+    "sx",
+    "u",
+    "x",
+    "y",
+    "z",
+)
+_AER_PROFILE = Profile.model_validate({"name": "aer", "optimization": {"level": 0}})
+
 
 def switched(profile: Profile | None, switches: dict[str, Any]) -> Profile | None:
     """Return `profile` with the keys that `switches` stand for. None is the chip's usual one."""
@@ -74,31 +97,7 @@ def chooses_decoupling(profile: object) -> bool:
     return not shipped or shipped.dynamical_decoupling != profile.dynamical_decoupling
 
 
-_Settings = ParamSpec("_Settings")
-
-# Aer binds these correctly by every method. It would silently misbind `cry` and its kin.
-_AER_GATES = (
-    "cx",
-    "cz",
-    "h",
-    "rx",
-    "rxx",
-    "ry",
-    "ryy",
-    "rz",
-    "rzz",
-    "s",
-    "sdg",
-    "sx",
-    "u",
-    "x",
-    "y",
-    "z",
-)
-AER_PROFILE = Profile.model_validate({"name": "aer", "optimization": {"level": 0}})
-
-
-def is_a(value: object, class_name: str) -> bool:
+def _is_a(value: object, class_name: str) -> bool:
     """Like `isinstance`, without importing Aer or Runtime to ask."""
     return any(cls.__name__ == class_name for cls in type(value).__mro__)
 
@@ -107,12 +106,12 @@ def backend_behind(target: Any, backend: BackendV2 | None) -> Any:
     """Return the name or backend that circuits are compiled for."""
     if isinstance(target, BaseSamplerV2):
         own = backend_of(target)
-        return own if is_a(own, "IBMBackend") else backend or own or "aer"
+        return own if _is_a(own, "IBMBackend") else backend or own or "aer"
     if backend is not None:
         raise ValueError("backend= goes with a Sampler. Pass a backend alone as the target.")
     simulated = ("FakeBackendV2", "GenericBackendV2", "AerSimulator", "BasicSimulator")
     if isinstance(target, BackendV2) and not any(
-        is_a(target, k) for k in (*simulated, "IBMBackend")
+        _is_a(target, k) for k in (*simulated, "IBMBackend")
     ):
         raise ValueError(
             f"qtabq cannot tell whether running on {target.name} costs money. If you want to run "
@@ -124,7 +123,7 @@ def backend_behind(target: Any, backend: BackendV2 | None) -> Any:
 
 
 def is_ibm(backend: Any) -> bool:
-    return is_a(backend, "IBMBackend") or (isinstance(backend, str) and backend.startswith("ibm_"))
+    return _is_a(backend, "IBMBackend") or (isinstance(backend, str) and backend.startswith("ibm_"))
 
 
 def local_runner(
@@ -156,7 +155,7 @@ def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip,
             chip, profile = Chip.ideal("aer", ("rz", "sx", "x", "cz")), load_profile("all_to_all")
         else:
             chip = Chip.ideal("aer", _AER_GATES if noise is None else basis_of(noise))
-            profile = AER_PROFILE
+            profile = _AER_PROFILE
     elif isinstance(backend, BackendV2) or backend.startswith("fake_"):
         chip = fake_chip(backend) if isinstance(backend, str) else Chip.from_backend(backend)
         profile = load_profile(chip.family)
@@ -172,7 +171,7 @@ def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip,
 
 def check_noises(noise: Any, actual_noise: Any, target: Any, source: Any) -> None:
     for name, value in {"noise": noise, "actual_noise": actual_noise}.items():
-        if not (value is None or isinstance(value, Noise) or is_a(value, "NoiseModel")):
+        if not (value is None or isinstance(value, Noise) or _is_a(value, "NoiseModel")):
             raise TypeError(f"{name} must be a Noise or an Aer NoiseModel; got {value!r}.")
     if actual_noise is not None and (is_ibm(source) or isinstance(target, BaseSamplerV2)):
         raise ValueError(

@@ -27,6 +27,12 @@ _MOST_CELLS = 4096  # in a larger table, a round's shots leave too few in each c
 _MOST_PAIRS, _MOST_LINKS = 120, 400
 _WEIGHTS = (1.0, 1.0, 0.5)  # of columns, pairs and families, whose sparse cells are the noisiest
 
+_SAMPLED_ROWS = 1 << 14  # stand in for the outcomes where there are more; about a round's shots
+_STEPS = 30  # of L-BFGS; the next round measures the bias again, so convergence gains nothing
+# The price of moving the angles. The bias was measured where they stand, and angles far away can
+# share their distribution but not their bias.
+_STIFFNESS = 0.005
+
 
 class ContingencyTables:
     """The shares of real `values` by column, by pair, and by family.
@@ -89,13 +95,6 @@ def _groups(schema: Schema, ansatz: Ansatz, sizes: list[int]) -> list[list[tuple
     larger = pairs[:: 1 + len(pairs) // _MOST_LINKS], sorted(f for f in families if len(f) > 2)
     small = [[g for g in kind if prod(sizes[i] for i in g) <= _MOST_CELLS] for kind in larger]
     return [[(i,) for i in range(len(homes))], *small]
-
-
-_SAMPLED_ROWS = 1 << 14  # stand in for the outcomes where there are more; about a round's shots
-_STEPS = 30  # of L-BFGS; the next round measures the bias again, so convergence gains nothing
-# The price of moving the angles. The bias was measured where they stand, and angles far away can
-# share their distribution but not their bias.
-_STIFFNESS = 0.005
 
 
 @storable

@@ -32,7 +32,7 @@ class Likelihood(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class PriorScale:
+class _PriorScale:
     """Positions in which the prior is normal around `base`'s, with a standard deviation of 1.
 
     A signed parameter is divided by its kind's scale. Any other takes the logarithm of itself
@@ -44,7 +44,7 @@ class PriorScale:
     signed: np.ndarray
 
     @classmethod
-    def of(cls, parameters: NoiseParameters) -> "PriorScale":
+    def of(cls, parameters: NoiseParameters) -> "_PriorScale":
         return cls(parameters.figures("scale"), parameters.figures("least") < 0)
 
     def position(self, vector: np.ndarray) -> np.ndarray:
@@ -67,17 +67,17 @@ class NoiseFit:
 
     @property
     def vector(self) -> np.ndarray:
-        return PriorScale.of(self.parameters).vector(self.position)
+        return _PriorScale.of(self.parameters).vector(self.position)
 
     @property
     def shift(self) -> np.ndarray:
         """How far each position lies from the prior's."""
-        return self.position - PriorScale.of(self.parameters).position(self.parameters.vector())
+        return self.position - _PriorScale.of(self.parameters).position(self.parameters.vector())
 
     @property
     def interval(self) -> np.ndarray:
         """The ends of the 95% intervals, as (2, parameters), in the units of `Noise`."""
-        scale, units = PriorScale.of(self.parameters), self.parameters.in_units
+        scale, units = _PriorScale.of(self.parameters), self.parameters.in_units
         ends = (scale.vector(self.position + z * self.error) for z in (-_Z_95, _Z_95))
         return np.sort([units(end) for end in ends], axis=0)
 
@@ -107,7 +107,7 @@ def fit_noise(
     others: Sequence[Likelihood] = (),
 ) -> NoiseFit:
     """Fit the counts of experiments, and then `others` with them, whose likelihood is slower."""
-    scale = PriorScale.of(parameters)
+    scale = _PriorScale.of(parameters)
     plain = [each for each in counts if not each.experiment.periodic]
     stages: list[Sequence[Likelihood]] = [plain, counts, [*counts, *others]]
     position = scale.position(parameters.vector())
@@ -122,7 +122,7 @@ def _climb(
     parameters: NoiseParameters, evidence: Sequence[Likelihood], position: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the mode of the posterior within the bounds, and the information there."""
-    scale = PriorScale.of(parameters)
+    scale = _PriorScale.of(parameters)
     prior = scale.position(parameters.vector())
     low, high = (scale.position(parameters.figures(name)) for name in ("least", "most"))
 

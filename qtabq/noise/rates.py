@@ -13,6 +13,10 @@ QubitRates = float | dict[int | None, float]
 PairRates = float | dict[Pair | None, float]
 ByQubit = dict[int | None, tuple[float, float]]
 
+Site = tuple[str, tuple[int, ...]]
+
+_KINDS = ("readout", "one-qubit", "two-qubit")
+
 
 def as_table(rates: QubitRates | PairRates) -> dict[Any, float]:
     return rates if isinstance(rates, dict) else {None: rates}
@@ -83,11 +87,6 @@ def refuse_elsewhere(name: str, rates: QubitRates | PairRates, qubits: set[int])
             f"The noise has {name} on {listed}, but touches none of the circuit's qubits "
             f"{sorted(qubits)}. Add it to those, or pin a layout on the qubits that have it."
         )
-
-
-Site = tuple[str, tuple[int, ...]]
-
-_KINDS = ("readout", "one-qubit", "two-qubit")
 
 
 def refuse_missed(

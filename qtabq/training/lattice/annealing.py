@@ -34,6 +34,15 @@ _NEARBY = 3  # couplers; only a bit's strongest link starts out longer
 _RIDGE = 0.05  # keeps the correlations invertible where two bits nearly agree
 _CHANCE = 3.0  # standard errors of a correlation, which chance seldom reaches
 
+_WIDEN, _NARROW, _END, _UNLINK, _RELINK, _LINK, _REORDER, _APPROACH, _JOIN, _DRIFT, _JUMP = range(
+    11
+)
+# How often in 100 each of those is tried. These and `_USUALLY` set the speed of a search, and not
+# its goal: with even chances, a wide table's search ends 8% lower.
+_CHANGES = np.repeat(np.arange(11), [8, 2, 5, 7, 8, 30, 12, 15, 8, 4, 1])
+_REACH = 4  # random steps, which on heavy hex end one or two couplers away
+_USUALLY = 0.75  # the chance of the option that more often helps
+
 
 def first_design(
     bits: Bits, lattice: Lattice, most_qubits: int, rng: np.random.Generator
@@ -84,16 +93,6 @@ def _sites(
     ball = np.argsort(lattice.distance[centre], kind="stable")[: count * 3 // 2]
     cost = lattice.distance[np.ix_(ball, ball)].astype(float)
     return ball[embed(pairs, weights, cost, int(rng.integers(1 << 31)))[:count]]
-
-
-_WIDEN, _NARROW, _END, _UNLINK, _RELINK, _LINK, _REORDER, _APPROACH, _JOIN, _DRIFT, _JUMP = range(
-    11
-)
-# How often in 100 each of those is tried. These and `_USUALLY` set the speed of a search, and not
-# its goal: with even chances, a wide table's search ends 8% lower.
-_CHANGES = np.repeat(np.arange(11), [8, 2, 5, 7, 8, 30, 12, 15, 8, 4, 1])
-_REACH = 4  # random steps, which on heavy hex end one or two couplers away
-_USUALLY = 0.75  # the chance of the option that more often helps
 
 
 class Annealing:

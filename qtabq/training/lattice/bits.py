@@ -23,6 +23,9 @@ _KINSHIP = 0.06  # of its other friends, for each bit of its own column, which `
 # spend 30% more gates for the same score.
 _NEXT_BIT = 0.7
 
+_FLOOR = 1e-4  # of a probability, so that a certain cell has a finite logarithm and slope
+_RIDGE = 0.01  # in rows; keeps parities that agree on every row solvable
+
 
 class Bits(NamedTuple):
     """Bits, column after column and most significant first.
@@ -98,10 +101,6 @@ def offered_bits(
         # smaller errors are missed by the links that predict a column.
         blur=float(0.25 * np.sqrt(np.median(repeats) / flags.shape[1])),
     )
-
-
-_FLOOR = 1e-4  # of a probability, so that a certain cell has a finite logarithm and slope
-_RIDGE = 0.01  # in rows; keeps parities that agree on every row solvable
 
 
 @compiled

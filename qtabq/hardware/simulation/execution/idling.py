@@ -29,6 +29,11 @@ PULSES: dict[str, tuple[float, ...]] = {
     "XY4": (0.0, math.pi / 2, math.pi, -math.pi / 2),
 }
 
+_DIAGONAL = ("rz", "cz", "rzz", "measure", "delay")
+_NO_ANGLE = 1e-12  # what rounding leaves of a phase that an echo has cancelled
+
+_TOLERANCE = 1e-6  # in a probability, for each qubit: it would take 10^12 shots to see
+
 
 def decoupled(wait: Timed, sequence: str, duration: Durations) -> Timed:
     """Return a wait with the pulses of `sequence`, if they fit."""
@@ -37,14 +42,10 @@ def decoupled(wait: Timed, sequence: str, duration: Durations) -> Timed:
     return wait._replace(step=wait.step._replace(pulses=sequence))
 
 
-def pulse_times(timed: Timed) -> list[float]:
+def _pulse_times(timed: Timed) -> list[float]:
     """Return the midpoint of each of a step's pulses."""
     count = len(PULSES.get(timed.step.pulses, ()))
     return [timed.start + timed.seconds * (index + 0.5) / count for index in range(count)]
-
-
-_DIAGONAL = ("rz", "cz", "rzz", "measure", "delay")
-_NO_ANGLE = 1e-12  # what rounding leaves of a phase that an echo has cancelled
 
 
 @dataclass
@@ -68,7 +69,7 @@ def with_phases(
         # Rounding must not change the order of a qubit's steps.
         middle = max(each.start + each.seconds / 2, *(latest[qubit] for qubit in qubits))
         latest |= dict.fromkeys(qubits, middle)
-        events += [(middle, each), *((time, qubits[0]) for time in pulse_times(each))]
+        events += [(middle, each), *((time, qubits[0]) for time in _pulse_times(each))]
     phases = _Phases(zz, detuning)
     for time, event in sorted(events, key=lambda pair: pair[0]):
         if isinstance(event, int):
@@ -157,9 +158,6 @@ class _Phases:
         if abs(angle) > _NO_ANGLE:
             twirled = not self._twirled.isdisjoint(qubits)
             self.steps.append(Operation(name, qubits, twirled=twirled, angle=angle))
-
-
-_TOLERANCE = 1e-6  # in a probability, for each qubit: it would take 10^12 shots to see
 
 
 def is_drawn(step: Operation) -> bool:

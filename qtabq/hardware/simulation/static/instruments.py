@@ -24,8 +24,15 @@ IGNORED, CLASSICAL, QUANTUM = 0, 1, 2
 
 _ROUNDING = 1e-7  # far above rounding error in a block, and far below what shots can show
 
+# Decay in the middle of a SWAP makes a moved bit very slightly quantum. Such terms are neglected
+# up to a few times a block's mean chance of an error, which leaves coherent errors in, as their
+# terms are the square root of a chance.
+_SLACK_PER_ERROR = 4
 
-def find_classical(
+_Z = np.array([0.0, 0.0, 1.0])
+
+
+def _find_classical(
     wires: np.ndarray,
     read: np.ndarray,
     noisy: np.ndarray,
@@ -150,14 +157,6 @@ def _main_axis(images: np.ndarray, side: int, axis: np.ndarray) -> tuple[float, 
     return along, math.sqrt(across)
 
 
-# Decay in the middle of a SWAP makes a moved bit very slightly quantum. Such terms are neglected
-# up to a few times a block's mean chance of an error, which leaves coherent errors in, as their
-# terms are the square root of a chance.
-_SLACK_PER_ERROR = 4
-
-_Z = np.array([0.0, 0.0, 1.0])
-
-
 class Instrument(NamedTuple):
     """A block on two wires, of which `before` enter as qubits and `after` leave as qubits.
 
@@ -250,7 +249,7 @@ def instruments(circuit: Transfers, most: float) -> list[Instrument]:
     inputs, outputs = np.array(detuning) > 0, np.zeros(2 * len(wires) + 1, bool)
     outputs[np.array(sources)[inputs]] = True
     detuned = np.array([inputs, outputs[:-1].reshape(-1, 2)])
-    quantum, axes = find_classical(np.array(wires), read, noisy, ideal, detuned, slack)
+    quantum, axes = _find_classical(np.array(wires), read, noisy, ideal, detuned, slack)
     was_quantum = np.append(quantum, False)[sources]
     axes[quantum] = _Z
     enter, leave = _eigenbases(np.vstack([axes.reshape(-1, 3), _Z])[sources]), _eigenbases(axes)

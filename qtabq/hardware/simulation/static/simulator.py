@@ -47,6 +47,12 @@ _LONGEST_QUOTE = 3  # seconds of planning; callers ask for a quote to avoid long
 _WORTH_A_PROBE = 0.2  # seconds; a quicker method is taken at once, as the probe has to load Aer
 _LONGEST_PASS = 120  # seconds; the probe is one pass, so this bounds the wait for a refusal
 
+MAX_SECONDS = 4 * 3600  # a longer call is more likely a slip than a plan
+MAX_PROBABILITIES = 1 << 27  # 1 GiB
+_KEPT_PROBABILITIES = 1 << 22  # 32 MiB of recent distributions
+_FEW_OUTCOMES = 32  # up to here, comparing with each edge is at least twice as quick as a search
+_SIGNATURE_DECIMALS = 13  # above rounding error, and far below any error that shots could show
+
 
 class Component:
     """Steps on `qubits`, of which `measured` are read; `channels` is None without noise."""
@@ -217,13 +223,6 @@ class Component:
 def _batches(angles: np.ndarray, entries_per_row: int) -> Iterator[np.ndarray]:
     size = max(1, _BATCH_ENTRIES // entries_per_row)
     return (angles[start : start + size] for start in range(0, len(angles), size))
-
-
-MAX_SECONDS = 4 * 3600  # a longer call is more likely a slip than a plan
-MAX_PROBABILITIES = 1 << 27  # 1 GiB
-_KEPT_PROBABILITIES = 1 << 22  # 32 MiB of recent distributions
-_FEW_OUTCOMES = 32  # up to here, comparing with each edge is at least twice as quick as a search
-_SIGNATURE_DECIMALS = 13  # above rounding error, and far below any error that shots could show
 
 
 class Simulation:

@@ -4,7 +4,7 @@ Every other qubit is a classical bit. Qubits that have not met are held in separ
 shots share a group's state vector until a measurement or an error tells them apart.
 
 In the compiled loops, `states` has one such vector in each row. A block's quantum inputs are the
-bits `low` and `high` of an amplitude's index (`NO_BIT` if absent), and `offsets` lists their
+bits `low` and `high` of an amplitude's index (`_NO_BIT` if absent), and `offsets` lists their
 patterns. It is a tuple, so that its loops are unrolled.
 """
 
@@ -19,9 +19,13 @@ from qtabq.hardware.simulation.static.instruments import Instrument
 from qtabq.jit import compiled
 from qtabq.threads import thread_map
 
-NO_BIT = 62
+_NO_BIT = 62
 
 _compiled = compiled(error_model="numpy", fastmath=True)
+
+_BATCH_AMPLITUDES = 1 << 19  # 8 MiB: bounds the memory, and outweighs Python's share of a block
+_CHUNK_SHOTS = 5_000  # for one thread; fixed, so that shots do not depend on the number of threads
+SHOT_SECONDS, _AMPLITUDE_SECONDS = 2.5e-8, 8e-9  # of one block, measured on one core
 
 
 @_compiled
@@ -32,7 +36,7 @@ def _spread(index: int, low: int, high: int) -> np.uint64:
 
 
 @_compiled
-def draw_jumps(
+def _draw_jumps(
     states: np.ndarray,
     owner: np.ndarray,
     offsets: tuple[np.uint64, ...],
@@ -104,7 +108,7 @@ def branch(owner: np.ndarray, count: int, label: np.ndarray) -> tuple[np.ndarray
 
 
 @_compiled
-def apply_jumps(
+def _apply_jumps(
     states: np.ndarray,
     owner: np.ndarray,
     offsets: tuple[np.uint64, ...],
@@ -128,11 +132,6 @@ def apply_jumps(
                     total += operators[jump, output, i] * states[state, base + offsets[i]]
                 after[child, output, rest] = complex(total.real * scale, total.imag * scale)
     return after.reshape(len(shots), -1)
-
-
-_BATCH_AMPLITUDES = 1 << 19  # 8 MiB: bounds the memory, and outweighs Python's share of a block
-_CHUNK_SHOTS = 5_000  # for one thread; fixed, so that shots do not depend on the number of threads
-SHOT_SECONDS, _AMPLITUDE_SECONDS = 2.5e-8, 8e-9  # of one block, measured on one core
 
 
 class _Stage(NamedTuple):
@@ -281,7 +280,7 @@ class _Table:
         offsets = [0]
         for position in reversed(positions):
             offsets += [offset | 1 << position for offset in offsets]
-        self._place = tuple(map(np.uint64, offsets)), *[*sorted(positions), NO_BIT, NO_BIT][:2]
+        self._place = tuple(map(np.uint64, offsets)), *[*sorted(positions), _NO_BIT, _NO_BIT][:2]
         jumps, self._outputs = stage.instrument.jumps()
         effects = jumps.conj().swapaxes(2, 3) @ jumps
         self._effects = effects.reshape(*jumps.shape[:2], -1).view(float)
@@ -293,7 +292,7 @@ class _Table:
         source = group.build(np.arange(group.states)), group.owner, *self._place
         first, second = (bits[wire] for wire in self._wires)
         uniform = rng.random(len(first))
-        jumps, chances = draw_jumps(
+        jumps, chances = _draw_jumps(
             *source, self._effects, self._outputs, first, second, self._stride, uniform
         )
         if not self._goes_on:
@@ -302,5 +301,5 @@ class _Table:
         return _Group(
             owner,
             len(examples),
-            lambda ids: apply_jumps(*source, self._operators, jumps, chances, examples[ids]),
+            lambda ids: _apply_jumps(*source, self._operators, jumps, chances, examples[ids]),
         )
