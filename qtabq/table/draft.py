@@ -1,15 +1,18 @@
 """From a DataFrame to fitted columns and rules, not yet placed on qubits."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qtabq.table.columns.calendars import find_calendars
-from qtabq.table.columns.codecs import Column
+from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.fitting import fit_categorical, fit_column
+from qtabq.table.columns.words import Word, fit_words
 from qtabq.table.frames import TableLike, as_frame, split_columns
+from qtabq.table.losses import describe_loss
 from qtabq.table.rules.declarations import Rule
 from qtabq.table.rules.fitting import fit_rules
 from qtabq.table.rules.relations import Equation, Finding, Lookup, Raw, Relation, computing
@@ -30,6 +33,7 @@ class Draft:
     `Subjects.traits`. `given` encodes further columns of `raw`, which a grown circuit depends on
     and does not draw. It may be another model's schema, whose outcomes then serve as they are.
     `findings` lists all that was declared or found to hold, whether or not a rule keeps it.
+    `owners` is `Subjects.owners`, and `losses` says what protection took out of some columns.
     """
 
     columns: dict[Hashable, Column]
@@ -44,6 +48,8 @@ class Draft:
     subject_traits: list[Hashable] | None = None
     given: Schema | None = None
     findings: tuple[Finding, ...] = ()
+    owners: Mapping[Hashable, np.ndarray | None] = field(default_factory=dict)
+    losses: Mapping[Hashable, str] = field(default_factory=dict)
 
     def spec(self, name: Hashable) -> Numeric:
         spec = self.specs.get(name)
@@ -63,6 +69,7 @@ def infer(
     detect_rules: bool = True,
     check_rules: bool = True,
     time_parts: bool = False,
+    words: bool = False,
     subject: SubjectSpec = None,
     sample_weight: ArrayLike | None = None,
 ) -> Draft:
@@ -71,7 +78,8 @@ def infer(
     `time_parts` lets a time's hour, weekday and month be columns of their own. `subject` names the
     key of the subjects; they are found if it is None, and there are none if it is False.
     `sample_weight` changes the shares of values, and no privacy threshold. Without `check_rules`,
-    any number of rows may break a declared rule, and none is counted.
+    any number of rows may break a declared rule, and none is counted. With `words`, the words among
+    a column's numbers are a column of their own too.
     """
     specs = checked_specs(specs, rules)
     table = as_frame(table)
@@ -100,6 +108,13 @@ def infer(
             "file was read as one column, give its separator; else declare Categorical() columns."
         )
     raw = {name: column.read(cells[name]) for name, column in columns.items()}
+    losses = {
+        name: describe_loss(
+            cells[name], column, raw[name], populations[name], guessed=subject is None
+        )
+        for name, column in columns.items()
+    }
+    worded = [fit_words(cells[n], columns[n], raw[n], populations[n]) for n in cells if words]
     calendars = list(find_calendars(columns, raw, populations, with_parts=time_parts))
     parts = [part for calendar in calendars for part in calendar.sources]
     for part in parts:
@@ -113,9 +128,20 @@ def infer(
     relations, findings = fit_rules(
         search, rules or (), calendars, everyone, detect=detect_rules, check=check_rules
     )
+    for own in filter(None, worded):
+        word = cast(Word, own.name)
+        if isinstance(columns[word.column], NumericColumn):  # a lookup makes labels of it
+            columns[word], raw[word] = own, word.of(cells[word.column], raw[word.column], own)
     level_names = tuple(table.columns.names)
     fitted = columns, relations, specs, raw, rows, subjects.of_rows, weights, level_names
-    return Draft(*fitted, subject_traits=subjects.traits, findings=findings)
+    lost = {name: loss for name, loss in losses.items() if loss}
+    return Draft(
+        *fitted,
+        subject_traits=subjects.traits,
+        findings=findings,
+        owners=subjects.owners,
+        losses=lost,
+    )
 
 
 def checked_weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:

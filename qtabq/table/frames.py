@@ -1,5 +1,6 @@
 """Take a table in any of the usual forms, and refuse what is not usable before any work is done."""
 
+import datetime as dt
 from collections.abc import Collection, Hashable
 from typing import Any, TypeAlias
 
@@ -99,3 +100,22 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
 def nullable(column: pa.Array | pa.ChunkedArray) -> Any:
     """Return Arrow's integers or Booleans in pandas' nullable dtype of the same width."""
     return pd.array(np.zeros(0, column.type.to_pandas_dtype())).dtype.__from_arrow__(column)
+
+
+def quoted_cell(cell: Any) -> str:
+    """Show a cell in a message as it would be typed: 2024-01-31 or 7.5, and text in quotes."""
+    if isinstance(cell, np.datetime64 | dt.datetime):
+        return str(pd.Timestamp(cell)).removesuffix(" 00:00:00")
+    return repr(str(cell)) if isinstance(cell, str) else str(cell)
+
+
+def in_row_order(sample_weight: Any, index: pd.Index) -> Any:
+    """Match a Series of weights to a table's rows by its index. Others go by position."""
+    if not isinstance(sample_weight, pd.Series) or sample_weight.index.equals(index):
+        return sample_weight
+    if not sample_weight.index.is_unique or not index.isin(sample_weight.index).all():
+        raise ValueError(
+            "sample_weight is a Series, whose index does not name each of the table's rows once. "
+            "Give it the table's index, or pass its to_numpy() to go by position."
+        )
+    return sample_weight.reindex(index)

@@ -12,7 +12,8 @@ from qtabq.ansatz import Ansatz, Register
 from qtabq.storage import added, storable
 from qtabq.table.columns.calendars import Part, read_parts
 from qtabq.table.columns.codecs import UNKNOWN, Column
-from qtabq.table.frames import TableLike, split_columns
+from qtabq.table.columns.words import Word, write_with_words
+from qtabq.table.frames import TableLike, quoted_cell, split_columns
 from qtabq.table.rules.relations import (
     Choice,
     Equation,
@@ -27,6 +28,9 @@ from qtabq.table.rules.relations import (
     is_certain,
     obey,
 )
+
+Modelled = Part | Choice | Word
+"""The names of the columns that are modelled beside the table's own, and never written."""
 
 
 @storable
@@ -88,7 +92,7 @@ class Schema:
     @cached_property
     def visible(self) -> dict[Hashable, Column]:
         """The table's own columns, without those that are only modelled beside them."""
-        return {name: c for name, c in self.by_name.items() if not isinstance(name, Part | Choice)}
+        return {name: c for name, c in self.by_name.items() if not isinstance(name, Modelled)}
 
     @cached_property
     def rule_for(self) -> dict[Hashable, Gap | Equation | Lookup]:
@@ -161,7 +165,7 @@ class Schema:
         ]
         return pd.DataFrame(
             rows,
-            index=pd.Index([str(n) if isinstance(n, Part | Choice) else n for n in self.by_name]),
+            index=pd.Index([str(n) if isinstance(n, Modelled) else n for n in self.by_name]),
         )
 
     def __repr__(self) -> str:
@@ -183,7 +187,7 @@ class Schema:
         values, unknown = self.encode_raw(self.read(cells))
         for name, rows in unknown.items():
             raise ValueError(
-                f"Column {name!r} holds {cells[name].iloc[rows.argmax()]!r} in row "
+                f"Column {name!r} holds {quoted_cell(cells[name].iloc[rows.argmax()])} in row "
                 f"{cells[name].index[rows.argmax()]}, which the model did not see in training. "
                 "Drop such rows, or fit on data that has them."
             )
@@ -193,7 +197,12 @@ class Schema:
         """Return each column's raw values, with those that are only modelled."""
         raw = {name: column.read(cells[name]) for name, column in self.visible.items()}
         choices = {name: name.of(raw) for name in self.by_name if isinstance(name, Choice)}
-        return raw | read_parts(raw, self.by_name) | choices
+        words = {
+            name: name.of(cells[name.column], raw[name.column], column)
+            for name, column in self.by_name.items()
+            if isinstance(name, Word)
+        }
+        return raw | read_parts(raw, self.by_name) | choices | words
 
     def encode_raw(self, raw: Raw) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
         """Return register values, and for each column with cells it cannot hold, those rows."""
@@ -244,7 +253,12 @@ class Schema:
         return raw
 
     def write(self, raw: Raw, rng: np.random.Generator) -> pd.DataFrame:
-        cells = [column.write(raw[column.name], rng) for column in self.visible.values()]
+        cells = [
+            write_with_words(column, raw[name], self.by_name[Word(name)], raw[Word(name)], rng)
+            if Word(name) in self.by_name
+            else column.write(raw[name], rng)
+            for name, column in self.visible.items()
+        ]
         names = pd.Index(list(self.visible))
         if names.nlevels == len(self.level_names):
             names = names.set_names(list(self.level_names))

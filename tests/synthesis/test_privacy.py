@@ -205,6 +205,10 @@ def test_scores_tell_who_took_part_only_if_visits_pass_for_people(subject):
     rng, who = np.random.default_rng(6), np.arange(3000) // 6
     traits = pd.DataFrame(rng.normal(50, 10, (500, 4)).round(1)[who])
     visits, members = traits.assign(pressure=rng.normal(130, 15, 3000).round()), who < 250
-    model = QuantumSynthesizer(subject=subject, random_state=0).fit(visits[members])
-    auc = roc_auc_score(members, np.nan_to_num(model.score_samples(visits)))
-    assert auc < 0.62 if subject is None else auc > 0.7
+
+    def auc(rows, subject):
+        model = QuantumSynthesizer(subject=subject, random_state=0).fit(rows[members[rows.index]])
+        return roc_auc_score(members[rows.index], np.nan_to_num(model.score_samples(rows)))
+
+    excess = auc(visits, subject) - auc(visits[::6], False)  # over what one row each gives away
+    assert excess < 0.01 if subject is None else excess > 0.08

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from qtabq.evaluation.audit.copies import copied_rows, real_identifiers
 from qtabq.evaluation.audit.findings import (
     LARGE_FACTOR,
     LEAK,
@@ -17,12 +18,11 @@ from qtabq.evaluation.audit.findings import (
     compare_rates,
     compare_scores,
 )
-from qtabq.evaluation.audit.targets import AuditData
+from qtabq.evaluation.audit.targets import AuditData, is_right
 from qtabq.evaluation.scores.histories import Panel
 from qtabq.evaluation.tables import Comparison, row_keys
 from qtabq.table.frames import MAX_COLUMNS
 
-_CLOSE_GUESS = 0.025  # in ranks: a blind guess at a number is right one time in twenty
 _NEAR_COPY = 0.75  # a third as far as any other subject: the usual rule for a memorised record
 _MOST_KEYS = 10  # each is tried against every column, and every attempt costs the test some power
 
@@ -72,7 +72,7 @@ def attribute_inference(people: AuditData, alpha: float) -> list[Finding]:
     targets = people.searched[np.isin(people.searched, people.targets)]
     truth, synthetic = people.points[0].take(targets, axis=1), people.points[1]
     nearest = people.searchable.nearest_without_each_column(truth)
-    right = _is_right(np.take_along_axis(synthetic, nearest, axis=1), truth)
+    right = is_right(np.take_along_axis(synthetic, nearest, axis=1), truth)
     hits = {f"{name!r}": hit for name, hit in zip(people.coder.names, right, strict=True)}
     return compare_rates(hits, people.is_member[targets], alpha)
 
@@ -97,12 +97,12 @@ def attribute_lookup(people: AuditData, alpha: float) -> list[Finding]:
         rows = np.where(matches[key] >= 0, matches[key], blind)
         for name, made, true in zip(people.coder.names, synthetic, truth, strict=True):
             if name != key:
-                hits[f"{name!r} from {key!r}"] = _is_right(made[rows], true)
+                hits[f"{name!r} from {key!r}"] = is_right(made[rows], true)
     return compare_rates(hits, people.is_member[targets], alpha)
 
 
 def singling_out(people: AuditData, alpha: float) -> list[Finding]:
-    """Find in the synthetic rows a value, a row or a near copy that fits one subject alone."""
+    """Find in the synthetic rows a value, an identifier or a row that fits one subject alone."""
     # Placeholders count from 1, as real keys often do, and so fit whoever came first.
     counters = set(people.unlike_columns) & set(people.coder.identifiers)
     codes = {f"value of {name!r}": c for name, c in people.codes.items() if name not in counters}
@@ -115,10 +115,12 @@ def singling_out(people: AuditData, alpha: float) -> list[Finding]:
             hits[detail] = own & np.isin(real[targets], synthetic)
     searched = np.isin(people.searched, targets)
     near = {"near copy of a row": people.nearness[searched] > _NEAR_COPY}
-    each = alpha / (len(hits) + 1)
+    each = alpha / 2 / (len(hits) + 1)
     return [
         *compare_rates(hits, people.is_member[targets], each * len(hits)),
         *compare_rates(near, people.is_member[people.searched[searched]], each),
+        *copied_rows(people, alpha / 4),
+        *real_identifiers(people, alpha / 4),
     ]
 
 
@@ -128,10 +130,6 @@ def _membership(
     evidence = pd.DataFrame({"score": scores, "member": people.is_member[rows]})
     means = evidence.groupby(people.real.subjects[rows]).mean()
     return compare_scores(detail, means["score"].to_numpy(), means["member"].to_numpy() > 0, alpha)
-
-
-def _is_right(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    return np.abs(guesses - truth) <= _CLOSE_GUESS
 
 
 def extreme_values(people: AuditData, alpha: float) -> list[Finding]:

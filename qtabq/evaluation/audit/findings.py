@@ -56,14 +56,14 @@ def compare_rates(
     findings = []
     for detail, hit in hits.items():
         (success, under, over), (baseline, base_under, base_over) = (
-            _share(side, alpha / len(hits)) for side in (hit[is_member], hit[~is_member])
+            share_with_limits(side, alpha / len(hits)) for side in (hit[is_member], hit[~is_member])
         )
         low, high = success - np.hypot(under, base_over), success + np.hypot(over, base_under)
         findings.append(judged(detail, success, max(low, 0.0), min(high, 1.0), baseline))
     return findings
 
 
-def _share(hit: np.ndarray, alpha: float) -> tuple[float, float, float]:
+def share_with_limits(hit: np.ndarray, alpha: float) -> tuple[float, float, float]:
     """Return the share of hits, and how far Clopper and Pearson's limits lie under and over it."""
     hits, misses, share = hit.sum(), (~hit).sum(), float(hit.mean())
     low = betaincinv(hits, misses + 1, alpha) if hits else 0.0

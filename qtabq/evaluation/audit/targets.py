@@ -15,6 +15,7 @@ from qtabq.evaluation.tables import Comparison, Ranks, Rows, random_ranks, some_
 
 FEWEST_SUBJECTS = 10  # a side; with fewer, even a copy of the table could hardly be shown to leak
 
+_CLOSE_GUESS = 0.025  # in ranks: a blind guess at a number is right one time in twenty
 _MOST_ROWS_EACH = 8  # to search for, or a few subjects with many rows use up the search
 _MOST_SHARED = 0.1  # of the held-out rows; dropping more would leave only those with few visits
 _UNLIKE = 1e-3  # the chance of calling any column of a random split unlike
@@ -118,7 +119,7 @@ class AuditData:
         groups = (self.targets[self.is_member[self.targets] == side] for side in (True, False))
         rows = np.concatenate([group[:_MOST_COMPARED] for group in groups])
         columns = dict(zip(self.coder.names, self.points[0][:, rows], strict=True))
-        for name in filter(self.codes.__contains__, self.coder.identifiers):
+        for name in filter(self.real.frame.__contains__, self.coder.identifiers):
             # By length and then by text, which is the order in which counters count.
             keys = [(len(text), text) for text in map(str, self.real.frame[name].iloc[rows])]
             ranks = {key: rank for rank, key in enumerate(sorted(keys))}
@@ -129,6 +130,12 @@ class AuditData:
             for name, column in columns.items()
             if ks_2samp(column[member], column[~member], method="asymp").pvalue < level
         ]
+
+    @cached_property
+    def identifiers(self) -> list[Hashable]:
+        """Those that both real tables have, and that were not split in the order of their count."""
+        named = (name for name in self.coder.identifiers if name in self.real.frame)
+        return [name for name in named if name not in self.unlike_columns]
 
     def is_own(self, codes: np.ndarray) -> np.ndarray:
         """Mark the real rows whose code no other subject has."""
@@ -159,3 +166,8 @@ def _checked_overlap(trained_on: np.ndarray) -> np.ndarray:
             "person's, pass subject=False."
         )
     return trained_on
+
+
+def is_right(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Mark the `points` that are guessed closely enough."""
+    return np.abs(guesses - truth) <= _CLOSE_GUESS

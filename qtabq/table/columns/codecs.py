@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qtabq.storage import storable
+from qtabq.storage import added, storable
 from qtabq.table.columns.dtypes import cast
+from qtabq.table.columns.intervals import containing, edges
 from qtabq.table.columns.marginals import Marginal
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale, TimeStyle
 
@@ -138,7 +139,9 @@ class CategoricalColumn:
     """Label i, with None for missing, belongs to level `label_levels[i]`.
 
     Labels that share a level are told apart by their `shares`. `fallback` is the label that takes
-    in rare and unseen ones, if there is one. `categories` belong to a pandas category dtype.
+    in rare and unseen ones, if there is one. If it `spreads`, as it must among labels that are no
+    text, it comes out as any other label, by their shares. `categories` belong to a pandas category
+    dtype.
     """
 
     name: Hashable
@@ -149,6 +152,7 @@ class CategoricalColumn:
     fallback: int = UNKNOWN
     categories: tuple[Hashable, ...] | None = None
     ordered: bool = False
+    spreads: bool = added(False)
 
     kind = "categorical"
 
@@ -164,6 +168,8 @@ class CategoricalColumn:
     def cells(self) -> pd.Series:
         """The labels in the column's own dtype."""
         cells = pd.Series([np.nan if x is None else x for x in self.labels], dtype=object)
+        if self.spreads:
+            cells[self.fallback] = cells[0]
         if self.categories is None:
             return cast(cells, self.dtype)
         listed = cast(pd.Series(list(self.categories), dtype=object), self.dtype)
@@ -174,10 +180,14 @@ class CategoricalColumn:
     def read(self, values: pd.Series) -> np.ndarray:
         codes, distinct = pd.factorize(values)
         index = {label: i for i, label in enumerate(self.labels)}
+        if edges(self.labels[0]):  # the outermost were widened
+            places = {x: containing(x, self.labels) for x in distinct if x not in index}
+            index |= {label: place for label, place in places.items() if place is not None}
         found = [index.get(label, self.fallback) for label in distinct]
         return np.array([*found, index.get(None, UNKNOWN)])[codes]
 
     def write(self, raw: np.ndarray, rng: np.random.Generator) -> pd.Series:
+        raw = self._spread(raw, self.shares, rng)
         return pd.Series(self.cells.array.take(raw), dtype=self.cells.dtype, copy=False)
 
     def levels(self, raw: np.ndarray) -> np.ndarray:
@@ -191,7 +201,15 @@ class CategoricalColumn:
         self, levels: np.ndarray, rng: np.random.Generator, allowed: np.ndarray | None = None
     ) -> np.ndarray:
         weights = self.shares if allowed is None else self.shares * allowed
-        return pick_within(levels, self.label_levels, weights, rng)
+        return self._spread(pick_within(levels, self.label_levels, weights, rng), weights, rng)
+
+    def _spread(self, raw: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not self.spreads or not (pooled := raw == self.fallback).any():
+            return raw
+        weights = weights * [label not in (None, POOLED_LABEL) for label in self.labels]
+        raw = raw.copy()
+        raw[pooled] = rng.choice(len(weights), pooled.sum(), p=weights / weights.sum())
+        return raw
 
 
 @storable

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from qtabq.table.columns.codecs import (
 )
 from qtabq.table.columns.dtypes import numpy_dtype, plain
 from qtabq.table.columns.identifiers import subjects_for_a_label
+from qtabq.table.columns.intervals import are_computed, opened
 from qtabq.table.columns.kinds import ColumnType, count_labels
 from qtabq.table.columns.marginal_fitting import fit_marginal
 from qtabq.table.columns.marginals import digit_rhythm, weekly_rhythm
@@ -37,12 +39,22 @@ def fit_column(
     if found.kind == "identifier" and (population.private or spec):
         return fit_identifier(values)
     scale = found.scale
+    if spec is None and _has_nothing_to_keep(values, scale, population):
+        return fit_identifier(values)
     if scale is None or (spec is None and values.nunique() < 2):
         return fit_categorical(values, population, guessed=True)
     raw = scale.grid.nearest(scale.read(values))
     if population.count(~np.isnan(raw)) < population.needed():
         return fit_categorical(values, population)
     return fit_numeric(values.name, scale, raw, population)
+
+
+def _has_nothing_to_keep(values: pd.Series, scale: Scale | None, population: Population) -> bool:
+    """Whether many labels are each too few subjects' own."""
+    if scale is not None:
+        return False
+    holders = count_labels(values, population.subjects)
+    return len(holders) >= MIN_SUBJECTS and holders.max() < population.needed()
 
 
 def fit_numeric(
@@ -85,8 +97,12 @@ def fit_categorical(
     kept = {label: share_of[label] for label in order if label in share_of and label not in rare}
     pooled = sum(share_of[label] for label in rare)
     fallback: Hashable = None
-    # A pool needs a label of the column's type, and enough subjects to be no giveaway itself.
-    if rare and is_text and population.count(np.append(is_rare, False)[codes]) >= MIN_SUBJECTS:
+    # A pool needs enough subjects to be no giveaway itself.
+    if (
+        rare
+        and (is_text or kept)
+        and population.count(np.append(is_rare, False)[codes]) >= MIN_SUBJECTS
+    ):
         fallback = POOLED_LABEL
     elif rare and kept:
         fallback = max(kept, key=kept.__getitem__)
@@ -95,19 +111,43 @@ def fit_categorical(
             f"No value of column {values.name!r} is shared by {MIN_SUBJECTS} subjects, so none can "
             "be kept. Give more rows, declare it Numeric() or Identifier(), or pass private=False."
         )
+    listed = None if category is None else _categories(category, kept, rare, population.private)
     if fallback is not None:
         kept[fallback] = kept.get(fallback, 0) + pooled
+    if listed is not None and is_text and fallback == POOLED_LABEL and fallback not in listed:
+        listed += (POOLED_LABEL,)
     if values.hasnans:
         kept[None] = missing_share + (pooled if fallback is None else 0)
-    return CategoricalColumn(
+    column = CategoricalColumn(
         values.name,
         dtype_name(values.dtype if category is None else category.categories.dtype),
         tuple(kept),
         np.array(list(kept.values())),
         np.arange(len(kept)),
         list(kept).index(fallback) if rare else UNKNOWN,
-        None if category is None else _categories(category, kept, rare, population.private),
+        listed,
         ordered,
+        spreads=fallback == POOLED_LABEL and not is_text,
+    )
+    given = share_of if category is None else category.categories
+    return (
+        _without_outer_edges(column)
+        if guessed and population.private and are_computed(given)
+        else column
+    )
+
+
+def _without_outer_edges(column: CategoricalColumn) -> CategoricalColumn:
+    """Open the outermost intervals, and drop the unused ones, whose edges may tell of them too."""
+    intervals = [label for label in column.labels if label not in (None, POOLED_LABEL)]
+    wider = opened(intervals) if intervals else {}
+    labels = tuple(wider.get(label, label) for label in column.labels)
+    listed = [wider.get(x, x) for x in column.categories or () if x in column.labels]
+    return replace(
+        column,
+        dtype=column.dtype.replace("interval[int64", "interval[float64"),
+        labels=labels,
+        categories=column.categories and tuple(listed),
     )
 
 
@@ -137,7 +177,7 @@ def _categories(
     intervals = isinstance(dtype.categories, pd.IntervalIndex)
     scale = not private or intervals or (dtype.ordered and len(dtype.categories) <= FEW_LABELS)
     named = [x for x in dtype.categories if x in kept or (scale and x not in rare)]
-    return tuple(dict.fromkeys([*named, *(x for x in kept if x is not None)]))
+    return tuple(named)
 
 
 def fit_identifier(values: pd.Series) -> IdentifierColumn:

@@ -32,11 +32,17 @@ _KEY_NAME = re.compile(
     r"(.*_)?(id|key|uuid|guid|ssn|mrn|phone|account|acct|(sur|first_?|last_?|full_?|user_?)name)"
     rf"|unnamed_\d+|index|.*{_PERSON}_?(id|name|number|n[or])"
 )
+_OWN_NAME = re.compile(r"(.*_)?(sur|first_?|last_?|full_?|user_?)name")
+_CODE_NAME = re.compile(
+    r"(.*_)?(.*code|zip\d*|postal|plz|icd\d*|drg|fips|naics|sic|sku)(_?(\d+|no))?"
+)
 _TIME_NAME = re.compile(
-    r"(.*_)?(t|(time|timestamp|epoch|date|second|minute|hour|day|week|month|quarter|year|age|period|step)s?)(_.*)?"
+    r"(.*_)?(t|(time|timestamp|epoch|date|second|minute|hour|day|week|month|quarter|year|age"
+    r"|period|step|trend)s?)(_.*)?"
 )
 _EXAMPLES = 500  # enough to know a pattern's share to a few percent
 _LONGEST_CODE = 200  # characters; longer text would make the patterns slow
+_FEW_KINDS = 6  # fewer texts under `customer` are kinds of customer, and not their names
 _YEARS = (1600, 2100)  # no wider, as keys often start at 1001
 
 
@@ -50,7 +56,14 @@ def is_identifying_text(name: object, counts: pd.Series) -> bool:
         return True
     # Codes that a crowd shares name products or places.
     serial = counts.mean() <= CROWD and _share_matching(_SERIAL, texts) > 0.9
+    if has_person_name(name) or _OWN_NAME.fullmatch(_words(name)):
+        return len(counts) >= _FEW_KINDS
     return len(counts) >= FEW_LABELS and bool(serial or has_key_name(name))
+
+
+def is_personal(cell: object) -> bool:
+    """Whether a cell is an address, a link, or a telephone or account number."""
+    return _share_matching(_PERSONAL, [str(cell).strip()]) > 0
 
 
 def subjects_for_a_label(counts: np.ndarray) -> int:
@@ -103,6 +116,11 @@ def counts_time(name: object, distinct: np.ndarray) -> bool:
 def has_key_name(name: object) -> bool:
     """Whether a column is named like `order_id`."""
     return bool(_KEY_NAME.fullmatch(_words(name)))
+
+
+def has_code_name(name: object) -> bool:
+    """Whether a column is named like `zip` or `diagnosis_code`."""
+    return bool(_CODE_NAME.fullmatch(_words(name)))
 
 
 def has_time_name(name: object) -> bool:

@@ -9,7 +9,11 @@ from pandas.api import types
 
 from qtabq.storage.zones import zone_name
 from qtabq.table.columns.dtypes import plain
-from qtabq.table.columns.identifiers import is_identifying_number, is_identifying_text
+from qtabq.table.columns.identifiers import (
+    has_code_name,
+    is_identifying_number,
+    is_identifying_text,
+)
 from qtabq.table.columns.scale_fitting import (
     MOST_SENTINELS,
     far_from_the_rest,
@@ -101,6 +105,8 @@ def infer_type(
             return ColumnType("categorical")  # a flag
         if is_identifying_number(values.name, _exact(values, numbers, scale)):
             return ColumnType("identifier", scale)
+        if has_code_name(values.name):
+            return ColumnType("categorical")
     return ColumnType("numeric", scale)
 
 

@@ -31,6 +31,7 @@ _MOST_CHASMS = 100
 # in 7^5 = 17,000, and on both sides far more seldom.
 _NEIGHBOURS = 5
 _CHASM = 6
+_SPARSE_CODES = 4  # whole numbers in their range for each that occurs; measurements leave few out
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class _Entries:
         subjects = None if self.subjects is None else self.subjects[rows]
         return _Entries(self.values[rows], self.masses[rows], subjects)
 
+    def spikes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values, and the weight of each."""
+        starts = np.flatnonzero(np.diff(self.values, prepend=-np.inf))
+        return self.values[starts], np.add.reduceat(self.masses, starts)
+
     @property
     def num_subjects(self) -> int:
         return len(self.values if self.subjects is None else pd.unique(self.subjects))
@@ -78,6 +84,9 @@ def fit_marginal(
     needed = MIN_SUBJECTS if len(starts) <= FEW_LABELS else MIN_SUBJECTS_FOR_A_NUMBER
     needed = population.needed(max(needed, len(entries.values) // _MOST_SPIKES))
     kept = np.repeat(holders >= needed, holders)
+    if _are_codes(entries.values[starts], holders, needed, grid):
+        spikes, below, upto = _nearest_spikes(entries[kept], entries[~kept])
+        return Marginal(spikes, below / upto[-1], upto / upto[-1])
     group_size = max(CROWD, int((~kept).sum()) // _MOST_GROUPS)
     stretches, before = [], 0
     for start, stop in pairwise(_cuts_at_chasms(entries, starts)):
@@ -87,6 +96,31 @@ def fit_marginal(
     chasms = tuple((float(a[0][-1]), float(b[0][0])) for a, b in pairwise(stretches))
     points, below, upto = np.hstack(stretches)
     return Marginal(points, below / before, upto / before, chasms=chasms)
+
+
+def _are_codes(distinct: np.ndarray, holders: np.ndarray, needed: int, grid: Grid) -> bool:
+    """Whether numbers come from a list, so that none lies between them.
+
+    Most are shared, though they are whole numbers of one length, not round, and far apart.
+    """
+    common = distinct[holders >= needed]
+    if (
+        grid.step != 1
+        or len(common) < CROWD
+        or 2 * holders[holders >= needed].sum() < holders.sum()
+    ):
+        return False
+    one_length = 0 < distinct[-1] < 10 * distinct[0]
+    sparse = np.ptp(distinct) >= _SPARSE_CODES * len(distinct)
+    return bool(one_length and sparse and np.mean(common % 5 == 0) < 0.5)
+
+
+def _nearest_spikes(common: _Entries, rest: _Entries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the common values, and the weight below and up to each once the rest joins them."""
+    spikes, masses = common.spikes()
+    nearest = (spikes[:-1] / 2 + spikes[1:] / 2).searchsorted(rest.values)
+    masses = masses + np.bincount(nearest, rest.masses, len(spikes))
+    return spikes, masses.cumsum() - masses, masses.cumsum()
 
 
 def _with_spikes(usual: Marginal, spikes: np.ndarray, shares: np.ndarray) -> Marginal:
@@ -134,12 +168,9 @@ def _stretch(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return points, and the weight below and up to each, for values with no chasm among them."""
     common, rest = entries[kept], entries[~kept]
-    starts = np.flatnonzero(np.diff(common.values, prepend=-np.inf))
-    spikes, masses = common.values[starts], np.add.reduceat(common.masses, starts)
     if rest.num_subjects < MIN_SUBJECTS:
-        nearest = (spikes[:-1] / 2 + spikes[1:] / 2).searchsorted(rest.values)
-        masses = masses + np.bincount(nearest, rest.masses, len(spikes))
-        return spikes, masses.cumsum() - masses, masses.cumsum()
+        return _nearest_spikes(common, rest)
+    spikes, masses = common.spikes()
     tamed = tame_extremes(entries.values, entries.subjects, grid.step)
     rest = replace(rest, values=tamed[~kept])
     edges = _group_edges(rest, group_size)

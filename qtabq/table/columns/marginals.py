@@ -61,6 +61,15 @@ class Marginal:
     def largest_spike(self) -> float:
         return float((self.upto - self.below).max())
 
+    def moments(self, unit: float = 1.0) -> tuple[float, float]:
+        """The mean and the standard deviation in `unit`, leaving the rhythm aside."""
+        points = self.points.repeat(2) / unit
+        masses = np.diff(np.column_stack([self.below, self.upto]).ravel()).clip(0)
+        middles = (points[:-1] + points[1:]) / 2
+        mean = masses @ middles
+        variance = masses @ (np.square(middles - mean) + np.square(np.diff(points)) / 12)
+        return float(mean), float(np.sqrt(variance))
+
     def share_below(self, x: Any) -> np.ndarray:
         """The probability of a value strictly under x."""
         after = self.points.searchsorted(x)

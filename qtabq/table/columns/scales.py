@@ -289,9 +289,15 @@ class Scale:
             numbers = np.where(np.isin(nearest, self.sentinels), nearest, numbers)
         return numbers
 
-    def write(self, x: np.ndarray, rng: np.random.Generator) -> pd.Series:
+    def write(
+        self, x: np.ndarray, rng: np.random.Generator, blanks: np.ndarray | None = None
+    ) -> pd.Series:
+        """`blanks` picks the cell of each missing number; where it is -1, their shares do."""
         missing = np.isnan(x)
         cells, picked = self._pick_cells(x, missing, rng)
+        if blanks is not None:
+            chosen = missing & (blanks >= 0)
+            picked[chosen] = len(self.spellings) + blanks[chosen]
         filled = np.where(missing | (picked >= 0), 0.0, x) + 0.0  # adding zero turns -0.0 into 0.0
         filled = filled.clip(*self._limits())
         if self.style.element in ("", "timestamp", "span"):

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.table.columns.codecs import ANY_NUMBER, CategoricalColumn, Column, NumericColumn, Ranges
+from qtabq.table.columns.codecs import (
+    POOLED_LABEL,
+    CategoricalColumn,
+    Column,
+    NumericColumn,
+    Ranges,
+)
 
 Allowed = Ranges | np.ndarray
 """Ranges for a numeric column; a Boolean per label for a categorical one."""
@@ -51,10 +57,12 @@ def is_one_cell(column: Column, wanted: Any) -> bool:
 
 
 def present(column: Column) -> Allowed:
-    """Allow every value but a missing one."""
+    """Allow every value that says something: no missing one, sentinel or pool of rare labels."""
     if isinstance(column, NumericColumn):
-        return ANY_NUMBER._replace(missing=False)
-    return np.array([label is not None for label in column.labels])
+        grid, sentinels = column.scale.grid, np.array(column.scale.sentinels)
+        lows, highs = [-np.inf, *grid.after(sentinels)], [*grid.before(sentinels), np.inf]
+        return Ranges([(a, b) for a, b in zip(lows, highs, strict=True) if a <= b], False)
+    return np.array([label not in (None, POOLED_LABEL) for label in column.labels])
 
 
 def read_numbers(column: NumericColumn, cells: pd.Series) -> np.ndarray:

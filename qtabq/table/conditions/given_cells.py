@@ -8,8 +8,10 @@ import pandas as pd
 
 from qtabq.notices import warn
 from qtabq.table.columns.codecs import UNKNOWN, Column, NumericColumn
+from qtabq.table.columns.words import Word
 from qtabq.table.conditions.allowed import is_one_cell, present, read_allowed, read_numbers
 from qtabq.table.conditions.evidence import Conditions
+from qtabq.table.frames import quoted_cell
 from qtabq.table.schema import Schema
 
 Cells = Mapping[Hashable, pd.Series]
@@ -124,8 +126,13 @@ def _with_cells(blank: Conditions, cells: Cells) -> Conditions:
             if not lacking[row]:
                 read_allowed(column, cell)  # names the nearest labels, or what cannot be read
             cure = "To have missing values filled, call impute." if lacking[row] else "Drop it."
-            raise blank.impossible(row, f"the model's column {name!r} is never {cell!r}. {cure}")
+            raise blank.impossible(
+                row, f"the model's column {name!r} is never {quoted_cell(cell)}. {cure}"
+            )
         known[name] = ~unusable
+        if (word := Word(name)) in raw:
+            raw[word] = word.of(given, raw[name], blank.schema.by_name[word])
+            known[word] = known[name] & (raw[word] > 0)
     if ignored:
         warn(
             f"The model has no place for some cells, such as {ignored}. They are kept, and tell "

@@ -99,8 +99,8 @@ def binary_register(name: Hashable, size: int) -> Register:
 
 def _holders(column: NumericColumn, draft: Draft) -> int:
     """Count the column's numbers, with one that a subject repeats counted once."""
-    raw = draft.raw[column.name]
-    return int((Population(subjects=draft.subjects).first_rows(raw) & ~np.isnan(raw)).sum())
+    raw, owners = draft.raw[column.name], draft.owners.get(column.name, draft.subjects)
+    return int((Population(subjects=owners).first_rows(raw) & ~np.isnan(raw)).sum())
 
 
 def _wanted_qubits(column: Column, draft: Draft) -> int:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from qtabq.table.columns.kinds import ColumnType
+from qtabq.table.columns.scales import Grid
 
 _PAIRS = 2000  # of rows; they give a share to about two percent
-_SLACK = 0.2  # of the changes that chance would bring: people move, and values are mistyped
+SLACK = 0.2  # of the changes that chance would bring: people move, and values are mistyped
 _EXPECTED = 10  # events that chance would bring, before their absence means something
 MOSTLY = 0.9  # real tables have a few rows out of place
 
@@ -45,6 +46,7 @@ class RankedTable:
             self.numbers.append(numbers)
         self.ordered = np.array([numbers is not None for numbers in self.numbers])
         self.kinds = [types[name].kind for name in cells]
+        self.steps = [getattr(types[name].scale, "grid", Grid()).step for name in cells]
         self.sizes = np.array([np.count_nonzero(counts) for counts in self.counts])
         shares = [counts / self.num_rows for counts in self.counts]
         self.chance_to_differ = np.array([1 - np.square(share).sum() for share in shares])
@@ -130,7 +132,7 @@ class Grouping:
         """The columns that hardly ever change within a group."""
         expected = self.table.chance_to_differ * len(self._pairs[0])
         changes = np.count_nonzero(self._steps_within, axis=1)
-        return self._others & (expected >= _EXPECTED) & (changes <= _SLACK * expected)
+        return self._others & (expected >= _EXPECTED) & (changes <= SLACK * expected)
 
     @property
     def is_exact(self) -> bool:
@@ -200,7 +202,7 @@ class Grouping:
     def _alike(self) -> np.ndarray:
         """The groups explain a fair part of a column's variance, by four standard errors."""
         expected = self.table.chance_to_differ * len(self._pairs[0])
-        least = np.maximum(_SLACK, 4 / np.sqrt(np.maximum(expected, 1)))
+        least = np.maximum(SLACK, 4 / np.sqrt(np.maximum(expected, 1)))
         alike = self._distance_within < (1 - least) * self.table.chance_distance
         return self._others & (alike | self.fixed)
 
@@ -210,3 +212,17 @@ class Grouping:
         rows, _, neighbours = self._pairs
         beside = self.table.distance(self.table.ranks[:, rows] - self.table.ranks[:, neighbours])
         return beside < (self._distance_within + self.table.chance_distance) / 2
+
+
+def by_columns(table: RankedTable, columns: list[int], most_rows: float = np.inf) -> Grouping:
+    """Group by the values of a key. A row is a group of its own if all of its key is missing, or
+    if more than `most_rows` rows have it.
+    """
+    groups = table.codes[columns[0]].copy()
+    alone = np.all([table.codes[column] < 0 for column in columns], axis=0)
+    if len(columns) > 1:
+        groups[~alone] = pd.factorize(table.combine(columns)[~alone])[0]
+    alone |= np.bincount(groups + 1)[groups + 1] > most_rows
+    groups[alone] = groups.max() + 1 + np.arange(np.count_nonzero(alone))
+    in_use = np.bincount(groups) > 0
+    return Grouping(table, in_use.cumsum()[groups] - 1, columns[0] if len(columns) == 1 else None)

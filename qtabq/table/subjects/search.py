@@ -1,7 +1,8 @@
-"""Find each row's subject: by a key, by waves, by runs or by traits."""
+"""Find each row's subject: by a key, by waves or by traits."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,8 @@ from qtabq.table.specs import (
     SubjectSpec,
     subject_names,
 )
-from qtabq.table.subjects.groupings import MOSTLY, Grouping, RankedTable
+from qtabq.table.subjects.groupings import MOSTLY, Grouping, RankedTable, by_columns
+from qtabq.table.subjects.sharing import Repeats, find_repeats
 from qtabq.table.subjects.signs import (
     ENOUGH_GROUPS,
     MOST_PLAIN_ROWS,
@@ -30,6 +32,7 @@ from qtabq.table.subjects.signs import (
     is_coordinate,
     is_full_design,
     is_key,
+    is_subjects_key,
     is_time_axis,
     names_subjects,
     share_traits,
@@ -40,16 +43,6 @@ _PROBES = 48  # rows whose best match is sought; each costs a pass over the tabl
 _BLOCK_ROWS = 2048  # their comparisons with the probes stay in the processor's cache
 _MOST_TRAITS = 30  # pruning more would take long, and they tell subjects apart as they are
 _SPLITS = 0.05  # a trait that adds fewer groups only tells apart subjects who are much alike
-
-
-def by_columns(table: RankedTable, columns: list[int]) -> Grouping:
-    """Group by the values of a key. A row in which all of it is missing is a group of its own."""
-    missing = np.all([table.codes[column] < 0 for column in columns], axis=0)
-    groups = table.codes[columns[0]].copy()
-    if len(columns) > 1:
-        groups[~missing] = pd.factorize(table.combine(columns)[~missing])[0]
-    groups[missing] = groups.max() + 1 + np.arange(np.count_nonzero(missing))
-    return Grouping(table, groups, columns[0] if len(columns) == 1 else None)
 
 
 def keyed_groupings(table: RankedTable, skipped: Collection[int]) -> Iterator[Grouping]:
@@ -63,14 +56,19 @@ def keyed_groupings(table: RankedTable, skipped: Collection[int]) -> Iterator[Gr
             yield grouping
 
 
-def keyless_groupings(table: RankedTable) -> Iterator[Grouping]:
+def keyless_groupings(table: RankedTable, presumed: Grouping) -> Iterator[Grouping]:
     """Yield the subjects that the order of rows, or a combination of traits, shows."""
     if table.num_rows < 2 * FEW_LABELS:
         return
     for grouping in sorted(_by_waves(table), key=len):
         if are_subjects(grouping) and grouping.has_waves and not is_combinations(grouping):
             yield grouping
-    yield from filter(are_subjects, sorted(_by_runs(table), key=len, reverse=True))
+    # Either may split some subjects, so the one with fewer groups has missed less.
+    yield from sorted([*filter(share_traits, [presumed]), *_by_traits(table)], key=len)
+
+
+def _by_traits(table: RankedTable) -> Iterator[Grouping]:
+    """Group by traits that are each too coarse to show a person."""
     shared = _lasting(table, _shared_traits(table))
     # Rows that agree mainly in months, weekdays and the like share a place in the calendar.
     if len(shared) < max(2, 2 * sum(is_coordinate(table, column) for column in shared)):
@@ -79,7 +77,8 @@ def keyless_groupings(table: RankedTable) -> Iterator[Grouping]:
     # In the order of the finest trait, a column that is computed from it is smooth.
     places = table.codes[finest] * table.num_rows + pd.factorize(table.combine(shared))[0]
     grouping = Grouping(table, np.unique(places, return_inverse=True)[1], finest)
-    if share_traits(grouping) and not is_full_design(table, shared):
+    enough = len(grouping) >= ENOUGH_GROUPS
+    if enough and share_traits(grouping) and not is_full_design(table, shared):
         yield Grouping(table, grouping.groups)
 
 
@@ -98,16 +97,6 @@ def _by_waves(table: RankedTable) -> Iterator[Grouping]:
             yield Grouping(table, starts.cumsum() - 1)
         elif np.ptp(counts) == 0 and counts.sum() == table.num_rows and len(counts) <= MOST_ROWS:
             yield Grouping(table, pd.Series(codes).groupby(codes).cumcount().to_numpy())
-
-
-def _by_runs(table: RankedTable) -> Iterator[Grouping]:
-    """Start a group where a fine number changes, if it then leaps as from person to person."""
-    for column in np.flatnonzero(table.ordered & (table.sizes >= FEW_LABELS)):
-        starts = np.append(True, np.diff(table.codes[column]) != 0)
-        if 1 - starts.mean() >= TWO_ROWS:
-            grouping = Grouping(table, starts.cumsum() - 1)
-            if grouping.traits[column] and grouping.has_few_singles:
-                yield grouping
 
 
 def _shared_traits(table: RankedTable) -> np.ndarray:
@@ -145,8 +134,8 @@ def _lasting(table: RankedTable, traits: np.ndarray) -> np.ndarray:
 class Subjects:
     """`of_rows` numbers each row's subject from 0, and is None if every row is one.
 
-    `owners` has the columns that are counted otherwise, such as a doctor's salary in a table of
-    patients' visits, which counts once for each doctor. If the subjects were found without an
+    `owners` has the columns that are counted otherwise, such as a salary that counts once for all
+    the rows that repeat it. If the subjects were found without an
     identifier, `traits` names the columns in which their rows agree.
     """
 
@@ -165,7 +154,7 @@ def find_subjects(table: TableLike, subject: SubjectSpec = None) -> np.ndarray |
     if keys == []:
         return None
     types = {name: infer_type(values) for name, values in cells.items()}
-    return _of_rows(_group(RankedTable(cells, types), keys, set(), keyless=True)[0])
+    return _of_rows(_group(RankedTable(cells, types), keys, set(), keyless=True).grouping)
 
 
 def interpret_table(
@@ -188,11 +177,12 @@ def interpret_table(
     inferred = [column for column, name in enumerate(cells) if name not in specs]
     kinds = {column: "numeric" for column in inferred if is_time_axis(table, column)}
     labels = {i for i, name in enumerate(cells) if isinstance(specs.get(name), Categorical)}
-    grouping, owners = _group(table, keys, labels, keyless) if keys != [] else (None, {})
+    found = _group(table, keys, labels, keyless)
+    grouping = found.grouping
     if grouping is not None:
         named = (column for column in inferred if names_subjects(grouping, column, keys or []))
         kinds |= dict.fromkeys(named, "identifier")
-    subjects = Subjects(_of_rows(grouping), owners)
+    subjects = Subjects(_of_rows(grouping), _owners(table, found, labels))
     for column, (name, values) in enumerate(cells.items()):
         if subjects.of_column(name) is not None and types[name].kind != "identifier":
             types[name] = _type(values, specs.get(name), subjects.of_column(name), private)
@@ -243,32 +233,56 @@ def _type(
             return ColumnType("numeric" if scale.style.family == "number" else "datetime", scale)
 
 
-def _group(
-    table: RankedTable, keys: list[int] | None, labels: set[int], keyless: bool
-) -> tuple[Grouping | None, dict[Hashable, np.ndarray | None]]:
-    """Return the subjects, and `Subjects.owners`. The declared `labels` name no subjects."""
+class _Found(NamedTuple):
+    """The subjects, whether a key leaves no doubt of them, and what else rows repeat."""
+
+    grouping: Grouping | None = None
+    is_known: bool = False
+    repeats: Repeats | None = None
+
+
+def _group(table: RankedTable, keys: list[int] | None, labels: set[int], keyless: bool) -> _Found:
+    """Search unless `keys` is empty. The declared `labels` name no subjects."""
+    if keys == []:
+        return _Found()
     barred = labels | {column for column in range(len(table.names)) if is_coordinate(table, column)}
     keyed = list(keyed_groupings(table, barred))
-    subjects = (
-        by_columns(table, keys) if keys else _most_surely_people(table, keyed, barred, keyless)
-    )
-    owners: dict[Hashable, np.ndarray | None] = {}
-    for other in sorted(keyed, key=len, reverse=True):
-        if other.has_identifier:
-            # With few owners, such as shops, a trait of few values would have too few of them.
-            owned = other.fixed & ((len(other) >= ENOUGH_GROUPS) | (table.sizes > len(other) / 2))
-            if subjects is not None and len(subjects) <= len(other):
-                owned &= ~subjects.fixed
-            owned[list(labels)] = False
-            owners |= {table.names[column]: other.groups for column in np.flatnonzero(owned)}
-    if subjects is not None:  # a key is declared as labels to have it kept
-        owners |= {table.names[column]: None for column in labels if subjects.is_one_to_one(column)}
-    return subjects, owners
+    best = by_columns(table, keys) if keys else _most_surely_people(table, keyed)
+    is_known = bool(keys) or (best is not None and has_person_name(table.names[best.key or 0]))
+    if not keyless:
+        return _Found(best, is_known)
+    pointers = {column for column, kind in enumerate(table.kinds) if kind == "identifier"}
+    pointers |= {
+        grouping.key for grouping in keyed if grouping.key is not None and grouping.traits.any()
+    }
+    repeats = find_repeats(table, pointers - labels, only_identifiers=is_known)
+    if is_known or (best is not None and best.has_waves and not best.has_identifier):
+        return _Found(best, is_known, repeats)
+    presumed = Grouping(table, repeats.people)
+    # A key may name the subjects' encounters, or the few sites within which they have no key.
+    if best is None or _may_be_sites(best):
+        others = keyless_groupings(table, presumed)
+    else:
+        others = filter(share_traits, [presumed] if 2 * len(presumed) <= len(best) else [])
+    allowed = (g for g in others if not any(map(g.is_one_to_one, barred)))
+    return _Found(next(allowed, best), False, repeats)
 
 
-def _most_surely_people(
-    table: RankedTable, keyed: list[Grouping], barred: set[int], keyless: bool
-) -> Grouping | None:
+def _owners(
+    table: RankedTable, found: _Found, labels: set[int]
+) -> dict[Hashable, np.ndarray | None]:
+    """Return `Subjects.owners`. No guess takes a declared label away, and a key can be kept so."""
+    subjects, owners = _of_rows(found.grouping), {}
+    for column, name in enumerate(table.names):
+        if column in labels:
+            is_key = found.grouping is not None and found.grouping.is_one_to_one(column)
+            owners[name] = subjects if found.is_known and not is_key else None
+        elif found.repeats is not None and table.kinds[column] != "identifier":
+            owners[name] = found.repeats.holders(column, subjects)
+    return owners
+
+
+def _most_surely_people(table: RankedTable, keyed: list[Grouping]) -> Grouping | None:
     people = {column for column, name in enumerate(table.names) if has_person_name(name)}
 
     def rank(grouping: Grouping) -> tuple[int, ...]:
@@ -281,17 +295,14 @@ def _most_surely_people(
             return grouping.key in people, many, True, 0, -values if many else values
         return grouping.key in people, many, False, signs, values, -len(grouping)
 
-    best = max(filter(has_few_rows, keyed), key=rank, default=None)
+    best = max(filter(is_subjects_key, keyed), key=rank, default=None)
     if best is None or best.key not in people:
         for column in people:
             if table.kinds[column] == "identifier" and table.sizes[column] == table.num_rows:
                 return by_columns(table, [column])  # each row is a person, whatever groups them
-    if best is not None:
-        # A few large groups may be sites, within which the subjects have no key.
-        sites = len(best) < ENOUGH_GROUPS and best.typical_size > MOST_PLAIN_ROWS
-        if best.key in people or best.has_waves or not sites:
-            return best
-    elif not keyless:
-        return None
-    found = (g for g in keyless_groupings(table) if not any(map(g.is_one_to_one, barred)))
-    return next(found, best)
+    return best
+
+
+def _may_be_sites(grouping: Grouping) -> bool:
+    few = len(grouping) < ENOUGH_GROUPS and grouping.typical_size > MOST_PLAIN_ROWS
+    return few and not grouping.has_waves

@@ -18,15 +18,16 @@ from qtabq.table.columns.identifiers import (
 )
 from qtabq.table.parsing import FEW_LABELS
 from qtabq.table.subjects.groupings import MOSTLY, Grouping, RankedTable
-from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
+from qtabq.table.thresholds import CROWD
 
 _ENOUGH_TO_TEST = 200  # fewer values of a bell-shaped law can pass for uniform
 
 ENOUGH_GROUPS = 50  # fewer are labels, such as car models, unless more speaks for subjects
 MOST_ROWS = 100  # of a subject: two years of weeks; larger groups are schools, shops or towns
 MOST_PLAIN_ROWS = 25  # the same where no name, waves or equal sizes speak for subjects
+_LEAST_CLASS = 20  # rows; groups this large, of unequal size and without waves, are classes
+_FEW_REPEATS = 0.1  # of the rows; fewer change no relation, and their values count once anyway
 TWO_ROWS = 0.45  # the share of repeats at which groups have nearly two rows on average
-_AT_RISK = 0.05  # of rows in groups that pass a threshold alone; duplicates and ties give fewer
 _SCREENED_ROWS = 200  # give a share of changes to a few percent
 
 
@@ -88,7 +89,7 @@ def is_time_axis(table: RankedTable, column: int) -> bool:
 def is_evenly_stepped(numbers: np.ndarray) -> bool:
     """Whether most ascending numbers follow each other at about the least distance."""
     steps = np.diff(numbers)
-    return len(steps) > 0 and bool(np.median(steps) < 1.5 * steps.min())
+    return len(steps) > 0 and bool(np.median(steps) < 1.15 * steps.min())  # as months do
 
 
 def is_key(grouping: Grouping, column: int) -> bool:
@@ -100,9 +101,31 @@ def is_key(grouping: Grouping, column: int) -> bool:
         return bool(grouping.is_contiguous or grouping.fixed.any() or grouping.has_waves)
     if str(name).lower().endswith("id") and grouping.has_waves and grouping.is_regular:
         return True  # such as hhid, but not paid
-    # A few labels or whole numbers are far more often treatments than subjects.
+    # A few labels are far more often treatments than subjects.
     measured = numbers is not None and bool((numbers % 1).any())
-    return (measured or grouping.table.sizes[column] >= FEW_LABELS) and _is_unnamed_key(grouping)
+    return not measured and len(grouping) >= FEW_LABELS and _is_unnamed_key(grouping)
+
+
+def is_subjects_key(grouping: Grouping) -> bool:
+    """Whether a key's groups are the table's subjects, and not its districts or stray repeats."""
+    assert grouping.key is not None
+    if has_person_name(grouping.table.names[grouping.key]):
+        return grouping.has_identifier or grouping.is_regular or grouping.individual.any()
+    if grouping.repeats < _FEW_REPEATS or not has_few_rows(grouping):
+        return False
+    if grouping.has_identifier:
+        return True
+    if _has_large_groups(grouping):
+        return False
+    return bool(grouping.individual.any()) if grouping.has_waves else _is_no_class(grouping)
+
+
+def _has_large_groups(grouping: Grouping) -> bool:
+    """If each visit is the last with one chance, the typical size stays under twice the mean.
+
+    Popular labels, round numbers and districts go far beyond.
+    """
+    return grouping.typical_size > 2 * grouping.sizes.mean()
 
 
 def has_few_rows(grouping: Grouping) -> bool:
@@ -121,12 +144,19 @@ def are_subjects(grouping: Grouping) -> bool:
 
 def share_traits(grouping: Grouping) -> bool:
     """Whether a combination of traits repeats as subjects' traits do, and not as chance does."""
-    if len(grouping) < ENOUGH_GROUPS or grouping.repeats == 0:
-        return False
     # Independent rows leave more groups of one row than of any other size.
     crowded = grouping.is_contiguous or grouping.has_few_singles
-    sized = (crowded and _has_subjects_size(grouping)) or _has_returning_subjects(grouping)
-    return sized and _are_individuals(grouping, least=1)
+    if not crowded or not _has_subjects_size(grouping) or _has_large_groups(grouping):
+        return False
+    # Neighbouring towns or nests resemble each other in much, and neighbouring people in little.
+    apart = grouping.individual.sum() >= max(2 * grouping.smooth.sum(), 1)
+    return bool(apart and _is_no_class(grouping))
+
+
+def _is_no_class(grouping: Grouping) -> bool:
+    return (
+        grouping.is_balanced or grouping.typical_size <= _LEAST_CLASS or _count_fine(grouping) > 1
+    )
 
 
 def is_combinations(grouping: Grouping) -> bool:
@@ -170,22 +200,11 @@ def _is_unnamed_key(grouping: Grouping) -> bool:
         return grouping.is_contiguous or bool(differ and (many or grouping.is_balanced))
     described = grouping.is_regular and _count_fine(grouping) > 0
     numbers = grouping.key is not None and grouping.table.ordered[grouping.key]
-    if len(grouping) < FEW_LABELS or not (many or numbers or described):
+    if not (many or numbers or described):
         return False
     if not grouping.is_regular and is_combinations(grouping):
         return False  # the column is computed from others, as humidity is
-    if _has_subjects_size(grouping):
-        return bool(grouping.traits.any()) or _is_lone_trait(grouping)
-    return _has_returning_subjects(grouping)
-
-
-def _has_returning_subjects(grouping: Grouping) -> bool:
-    """Where many have one row, only fine traits tell: census weights fix sex and race too."""
-    at_risk = np.mean(grouping.sizes[grouping.groups] >= MIN_SUBJECTS) >= _AT_RISK
-    if not at_risk or grouping.typical_size > CROWD or grouping.fixed.mean() < 1 / 3:
-        return False
-    apart = grouping.individual.sum() >= 2 * grouping.smooth.sum()
-    return bool(apart and _count_fine(grouping) >= (1 if grouping.repeats >= 1 / 3 else 2))
+    return _has_subjects_size(grouping) and bool(grouping.traits.any())
 
 
 def _count_fine(grouping: Grouping) -> int:
@@ -193,23 +212,11 @@ def _count_fine(grouping: Grouping) -> int:
     return int(np.sum(grouping.table.sizes[grouping.traits] >= FEW_LABELS))
 
 
-def _is_lone_trait(grouping: Grouping) -> bool:
-    """Numbers that lie far apart repeat in equal counts, or in runs that sorting did not make."""
-    assert grouping.key is not None
-    numbers = grouping.table.numbers[grouping.key]
-    if numbers is None or is_evenly_stepped(numbers):
-        return False
-    rises = np.diff(grouping.groups)[np.diff(grouping.groups) != 0] > 0
-    return grouping.is_balanced or (grouping.is_contiguous and 0.25 < rises.mean() < 0.75)
-
-
 def _has_subjects_size(grouping: Grouping) -> bool:
     """Whether there are many groups, of a few rows each."""
     if len(grouping) < FEW_LABELS or grouping.repeats < TWO_ROWS:
         return False
-    # If each visit is the last with one chance, the typical size stays under twice the mean.
-    # Popular labels and round numbers go far beyond.
-    if not grouping.is_contiguous and grouping.typical_size > 2 * grouping.sizes.mean():
+    if not grouping.is_contiguous and _has_large_groups(grouping):
         return False
     sure = grouping.is_balanced or grouping.has_waves or _count_fine(grouping) > 1
     if sure and len(grouping) >= ENOUGH_GROUPS:

@@ -1,0 +1,357 @@
+"""Count the people behind a value: rows that repeat one combination of traits count once.
+
+Many rows with one value show only that somebody came back. So each value's rows are compared, and
+the cells in which they agree are its *combination*. If that could single a person out, the rows
+are presumed to be one person's, unless they differ as the rows of different people do. Nothing here
+needs to know who the subjects are, so it also protects those whom the search for them misses.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from qtabq.jit import compiled
+from qtabq.table.columns.identifiers import counts_time
+from qtabq.table.columns.marginals import DAY
+from qtabq.table.columns.scales import EXACT_INTEGERS
+from qtabq.table.parsing import FEW_LABELS
+from qtabq.table.subjects.groupings import SLACK, RankedTable, by_columns
+from qtabq.table.subjects.signs import is_coordinate
+from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER, Population
+
+# How surely a value points at one person. An odd number, such as 37,400, does so only beside a
+# trait that hardly any other rows have, such as a name.
+_COARSE, _ODD, _FINE, _IDENTIFIER = range(4)
+_COMPARED_ROWS = 32  # of a value; chance does not make so many agree
+_LARGEST_SHARE = 0.25  # of the table; a person with more rows could not be hidden anyhow
+# Numbers change from visit to visit, and so do a few labels, such as the ward. Rows are different
+# people's if they differ in this many columns of labels, and in one more for each bit that they
+# repeat; a trait of their own asks for as many again.
+_WITNESSES = 3
+_POPULAR = 3.0  # a row's count over the mean count; it stays under 2 if any visit may be the last
+_BY_CHANCE = 0.1  # an agreement that so many of a value's columns would have anyway tells nothing
+_NEARLY_ALL = 0.75  # of a column's values; the others may be round by chance, or shared by a couple
+_YEAR = 365.2425 * DAY
+_SPARSE = 4  # steps from one number to the next; closer ones would be sampled anyway
+_NARROWING = 2  # a trait with fewer than this many times a value's rows is that value's own
+_SPECIFIC = 4  # coarse traits single out if by chance they would meet in one table of this many
+_SLIGHT_BEND = 0.1  # by chance, one gap in 25 continues the two before it so nearly
+_NEIGHBOURS = 11  # so a third of this many hardly ever do
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """`groups[column, row]` numbers the presumed person whose trait that cell is, or is -1."""
+
+    table: RankedTable
+    groups: np.ndarray
+
+    def holders(self, column: int, subjects: np.ndarray | None) -> np.ndarray | None:
+        """Return `subjects`, with presumed people in their place for the values that few share."""
+        own, codes = self.groups[column], self.table.codes[column] + 1
+        if own.max() < 0:
+            return subjects
+        rows = np.arange(len(own)) if subjects is None else subjects
+        presumed = pd.Series(own).groupby(rows * len(own) + codes).transform("max").to_numpy()
+        people = np.where(presumed >= 0, presumed, -1 - rows)
+        before, after = (Population(subjects=x).holders(codes) for x in (subjects, people))
+        is_few = (after < np.minimum(before, CROWD)) & (before >= MIN_SUBJECTS)
+        if not is_few.any():
+            return subjects
+        return pd.factorize(np.where((after < CROWD)[codes], people, -1 - rows))[0]
+
+    @property
+    def people(self) -> np.ndarray:
+        """Number each row's presumed person from 0, in order of appearance."""
+        largest = self.groups.max(axis=0)
+        return pd.factorize(np.where(largest >= 0, largest, -1 - np.arange(len(largest))))[0]
+
+
+def find_repeats(
+    table: RankedTable, keys: Collection[int], *, only_identifiers: bool = False
+) -> Repeats:
+    """Find the cells that one person repeats. The values of `keys` are suspected as fine ones are.
+
+    With `only_identifiers` among the keys no other value is, as when the subjects are known.
+    """
+    columns = range(len(table.names))
+    axes = [column for column in columns if is_coordinate(table, column)]
+    twins = _twins(table)
+    grades = [np.full(len(counts) - 1, _COARSE, np.int8) for counts in table.counts]
+    for column in columns:
+        if column in keys and table.kinds[column] == "identifier":
+            grades[column][:] = _IDENTIFIER
+        elif not only_identifiers:
+            own = np.maximum(_grade_numbers(table, column), _FINE * (column in keys))
+            if own.any() and not any(_follows(table, column, axis) for axis in axes):
+                grades[column][:] = own
+    for column, twin in enumerate(twins):  # the logarithm of a round number is as round
+        join = np.maximum if {column, twin} & set(keys) else np.minimum
+        grades[column] = join(grades[column], grades[twin], out=grades[twin])
+    is_first = twins == np.arange(len(twins))
+    labels = is_first & ((table.sizes <= FEW_LABELS) | (np.array(table.kinds) == "categorical"))
+    most = _LARGEST_SHARE * table.num_rows
+    repeated = [x[1:][(x[1:] >= MIN_SUBJECTS) & (x[1:] <= most)] for x in table.counts]
+    needed = [
+        _needed_witnesses(table, column, repeated[column], twins != twins[column], labels)
+        if _FINE in grades[column]
+        else _WITNESSES
+        for column in columns
+    ]
+    presume = partial(
+        _presume,
+        np.array(table.codes, np.int32),
+        np.cumsum([0, *map(len, grades)]),
+        np.concatenate([counts[1:] for counts in table.counts]),
+        np.array([own.any() or not only_identifiers for own in grades]),
+        twins,
+        labels,
+        table.ordered & (table.sizes >= CROWD) & ~np.isin(columns, axes),
+        np.array(needed, float),
+        np.array(list(map(_is_popular, repeated))),
+    )
+    groups = presume(np.concatenate(grades))
+    missed = [_missed(table, column, groups[column]) for column in columns]
+    if any(own.any() for own in missed) and not only_identifiers:
+        groups = presume(
+            np.where(np.concatenate(missed), np.int8(_IDENTIFIER), np.concatenate(grades))
+        )
+    groups[axes] = -1  # every step of an axis would come out anyway
+    return Repeats(table, groups)
+
+
+def _missed(table: RankedTable, column: int, groups: np.ndarray) -> np.ndarray:
+    """Where nearly all repeated values are one person's each, mark the others with as few rows."""
+    codes, counts = table.codes[column], table.counts[column][1:]
+    cells = np.flatnonzero(groups >= 0)
+    largest = np.zeros(len(counts), np.int64)  # the most rows that one person has of each value
+    np.maximum.at(largest, codes[cells], np.bincount(groups[cells])[groups[cells]])
+    is_repeated, is_own = counts >= MIN_SUBJECTS, (counts >= MIN_SUBJECTS) & (2 * largest > counts)
+    if is_own.sum() < max(_NEARLY_ALL * is_repeated.sum(), MIN_SUBJECTS_FOR_A_NUMBER):
+        return np.zeros(len(counts), bool)
+    return is_repeated & (largest == 0) & (counts <= 1.5 * counts[is_own].max())
+
+
+@np.errstate(all="ignore")  # the largest doubles overflow, and count as conventional
+def _grade_numbers(table: RankedTable, column: int) -> np.ndarray:
+    """Grade each value by how little reason different people have to share it.
+
+    They have one if it is round, or if its neighbours are shared too and lie close or follow each
+    other regularly, as ages, doubling doses or the logarithms of counts do.
+    """
+    numbers, counts = table.numbers[column], table.counts[column][1:]
+    grades = np.full(len(counts), _COARSE, np.int8)
+    if numbers is None or len(numbers) < 2 or counts.max() < 2:
+        return grades
+    counts, gaps, step = counts[: len(numbers)], np.diff(numbers), table.steps[column]
+    spacing = median_filter(np.append(gaps, gaps[-1]), _NEIGHBOURS)
+    apart = (spacing >= _SPARSE * step) & ~_is_regular(gaps)
+    apart |= (counts >= MIN_SUBJECTS_FOR_A_NUMBER) & (median_filter(counts, _NEIGHBOURS) == 1)
+    fine, size = apart, np.abs(numbers)
+    if table.kinds[column] != "datetime":
+        if counts_time(table.names[column], numbers) and not (numbers % 1).any():
+            return grades
+        fine = apart & ~_has_digits(size, 3) & ~_has_digits(size + step, 2)
+        fine &= (size >= 1000) | ~_has_digits(size, 4)
+        plain = _has_digits(2 * size, 2) | _has_digits(size, 2) | _has_digits(size + step, 2)
+        plain |= _has_digits(2 * (size + step), 2) | _has_digits(size + 5 * step, 2)  # as prices
+        grades[: len(size)] = _ODD * (apart & (2 * counts[plain].sum() < counts.sum()))
+    grades[: len(size)][fine] = _FINE
+    stands_in = _is_conventional(numbers, table.kinds[column]) | _is_filled_in(
+        numbers, counts, step
+    )
+    grades[: len(size)][stands_in] = _COARSE
+    return grades
+
+
+def _is_conventional(numbers: np.ndarray, kind: str) -> np.ndarray:
+    """Mark what programs write for no value: 0, the limits of a type, or the turn of a century."""
+    size = np.abs(numbers)
+    if kind == "datetime":
+        centuries = (numbers / _YEAR + 1970) / 100
+        return (size == 0) | (size > 250 * _YEAR) | (np.abs(centuries - np.rint(centuries)) < 1e-4)
+    return _has_digits(size, 1) | (size >= EXACT_INTEGERS) | (np.log2(size + 1) % 1 == 0)
+
+
+def _is_filled_in(numbers: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
+    """Mark a mean or median that stands where values were missing, and outnumbers all others."""
+    shares = counts / counts.sum()
+    is_mean = np.abs(numbers - numbers @ shares) <= step + 1e-9 * np.abs(numbers)
+    is_median = np.abs(shares.cumsum() - shares / 2 - 0.5) <= shares / 2
+    return (is_mean | is_median) & (counts > 2 * np.partition(counts, -2)[-2])
+
+
+def _has_digits(sizes: np.ndarray, most: int) -> np.ndarray:
+    """Mark the numbers that have at most so many significant digits."""
+    scaled = sizes / 10 ** np.floor(np.log10(np.maximum(sizes, 1e-300)) + 1 - most)
+    return np.abs(scaled - np.rint(scaled)) < 1e-6
+
+
+def _is_regular(gaps: np.ndarray) -> np.ndarray:
+    """Mark the numbers around which a third of the gaps continue the two before them."""
+    bends = np.abs(np.diff(np.log(gaps), 2))
+    if np.count_nonzero(bends < _SLIGHT_BEND) < 2:  # one can be chance, unless it is exact
+        return np.full(len(gaps) + 1, bool(len(bends) and (bends < _SLIGHT_BEND**3).all()))
+    shares = uniform_filter1d((bends < _SLIGHT_BEND) * 1.0, _NEIGHBOURS)
+    return np.pad(shares, (1, 2), "edge") >= 1 / 3
+
+
+def _follows(table: RankedTable, column: int, axis: int) -> bool:
+    """Whether a column has one value at each step of an axis, as a year's inflation has."""
+    if table.sizes[column] > table.sizes[axis]:
+        return False
+    return len(pd.unique(table.combine([column, axis]))) == table.sizes[axis]
+
+
+def _twins(table: RankedTable) -> np.ndarray:
+    """For each column, the first that puts the rows in the same order."""
+    first: dict[int, int] = {}
+    twins = np.arange(len(table.names))
+    for column in np.flatnonzero(table.ordered):
+        twins[column] = first.setdefault(hash(table.codes[column].tobytes()), column)
+    return twins
+
+
+def _is_popular(counts: np.ndarray) -> bool:
+    """Whether counts differ as those of popular prices do, and as people's visits do not."""
+    return bool(len(counts) * np.square(counts).sum() > _POPULAR * float(counts.sum()) ** 2)
+
+
+def _needed_witnesses(
+    table: RankedTable, column: int, counts: np.ndarray, others: np.ndarray, labels: np.ndarray
+) -> float:
+    """Fewer are needed if a column's repeated values, with these `counts`, fix no `others`.
+
+    None are if the counts are popular, or thin out from chance ties upwards as heaped answers do.
+    Otherwise the other numbers stand in for some.
+    """
+    if not len(counts) or (by_columns(table, [column], counts.max()).fixed & others).any():
+        return _WITNESSES
+    if _is_popular(counts) or np.median(counts) < MIN_SUBJECTS_FOR_A_NUMBER:
+        return 0.0
+    return max(_WITNESSES - np.count_nonzero(others & ~labels) / 2, 1)
+
+
+@compiled
+def _presume(
+    codes: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    anchors: np.ndarray,
+    twins: np.ndarray,
+    labels: np.ndarray,
+    is_measure: np.ndarray,
+    needed: np.ndarray,
+    popular: np.ndarray,
+    grades: np.ndarray,
+) -> np.ndarray:
+    """Return `Repeats.groups`. Values are numbered through, each column's from its `starts` on.
+
+    A person's number ranks the value's count, so that where groups overlap the larger one wins.
+    """
+    width, length = codes.shape
+    rows_by_value, ends = _sorted_rows(codes, starts, counts)
+    numbers = np.argsort(np.argsort(counts, kind="mergesort"))
+    groups = np.full((width, length), -1, np.int32)
+    combination = np.empty(width, np.int32)
+    for anchor in np.flatnonzero(anchors):
+        for value in range(starts[anchor], starts[anchor + 1]):
+            size = counts[value]
+            if not 2 <= size <= _LARGEST_SHARE * length:
+                continue
+            rows = rows_by_value[ends[value] - size : ends[value]]
+            compared = rows[:: (size - 1) // _COMPARED_ROWS + 1]
+            grade, bits, rarest, witnesses, measures = grades[value], 0.0, -1, 0, 0
+            for column in range(width):
+                combination[column] = code = _agreed(
+                    codes[column], compared, counts[starts[column] :]
+                )
+                witnesses += labels[column] and code < 0
+                if code < 0 or twins[column] != column or column == twins[anchor]:
+                    continue
+                other = starts[column] + code
+                rarity = np.log2(length / counts[other])
+                if rarity * (len(compared) - 1) >= np.log2(width / _BY_CHANCE):
+                    bits += rarity
+                    measures += is_measure[column] and counts[other] * CROWD < length
+                    if counts[other] <= _LARGEST_SHARE * length and grades[other] >= _FINE:
+                        grade = max(grade, grades[other])
+                    if rarest < 0 or counts[other] < counts[rarest]:
+                        rarest = other
+            has_own_trait = rarest >= 0 and counts[rarest] < _NARROWING * size
+            least = needed[anchor] + bits
+            if popular[anchor] and rarest >= 0:  # a popular value goes with common traits
+                least = max(needed[anchor], np.log2(length / counts[rarest]))
+            if grade != _IDENTIFIER and witnesses >= least + _WITNESSES * has_own_trait:
+                continue
+            if grade == _COARSE or (grade == _ODD and not has_own_trait):
+                # One trait of its own is only another name for a value, as a code's name is.
+                is_synonym = has_own_trait and measures < 2
+                if size < MIN_SUBJECTS or bits < np.log2(_SPECIFIC * length) or is_synonym:
+                    continue
+                alike = rows_by_value[ends[rarest] - counts[rarest] : ends[rarest]]
+                if not _singles_out(codes, combination, anchor, twins, alike, size):
+                    continue
+            for column in np.flatnonzero(combination >= 0):
+                for row in rows:
+                    if codes[column, row] == combination[column]:
+                        groups[column, row] = max(groups[column, row], numbers[value])
+    return groups
+
+
+@compiled
+def _sorted_rows(
+    codes: np.ndarray, starts: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """List the rows of one value after another, and say where each value's end."""
+    ends = np.cumsum(counts) - counts
+    rows = np.empty(counts.sum(), np.int32)
+    for column in range(len(codes)):
+        for row, code in enumerate(codes[column]):
+            if code >= 0:
+                rows[ends[starts[column] + code]] = row
+                ends[starts[column] + code] += 1
+    return rows, ends
+
+
+@compiled
+def _agreed(codes: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> int:
+    """The code that nearly all of the rows have where they have any, or -1."""
+    agreed, present, others, allowed = -1, 0, 0, 0.0
+    for row in rows:
+        if codes[row] < 0:
+            continue
+        if agreed < 0:
+            agreed = codes[row]
+            allowed = SLACK * (1 - counts[agreed] / len(codes))
+        present += 1
+        others += codes[row] != agreed
+        if others > allowed * len(rows):
+            return -1
+    return agreed if present > 1 and others <= allowed * present else -1
+
+
+@compiled
+def _singles_out(
+    codes: np.ndarray,
+    combination: np.ndarray,
+    anchor: int,
+    twins: np.ndarray,
+    rows: np.ndarray,
+    size: int,
+) -> bool:
+    """Whether the combination without its anchor is had by few besides its own `size` rows."""
+    others, found = np.flatnonzero((combination >= 0) & (twins != twins[anchor])), 0
+    for row in rows:
+        for column in others:
+            if codes[column, row] != combination[column]:
+                break
+        else:
+            found += 1
+            if found >= 1.5 * size:
+                return False
+    return True

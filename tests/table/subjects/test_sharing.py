@@ -1,0 +1,131 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from qtabq import Categorical
+from qtabq.table import infer
+
+NAMES = [f"{a} {b}" for a in ("Ana", "Ben", "Cy", "Dee", "Eli") for b in ("Xan", "Yor", "Zed")]
+
+
+def days(rng, count):
+    return pd.Timestamp("1940") + pd.to_timedelta(rng.integers(0, 22_000, count), "D")
+
+
+def stored(column):
+    """The numbers that a column holds exactly, or its labels."""
+    if column.kind in ("categorical", "identifier"):
+        return list(column.labels)
+    marginal = column.marginal
+    return marginal.points[marginal.upto - marginal.below > 1e-9]
+
+
+def kept(draft, values):
+    column = draft.columns[values.name]
+    own = column.read(values) if column.kind in ("numeric", "datetime") else values
+    return int(np.isin(pd.unique(own), stored(column)).sum())
+
+
+def with_visits(rng, people, counts):
+    rows = people.loc[people.index.repeat(counts)].sample(frac=1, random_state=0)
+    size = len(rows)
+    return rows.assign(hours=rng.normal(38, 4, size).round(1), shift=rng.choice(list("abc"), size))
+
+
+@pytest.mark.parametrize("decimals", [2, 0, -2])
+@pytest.mark.parametrize(("size", "most"), [(6, 40), (8, 40), (15, 40), (15, 400)])
+@pytest.mark.parametrize("even", [True, False])
+def test_a_small_staff_keeps_its_names_and_pay(size, most, decimals, even):
+    rng = np.random.default_rng([size, most])
+    pay = rng.lognormal(10.5, 0.5, size).round(decimals)
+    staff = pd.DataFrame({"who": NAMES[:size], "pay": pay})
+    draft = infer(with_visits(rng, staff, most if even else rng.integers(most // 2, most, size)))
+    assert kept(draft, staff["who"]) == kept(draft, staff["pay"]) == 0
+
+
+def test_a_typo_and_gaps_hide_nobody():
+    rng = np.random.default_rng(0)
+    staff = pd.DataFrame({"who": NAMES, "born": days(rng, 15)})
+    rows = with_visits(rng, staff, 40)
+    rows["born"] = rows["born"].mask(rng.random(600) < 0.2)
+    rows.iloc[[50, 300], 0] = "Ann Xan"
+    draft = infer(rows)
+    assert kept(draft, staff["who"]) == kept(draft, staff["born"]) == 0
+
+
+@pytest.mark.parametrize(
+    "traits", [["pay"], ["pay", "sex"], ["born", "sex"], ["age", "town", "cm"]]
+)
+@pytest.mark.parametrize(("returning", "visits"), [(1, 30), (15, 8), (60, 6)])
+def test_returning_people_keep_what_is_their_own(traits, returning, visits):
+    rng, size = np.random.default_rng(returning), 3000
+    people = pd.DataFrame(
+        {
+            "pay": rng.lognormal(10.5, 0.5, size).round(2),
+            "born": days(rng, size),
+            "sex": rng.choice(["f", "m"], size),
+            "age": rng.integers(18, 90, size),
+            "town": rng.choice(list("abcdefghijkl"), size),
+            "cm": rng.integers(150, 200, size),
+        }
+    )[traits].assign(faith=np.where(np.arange(size), rng.choice(["a", "b"], size), "druid"))
+    draft = infer(with_visits(rng, people, np.where(np.arange(size) < returning, visits, 1)))
+    assert draft.subjects is None and draft.columns["faith"].labels == ("a", "b")
+    if traits[0] != "age":
+        assert kept(draft, people[traits[0]][:returning]) <= returning // 20
+
+
+@pytest.mark.parametrize("even", [True, False])
+@pytest.mark.parametrize("postcode", ["LS{} 4XY".format, lambda number: 10_000 + 37 * number])
+def test_an_encounter_id_does_not_hide_the_patients(postcode, even):
+    rng = np.random.default_rng(1)
+    people = pd.DataFrame({"born": days(rng, 200), "hiv": rng.random(200) < 0.2})
+    people["postcode"] = list(map(postcode, rng.permutation(2000)[:200]))
+    visits = with_visits(rng, people, 7 if even else rng.integers(2, 12, 200))
+    labs = with_visits(
+        rng, visits.assign(encounter_id=range(len(visits))).reset_index(drop=True), 4
+    )
+    draft = infer(labs)
+    assert kept(draft, people["postcode"]) == 0 and kept(draft, people["born"]) <= 2
+    assert draft.subjects.max() + 1 == pytest.approx(200, abs=3)
+
+
+def test_a_label_needs_three_people_and_not_three_invoices():
+    rng = np.random.default_rng(2)
+    towns = ["Oslo"] * 2 + ["Rome"] * 3 + ["Bonn"] * 55
+    customers = pd.DataFrame({"mail": [f"u{i}@example.org" for i in range(60)], "town": towns})
+    invoices = with_visits(rng, customers, 7).assign(invoice_id=range(420)).reset_index(drop=True)
+    assert infer(with_visits(rng, invoices, 5)).columns["town"].labels == ("Bonn", "Rome")
+
+
+def test_what_different_people_share_is_kept():
+    rng, size = np.random.default_rng(3), 4000
+    grants, item = rng.integers(1000, 30_000, 30), rng.integers(0, 15, size)
+    prices = rng.choice(90, 15, replace=False) + rng.choice([0.49, 0.95, 0.99], 15)
+    year = rng.integers(0, 8, size)
+    rows = pd.DataFrame(
+        {
+            "grant": rng.choice(grants, size),
+            "price": prices[item],
+            "item": [f"item {k}" for k in item],
+            "dose": np.log(rng.choice([1, 2, 4, 8, 16, 32], size)),
+            "year": 2001 + year,
+            "inflation": rng.normal(3, 1, 8).round(3)[year],
+            "grade": [f"grade {k}" for k in rng.integers(0, 30, size)],
+            "sex": rng.choice(["f", "m"], size),
+            "smokes": rng.random(size) < 0.3,
+        }
+    )
+    rows["band"] = rows["grade"].str[-1]
+    for columns in list(rows), ["item", "price"], ["dose", "sex"], ["year", "inflation"]:
+        draft = infer(rows[columns], detect_rules=False)
+        assert {name: kept(draft, rows[name]) for name in columns} == dict(rows[columns].nunique())
+
+
+def test_what_the_user_declares_is_kept():
+    rng = np.random.default_rng(4)
+    shops = pd.DataFrame({"shop": NAMES, "rent": rng.lognormal(8, 0.5, 15).round(2)})
+    rows = with_visits(rng, shops, 40)
+    assert kept(infer(rows, {"shop": Categorical()}), shops["shop"]) == 15
+    draft = infer(rows, subject=False)
+    assert kept(draft, shops["shop"]) == kept(draft, shops["rent"]) == 15
