@@ -367,6 +367,8 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def typical_call(self, device: "Device") -> tuple["Device", "Program", np.ndarray]:
         """Return the placed device, the circuit and a typical row of angles, for `learn_noise`."""
         check_is_fitted(self)
+        if isinstance(self.encoding_, UserKernel):
+            raise ValueError("A kernel runs its own circuits. Pass its circuit as feature_map=.")
         pairs = len(self.scaled_centers_) * _TYPICAL_ROWS
         return FidelityEstimator(
             self.encoding_, device, pairs, np.random.default_rng(0)

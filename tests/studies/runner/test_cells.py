@@ -1,4 +1,6 @@
+import io
 import os
+import re
 import subprocess
 import sys
 import time
@@ -9,6 +11,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from tqdm import tqdm
 
 import qtabq
 from qtabq import Device, QuantumSynthesizer
@@ -78,11 +81,15 @@ def test_the_usual_store_is_under_qtabq_home_and_false_keeps_nothing(tmp_path, m
     assert len(list(tmp_path.glob("studies/squares/*.cell"))) == 2
 
 
-def test_progress_starts_from_what_is_stored(tmp_path, capsys):
+def test_progress_starts_from_what_is_stored(tmp_path, monkeypatch):
+    def visible(total, unit, show, initial):
+        return tqdm(total=total, initial=initial, file=file, disable=not show)
+
+    file = io.StringIO()
+    monkeypatch.setattr("qtabq.studies.runner.cells.progress_bar", visible)
     run(squares(2), tmp_path)
     run_cells(squares(3), Store(tmp_path, "squares"), n_jobs=1, progress=True)
-    shown = capsys.readouterr().err
-    assert "2/3" in shown and "3/3" in shown and "0/3" not in shown
+    assert re.findall(r"(\d)/3", file.getvalue())[0] == "2" and "3/3" in file.getvalue()
 
 
 def test_a_killed_driver_goes_on_where_it_was(tmp_path):
