@@ -142,7 +142,7 @@ class Ansatz:
         Parameters
         ----------
         registers : str or iterable of Register
-            At most one binary register, followed by one-hot ones.
+            Binary registers, which are wired as one, followed by one-hot ones.
         depth : int, default 1
             The number of layers.
         wiring : {"star", "chain"}, default "star"

@@ -14,6 +14,11 @@ Control = tuple[int, int]
 Controls = Mapping[int, int] | Iterable[int | Control]
 
 MAX_BINARY_QUBITS = 62  # a register's value is one int64
+NARROW_BITS = 24
+"""A circuit with more outcomes than 2 to this power is *wide*, and is laid out and trained as such.
+
+Checkpoints and job journals of narrower circuits rely on the layout and the start that those have.
+"""
 _TARGET_COUNTS = {"ry": 1, "yy": 2, "givens": 2}
 
 
@@ -202,24 +207,22 @@ def layer(registers: tuple[Register, ...], wiring: str) -> list[Rotation]:
     """
     if wiring not in WIRINGS:
         raise ValueError(f"wiring must be one of {WIRINGS}; got {wiring!r}.")
-    if any(not register.one_hot for register in registers[1:]):
+    sizes = [register.size for register in registers if register.one_hot]
+    if any(not register.one_hot for register in registers[len(registers) - len(sizes) :]):
         raise ValueError(
-            "The layered ansatz has at most one binary register, and it comes first; got "
-            f"{','.join(map(str, registers))}. Merge the binary ones, as in 'n7,c3'."
+            "In the layered ansatz the binary registers come first; got "
+            f"{','.join(map(str, registers))}. Put them in front, as in 'n7,c3'."
         )
-    rotations: list[Rotation] = []
-    previous = range(0)
-    for register in registers:
-        qubits = range(previous.stop, previous.stop + register.size)
-        if register.one_hot:
-            pairs = pairwise(qubits) if wiring == "chain" else ((qubits[0], q) for q in qubits[1:])
-            rotations += [Rotation.givens(*pair) for pair in pairs]
-            if previous:
-                control = previous[-1 if wiring == "chain" else 0]
-                rotations.append(Rotation.givens(*qubits[:2], controls=[control]))
-        else:
-            rotations += [Rotation.ry(qubit) for qubit in qubits]
-            rotations += [Rotation.yy(*pair) for pair in pairwise(qubits)]
-            rotations += [Rotation.ry(low, controls=[high]) for high, low in pairwise(qubits)]
+    previous = range(sum(register.size for register in registers if not register.one_hot))
+    rotations = [Rotation.ry(qubit) for qubit in previous]
+    rotations += [Rotation.yy(*pair) for pair in pairwise(previous)]
+    rotations += [Rotation.ry(low, controls=[high]) for high, low in pairwise(previous)]
+    for size in sizes:
+        qubits = range(previous.stop, previous.stop + size)
+        pairs = pairwise(qubits) if wiring == "chain" else ((qubits[0], q) for q in qubits[1:])
+        rotations += [Rotation.givens(*pair) for pair in pairs]
+        if previous:
+            control = previous[-1 if wiring == "chain" else 0]
+            rotations.append(Rotation.givens(*qubits[:2], controls=[control]))
         previous = qubits
     return rotations

@@ -7,9 +7,10 @@ from qtabq.ansatz import Ansatz
 from qtabq.engines.chain.engine import ChainEngine
 from qtabq.engines.dense.engine import DenseEngine
 from qtabq.engines.engine import Engine, ListingEngine
+from qtabq.engines.tensor.engine import TensorEngine
 from qtabq.errors import TooLargeError
 
-_ENGINES: tuple[Callable[[Ansatz], Engine], ...] = (ChainEngine, DenseEngine)
+_ENGINES: tuple[Callable[[Ansatz], Engine], ...] = (ChainEngine, DenseEngine, TensorEngine)
 _CHEAP = 1e7  # a cost of some milliseconds; to plan another engine would take longer than it saves
 
 
@@ -17,8 +18,8 @@ def engine_for(ansatz: Ansatz) -> Engine:
     """Return the cheapest engine, or raise a `TooLargeError` with each one's reason."""
     if isinstance(found := _cheapest(ansatz), str):
         raise TooLargeError(
-            f"No exact engine holds this circuit. {found} Use fewer layers or qubits, or "
-            "QuantumSynthesizer(), whose grown circuit has no such limit."
+            f"No exact engine holds this circuit. {found} Use fewer layers or shorter links, or "
+            "train and sample it from shots, as TabularQGAN does with device=."
         )
     return found
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from qtabq.engines import has_engine
 from qtabq.errors import TooLargeError
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.mitigation.restoring import restore_columns
@@ -165,6 +166,8 @@ class Forecast:
         """Predict what `device` makes of `model` at `angles`."""
         from qtabq.evaluation import Scorer, shuffle_columns
 
+        if not has_engine(model.ansatz):  # nothing shows that it is worth running
+            return cls(device.name, np.nan, np.nan, np.nan, True, False, False)
         rng, schema = np.random.default_rng(0), model.schema  # a replay must plan the same job
         shots = PredictedShots.of(model, device, angles, _SHOTS)
         (values, valid), how = drop_invalid(model, shots.bits), (shots.simulated, shots.approximate)
@@ -184,6 +187,10 @@ class Forecast:
         return cls(device.name, score, shuffled, float(valid.mean()), worse, *how)
 
     def __str__(self) -> str:
+        if np.isnan(self.valid_share):
+            return (
+                f"No engine holds this circuit, so its rows on {self.backend} cannot be foreseen."
+            )
         if np.isnan(self.score):
             text = (
                 f"On {self.backend} only {self.valid_share:.2%} of this circuit's shots are "

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import one_of
+from qtabq.engines import has_engine
 from qtabq.table_circuit import TableCircuit
 
 POLICIES = ("drop", "repair", "auto")
@@ -90,8 +91,8 @@ def repair_invalid(
 class _Repairer:
     def __init__(self, model: TableCircuit, flips: np.ndarray, rng: np.random.Generator) -> None:
         self.ansatz, self.angles, self.rng = model.ansatz, model.angles, rng
-        self.engine, self.used = model.engine, model.schema.row_evidence()
-        self.flips = flips
+        self.engine = model.engine if has_engine(model.ansatz) else None
+        self.used, self.flips = model.schema.row_evidence(), flips
 
     def repaired(self, values: np.ndarray, bits: np.ndarray, broken: np.ndarray) -> np.ndarray:
         """Fill each broken register from its own bits, then redraw it given all the others."""
@@ -101,6 +102,8 @@ class _Repairer:
             candidates, fit = self._candidates(register, values[rows, register], bits[rows])
             values[rows, register] = self._draw(candidates, fit)
             options[register] = rows, candidates, fit
+        if self.engine is None:  # then only the measured bits can speak
+            return values
         for register, (rows, candidates, fit) in options.items():
             tried = np.repeat(values[rows], candidates.shape[1], axis=0)
             tried[:, register] = candidates.ravel()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz
-from qtabq.engines import engine_for
+from qtabq.engines import engine_for, has_engine
 from qtabq.engines.draws import draw_indices
 from qtabq.mitigation.invalid_shots import TooFewRowsError, drop_invalid, drops, repair_invalid
 from qtabq.mitigation.readout import unfold
@@ -126,8 +126,9 @@ class RowBits(NamedTuple):
     decoded_bits: float
 
     def __str__(self) -> str:
+        supplied = "an unknown number of" if np.isnan(self.circuit_bits) else self.circuit_bits
         return (
-            f"The circuit supplies {self.circuit_bits:.1f} bits of each row. Decoding draws "
+            f"The circuit supplies {supplied} bits of each row. Decoding draws "
             f"{self.decoded_bits:.1f} more classically, within bins and groups of labels."
         )
 
@@ -138,13 +139,14 @@ def row_bits(model: TableCircuit) -> RowBits:
 
 @lru_cache(maxsize=8)  # every call that decodes shots reports them
 def _row_bits(schema: Schema, ansatz: Ansatz, angle_bytes: bytes) -> RowBits:
-    engine, angles = engine_for(ansatz), np.frombuffer(angle_bytes).copy()
-    proposal = engine.condition(angles, schema.row_evidence())
-    values = proposal.draw(_ROWS, np.random.default_rng(0))
-    supplied = (np.log(proposal.bound) - engine.log_probabilities(angles, values).mean()) / np.log(
-        2
-    )
-    levels = {field.name: field.level_of(values[:, field.register]) for field in schema.fields}
+    rng, supplied, levels = np.random.default_rng(0), np.nan, {}
+    if has_engine(ansatz):
+        engine, angles = engine_for(ansatz), np.frombuffer(angle_bytes).copy()
+        proposal = engine.condition(angles, schema.row_evidence())
+        values = proposal.draw(_ROWS, rng)
+        nats = np.log(proposal.bound) - engine.log_probabilities(angles, values).mean()
+        supplied = nats / np.log(2)
+        levels = {field.name: field.level_of(values[:, field.register]) for field in schema.fields}
     drawn = sum(
         _bits_within_levels(column, levels.get(name, np.zeros(1, int)))
         for name, column in schema.by_name.items()

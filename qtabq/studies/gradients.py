@@ -1,7 +1,7 @@
 """How the gradient shrinks with qubits and depth, and the shots that it takes to see it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,12 @@ from qiskit import QuantumCircuit
 from scipy import stats
 from sklearn.base import clone
 
-from qtabq.ansatz import Ansatz, as_ansatz, is_own_ansatz
-from qtabq.arguments import positive_number, whole_number
+from qtabq.ansatz import Ansatz, Register, as_ansatz, is_own_ansatz
+from qtabq.arguments import one_of, positive_number, whole_number
 from qtabq.circuits import ShiftRule, shift_rule
 from qtabq.display.figures import Panels, add_legend, panels
-from qtabq.engines import MAX_STATES, DenseEngine
+from qtabq.engines import Engine, engine_for
+from qtabq.engines.draws import tally
 from qtabq.storage import StrPath
 from qtabq.studies.report import StudyReport, title
 from qtabq.studies.runner.cells import Cell, Store, fit_copy, run_cells
@@ -25,10 +26,12 @@ from qtabq.studies.runner.options import check_cell_count, counts, listed, seed_
 from qtabq.studies.runner.workers import Result
 from qtabq.synthesis import QuantumSynthesizer, Synthesizer
 from qtabq.synthesis.fitting import TableSettings, read_columns
-from qtabq.table import Draft, Schema, paper_layout
+from qtabq.table import Draft, Schema
 from qtabq.table.frames import TableLike, as_frame
+from qtabq.table.layouts.line import layered_layout
 from qtabq.training.fixed_circuits import circuit_widths, lay_on_circuit
-from qtabq.training.likelihood import random_angles, tally
+from qtabq.training.starts import random_angles
+from qtabq.training.wide import column_angles, is_wide
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,6 +42,8 @@ _TITLES = {"variance": "variance of the gradient", "shots": "shots per circuit t
 STARTS = ("random", "initial", "fitted")
 _EXTRA_QUBITS = range(0, 10, 2)  # the default widths, beyond the least that the table needs
 _PROBED_ANGLES = 8  # at each point, for the shot noise; all would cost a whole shift rule
+_MOST_ROWS = 4096  # stand in for a longer table on a wide circuit, which pays for each row
+_LOCAL_SHOTS = 256  # give the variance of a local loss to about a tenth
 
 
 @dataclass(eq=False, repr=False)
@@ -118,6 +123,7 @@ def gradient_study(
     qubits: int | Iterable[int] | None = None,
     depths: int | Iterable[int] = (1, 2, 4, 8),
     starts: str | Iterable[str] = ("random", "fitted"),
+    loss: str = "global",
     model: Synthesizer | None = None,
     circuits: Callable[[int, int], QuantumCircuit] | None = None,
     points: int = 32,
@@ -137,12 +143,16 @@ def gradient_study(
     table : DataFrame
         The rows whose distribution the circuits are to learn.
     qubits : int or list of int, optional
-        Circuit widths, reached by giving numeric columns more bits. By default, five widths.
+        Circuit widths, reached by giving numeric columns more bits, as far as an engine holds them.
+        By default, five widths.
     depths : int or list of int, default (1, 2, 4, 8)
         Numbers of layers.
     starts : str or list of str, default ("random", "fitted")
         Where to measure: at uniformly "random" angles, at training's own "initial" ones, or
         around "fitted" ones.
+    loss : {"global", "local"}, default "global"
+        Whether that discriminator sees whole rows, or is the mean of one for each binary qubit and
+        each one-hot register.
     model : QuantumSynthesizer or TabularQGAN, optional
         Gives the columns, wiring and encoding, and trains the fitted start, exactly. By default,
         a short fit by likelihood. If its `ansatz` is a Qiskit circuit, that one circuit is
@@ -179,6 +189,7 @@ def gradient_study(
     if unknown := [start for start in starts if start not in STARTS]:
         raise ValueError(f"starts must be among {STARTS}; got {unknown[0]!r}.")
     points, spread = whole_number("points", points, 2), positive_number("spread", spread)
+    one_of("loss", loss, tuple(_LOSSES))
     own, depths = model.get_params(deep=False), counts("depths", depths)
     reading = {name: own[name] for name in ("columns", "rules", "private", "subject")}
     draft = read_columns(table, TableSettings(**reading, detect_rules=False))
@@ -201,10 +212,12 @@ def gradient_study(
     for depth, schema, ansatz in sized:
         outcomes = tally(schema.encode_raw(draft.raw)[0])
         trainer = clone(model).set_params(ansatz=ansatz, **exact)
-        identity = [data, digest(trainer), points, spread]
+        if is_wide(ansatz) and "detect_rules" in own:  # or its layout could differ from this one
+            trainer.set_params(detect_rules=False)
+        identity = [data, digest(trainer), points, spread, *[loss] * (loss != "global")]
         for start, seed in product(starts, seeds):
             fit = partial(fit_copy, trainer, table, seed) if start == "fitted" else None
-            call = partial(_measure, ansatz, outcomes, start, fit, points, spread, seed)
+            call = partial(_measure, ansatz, outcomes, loss, start, fit, points, spread, seed)
             labels = {"start": start, "qubits": ansatz.num_qubits, "depth": depth, "seed": seed}
             cells.append(Cell(labels, [*identity, start, seed], call))
     results, computed = run_cells(cells, Store(store, "gradient"), n_jobs=n_jobs, progress=progress)
@@ -221,32 +234,26 @@ def _sized_circuits(
     """Yield the depth, the table's encoding and the ansatz at each width and depth."""
     encoding, wiring = settings["encoding"], settings["wiring"]
     if circuits is None:
-        for schema, depth in product(_schemas(draft, encoding, qubits), depths):
+        for schema, depth in product(_schemas(draft, encoding, wiring, qubits), depths):
             yield depth, schema, Ansatz.layered(schema.registers, depth, wiring=wiring)
         return
     for width, depth in product(qubits or circuit_widths(draft, encoding, _EXTRA_QUBITS), depths):
         yield depth, *lay_on_circuit(draft, circuits(width, depth), encoding)
 
 
-def _schemas(draft: Draft, encoding: str, qubits: list[int] | None) -> list[Schema]:
+def _schemas(draft: Draft, encoding: str, wiring: str, qubits: list[int] | None) -> list[Schema]:
     """Return the table's encoding at each width."""
-    smallest = paper_layout(draft, encoding, np.inf, 0).registers
+    smallest = layered_layout(draft, encoding, wiring, 0).registers
     least = sum(register.size for register in smallest)
-    sizes = [register.size for register in smallest if register.one_hot]
-    one_hot, schemas = sum(sizes), {}
+    one_hot, schemas = sum(register.size for register in smallest if register.one_hot), {}
     for width in qubits or [least + extra for extra in _EXTRA_QUBITS]:
-        if width - one_hot + np.log2(sizes).sum() > np.log2(MAX_STATES):
-            raise ValueError(
-                f"On {width} qubits this table has over {MAX_STATES:,} valid states, the limit of "
-                "exact simulation. Ask for fewer qubits, or pass fewer columns."
-            )
-        schema = paper_layout(draft, encoding, np.inf, width - one_hot)
+        schema = layered_layout(draft, encoding, wiring, width - one_hot)
         found = sum(register.size for register in schema.registers)
         if qubits is not None and found != width:
             raise ValueError(
                 f"This table cannot be put on {width} qubits; the nearest is {found} "
                 f"({schema.layout}). It needs at least {least}, and only numeric columns without "
-                "stated bits can take more."
+                "stated bits can take more, up to ten bits each. Ask for fewer qubits or more."
             )
         schemas[found] = schema
     if not least:
@@ -254,32 +261,79 @@ def _schemas(draft: Draft, encoding: str, qubits: list[int] | None) -> list[Sche
     return list(schemas.values())
 
 
+class _GlobalLoss:
+    """Less one, it is zero off the table's rows. So sums over those are exact at any width."""
+
+    def __init__(
+        self, engine: Engine, angles: np.ndarray, values: np.ndarray, shares: np.ndarray
+    ) -> None:
+        chances = np.exp(engine.log_probabilities(angles, values))
+        self.values, self.losses = values, -shares / (chances + shares)
+        self.gradient = engine.log_likelihood(angles, values, chances * self.losses)[1]
+
+    def variance(self, engine: Engine, angles: np.ndarray, rng: np.random.Generator) -> float:
+        """Return the variance of one shot's loss, for a circuit on the same registers."""
+        chances = np.exp(engine.log_probabilities(angles, self.values))
+        return float(chances @ self.losses**2 - (chances @ self.losses) ** 2)
+
+
+class _LocalLoss:
+    """The mean of the same loss on each register alone."""
+
+    def __init__(
+        self, engine: Engine, angles: np.ndarray, values: np.ndarray, shares: np.ndarray
+    ) -> None:
+        marginals, pullback = engine.marginals(angles, [[r] for r in range(values.shape[1])])
+        self.losses = [
+            -real / (own + real + np.finfo(float).tiny) / len(marginals)
+            for own, column in zip(marginals, values.T, strict=True)
+            for real in [np.bincount(column, shares, len(own))]
+        ]
+        self.gradient = pullback(self.losses)
+
+    def variance(self, engine: Engine, angles: np.ndarray, rng: np.random.Generator) -> float:
+        shots = zip(self.losses, engine.sample(angles, _LOCAL_SHOTS, rng).T, strict=True)
+        return float(np.sum([np.append(own, 0)[drawn] for own, drawn in shots], axis=0).var(ddof=1))
+
+
+_LOSSES: dict[str, type[_GlobalLoss | _LocalLoss]] = {"global": _GlobalLoss, "local": _LocalLoss}
+
+
 def _measure(
     ansatz: Ansatz,
     outcomes: tuple[np.ndarray, np.ndarray],
+    kind: str,
     start: str,
     fit: Any,
     points: int,
     spread: float,
     seed: int,
 ) -> Result:
-    engine, rule, rng = DenseEngine(ansatz), shift_rule(ansatz), np.random.default_rng([seed, 1])
-    shifted = engine if rule.ansatz is ansatz else DenseEngine(rule.ansatz)
-    real = np.bincount(engine.indices(outcomes[0]), outcomes[1], engine.num_states)
+    (values, shares), rng, wide = outcomes, np.random.default_rng([seed, 1]), is_wide(ansatz)
     shape = points, ansatz.num_angles
     if start == "random":  # a controlled rotation repeats only after 4 pi
         tried = rng.uniform(0, 4 * np.pi, shape)
-    elif start == "initial":
-        tried = np.array([random_angles(ansatz, rng, spread) for _ in range(points)])
-    else:
+    elif start == "fitted":
         tried = fit().angles_ + rng.normal(0, spread, shape)
+    elif wide:
+        tried = column_angles(ansatz, *outcomes, rng, exact=True) + rng.normal(0, spread, shape)
+    else:
+        tried = np.array([random_angles(ansatz, rng, spread) for _ in range(points)])
+    if wide and len(values) > _MOST_ROWS:
+        values, shares = tally(rng.choice(values, _MOST_ROWS, p=shares))
+    studied = ansatz
+    if kind == "local":
+        parts = ([r] if r.one_hot else [Register(1)] * r.size for r in ansatz.registers)
+        studied = replace(ansatz, registers=[register for own in parts for register in own])
+        values = studied.to_values(ansatz.to_bits(values))
+    engine, rule = engine_for(studied), shift_rule(studied)
     gradients, noise = np.empty(shape), []
     for angles, gradient in zip(tried, gradients, strict=True):
-        chances, pullback = engine.differentiate(angles)
-        loss = chances / (chances + real + np.finfo(float).tiny)
-        gradient[:] = pullback(loss)
-        probed = rng.permutation(ansatz.num_angles)[:_PROBED_ANGLES]
-        noise += [shot_variance(shifted, rule, angles, loss, index) for index in probed]
+        loss = _LOSSES[kind](engine, angles, values, shares)
+        gradient[:] = loss.gradient
+        variance = partial(loss.variance, engine_for(rule.ansatz), rng=rng)
+        probed = rng.permutation(ansatz.num_angles)[: 1 if wide else _PROBED_ANGLES]
+        noise += [shot_variance(variance, rule, angles, index) for index in probed]
     mean_square = np.mean(gradients**2)
     shots = np.mean(noise) / mean_square if mean_square else np.inf
     row = {
@@ -294,14 +348,11 @@ def _measure(
 
 
 def shot_variance(
-    engine: DenseEngine, rule: ShiftRule, angles: np.ndarray, loss: np.ndarray, index: int
+    variance: Callable[[np.ndarray], float], rule: ShiftRule, angles: np.ndarray, index: int
 ) -> float:
     """Return the variance of one angle's parameter-shift estimate, at one shot per circuit.
 
-    `engine` simulates `rule.ansatz`.
+    `variance` gives that of one shot's loss, at any angles of `rule.ansatz`.
     """
-    weights, centre, total = rule.coefficients(angles)[[index]], rule.gate_angles(angles), 0.0
-    for circuit, weight in zip(weights.indices, weights.data, strict=True):
-        chances = engine.probabilities(centre + rule.shifts[circuit])
-        total += weight**2 * (chances @ (loss - chances @ loss) ** 2)
-    return total
+    weights, centre = rule.coefficients(angles)[[index]], rule.gate_angles(angles)
+    return float(weights.data**2 @ [variance(centre + rule.shifts[k]) for k in weights.indices])

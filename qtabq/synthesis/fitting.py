@@ -1,7 +1,8 @@
 """From a user's table to a `Model`: read its columns, keep it private, and train a circuit."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState, boolean, random_generator
 from qtabq.model import Model
 from qtabq.notices import QtabqWarning, warn
@@ -21,6 +23,7 @@ from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.training.bounds import Bounds
 from qtabq.training.chip_search import fit_for_chip
 from qtabq.training.fitting import CircuitSettings, train
+from qtabq.training.wide import is_wide
 
 if TYPE_CHECKING:
     from qtabq.hardware import DeviceLike
@@ -105,9 +108,10 @@ def fit_model(
                 weights = checked_weights(sample_weight, len(table))
             source = init or read_columns(
                 table,
-                replace(reading, detect_rules=reading.detect_rules and grown),
+                reading,
                 time_parts=grown and circuit.bounds == Bounds() and chip is None,
                 sample_weight=weights,
+                takes_rules=None if grown else circuit.is_wide_for,
             )
         if chip is None or chip.target is None:
             model = train(source, table, weights, circuit, rng)
@@ -122,18 +126,25 @@ def read_columns(
     *,
     time_parts: bool = False,
     sample_weight: np.ndarray | None = None,
+    takes_rules: Callable[[Draft], bool] | None = None,
 ) -> Draft:
-    """Infer the columns, and tell the user which ones will be replaced, and of guessed subjects."""
-    draft = infer(
+    """Infer the columns, and tell the user which ones will be replaced, and of guessed subjects.
+
+    With `takes_rules`, rules are detected only if it says so of the draft without them.
+    """
+    read = partial(
+        infer,
         table,
         settings.columns,
         settings.rules,
         private=settings.private,
-        detect_rules=settings.detect_rules,
         time_parts=time_parts,
         subject=settings.subject,
         sample_weight=sample_weight,
     )
+    draft = read(detect_rules=settings.detect_rules and takes_rules is None)
+    if settings.detect_rules and takes_rules and takes_rules(draft):
+        draft = read(detect_rules=True)
     declared = [*draft.specs, *subject_names(settings.subject)]
     kinds = {name: column.kind for name, column in draft.columns.items() if name not in declared}
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
@@ -165,5 +176,12 @@ def ignored_settings(ansatz: str, *, init: bool) -> dict[str, str]:
         ignored |= dict.fromkeys(("depth", "wiring"), "it shapes only the layered circuit")
     if ansatz == "grown":
         reason = "a grown circuit finds its own encoding and angles"
-        return ignored | dict.fromkeys(("encoding", "restarts", "steps"), reason)
-    return ignored | dict.fromkeys(("target", "detect_rules"), "only a grown circuit uses it")
+        ignored |= dict.fromkeys(("encoding", "restarts", "steps"), reason)
+    return ignored
+
+
+def ignored_at_width(ansatz: Ansatz) -> dict[str, str]:
+    """Return those that a given circuit ignores, once its width for the table is known."""
+    if is_wide(ansatz):
+        return {"restarts": "a wide circuit has one start, from the columns' own distributions"}
+    return dict.fromkeys(("target", "detect_rules"), "only a grown or a wide circuit uses it")

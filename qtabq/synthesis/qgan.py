@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz, as_ansatz, is_own_ansatz
-from qtabq.arguments import RandomState, boolean, random_generator
+from qtabq.arguments import RandomState, boolean, one_of, random_generator
+from qtabq.engines import has_engine
+from qtabq.engines.draws import tally
 from qtabq.mitigation.correction import Correction
 from qtabq.mitigation.forecast import Forecast
 from qtabq.model import Model
@@ -21,7 +23,9 @@ from qtabq.table.frames import TableLike, as_frame
 from qtabq.table.specs import SubjectSpec
 from qtabq.training.adversarial.planning import GanOptions
 from qtabq.training.fitting import CircuitSettings
-from qtabq.training.likelihood import STEPS, fit_angles, random_angles
+from qtabq.training.likelihood import STEPS, fit_angles
+from qtabq.training.starts import random_angles
+from qtabq.training.wide import column_angles, is_wide
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -55,6 +59,9 @@ class TabularQGAN(Synthesizer):
     encoding : {"boolean", "one-hot", "row-index"}, default "boolean"
         "boolean" puts a column of two labels on one qubit, and "one-hot" on two, as in the paper's
         non-Boolean design. "row-index" numbers all possible rows in one register.
+    start : {"even", "columns"}, optional
+        Start from an even spread over the outcomes, or from each column's own distribution. By
+        default the latter for a circuit of over 2^24 outcomes. On a device neither simulates those.
     epochs : int, optional
         The most generator steps: by default 300, or 3,000 with "sgd", or what `qpu_seconds` buys.
     batch_size : int or float, optional
@@ -137,6 +144,7 @@ class TabularQGAN(Synthesizer):
         wiring: str = "star",
         ansatz: "Ansatz | QuantumCircuit | None" = None,
         encoding: str = "boolean",
+        start: str | None = None,
         epochs: int | None = None,
         batch_size: int | float | None = None,
         generator_loss: str | None = None,
@@ -163,6 +171,7 @@ class TabularQGAN(Synthesizer):
         self.wiring = wiring
         self.ansatz = ansatz
         self.encoding = encoding
+        self.start = start
         self.epochs = epochs
         self.batch_size = batch_size
         self.generator_loss = generator_loss
@@ -214,12 +223,16 @@ class TabularQGAN(Synthesizer):
         table, (reading, circuit) = as_frame(table), self._checked_settings()
         options = GanOptions.of(self)
         ignored = ignored_settings(circuit.kind, init=given is not None)
+        if given is not None:
+            ignored["start"] = "init brings its own angles"
         ignored.pop("ansatz", None)  # one that differs from that of `init` is refused
         self._warn_if_changed(ignored, init)
         device = options.device
         seed = self.random_state if device is None else device.seed(self.random_state)
         rng = random_generator(seed)
-        start, values = _start(table, reading, circuit, given, rng)
+        start, values = _start(
+            table, reading, circuit, given, rng, self.start, exact=device is None
+        )
         angles, corrected = start.angles, None
         if device is not None and given is not None:
             options = replace(options, device=(device := given.placed_on(device)))
@@ -274,6 +287,8 @@ class TabularQGAN(Synthesizer):
                 "ansatz must be a QuantumCircuit, an Ansatz, or None for the paper's; got "
                 f"{self.ansatz!r}."
             )
+        if self.start is not None:
+            one_of("start", self.start, ("even", "columns"))
         boolean("allow_noisy", self.allow_noisy)
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be a file's path or None; got {self.checkpoint!r}.")
@@ -302,11 +317,19 @@ def _start(
     circuit: CircuitSettings,
     init: Model | None,
     rng: np.random.Generator,
+    kind: str | None,
+    *,
+    exact: bool,
 ) -> tuple[Model, np.ndarray]:
     """Return the model that training starts from, and the table's register values."""
     if init is None:
         schema, ansatz = circuit.circuit_for(draft := read_columns(table, reading))
-        return Model(schema, ansatz, random_angles(ansatz, rng)), schema.encode_raw(draft.raw)[0]
+        values = schema.encode_raw(draft.raw)[0]
+        if kind == "columns" or (kind is None and is_wide(ansatz)):
+            angles = column_angles(ansatz, *tally(values), rng, exact=exact)
+        else:
+            angles = random_angles(ansatz, rng)
+        return Model(schema, ansatz, angles), values
     own = as_ansatz(circuit.ansatz) if circuit.kind == "own" else None
     if own and (own.rotations, own.gates) != (init.ansatz.rotations, init.ansatz.gates):
         raise ValueError(
@@ -322,5 +345,7 @@ def _forecast(
     """Judge the circuit at its best. The exact fit is free, and training never sees it."""
     if correction is not None:
         return Forecast.of(start, device, correction.angles, restore=correction.restore)
-    best = fit_angles(start.schema, start.ansatz, values, [start.angles], STEPS)
+    best = start
+    if has_engine(start.ansatz):
+        best = fit_angles(start.schema, start.ansatz, values, [start.angles], STEPS)
     return Forecast.of(best, device, best.angles)

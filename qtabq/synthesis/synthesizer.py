@@ -9,7 +9,7 @@ from qtabq.ansatz import Ansatz
 from qtabq.arguments import RandomState
 from qtabq.privacy.settings import checked_settings
 from qtabq.synthesis.base import Synthesizer, model_of
-from qtabq.synthesis.fitting import TableSettings, fit_model, ignored_settings
+from qtabq.synthesis.fitting import TableSettings, fit_model, ignored_at_width, ignored_settings
 from qtabq.table import ColumnSpec, Rule
 from qtabq.table.frames import TableLike
 from qtabq.table.specs import SubjectSpec, subject_names
@@ -32,14 +32,14 @@ class QuantumSynthesizer(Synthesizer):
         "grown" builds the circuit from the data, and suits a table of any width. "layered" is the
         circuit of the TabularQGAN paper. Your own may be any parameterised `QuantumCircuit`, such
         as ``efficient_su2(6)``: the table is fitted to its width, and `angles_` follow its
-        `parameters`. All but the grown one suit only a few columns.
+        `parameters`. Past 2^24 outcomes these are *wide*, and must have little entanglement.
     columns : dict, optional
         `Numeric`, `Categorical` or `Identifier` for each column whose inferred type is wrong.
     rules : list of Ordering or Sum, optional
         Relations that every synthetic row obeys.
     target : column name, optional
         The column whose relations matter most. It is linked to more of the other columns, and its
-        weak associations are kept whole. Only a grown circuit uses it.
+        weak associations are kept whole. Only a grown or a wide circuit uses it.
     subject : column name, list of names or False, optional
         The columns that tell whose row it is, where a person has several. By default they are
         found from the table's structure. False says that every row is a subject of its own.
@@ -57,7 +57,7 @@ class QuantumSynthesizer(Synthesizer):
         bought from the budget, so that two thirds of the subjects keep all their rows.
     detect_rules : bool, default True
         Find the orderings, sums, transforms and lookups that hold in every row. Only a grown
-        circuit uses them.
+        or a wide circuit uses them.
     max_qubits : int, optional
         The most qubits. A grown circuit shrinks its widest registers to fit.
     max_two_qubit_gates : int, optional
@@ -72,7 +72,7 @@ class QuantumSynthesizer(Synthesizer):
     encoding : {"boolean", "one-hot", "row-index"}, default "boolean"
         How labels are placed on qubits, unless the circuit is grown. See `TabularQGAN`.
     restarts : int, default 8
-        How many times L-BFGS starts from random angles, unless the circuit is grown.
+        How many times L-BFGS starts from random angles, unless the circuit is grown or wide.
     steps : int, default 1000
         The most steps of each such start.
     progress : bool, default True
@@ -216,7 +216,6 @@ class QuantumSynthesizer(Synthesizer):
         privacy = checked_settings(self.epsilon, self.delta, subject, self.max_subject_rows)
         ignored = ignored_settings(circuit.kind, init=start is not None)
         if privacy is not None:
-            ignored.pop("target", None)  # it steers the budget, whatever the circuit
             ignored |= dict.fromkeys(("private", "detect_rules"), "epsilon decides what is kept")
         self._warn_if_changed(ignored, init)
         model, report = fit_model(
@@ -229,4 +228,6 @@ class QuantumSynthesizer(Synthesizer):
             init=start,
             random_state=self.random_state,
         )
+        if start is None and circuit.kind != "grown" and privacy is None:  # target steers a budget
+            self._warn_if_changed(ignored_at_width(model.ansatz))
         return self._hold(model_=model, privacy_=report)

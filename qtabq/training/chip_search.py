@@ -17,14 +17,14 @@ from numpy.random import default_rng
 
 from qtabq.ansatz import Ansatz
 from qtabq.ansatz.parts import WIRINGS
-from qtabq.engines import MAX_STATES
 from qtabq.errors import TooLargeError
 from qtabq.mitigation.fine_tune import Calibration, calibrate
 from qtabq.mitigation.forecast import PredictedShots
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.model.model import Model
 from qtabq.notices import progress_bar
-from qtabq.table import Draft, grown_layout, paper_layout
+from qtabq.table import Draft, Schema, grown_layout
+from qtabq.table.layouts.line import layered_layout
 from qtabq.training.bounds import Bounds
 from qtabq.training.fitting import CircuitSettings, fit_fixed, train
 from qtabq.training.growth.gate_budget import grow_within
@@ -41,6 +41,7 @@ _CELLS, _LEAST_SHOTS, _MOST_SHOTS = 400_000, 10_000, 60_000
 _PRICE_OF_TWICE_THE_SHOTS = 0.002  # in score; dropped shots are paid for, and give no row
 _ROUNDS_TO_RANK, _ROUNDS_TO_FINISH = 1, 4  # of correction; the first does most of the good
 _SEARCH_RESTARTS = 3  # a search trains a dozen circuits, and only has to rank them
+_MANY_BITS = 16  # with more, one fewer is too small a step for a forecast to tell
 _BEARABLE_FLIPS = 0.03  # of each bit; circuits grown on IBM's chips settle near this
 _ROUTED_GATES = 3  # that a transpiler makes of one gate, where not every pair is coupled
 
@@ -55,7 +56,7 @@ _SIZE_RATIO = 1.7
 _FEED_FORWARD_SHOTS, _CHANCE_GAIN = 30_000, 0.0005
 
 Shape = tuple[int, int, str]
-"""Of a layered circuit: which of the ever narrower schemas, the depth, and the wiring."""
+"""Of a layered circuit: how often its binary qubits were lessened, the depth, and the wiring."""
 
 
 def fit_for_chip(
@@ -211,17 +212,22 @@ def _propose_layered(
 ) -> None:
     """Try each wiring ever deeper, then ever fewer bits for numbers, then deeper again."""
     quick = replace(settings, restarts=min(settings.restarts, _SEARCH_RESTARTS))
-    widest = settings.circuit_for(draft)[0]
-    first = widest.registers[0]
-    sizes = range(0 if first.one_hot or settings.encoding == "row-index" else first.size - 1, 0, -1)
-    fewer = (paper_layout(draft, settings.encoding, MAX_STATES, size) for size in sizes)
-    schemas = list({schema.layout: schema for schema in (widest, *fewer)}.values())
 
+    @cache
+    def narrowing(wiring: str) -> list[Schema]:
+        found = [layered_layout(draft, settings.encoding, wiring)]
+        size = sum(register.size for register in found[0].registers if not register.one_hot)
+        while settings.encoding != "row-index" and (size := size - 1 - size // _MANY_BITS) > 0:
+            found.append(layered_layout(draft, settings.encoding, wiring, size))
+        return list({schema.layout: schema for schema in found}.values())
+
+    settings.circuit_for(draft)  # refuses a table in which nothing varies
     with progress_bar(None, "circuit", search.progress) as bar:
 
         @cache
         def loss(shape: Shape) -> float:
-            schema, (depth, wiring) = schemas[shape[0]], shape[1:]
+            size, depth, wiring = shape
+            schema = narrowing(wiring)[size]
             ansatz = Ansatz.layered(schema.registers, depth, wiring=wiring)
             bar.update()
             if settings.bounds.excess(ansatz):
@@ -232,7 +238,8 @@ def _propose_layered(
             return _descend(((size, d, wiring) for d in range(depth, settings.depth + 1)), loss)
 
         _, depth, wiring = min((deepened(0, 1, wiring) for wiring in WIRINGS), key=loss)
-        deepened(*_descend(((size, depth, wiring) for size in range(len(schemas))), loss))
+        sizes = range(len(narrowing(wiring)))
+        deepened(*_descend(((size, depth, wiring) for size in sizes), loss))
 
 
 def _descend(shapes: Iterator[Shape], loss: Callable[[Shape], float]) -> Shape:

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from qtabq.ansatz import WIRINGS, Ansatz, is_own_ansatz
+from qtabq.ansatz import WIRINGS, Ansatz, as_ansatz, is_own_ansatz
+from qtabq.ansatz.parts import NARROW_BITS
 from qtabq.arguments import boolean, one_of, whole_number
+from qtabq.engines.draws import tally
 from qtabq.model import Model
 from qtabq.table import Draft, Schema
-from qtabq.table.layouts.paper import ENCODINGS
+from qtabq.table.layouts.paper import ENCODINGS, paper_entropy
 from qtabq.training.bounds import Bounds
 from qtabq.training.fixed_circuits import fixed_circuit
 from qtabq.training.growth.gate_budget import grow_within
 from qtabq.training.likelihood import STEPS, fit_angles, random_starts
+from qtabq.training.wide import column_angles, is_wide
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -55,6 +58,12 @@ class CircuitSettings:
         """One of "grown", "layered" and "own"."""
         return self.ansatz if isinstance(self.ansatz, str) else "own"
 
+    def is_wide_for(self, draft: Draft) -> bool:
+        """Say whether the layered circuit or the user's own would hold a table along a line."""
+        if self.kind == "layered":
+            return paper_entropy(draft, self.encoding) > NARROW_BITS
+        return self.kind == "own" and is_wide(as_ansatz(self.ansatz))
+
     def circuit_for(self, draft: Draft) -> tuple[Schema, Ansatz]:
         """Lay the table out under the layered circuit or the user's own."""
         return fixed_circuit(draft, self.ansatz, self.depth, self.wiring, self.encoding)
@@ -70,7 +79,10 @@ def train(
     """Fit a circuit to a draft, or refit a model's angles to `table` and its `weights`."""
     if isinstance(source, Model):
         values = source.schema.encode(table)
-        return _fit_from([source.angles], source.schema, source.ansatz, values, weights, settings)
+        settings.bounds.check(source.ansatz)
+        return _fit_from(
+            [source.angles], source.schema, source.ansatz, values, weights, settings, rng
+        )
     if settings.kind == "grown":
         return grow_within(source, settings.bounds, rng, progress=settings.progress)
     return fit_fixed(*settings.circuit_for(source), source, settings, rng)
@@ -83,9 +95,14 @@ def fit_fixed(
     settings: CircuitSettings,
     rng: np.random.Generator,
 ) -> Model:
-    """Fit the angles of a given circuit to a draft's rows, from random starts."""
-    starts, values = random_starts(ansatz, settings.restarts, rng), schema.encode_raw(draft.raw)[0]
-    return _fit_from(starts, schema, ansatz, values, draft.weights, settings)
+    """Fit the angles of a given circuit to a draft's rows."""
+    settings.bounds.check(ansatz)
+    values = schema.encode_raw(draft.raw)[0]
+    if is_wide(ansatz):
+        starts = [column_angles(ansatz, *tally(values, draft.weights), rng, exact=True)]
+    else:
+        starts = random_starts(ansatz, settings.restarts, rng)
+    return _fit_from(starts, schema, ansatz, values, draft.weights, settings, rng)
 
 
 def _fit_from(
@@ -95,8 +112,8 @@ def _fit_from(
     values: np.ndarray,
     weights: np.ndarray | None,
     settings: CircuitSettings,
+    rng: np.random.Generator,
 ) -> Model:
-    settings.bounds.check(ansatz)
     return fit_angles(
         schema,
         ansatz,
@@ -104,6 +121,7 @@ def _fit_from(
         starts,
         settings.steps,
         weights=weights,
+        rng=rng,
         progress=settings.progress,
         keep_on_interrupt=settings.keep_on_interrupt,
     )

@@ -1,6 +1,7 @@
 """Fit a given circuit's angles by maximum likelihood."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,10 @@ from qtabq.engines.draws import tally
 from qtabq.model import Model
 from qtabq.notices import progress_bar, warn
 from qtabq.table import Schema
-from qtabq.training.starts import angles_near_even
+from qtabq.training.starts import CAUTIOUS_SPREAD, random_angles
+from qtabq.training.wide import is_wide, train_wide
 
 STEPS = 1000  # L-BFGS has converged well before on the paper's circuits
-_CAUTIOUS_SPREAD = 0.1  # radians: every outcome keeps about its even share
 _RESTART_SPREAD = 0.5  # radians: far enough to reach other optima, near enough to keep a gradient
 
 
@@ -28,25 +29,31 @@ def fit_angles(
     steps: int,
     *,
     weights: np.ndarray | None = None,
+    rng: np.random.Generator | None = None,
     progress: bool = False,
     keep_on_interrupt: bool = False,
 ) -> Model:
-    """Run L-BFGS on the register `values` from each of `starts`, and keep the best angles."""
+    """Run L-BFGS on the register `values` from each of `starts`, and keep the best angles.
+
+    A wide circuit is trained in rounds, whose likelihoods do not compare, and keeps its last.
+    """
     engine, (values, shares) = engine_for(ansatz), tally(values, weights)
     log: list[tuple[int, int, float]] = []
-    best, reason = (-np.inf, starts[0]), "converged"
+    best, reason, wide = (-np.inf, starts[0]), "converged", is_wide(ansatz)
+    run = partial(train_wide, rng or np.random.default_rng(0)) if wide else maximise
 
     def record(angles: np.ndarray, log_likelihood: float) -> None:
         nonlocal best
         log.append((len(log), restart, log_likelihood))
-        best = max(best, (log_likelihood, angles), key=lambda found: found[0])
+        if wide or log_likelihood > best[0]:
+            best = log_likelihood, angles
         bar.update()
 
     try:
         with progress_bar(len(starts) * (steps + 1), "step", progress) as bar:
             for restart, angles in enumerate(starts):
                 bar.update(restart * (steps + 1) - bar.n)
-                maximise(engine, angles, values, shares, steps, record)
+                run(engine, angles, values, shares, steps, record)
     except KeyboardInterrupt:
         if not keep_on_interrupt:
             raise
@@ -57,33 +64,8 @@ def fit_angles(
 
 
 def random_starts(ansatz: Ansatz, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    spreads = [_CAUTIOUS_SPREAD] + [_RESTART_SPREAD] * (count - 1)
+    spreads = [CAUTIOUS_SPREAD] + [_RESTART_SPREAD] * (count - 1)
     return [random_angles(ansatz, rng, spread) for spread in spreads]
-
-
-def random_angles(
-    ansatz: Ansatz, rng: np.random.Generator, spread: float = _CAUTIOUS_SPREAD
-) -> np.ndarray:
-    """Small random angles around a circuit that gives every outcome some probability.
-
-    Each qubit's first plain rotation spreads the probability evenly.
-    """
-    angles = rng.normal(0, spread, ansatz.num_angles)
-    if ansatz.gates:
-        return angles_near_even(ansatz, angles)
-    opened = set()
-    passed_on = {r.targets[0] for r in ansatz.rotations if r.kind == "givens"}
-    for index, rotation in enumerate(ansatz.rotations):
-        target = rotation.targets[-1]
-        if rotation.kind != "yy" and not rotation.controls and target not in opened:
-            opened.add(target)
-            span = ansatz.spans[ansatz.register_of[target]]
-            share = 0.5
-            if rotation.kind == "givens":
-                waiting = max(span.stop - target, 1)
-                share = (waiting if target in passed_on else 1) / (waiting + 1)
-            angles[index] += 2 * np.arcsin(np.sqrt(share))
-    return angles
 
 
 def maximise(

@@ -39,7 +39,12 @@ def test_shot_variance_is_that_of_sampled_parameter_shift_estimates():
     outcomes = ansatz.to_bits(engine.values(np.arange(engine.num_states))) @ 2 ** np.arange(4)
     states = (Statevector(ansatz.circuit(angles + s, measure=False)) for s in rule.shifts)
     shots = [rng.choice(loss, 20_000, p=state.probabilities()[outcomes]) for state in states]
-    predicted = [shot_variance(engine, rule, angles, loss, i) for i in range(len(angles))]
+
+    def variance(angles):
+        chances = engine.probabilities(angles)
+        return chances @ (loss - chances @ loss) ** 2
+
+    predicted = [shot_variance(variance, rule, angles, i) for i in range(len(angles))]
     np.testing.assert_allclose((rule.weights @ np.array(shots)).var(axis=1), predicted, rtol=0.06)
 
 
@@ -112,3 +117,19 @@ def test_a_models_own_circuit_is_studied_with_the_noise_of_each_shifted_gate():
     shared = study(coin, model=TabularQGAN(ansatz=halves), **options).table.iloc[0]
     assert shared["variance"] == pytest.approx(whole["variance"])
     assert shared["shots"] == pytest.approx(whole["shots"] / 2)
+
+
+def test_on_one_qubit_the_local_loss_is_the_global_one():
+    coin = pd.DataFrame({"heads": [False] * 70 + [True] * 30})
+    options = {"depths": 1, "starts": "initial", "spread": 0.3}
+    first, second = (study(coin, loss=own, **options).table.iloc[0] for own in ("global", "local"))
+    assert second["variance"] == pytest.approx(first["variance"])
+    assert second["shots"] == pytest.approx(first["shots"], rel=0.15)
+
+
+def test_at_150_qubits_only_the_local_loss_keeps_its_gradient():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 15)))
+    options = {"qubits": [30, 150], "depths": 1, "starts": "random", "points": 4}
+    rows = {own: study(table, loss=own, **options).table["variance"] for own in ("global", "local")}
+    assert 0 < rows["global"][1] < 1e-30 * rows["global"][0]
+    assert 5**-3 < rows["local"][1] / rows["local"][0] < 5**-1  # as a power of the qubits

@@ -13,7 +13,7 @@ from qtabq.engines import engine_for
 from qtabq.engines.dense.engine import DenseEngine
 from qtabq.training.adversarial.discriminators import mmd_slopes
 from qtabq.training.adversarial.epoch import Batch, Contrast, NoValidShotsError
-from qtabq.training.adversarial.exact_generators import ChainGenerator, DenseGenerator
+from qtabq.training.adversarial.exact_generators import ListingGenerator, SamplingGenerator
 from qtabq.training.adversarial.optimizers import NaturalGradient, TorchOptimizer
 from qtabq.training.adversarial.shot_generators import (
     Measurer,
@@ -53,14 +53,19 @@ def wave(bits):
     return np.sin(bits @ np.arange(1, bits.shape[1] + 1))
 
 
-@pytest.mark.parametrize(("kind", "ansatz"), [(DenseGenerator, LAYERED), (ChainGenerator, CHAIN)])
+@pytest.mark.parametrize(
+    ("kind", "ansatz"), [(ListingGenerator, LAYERED), (SamplingGenerator, CHAIN)]
+)
 def test_exact_gradients_and_fisher_products_are_qiskits(kind, ansatz):
     rng, distribution = np.random.default_rng(0), by_qiskit(ansatz)
     angles, direction = rng.uniform(0.5, 2, (2, ansatz.num_angles))
     real = Batch(ansatz.to_bits(np.zeros((1, 2), int)), np.ones(1))
     epoch = kind(engine_for(ansatz), real, 200_000).run(angles, rng)
     chances, slopes = distribution(angles), jacobian(distribution, angles)
-    fisher, error = slopes / (chances + 1e-12) @ slopes.T, 0.02 if kind is ChainGenerator else 1e-4
+    fisher, error = (
+        slopes / (chances + 1e-12) @ slopes.T,
+        0.02 if kind is SamplingGenerator else 1e-4,
+    )
     np.testing.assert_allclose(epoch.metric(direction), fisher @ direction, atol=error)
     expected = slopes @ wave(outcomes(ansatz.num_qubits))
     np.testing.assert_allclose(epoch.descend(wave)[1], expected, atol=error / 4)

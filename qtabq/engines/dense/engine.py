@@ -204,6 +204,3 @@ class DenseEngine:
     @property
     def _place_values(self) -> np.ndarray:
         return 1 << np.arange(self.ansatz.num_qubits)[::-1]
-
-
-check_size = DenseEngine

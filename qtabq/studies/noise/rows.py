@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtabq.engines import DenseEngine
+from qtabq.engines import listing_engine
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.hardware import Device, Noise
 from qtabq.mitigation.fine_tune import tuning_calls
@@ -202,7 +202,7 @@ class _NoisyModel:
 
     @cached_property
     def _ideal(self) -> np.ndarray:
-        engine = DenseEngine(self.model.ansatz_)
+        engine = listing_engine(self.model.ansatz_)
         bits = engine.bits(np.arange(engine.num_states))
         chances = engine.probabilities(self.model.angles_)
         return np.bincount(bits @ self._bit_values, chances, 1 << bits.shape[1])

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from qtabq.jit import compiled
 from qtabq.table.columns.codecs import CategoricalColumn, Column
 from qtabq.table.columns.marginals import Marginal
 from qtabq.table.columns.scales import Grid
@@ -145,3 +146,37 @@ def _number_traits(raw: np.ndarray) -> list[np.ndarray]:
     size = filled / (np.abs(filled).max() or 1)  # so that no square overflows
     scaled = ((x - x.mean()) * (_FLAG_SPREAD / (x.std() or 1)) for x in (rank, size))
     return [*scaled, np.isnan(raw)]
+
+
+def pair_information(levels: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
+    """Return the mutual information in nats, less what chance alone would give.
+
+    That is of each of `levels` (columns, rows) with each of `others`, by default with each other.
+    """
+    every = np.ascontiguousarray(
+        levels if others is None else np.vstack([levels, others]), np.uint32
+    )
+    information = np.zeros((len(every), len(every)))
+    _fill_information(every, every.max(axis=1, initial=0) + 1, len(levels), information)
+    return information if others is None else information[: len(levels), len(levels) :]
+
+
+@compiled
+def _fill_information(levels: np.ndarray, sizes: np.ndarray, wanted: int, out: np.ndarray) -> None:
+    rows, entropies = levels.shape[1], np.zeros(len(out))
+    for i in range(len(out)):
+        for j in range(i, -1, -1):  # a column with itself comes first, and gives its entropy
+            if wanted <= j < i:
+                continue
+            counts = np.zeros(sizes[i] * sizes[j], np.uint32)
+            for row in range(rows):
+                counts[levels[i, row] * sizes[j] + levels[j, row]] += 1
+            entropy, cells = 0.0, 0
+            for count in counts:
+                if count:
+                    entropy, cells = entropy - count / rows * np.log(count / rows), cells + 1
+            if i == j:
+                entropies[i] = entropy
+            else:
+                chance = max(cells + 1.0 - sizes[i] - sizes[j], 0) / (2 * rows)
+                out[i, j] = out[j, i] = entropies[i] + entropies[j] - entropy - chance

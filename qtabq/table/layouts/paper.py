@@ -16,36 +16,35 @@ from qtabq.table.layouts.codes import quantile_starts, uniform_starts
 from qtabq.table.schema import Field, Schema
 from qtabq.table.specs import Numeric
 
-_MOST_PACKED_LABELS = {"boolean": 2, "one-hot": 0, "row-index": np.inf}  # in a binary register
-ENCODINGS = tuple(_MOST_PACKED_LABELS)
+MOST_PACKED_LABELS = {"boolean": 2, "one-hot": 0, "row-index": np.inf}  # in a binary register
+ENCODINGS = tuple(MOST_PACKED_LABELS)
 _PAPER_BITS = 5  # the most that the paper gives a numeric column
 _COMFORTABLE_STATES = 1 << 14  # a layered circuit with no more trains in seconds
 
 
-def paper_layout(
-    draft: Draft, encoding: str, max_states: float, binary_qubits: int | None = None
-) -> Schema:
+def paper_layout(draft: Draft, encoding: str, binary_qubits: int | None = None) -> Schema:
     """Place the columns. Numeric ones without stated bits share `binary_qubits`, if given."""
+    columns = _cut(draft, _paper_bits(draft, encoding, binary_qubits))
+    registers, fields = _place([c for c in columns if c.num_levels > 1], encoding)
+    return Schema(columns, draft.rules, tuple(registers), tuple(fields), draft.level_names)
+
+
+def paper_entropy(draft: Draft, encoding: str, binary_qubits: int | None = None) -> float:
+    """Return the binary logarithm of the rows that `paper_layout` would tell apart."""
+    bits = _paper_bits(draft, encoding, binary_qubits)
+    return float(sum(bits.values()) + sum(map(np.log2, _label_counts(draft))))
+
+
+def _paper_bits(draft: Draft, encoding: str, binary_qubits: int | None) -> dict[Hashable, int]:
     if encoding not in ENCODINGS:
         raise ValueError(f"encoding must be one of {ENCODINGS}; got {encoding!r}.")
     labelled = _label_counts(draft)
     if binary_qubits is None:
         # With many more states than rows, most bins are empty and training chases single rows.
         states = min(_COMFORTABLE_STATES, 2 * draft.rows)
-        bits = _share_bits(draft, np.log2(states) - sum(map(np.log2, labelled)), least=2)
-    else:
-        packed = [count for count in labelled if count <= _MOST_PACKED_LABELS[encoding]]
-        bits = _share_bits(draft, binary_qubits - (prod(packed) - 1).bit_length(), fill=True)
-    if (needed := sum(bits.values()) + sum(map(np.log2, labelled))) > np.log2(max_states):
-        raise ValueError(
-            f"This table is too wide for the layered ansatz: it has about 2^{needed:.0f} valid "
-            f"states, and exact simulation holds 2^{np.log2(max_states):.0f}. Select fewer "
-            "columns, give numeric ones fewer bits with columns={name: Numeric(bits=...)}, or use "
-            "QuantumSynthesizer(), which has no such limit."
-        )
-    columns = _cut(draft, bits)
-    registers, fields = _place([c for c in columns if c.num_levels > 1], encoding)
-    return Schema(columns, draft.rules, tuple(registers), tuple(fields), draft.level_names)
+        return _share_bits(draft, np.log2(states) - sum(map(np.log2, labelled)), least=2)
+    packed = [count for count in labelled if count <= MOST_PACKED_LABELS[encoding]]
+    return _share_bits(draft, binary_qubits - (prod(packed) - 1).bit_length(), fill=True)
 
 
 def binary_layout(draft: Draft, qubits: int) -> Schema:
@@ -130,7 +129,9 @@ def bit_labels(name: Hashable, bits: int) -> list[str]:
 
 def one_hot_register(column: Column) -> Register:
     assert not isinstance(column, NumericColumn)
-    labels = (column.labels[index] for index in column.label_levels.argsort())
+    labels = (
+        column.labels[index] for index in np.unique(column.label_levels, return_index=True)[1]
+    )
     names = (f"{column.name}={'missing' if label is None else label}" for label in labels)
     return Register(column.num_levels, one_hot=True, labels=tuple(names))
 
@@ -158,7 +159,7 @@ def _most_bits(column: NumericColumn, draft: Draft) -> int:
 def _place(columns: list[Column], encoding: str) -> tuple[list[Register], list[Field]]:
     packed: list[Column] = [column for column in columns if isinstance(column, NumericColumn)]
     packed += [
-        c for c in columns if c not in packed and c.num_levels <= _MOST_PACKED_LABELS[encoding]
+        c for c in columns if c not in packed and c.num_levels <= MOST_PACKED_LABELS[encoding]
     ]
     registers, fields = [], []
     stride = prod(column.num_levels for column in packed)

@@ -7,7 +7,15 @@ import numpy as np
 from qtabq.ansatz import Ansatz
 from qtabq.engines import Engine, ListingEngine, engine_for, listing_engine
 from qtabq.engines.draws import FLOOR
-from qtabq.training.adversarial.epoch import Batch, Epoch, Generator, Loss, divergence, is_listed
+from qtabq.training.adversarial.epoch import (
+    Batch,
+    Epoch,
+    Generator,
+    Loss,
+    NoValidShotsError,
+    divergence,
+    is_listed,
+)
 from qtabq.training.likelihood import tally
 
 _NUDGE = 1e-7  # radians: the root of double precision, where a forward difference is best
@@ -74,7 +82,13 @@ class SamplingGenerator:
         engine, to_bits = self.engine, self.engine.ansatz.to_bits
 
         def draw() -> tuple[np.ndarray, np.ndarray]:
-            return tally(engine.sample(angles, self.batch_size, rng))
+            values = engine.sample(angles, self.batch_size, rng)
+            if not (whole := (values >= 0).all(axis=1)).any():
+                raise NoValidShotsError(
+                    f"All {self.batch_size:,} shots broke a one-hot register. Use a circuit that "
+                    "keeps them, or binary labels."
+                )
+            return tally(values[whole])
 
         def batch(_: int) -> Batch:
             values, shares = draw()

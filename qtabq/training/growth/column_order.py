@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from qtabq.jit import compiled
+from qtabq.table.layouts.codes import pair_information
 from qtabq.training.growth.variables import Variable, feature_rows
 
 _MOST_ROWS = 30_000  # enough to rank links of a thousandth of a nat
@@ -14,10 +14,7 @@ _ROWS_PER_CELL = 8  # with fewer, the correction for chance is off
 
 def mutual_information(variables: Sequence[Variable]) -> np.ndarray:
     """In nats, less what chance alone would give."""
-    coarse = np.array([_coarse(variable) for variable in variables], np.uint32, ndmin=2)
-    information = np.zeros((len(variables), len(variables)))
-    _fill_information(coarse, coarse.max(axis=1, initial=0) + 1, information)
-    return information
+    return pair_information(np.array([_coarse(variable) for variable in variables], ndmin=2))
 
 
 def order_by(information: np.ndarray, stages: np.ndarray) -> list[int]:
@@ -84,22 +81,3 @@ def _coarse(variable: Variable) -> np.ndarray:
     if not variable.register.one_hot:
         levels = levels * min(most, len(variable.codes)) // len(variable.codes)
     return (np.bincount(levels).astype(bool).cumsum() - 1)[levels]
-
-
-@compiled
-def _fill_information(levels: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
-    rows, entropies = levels.shape[1], np.zeros(len(out))
-    for i in range(len(out)):
-        for j in range(i, -1, -1):  # a column with itself comes first, and gives its entropy
-            counts = np.zeros(sizes[i] * sizes[j], np.uint32)
-            for row in range(rows):
-                counts[levels[i, row] * sizes[j] + levels[j, row]] += 1
-            entropy, cells = 0.0, 0
-            for count in counts:
-                if count:
-                    entropy, cells = entropy - count / rows * np.log(count / rows), cells + 1
-            if i == j:
-                entropies[i] = entropy
-            else:
-                chance = max(cells + 1.0 - sizes[i] - sizes[j], 0) / (2 * rows)
-                out[i, j] = out[j, i] = entropies[i] + entropies[j] - entropy - chance

@@ -21,7 +21,7 @@ def adults():
 
 
 def layout(table, encoding="boolean", **specs):
-    return paper_layout(infer(table, specs, detect_rules=False), encoding, 1 << 24)
+    return paper_layout(infer(table, specs, detect_rules=False), encoding)
 
 
 def bitstring(schema, **row):

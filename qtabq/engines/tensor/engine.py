@@ -1,0 +1,194 @@
+"""Exact likelihoods, gradients, marginals and draws at any width, where entanglement is low."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from math import log
+
+import numpy as np
+
+from qtabq.ansatz import Ansatz
+from qtabq.engines.draws import FLOOR, PARTICLES, ZERO, Draws, Evidence, Proposal, RowEvidence
+from qtabq.engines.engine import MarginalPullback, group_values
+from qtabq.engines.tensor.contraction import State
+from qtabq.engines.tensor.network import Line, Network, best_line
+from qtabq.engines.tensor.sampling import Automaton, Sampler
+from qtabq.engines.tensor.sites import Sites
+from qtabq.engines.turns import Slots, circuit_turns, qubit_homes
+from qtabq.errors import TooLargeError
+
+MAX_BOND = 256  # a gradient of 1,000 rows on 100 qubits then takes seconds
+_MOST_NUMBERS = 1 << 26  # in all the tensors, and in the work on one: 1 GB
+_MOST_RUNS = 1 << 21  # of all distinct sites, which take some seconds to plan
+_TYPICAL_ROWS = 4096
+_NUDGE = 1e-4  # radians; what the angles happen to rule out then has a chance of about 1e-8
+
+
+class TensorEngine:
+    """Contracts a matrix product state with a site for each qubit or unbreakable one-hot register.
+
+    >>> TensorEngine(Ansatz.layered("n60,c40", depth=3)).sites.bonds.max()
+    np.int64(8)
+    """
+
+    def __init__(self, ansatz: Ansatz) -> None:
+        self.ansatz, self._slots = ansatz, Slots(ansatz)
+        network = Network(circuit := circuit_turns(ansatz))
+        self.line = best_line(network, circuit)
+        if len(self.line.bits) and self.line.bits.max() > np.log2(MAX_BOND):
+            raise TooLargeError(_too_entangled(ansatz, self.line))
+        self.sites = sites = Sites(network, self.line)
+        efforts = {shape: shape.effort() for shape in set(sites.shapes)}
+        numbers = [efforts[shape][1] for shape in sites.shapes]
+        runs = sum(runs for runs, _ in efforts.values())
+        if max(sites.starts[-1], *numbers) > _MOST_NUMBERS or runs > _MOST_RUNS:
+            raise TooLargeError(
+                f"Its matrix product state has bond dimension {sites.bonds.max()}, but too many "
+                "gates or qubits to be built within 1 GB."
+            )
+        products = _TYPICAL_ROWS * (sites.bonds[:-1] + 8) @ (sites.bonds[1:] + 8)
+        self.cost = float(products / 4 + 4 * sum(numbers)) * (1 if sites.is_real else 4)
+        axes, self._ones = np.transpose(qubit_homes(ansatz))
+        self._homes = self.line.order.argsort()[axes]  # the site of each of the model's bits
+
+    def state(self, angles: np.ndarray) -> State:
+        return State(self.sites, self.sites.build(self._slots.at(angles)[0]))
+
+    def shots(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._bits(Sampler(self.state(angles), [], 0.0).draw(n, rng))
+
+    def sample(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.ansatz.to_values(self.shots(angles, n, rng))
+
+    def log_probabilities(self, angles: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self.state(angles).row_logs(*self._digits(values), None, -np.inf)[0]
+
+    def log_likelihood(
+        self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        slots, chain = self._slots.at(angles)
+        floor = log(FLOOR) - sum(map(log, self.sites.dims))  # of an even share
+        logs, slopes = self.state(angles).row_logs(*self._digits(values), weights, floor)
+        return float(weights @ logs), chain(self.sites.pull_back(slots, slopes))
+
+    def marginals(
+        self, angles: np.ndarray, groups: Sequence[Sequence[int]]
+    ) -> tuple[list[np.ndarray], MarginalPullback]:
+        (slots, chain), shape = self._slots.at(angles), self.ansatz.shape
+        cells = [self._digits(group_values(self.ansatz, own), own) for own in groups]
+        chances, scales, pull_back = self.state(angles).chances(cells)
+
+        def pullback(slopes: Sequence[np.ndarray]) -> np.ndarray:
+            scaled = [np.ravel(own) * np.exp(s) for own, s in zip(slopes, scales, strict=True)]
+            return chain(self.sites.pull_back(slots, pull_back(scaled)))
+
+        found = zip(chances, scales, groups, strict=True)
+        return [(x * np.exp(s)).reshape([shape[r] for r in own]) for x, s, own in found], pullback
+
+    def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal:
+        """No try is ever rejected."""
+        allowed = {r: (np.flatnonzero(own), own[own > 0] * 1.0) for r, own in evidence.items()}
+        if not all(len(values) for values, _ in allowed.values()):
+            return Proposal(lambda n, rng: np.empty((0, len(self.ansatz.shape)), np.int64), 0.0)
+        automata = {r: self._automaton(r, *own) for r, own in allowed.items()}
+        sampler = self._sampler(self.state(angles), automata, 0.0)
+        return Proposal(lambda n, rng: self._values(sampler.draw(n, rng)), sampler.chance)
+
+    def draw_given(
+        self,
+        angles: np.ndarray,
+        evidence: RowEvidence,
+        counts: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        particles: int = PARTICLES,
+        lenient: bool = False,
+    ) -> Draws:
+        """Every row is exact, but for those that only `lenient` makes possible."""
+        digits = np.zeros((len(self.sites.dims), counts.sum()), np.int32)
+        (found, exact), state = np.ones((2, digits.shape[1]), bool), self.state(angles)
+        nudged = cache(lambda: self.state(angles + rng.normal(0, _NUDGE, len(angles))))
+        automata: dict[tuple[int, int], Automaton] = {}
+        for group, end in enumerate(counts.cumsum()):
+            rows, allowed = slice(end - counts[group], end), evidence.allowed(group)
+            if not all(len(values) for values, _ in allowed.values()):
+                found[rows] = False
+                continue
+            keys = {register: (register, evidence.which[group, register]) for register in allowed}
+            for register, key in keys.items():
+                if key not in automata:
+                    automata[key] = self._automaton(register, *allowed[register])
+            own = {register: automata[key] for register, key in keys.items()}
+            sampler = self._sampler(state, own, ZERO)
+            if lenient and not sampler.is_possible:
+                sampler = self._sampler(nudged(), own, 0.0)
+                exact[rows] = not sampler.is_possible
+            found[rows] = sampler.is_possible
+            if sampler.is_possible:
+                digits[:, rows] = sampler.draw(counts[group], rng)
+        return Draws(self._values(digits) * found[:, None], found, exact)
+
+    def _sampler(self, state: State, automata: Mapping[int, Automaton], least: float) -> Sampler:
+        return Sampler(state, list({**self._unbroken, **automata}.values()), least)
+
+    @cached_property
+    def _unbroken(self) -> dict[int, Automaton]:
+        """The evidence that each one-hot register of a Qiskit circuit has a single 1."""
+        return {
+            index: self._automaton(index, np.arange(register.size), np.ones(register.size))
+            for index, register in enumerate(self.ansatz.registers)
+            if register.one_hot and self.ansatz.gates
+        }
+
+    def _automaton(self, register: int, values: np.ndarray, chances: np.ndarray) -> Automaton:
+        return Automaton.of(self.sites.dims, *self._digits(values[:, None], [register]), chances)
+
+    def _digits(
+        self, values: np.ndarray, registers: Sequence[int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ascending sites of `registers`, by default all, and the digits of `values`."""
+        ansatz, found = self.ansatz, {}
+        for index, own in zip(registers or range(len(ansatz.shape)), values.T, strict=True):
+            register, homes = ansatz.registers[index], self._homes[ansatz.spans[index]]
+            if len(own) and not 0 <= own.min() <= own.max() < register.num_states:
+                raise ValueError(f"Register values must lie within {ansatz.shape}.")
+            if register.one_hot and not ansatz.gates:
+                found[homes[0]] = own
+            else:
+                found |= dict(zip(homes, register.bits(own), strict=True))
+        return np.array(at := sorted(found)), np.array([found[site] for site in at], np.int32)
+
+    def _bits(self, digits: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray((digits[self._homes] == self._ones[:, None]).T)
+
+    def _values(self, digits: np.ndarray) -> np.ndarray:
+        return self.ansatz.to_values(self._bits(digits))
+
+
+def cut_spectra(
+    ansatz: Ansatz, angles: np.ndarray
+) -> tuple[list[str], np.ndarray, list[np.ndarray]]:
+    """Return the sites' names, each cut's `Line.bits`, and its Schmidt values if those fit."""
+    try:
+        engine = TensorEngine(ansatz)
+        line, spectra = engine.line, engine.state(angles).schmidt_values()
+    except TooLargeError:
+        line, spectra = best_line(Network(circuit := circuit_turns(ansatz)), circuit), []
+    return _site_names(ansatz, line.order), line.bits, spectra
+
+
+def _site_names(ansatz: Ansatz, order: np.ndarray) -> list[str]:
+    """Name each site after its qubit, or the qubits of its one-hot register."""
+    qubits: dict[int, list[int]] = {}
+    for qubit, (axis, _) in enumerate([] if ansatz.gates else qubit_homes(ansatz)):
+        qubits.setdefault(axis, []).append(qubit)
+    spans = (qubits.get(axis, [axis]) for axis in order.tolist())
+    return [f"qubits {own[0]}-{own[-1]}" if own[1:] else f"qubit {own[0]}" for own in spans]
+
+
+def _too_entangled(ansatz: Ansatz, line: Line) -> str:
+    cut, names = int(line.bits.argmax()), _site_names(ansatz, line.order)
+    size = f"{2 ** line.bits[cut]:,.0f}" if line.bits[cut] < 30 else f"2^{line.bits[cut]:.0f}"
+    return (
+        f"Its matrix product state would need bond dimension {size} at the cut between "
+        f"{names[cut]} and {names[cut + 1]}, and the limit is {MAX_BOND}."
+    )
