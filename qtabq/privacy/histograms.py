@@ -117,8 +117,9 @@ class Sketch:
         """Return the same distribution over other cells."""
         below = np.append(0, self.masses.cumsum())
         cells = (self.edges.searchsorted(edges, "right") - 1).clip(0, len(self.masses) - 1)
-        along = (edges - self.edges[cells]) / np.diff(self.edges)[cells]
-        return Sketch(edges, np.diff(below[cells] + along.clip(0, 1) * self.masses[cells]).clip(0))
+        widths = np.diff(self.edges)[cells]
+        along = (edges - self.edges[cells]).clip(0, widths) / widths
+        return Sketch(edges, np.diff(below[cells] + along * self.masses[cells]).clip(0))
 
     def split(self, pieces: np.ndarray, grid: Grid) -> np.ndarray:
         """Return the edges after cutting each cell into so many equal pieces."""
