@@ -64,11 +64,9 @@ def read_privately(args: argparse.Namespace) -> "pd.DataFrame":
     check_outputs(args)
     layout: dict[str, Any] = reading_options(args) | {"decimal": None, "dayfirst": None}
     cells = qtabq.read_table(args.input, **layout, infer=False)
-    listed = {name for name, *_ in args.labels}
+    labelled = {*args.categorical, *(name for name, *_ in args.labels), *(args.subject or ())}
     for name, values in cells.items():
-        if name in listed and values.dtype == object:
-            cells[name] = values.map(str, na_action="ignore").astype(object)
-        elif name not in {*args.categorical, *(args.subject or ())}:
+        if name not in labelled:
             cells[name] = respelt(values, args.decimal, args.dayfirst)
     return cells
 

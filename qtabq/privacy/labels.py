@@ -4,6 +4,8 @@ import json
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -88,8 +90,28 @@ def learn_labels(
     pooled = pooled and any(isinstance(label, str) for label in labels)
     if pooled and POOLED_LABEL in labels:
         labels.remove(POOLED_LABEL)
-    question = WhichLabel(name, [label_key(label) for label in labels])
+    keys = [label_key(label) for label in labels]
+    question: Question = WhichLabel(name, keys)
+    if declared is not None:
+        # A reader turns a whole column into text for one cell's sake, so 1 and "1" count alike.
+        twins = {twin: i for i, x in enumerate(labels) for twin in _twins(x) if twin not in keys}
+        groups = np.array([*range(len(keys)), *twins.values(), len(keys), len(keys) + 1])
+        question = WhichGroup(WhichLabel(name, [*keys, *twins]), groups)
     return _counted(budget, name, question, labels, dtype, pooled=pooled)
+
+
+def _twins(label: Any) -> list[str]:
+    """Return the keys of a number or Boolean as text, or of text as a number or Boolean."""
+    if isinstance(label, str):
+        with suppress(ValueError):
+            if isinstance(value := json.loads(label.lower()), int | float) and isfinite(value):
+                return [label_key(value)]
+        return []
+    if isinstance(label, bool | np.bool_):
+        return [label_key(case(str(label))) for case in (str.lower, str.upper, str.title)]
+    if isinstance(label, Real):
+        return [label_key(text) for text in (label_key(label), str(float(label)))]
+    return []
 
 
 def _in_order(keys: list[str], dtype: Any) -> list[Any]:

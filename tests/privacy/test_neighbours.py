@@ -5,6 +5,7 @@ Every statistic must stay within its stated sensitivity, and all that comes out 
 
 import csv
 import datetime as dt
+import io
 import warnings
 from decimal import Decimal
 
@@ -283,12 +284,12 @@ FORMATS = {
 }
 
 
-def released(table, weights=None, subject=()):
+def released(table, weights=None, subject=(), columns=None):
     settings, rng = PrivacySettings(30, subject=subject), np.random.default_rng(0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(relations.Mixture, "fit", lambda *_: None)  # it reads no row, and is slow
         try:
-            rows, _, report = release(table, settings, None, None, None, rng, False, weights)
+            rows, _, report = release(table, settings, columns, None, None, rng, False, weights)
         except ValueError as error:
             return str(error)
     return rows.dtypes.tolist(), rows.head(100).to_csv(), report
@@ -305,6 +306,13 @@ def test_one_more_row_of_any_kind_and_format_shows_only_through_noise(tmp_path_f
     folder = tmp_path_factory.getbasetemp()
     neighbour = [*cells[:place], odd, *cells[place:]]
     compare(lambda cells: released(make(cells, kind, folder)), cells, neighbour)
+
+
+@pytest.mark.parametrize("labels", [[1, 2], ["1", "2"], [0.5, 2.0], [False, True]])
+def test_declared_labels_are_found_though_one_cell_turns_the_others_into_text(labels):
+    text, columns = "x\n" + f"{labels[0]}\n{labels[1]}\n" * N, {"x": qtabq.Categorical(labels)}
+    tables = (pd.read_csv(io.StringIO(lines)) for lines in (text, text + "refused"))
+    assert compare(lambda table: released(table, columns=columns), *tables) == 1
 
 
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)

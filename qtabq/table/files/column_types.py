@@ -138,13 +138,17 @@ def respelt(cells: pd.Series, decimal: str | None, dayfirst: bool | None) -> pd.
 
 
 def typed_values(cells: pd.Series) -> pd.Series | None:
-    """Give Python's numbers, Booleans or dates the dtype that their text would get, if any fits."""
+    """Give Python's numbers, Booleans or times their usual dtype, if one fits them all."""
     present = cells.dropna()
     match pd.api.types.infer_dtype(present):
         case "integer" | "floating" | "mixed-integer-float":
             if not len(present) or not (present.abs() < 2**53).all() or (present % 1).any():
                 return cells.astype(float)
             return cells.astype(float).astype("Int64" if cells.hasnans else np.int64)
+        case "decimal":
+            return cells.astype(float)
+        case "timedelta":
+            return pd.to_timedelta(cells)
         case "boolean":
             return cells.astype("boolean" if cells.hasnans else bool)
         case "date" | "datetime":

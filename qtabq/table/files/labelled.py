@@ -107,9 +107,9 @@ def write_stata(frame: pd.DataFrame, file: Path, codes: Mapping[str, Mapping[str
                 labels[name] = {own[word]: word for word in sorted(words, key=own.__getitem__)}
                 values = values.map(lambda cell, own=own: own.get(cell, cell))
             typed = None if _has_zone(values) else typed_values(values)
-            values = values.map(str).where(values.notna(), "") if typed is None else typed
+            fits = typed is not None and typed.dtype.kind != "m"
+            values = typed if fits else values.map(str).where(values.notna(), "")
         if values.dtype.kind == "M":
-            values = values.astype(f"M8[{values.dt.unit}]")
             dates[name] = "td" if values.dropna().eq(values.dropna().dt.normalize()).all() else "tc"
         elif values.dtype.kind in "biuf":
             values = _for_stata(values)

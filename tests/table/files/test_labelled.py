@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -55,6 +57,16 @@ def test_a_sas_transport_file(tmp_path):
     table = pd.DataFrame({"KG": [70.5, np.nan], "N": [0, 3], "ARM": ["a", "b"]})
     pyreadstat.write_xport(table, str(tmp_path / "t.xpt"))
     assert_frame_equal(read_table(tmp_path / "t.xpt"), table)
+
+
+def test_sas_labels_come_from_the_catalog_beside_the_table(tmp_path, monkeypatch):
+    pyreadstat.write_xport(
+        CODES[["sex"]], str(tmp_path / "t.xpt"), variable_format={"sex": "SEXF8."}
+    )
+    (tmp_path / "formats.sas7bcat").touch()  # no free library writes one
+    catalog = SimpleNamespace(value_labels={"SEXF": LABELS["sex"]})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_, **__: (None, catalog))
+    assert read_table(tmp_path / "t.xpt")["sex"].tolist()[:2] == ["female", "male"]
 
 
 def test_a_table_comes_back_from_stata(tmp_path):

@@ -360,6 +360,11 @@ def test_without_inference_one_line_is_at_most_one_row_and_changes_no_other(read
     assert_frame_equal(others.reset_index(drop=True), alone)
 
 
+def test_without_inference_a_file_may_have_no_rows_or_no_cells(read):
+    for text, rows in (("a,b\n", 0), ("a,b\n1,\n", 1)):
+        assert read(text, infer=False, decimal=",", dayfirst=True).shape == (rows, 2)
+
+
 def test_without_inference_options_apply_to_each_cell(read):
     table = read(
         "a;b\n1.234,5;1/2/24\n007;31.12.1999 10:00\n", infer=False, decimal=",", dayfirst=True
