@@ -246,10 +246,12 @@ def _groups_columns(top: Record, *rows: Record) -> bool:
 def _check_header(line: int, header: list[str], rows: list[Record], *, titled: bool) -> None:
     """Refuse a first row that is like the rows under it, as names are published and no row is.
 
-    Each column has a say. A number or a label that recurs below is weak evidence of data, since
-    years and words such as "smoker" name columns too. With no `rows`, the first is judged alone.
+    Each column has a say. A whole number, or a label that recurs below, is weak evidence of data,
+    as years and words such as "smoker" name columns too. With no `rows`, the first is judged alone.
     """
-    strong, numbers, labels, names = list[str](), list[str](), list[str](), 0
+    strong, numbers, labels = list[str](), list[str](), list[str]()
+    names = unseen = 0
+    alike = False
     for position, (cell, form) in enumerate(zip(header, _forms(header), strict=True)):
         below = _column(rows, position)
         forms = Counter(filter(None, _forms(below)))
@@ -259,15 +261,18 @@ def _check_header(line: int, header: list[str], rows: list[Record], *, titled: b
         elif form == "word" and cell in below:
             labels.append(cell)
         elif form == "word":
-            names += len(below) > SAMPLE_ROWS // 10 and min(Counter(below).values()) > 1
+            unseen += len(below) > SAMPLE_ROWS // 10 and min(Counter(below).values()) > 1
+        elif cell.isdecimal():
+            numbers.append(cell)
+            alike = len(cell) in map(len, below)
         elif form:
-            (numbers if form == "number" else strong).append(cell)
-    # Years and pandas' default names rise in even steps.
-    steps = set(np.diff([float(n) for n in numbers])) if all(map(str.isdecimal, numbers)) else {0}
-    counting = len(steps) <= 1 and all(0 < step <= _LONGEST_STEP for step in steps)
+            strong.append(cell)
+    # Years and pandas' default names rise in even steps. One alone must differ from its column.
+    steps = set(np.diff([float(n) for n in numbers]))
+    counting = len(steps) == 1 and 0 < min(steps) <= _LONGEST_STEP if steps else not alike
     if rows and counting and not labels and not (titled and len(numbers) == len(header)):
         numbers = []
-    if not numbers and 2 * len(labels) < len(header):
+    if not numbers and (unseen or 2 * len(labels) < len(header)):
         labels = []
     if (signs := strong + numbers + labels) and len(strong) >= names:
         raise ValueError(

@@ -303,6 +303,8 @@ PEOPLE = {
     "an amount": lambda i: f"Ann {chr(65 + i)},${i}00.50",
     "a telephone": lambda i: f"Ann {chr(65 + i)},(555) 010-{1000 + i}",
     "an answer withheld": lambda i: f"u{i}@example.org,{i or 'refused'}",
+    "one whole number": lambda i: f"Ann {chr(65 + i)},{52000 + 7 * i}",
+    "a label of its own": lambda i: f"{'staff' if i else 'boss'},{i}.5",
     "a blank": lambda i: f"Ann {chr(65 + i)},{i or 'NA'},{i}.5",
     "labels": lambda i: f"Ann {chr(65 + i)},{'FM'[i % 2]},{['Leeds', 'York'][i % 3 > 0]}",
 }
