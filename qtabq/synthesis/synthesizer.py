@@ -229,5 +229,8 @@ class QuantumSynthesizer(Synthesizer):
             random_state=self.random_state,
         )
         if start is None and circuit.kind != "grown" and privacy is None:  # target steers a budget
-            self._warn_if_changed(ignored_at_width(model.ansatz))
+            ignored = ignored_at_width(model.ansatz)
+            if self.restarts == 1:  # which is what a wide circuit has
+                ignored.pop("restarts", None)
+            self._warn_if_changed(ignored)
         return self._hold(model_=model, privacy_=report)

@@ -43,7 +43,7 @@ def test_a_broken_one_hot_register_has_no_value():
     ("build", "message"),
     [
         (lambda: Ansatz.layered("n5,x3"), "Cannot read 'x3'"),
-        (lambda: Ansatz.layered("c3,n2"), "comes first"),
+        (lambda: Ansatz.layered("c3,n2"), "come first"),
         (lambda: Ansatz.layered("n2,c1"), "one-hot register 2"),
         (lambda: Ansatz.layered("n2", 0), "depth must be"),
         (lambda: Ansatz.layered("n2", wiring="ring"), "wiring must be"),

@@ -247,7 +247,8 @@ def conditioned(circuit):
     ("circuit", "message"),
     [
         (real_amplitudes(3), r"3 qubits.*at least 4 \(n2,n1,n1\), or with one-hot .* at least 5"),
-        (real_amplitudes(25), "25 qubits, and exact simulation holds 24"),
+        (real_amplitudes(25, reps=9), r"2\^25 valid states.*bond dimension 512"),
+        (real_amplitudes(40), r"40 qubits for the table, which takes 3 to 30"),
         (QuantumCircuit(4), "no parameters"),
         (changed(lambda c: (c.measure(1, 0), c.x(1))), "measures qubit 1 and then applies x"),
         (changed(lambda c: c.reset(2)), "resets qubit 2"),
