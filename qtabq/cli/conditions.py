@@ -70,9 +70,13 @@ def conditions_for(schema: "Schema", args: argparse.Namespace, file: Any) -> Any
 
 def _table(schema: "Schema", table: "pd.DataFrame", texts: "pd.DataFrame") -> "pd.DataFrame":
     """A few rows may make labels such as 3.10 look like numbers, so their text counts."""
+    from qtabq.table.conditions.allowed import label_spelt
+
     for name, column in schema.visible.items():
         if column.kind == "categorical" and name in table:
-            labels = {text: _label(column, str(text)) for text in texts[name].dropna().unique()}
+            labels = {
+                text: label_spelt(column, str(text)) for text in texts[name].dropna().unique()
+            }
             spelt = texts[name].astype(object).map(labels)
             table[name] = table[name].astype(object).where(spelt.isna(), spelt)
     return table
@@ -83,14 +87,10 @@ def _name(schema: "Schema", text: str) -> Any:
 
 
 def _value(schema: "Schema", name: str, text: str) -> Any:
-    label = _label(schema.by_name.get(_name(schema, name)), text)
+    from qtabq.table.conditions.allowed import label_spelt
+
+    label = label_spelt(schema.by_name.get(_name(schema, name)), text)
     return (text or None) if label is None else label
-
-
-def _label(column: Any, text: str) -> Any:
-    labels = [label for label in getattr(column, "labels", ()) if label is not None]
-    flags = {str(label).lower(): label for label in labels if isinstance(label, bool)}
-    return next((label for label in labels if str(label) == text), flags.get(text.lower()))
 
 
 def _share(name: str, pair: str) -> tuple[str, float]:

@@ -87,9 +87,14 @@ class ChainEngine:
         return logs
 
     def log_likelihood(
-        self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
+        self,
+        angles: np.ndarray,
+        values: np.ndarray,
+        weights: np.ndarray,
+        registers: Iterable[int] | None = None,
     ) -> tuple[float, np.ndarray]:
-        logs, gradient = self._retrace(angles, values, weights, self._everything)
+        own = self._everything if registers is None else registers
+        logs, gradient = self._retrace(angles, values, weights, own)
         return float(weights @ logs), gradient
 
     def marginals(

@@ -78,11 +78,9 @@ def subjects_for_a_label(counts: np.ndarray) -> int:
 def is_identifying_number(name: object, present: np.ndarray) -> bool:
     """Judge whole numbers, which `present` holds once for each subject that has them."""
     distinct = np.unique(present)
-    if len(distinct) < CROWD:
-        return False
     unique = len(distinct) == len(present)
     if has_key_name(name):
-        return unique or len(distinct) >= FEW_LABELS
+        return (unique and len(distinct) >= MIN_SUBJECTS) or len(distinct) >= FEW_LABELS
     if len(distinct) < FEW_LABELS:
         return False
     if counts_time(name, distinct):

@@ -65,6 +65,19 @@ def present(column: Column) -> Allowed:
     return np.array([label not in (None, POOLED_LABEL) for label in column.labels])
 
 
+def not_missing(column: Column) -> Allowed:
+    if isinstance(column, NumericColumn):
+        return Ranges([(-np.inf, np.inf)], False)
+    return np.array([label is not None for label in column.labels])
+
+
+def label_spelt(column: Column | None, text: str) -> Any:
+    """Return the label that is written so, as on a command line, or None."""
+    labels = [label for label in getattr(column, "labels", ()) if label is not None]
+    flags = {str(label).lower(): label for label in labels if isinstance(label, bool)}
+    return next((label for label in labels if str(label) == text), flags.get(text.lower()))
+
+
 def read_numbers(column: NumericColumn, cells: pd.Series) -> np.ndarray:
     """Return cells as unrounded raw values, or NaN. A time may be in any form that pandas reads."""
     numbers = np.array(column.scale.read(cells))
@@ -140,6 +153,8 @@ def _number(column: NumericColumn, value: Any, open_end: float) -> float:
 def _labels(column: CategoricalColumn, part: Any) -> np.ndarray:
     if column.kind == "identifier":
         raise ValueError(f"Column {column.name!r} holds placeholders; it takes no condition.")
+    if isinstance(part, str) and (label := label_spelt(column, part)) is not None:
+        part = label
     if not isinstance(part, slice) and part in column.labels:
         return np.array([label == part for label in column.labels])
     if isinstance(part, tuple | slice | pd.Interval):

@@ -144,6 +144,9 @@ class Conditions:
                 continue  # a gap is to be filled, though the table always has it
             rule.apply(raw, schema.by_name, rng)
             put_back(rule.target, *rule.sources)
+            if isinstance(rule, Equation) and rule.moved:  # a known argument has not given way
+                replace(rule, moved=(), inverted=False).apply(raw, schema.by_name, rng)
+                put_back(rule.column)
         return raw
 
     def holds(self, raw: Raw) -> np.ndarray:

@@ -23,6 +23,7 @@ SINGLE_ERROR = 1e-6  # of a column's size, after a few steps in single precision
 _PRINTED_ERROR = 1e-8  # of a column's range: files often keep nine or ten digits of a double
 _COMPLETE = 0.8  # of a result's rows must have all arguments, as the others lose their relations
 _LOOSE = 1 / 8  # of a result's deviation: a wider tolerance would admit mere correlations
+_ROUNDED_APART = 0.15  # of the rows; two terms that were rounded apart miss their sum in a quarter
 _SCREENED_ROWS, _MOSTLY = 200, 0.9  # a rule with few exceptions holds in so many of these rows
 _LEAST_TIMES = 30  # of the day; fewer numbers could look like 1745 by chance
 
@@ -59,7 +60,10 @@ def counted(equation: Equation, search: Search) -> Equation:
     policies = ["drawn" if lost else "unknown"]
     if equation.signs and len(equation.signs) > 1 and (lost or present.all()):
         policies.insert(0, "zero")
-    options = (replace(equation, missing=policy) for policy in policies)
+    # Allow for single precision only if some row needs it.
+    step = search.numeric[equation.column].scale.grid.step * (0.5 + SINGLE_ERROR)
+    errors = [step, equation.error] if 0 < step < equation.error else [equation.error]
+    options = (replace(equation, missing=x, error=error) for x in policies for error in errors)
     options = (replace(x, exceptions=int(x.differs(raw, search.columns).sum())) for x in options)
     return min(options, key=lambda option: option.exceptions)
 
@@ -184,11 +188,15 @@ def find_near_sums(search: Search) -> None:
 
 
 def find_products(search: Search) -> None:
-    """Find products and ratios, as sums of logarithms."""
-    names = [name for name, column in search.numeric.items() if family(column) == "number"]
-    with np.errstate(divide="ignore"):
-        logs = {name: np.log(np.abs(values)) for name, values in search.sample(names).items()}
-    near_sums(complete_rows(logs), partial(_adopt, search, _products))
+    """Find products and ratios, as sums of logarithms. A share may be a discount or a surcharge."""
+    some = search.sample(name for name, c in search.numeric.items() if family(c) == "number")
+    shares = [name for name in some if np.ptp([0, *search.numeric[name].bounds]) < 1]
+    for sign in (0, -1, 1) if shares else (0,):
+        signs = dict.fromkeys(shares if sign else (), sign)
+        factors = some | {name: 1 + sign * some[name] for name in signs}
+        with np.errstate(divide="ignore"):
+            logs = {name: np.log(np.abs(values)) for name, values in factors.items()}
+        near_sums(complete_rows(logs), partial(_adopt, search, partial(_products, signs)))
 
 
 def _with_and_without_missing(
@@ -249,7 +257,7 @@ def _adopt(
 def _coarseness(search: Search, build: Builder, factors: Factors, name: Hashable) -> float:
     """Return how much one step of a column weighs in the sum, or in that of the logarithms."""
     step = search.numeric[name].scale.grid.step * abs(factors[name])
-    if build is _products:
+    if build is not _sums:
         sizes = np.abs(search.sample([name])[name])
         step /= np.median(sizes[sizes > 0])
     return float(f"{step:.6g}")
@@ -265,8 +273,10 @@ def _merit(search: Search, factors: Factors, name: Hashable) -> float:
 
 def loosened(equation: Equation, search: Search) -> Equation | None:
     """Allow for the rounding of the arguments too, unless that would allow too much."""
-    equation = replace(equation, steps=steps_of(search.columns, equation.arguments))
     some = search.sample(equation.names)
+    if equation.differs(some, search.columns).mean() < _ROUNDED_APART:
+        return None
+    equation = replace(equation, steps=steps_of(search.columns, equation.arguments))
     tolerance = np.median(equation.tolerance(some, search.columns))
     return equation if tolerance <= _LOOSE * np.nanstd(some[equation.column]) else None
 
@@ -290,15 +300,19 @@ def _sums(search: Search, factors: Factors, result: Hashable) -> Iterator[Equati
         yield equation
 
 
-def _products(search: Search, factors: Factors, result: Hashable) -> Iterator[Equation]:
+def _products(
+    signs: dict[Hashable, int], search: Search, factors: Factors, result: Hashable
+) -> Iterator[Equation]:
+    """A column with an entry in `signs` counts as 1 plus or minus itself."""
     powers = {name: -x / factors[result] for name, x in factors.items() if name != result}
     names = sorted((n for n in search.columns if n in powers), key=lambda name: powers[name] < 0)
-    if len(names) < 2:
+    if len(names) < 2 or result in signs:
         return  # a power of one column is a transform
     text = ""
     for index, name in enumerate(names):
         power = "" if abs(powers[name]) == 1 else f"**{abs(powers[name]):.15g}"
-        text += f" {'*' if powers[name] > 0 else '/'} x{index}{power}"
+        base = f"(1 {'+' if signs[name] > 0 else '-'} x{index})" if name in signs else f"x{index}"
+        text += f" {'*' if powers[name] > 0 else '/'} {base}{power}"
     some = search.sample(factors)
     with np.errstate(all="ignore"):
         ratios = some[result] / written(result, f"1{text}", *names).evaluate(some, search.columns)

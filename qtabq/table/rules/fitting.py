@@ -12,10 +12,12 @@ import numpy as np
 from qtabq.notices import warn
 from qtabq.table.columns.calendars import Calendar, Part
 from qtabq.table.columns.codecs import NumericColumn, Ranges
-from qtabq.table.conditions.allowed import present
+from qtabq.table.conditions.allowed import not_missing
+from qtabq.table.frames import quoted_cell
 from qtabq.table.rules import equations
 from qtabq.table.rules.declarations import FixedBy, Formula, OnlyIf, Ordering, Rule, Sum, Unique
 from qtabq.table.rules.expressions import read_formula, template_of
+from qtabq.table.rules.forms import Trial
 from qtabq.table.rules.keys import find_key, fit_key
 from qtabq.table.rules.lookups import find_lookups, fit_lookup, join_dummies, on_the_time
 from qtabq.table.rules.orderings import find_orderings, fit_offsets, fit_order
@@ -34,15 +36,12 @@ from qtabq.table.rules.relations import (
     Restricted,
     Within,
 )
-from qtabq.table.rules.search import Search, family, steps_of
+from qtabq.table.rules.search import Search, family
 from qtabq.table.rules.transforms import find_transforms
-from qtabq.table.thresholds import Population
+from qtabq.table.thresholds import CROWD, Population
 
 _MOST_BROKEN = 0.05  # of the rows; a declared rule that more of them break is a mistake
 _COPIED = 0.5  # of a copy's rows must have its source
-# An argument is computed if it alone moves the result so much more than the result varies.
-_CANCELLATION = 1.25
-_INERT = 0.05  # of the rows, in which an argument may have no effect, as a factor of 0 gives none
 
 
 class Rules(NamedTuple):
@@ -75,11 +74,12 @@ def fit_rules(
     _check_no_circle(orders)
     if detect:
         findings += _detected(search, everyone, findings)
+    computed = dict(search.computed)
     plan = _Plan(search, findings, stated, {c.target: c for c in calendars})
     relations = plan.relations()
     _check_kept(orders, relations, search)
     others = (x for x in findings if not isinstance(x, Computed))
-    return Rules(tuple(relations), (*search.computed.values(), *others))  # type: ignore[arg-type]
+    return Rules(tuple(relations), (*(computed | search.computed).values(), *others))  # type: ignore[arg-type]
 
 
 def _declared(rule: Rule, search: Search, check: bool) -> Finding:
@@ -97,11 +97,11 @@ def _declared(rule: Rule, search: Search, check: bool) -> Finding:
         case Unique():
             finding = fit_key(search, rule.names)
     if isinstance(finding, Computed | Proviso):
-        name, *sources = finding.names
+        name, *sources = rule.names
         if isinstance(finding, Computed) and name in search.computed:
             raise ValueError(f"Only one rule can compute {name!r}. Drop {rule} or the other.")
         if search.reaches(sources, name):
-            raise ValueError(f"The rules on {list(finding.names)} form a circle. Drop one.")
+            raise ValueError(f"The rules on {list(rule.names)} form a circle. Drop one.")
         search.needs[name] |= set(sources)
     if check and finding.exceptions:
         _report_exceptions(rule, finding, search)
@@ -152,7 +152,7 @@ def _report_exceptions(rule: Rule, finding: Finding, search: Search) -> None:
         row = int(np.argmax(search.repeated(rule.names)))
     else:
         row = int(finding.differs(search.raw, search.columns).argmax())
-    cells = ", ".join(f"{name}={search.cells[name].iloc[row]}" for name in rule.names)
+    cells = ", ".join(f"{name}={quoted_cell(search.cells[name].iloc[row])}" for name in rule.names)
     where = f"{count:,} rows, first" if count > 1 else "one row,"
     fails = f"{rule} fails in {where} at position {row} ({cells})."
     if count <= _MOST_BROKEN * rows:
@@ -220,9 +220,17 @@ def _find_copies(search: Search, orders: list[Order]) -> None:
     for source, name in sorted(mirrored, key=lambda pair: np.isnan(search.raw[pair[0]]).sum()):
         if source not in search.computed and search.can_compute(name, [source]):
             copy = equations.with_rounding(equations.summed(name, {source: 1.0}), search)
-            both = ~np.isnan(search.raw[name] + search.raw[source])
-            if both.sum() > _COPIED * np.count_nonzero(~np.isnan(search.raw[name])):
-                search.add(replace(copy, missing="drawn"))
+            if found := equations.checked(copy, search, _COPIED):
+                search.add(replace(found, missing="drawn"))
+
+
+def _refit_to_uncomputed_rows(equation: Equation, search: Search) -> None:
+    """A result is drawn only where its formula has no value, so it should follow those rows."""
+    name, column = equation.column, search.numeric[equation.column]
+    values, population = search.raw[name], search.populations[name]
+    rows = np.isnan(equation.value(search.raw, search.columns)) & ~np.isnan(values)
+    if population.count(rows) >= CROWD:
+        search.restate(name, values[rows], population[rows], column.scale.sentinels)
 
 
 class _Plan:
@@ -251,8 +259,10 @@ class _Plan:
         }
         self._held = {*stated, *self._valued, *(name for key in self._keys for name in key.names)}
         self._moved: set[Hashable] = set()
-        for equation in search.equations:
-            self._choose_moved(equation)
+        trial = Trial(search)
+        for name in list(TopologicalSorter(search.needs).static_order()):
+            if isinstance(equation := search.computed.get(name), Equation):
+                self._settle_form(equation, trial)
         self._late = {x.target for x in search.equations if x.inverted}
         free = search.numeric.keys() - search.computed.keys() - self._moved - self._valued
         self._gaps = fit_offsets(search, self._orders, [x for x in search.columns if x in free])
@@ -275,54 +285,29 @@ class _Plan:
     def _is_of_gaps(self, proviso: Proviso) -> bool:
         column, otherwise = self._search.columns[proviso.column], proviso.otherwise
         if isinstance(otherwise, Ranges):
-            return not otherwise.intervals or otherwise == present(column)
+            return not otherwise.intervals or otherwise == not_missing(column)
         return False
 
-    def _choose_moved(self, equation: Equation) -> None:
-        """Pick an argument to compute in the result's place, or to keep the result in range."""
+    def _settle_form(self, equation: Equation, trial: Trial) -> None:
+        """Choose which column is computed. If each would suffer, give a detected equation up."""
         search, name = self._search, equation.column
-        if (equation.signs and name in search.fixed) or equation.reads_calendar:
-            return
-        others = [x for x in equation.arguments if self._can_move(x, equation)]
-        if len(equation.arguments) < 2 or not others or "hhmm" in equation.formula:
-            return
-        some, rng = search.sample(equation.names), np.random.default_rng(0)
-        values = equation.evaluate(some, search.columns)
-
-        def moves(shuffled: np.ndarray) -> np.ndarray:
-            with np.errstate(invalid="ignore"):
-                distances = np.abs(shuffled - values)
-            return np.append(distances[np.isfinite(distances)], 0)
-
-        def with_changed(argument: Hashable, new: np.ndarray) -> np.ndarray:
-            return moves(equation.evaluate(some | {argument: new}, search.columns))
-
-        effects = {x: with_changed(x, rng.permutation(some[x])).mean() for x in others}
-        nudged = {x: some[x] + np.ptp(search.numeric[x].bounds) / 2 for x in others}
-        live = [x for x in others if (with_changed(x, nudged[x]) == 0).mean() <= _INERT]
-        # The result's own spread counts, as a private fit's rows keep the formula only roughly.
-        spread = np.nanmean(np.append(np.abs(rng.permutation(some[name]) - some[name]), 0))
-        live = [x for x in live if effects[x] > _CANCELLATION * spread]
-        ordered = {
-            x for order in self._orders for x in order.names if order.other(x) not in equation.names
-        }
-        if live:
-            # The column with the most gaps is the one that the others can always give.
-            merit = {
-                x: (np.isnan(some[x]).mean().round(2), _spread(some[x], equation)) for x in live
-            }
-            moved, inverted = max(reversed(live), key=merit.__getitem__), True
-        elif (unordered := [x for x in others if x not in ordered]) and not self._terms(equation):
-            steps = dict(zip(others, steps_of(search.columns, others), strict=True))
-            fineness = {x: steps[x] / (np.ptp(search.numeric[x].bounds) or 1) for x in unordered}
-            moved, inverted = min(unordered, key=fineness.__getitem__), False
-        else:
-            return
-        search.computed[name] = replace(equation, moved=(moved,), inverted=inverted)
-        self._moved.add(moved)
-        for reader, needs in list(search.needs.items()):
-            if moved in needs and reader != name:
+        if len(equation.arguments) > 1 and not self._terms(equation):
+            movable = [x for x in equation.arguments if self._can_move(x, equation)]
+            orders = ((x, order.other(x)) for order in self._orders for x in order.names)
+            ordered = {x for x, other in orders if other not in equation.names}
+            equation, is_harmless = trial.best_form(equation, movable, ordered)
+            if not is_harmless and name not in search.fixed:
+                del search.computed[name]
+                search.needs[name] -= set(equation.arguments)
+                return
+        search.computed[name] = equation
+        trial.adopt(equation)
+        self._moved |= set(equation.moved)
+        for reader, needs in search.needs.items():
+            if needs & set(equation.moved) and reader != name:
                 needs.add(name)
+        if not equation.inverted:
+            _refit_to_uncomputed_rows(equation, search)
 
     def _can_move(self, name: Hashable, equation: Equation) -> bool:
         """Whether an argument is a drawn number that no earlier rule has to read."""
@@ -386,7 +371,7 @@ class _Plan:
         if provisos and not valued:
             yield Restricted(name, provisos, exchanges=True)
         if name in self._gaps:
-            yield self._gaps[name]
+            yield replace(self._gaps[name], orders=orders, exchanges=True)
         if name in self._calendars and not rule and name not in self._late:
             yield self._calendars[name]
         if rule:
@@ -426,18 +411,14 @@ class _Plan:
                 and not (name in order.names and moved >= set(order.names))
             )
             whole = equations.summed(name, dict(terms), self._constant(total))
-            yield Within(replace(whole, missing=total.missing), orders)
+            read = {x for reader in settled for x in search.needs.get(reader, ())}
+            free = tuple(
+                x for x in terms if x in search.numeric and self._can_exchange(x) and x not in read
+            )
+            yield Within(replace(whole, missing=total.missing), orders, free)
 
     def _constant(self, total: Equation) -> float:
         """Return a sum's value where all its drawn terms are 0."""
         inner = {x: self._search.computed.get(x) for x in total.arguments}
         zeros = {x: np.full(1, self._constant(rule) if rule else 0.0) for x, rule in inner.items()}  # type: ignore[arg-type]
         return float(total.evaluate(zeros, self._search.columns)[0])
-
-
-def _spread(values: np.ndarray, equation: Equation) -> float:
-    """Return how widely an argument varies: in its logarithm, if the formula is a product."""
-    values = values[np.isfinite(values)]
-    if not {"add", "sub"} & set(equation.formula):
-        values = np.log(np.abs(values[values != 0]))
-    return float(f"{np.std(values):.1e}")

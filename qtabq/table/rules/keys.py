@@ -12,12 +12,13 @@ import pandas as pd
 from qtabq.table.columns.calendars import Calendar, Part, read_parts, to_months
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.conditions.allowed import draw_allowed, present
-from qtabq.table.rules.relations import Choice, Columns, Computed, Gap, Key, Raw, Relation
+from qtabq.table.rules.relations import Choice, Columns, Computed, Equation, Gap, Key, Raw, Relation
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search
 
 _EVIDENCE = 20  # repeats that chance would have made
 _SPARSEST = 10  # possible keys for each row; among more, a sample seldom repeats one anyway
 _MOST_COLUMNS, _MOST_SEARCHED = 3, 30  # in a key, and the leftmost ones among which it is sought
+_UNEVEN = 1.2  # a long month over February; wider spacings mean that most values are left out
 _MOST_BATCHES = 16  # each of the sample's size, after which few keys are still unseen
 _LEAST_TRIES, _PATIENCE = 4096, 3  # moves in a round, and rounds in which none finds a free key
 
@@ -28,14 +29,15 @@ def find_key(search: Search) -> Iterator[Key]:
     codes = {
         name: pd.factorize(search.raw[name])[0]
         for name, column in list(search.columns.items())[:_MOST_SEARCHED]
-        if column.kind != "identifier" and not column.has_missing and name not in search.computed
+        if column.kind != "identifier" and not column.has_missing
+        if not isinstance(search.computed.get(name), Equation)
         if not isinstance(name, Part | Choice) and getattr(column, "fallback", -1) < 0
     }
     sizes = {name: int(own.max()) + 1 for name, own in codes.items()}
     for name in (name for name in codes if name in search.numeric and 2 * sizes[name] > rows):
         values = np.unique(search.raw[name])
         spacing = np.diff(values)
-        is_regular = len(spacing) and np.median(spacing) <= 1.1 * spacing.min()
+        is_regular = len(spacing) and np.median(spacing) <= _UNEVEN * spacing.min()
         if is_regular and rows / np.e >= _EVIDENCE and (found := _key([name], search, rows / np.e)):
             yield found
             return

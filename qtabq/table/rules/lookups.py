@@ -99,7 +99,10 @@ def _followers(
     An exception differs from the row before it and from the row after.
     """
     is_number = isinstance(search.columns[source.name], NumericColumn)
-    order = (source.keys if is_number else source.codes).argsort(kind="stable")
+    keys = np.empty(source.codes.max() + 1)
+    keys[source.codes] = source.keys
+    ranks = keys.argsort().argsort().astype(np.min_scalar_type(len(keys)))  # these sort far quicker
+    order = ranks[source.codes].argsort(kind="stable")
     same = np.flatnonzero(np.diff(source.codes[order]) == 0)
     some = same[:: max(1, len(same) // _SCREENED_ROWS)]
     differing = (matrix[order[some]] != matrix[order[some + 1]]).sum(axis=0)

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import gammaln
 
 from qtabq.table.columns.codecs import NumericColumn
-from qtabq.table.columns.marginal_fitting import fit_marginal
 from qtabq.table.rules.relations import Gap, Order
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search, family
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
@@ -62,8 +61,7 @@ def _is_a_rule(order: Order, search: Search, choice: float) -> bool:
     lower, upper = (order.amounts(search.raw[name]) for name in order.names)
     upper += order.slack
     gaps, count = upper - lower, order.exceptions
-    cases = (gaps >= 0) & search.populations[order.upper].first_rows(lower, upper)
-    if cases.sum() < max(CROWD, ROWS_PER_EXCEPTION * count):
+    if (rows := np.count_nonzero(gaps >= 0)) < ROWS_PER_EXCEPTION * count:
         return False
     if count:
         # Rows that fade out gradually across the limit are a tail, such as years with a loss.
@@ -71,7 +69,10 @@ def _is_a_rule(order: Order, search: Search, choice: float) -> bool:
         inside = np.sort(gaps[gaps >= 0]).searchsorted(depths, "right")
         if np.median(inside / np.arange(1, count + 1)) < _CLIFF:
             return False
-        choice += gammaln(cases.sum() + count + 1) - gammaln(cases.sum() + 1) - gammaln(count + 1)
+        choice += gammaln(rows + count + 1) - gammaln(rows + 1) - gammaln(count + 1)
+    cases = (gaps >= 0) & search.populations[order.upper].first_rows(lower, upper)
+    if cases.sum() < CROWD:
+        return False
     if search.columns[order.lower].kind == "datetime":
         return True  # times share their unit, and those in one row belong to one story
     surprise = _surprise(lower[cases], upper[cases])
@@ -127,7 +128,9 @@ def fit_offsets(
             ),
             None,
         ):
-            _restate(search, rule)
+            offsets = rule.offsets(raw, grid := numeric[rule.target].scale.grid)
+            holders = search.populations[rule.target][known := ~np.isnan(offsets)]
+            search.restate(rule.target, offsets[known], holders, rule.sentinel_offsets(grid))
             placed.add(rule.target)
             search.needs[rule.target] |= set(rule.sources)
             gaps[rule.target] = rule
@@ -140,17 +143,6 @@ def _offset(target: NumericColumn, source: NumericColumn, order: Order) -> Gap:
     bounds = (usual[0], usual[-1]) if sentinels and usual else None
     sign, others = order.sign(target.name), source.scale.sentinels
     return Gap(target.name, (source.name,), sign, sentinels, others, bounds, order.slack)
-
-
-def _restate(search: Search, rule: Gap) -> None:
-    """Give a column the marginal of its offsets."""
-    column = search.numeric[rule.target]
-    offsets = rule.offsets(search.raw, grid := column.scale.grid)
-    known = ~np.isnan(offsets)
-    population = search.populations[rule.target][known]
-    marginal = fit_marginal(offsets[known], grid, population, rule.sentinel_offsets(grid))
-    starts = grid.nearest(marginal.points[:1])
-    search.columns[rule.target] = replace(column, marginal=marginal, starts=starts)
 
 
 def _spread(values: np.ndarray) -> float:

@@ -9,7 +9,14 @@ import numpy as np
 
 from qtabq.table.columns.calendars import Part
 from qtabq.table.columns.codecs import Column, NumericColumn, Ranges
-from qtabq.table.conditions.allowed import Allowed, both, complement, meets, present, read_allowed
+from qtabq.table.conditions.allowed import (
+    Allowed,
+    both,
+    complement,
+    meets,
+    not_missing,
+    read_allowed,
+)
 from qtabq.table.rules.declarations import OnlyIf
 from qtabq.table.rules.relations import Choice, Proviso
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search, family
@@ -17,6 +24,7 @@ from qtabq.table.thresholds import MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER
 
 _MOST_LABELS, _MOST_NUMBERS = 64, 12  # a column with more is no answer to a question
 _MOST_PROVISOS = 3  # of one column; in a block of questions, each would otherwise name all others
+_MOST_TRIED = 8  # sources for one column, as some of the best would close a circle
 _MOST_PRODUCTS = 2e9  # in the table of all pairs of classes, which takes a tenth of a second
 _MOST_LOST = 0.05  # of a value's rows; a value that would lose more is rare, and no typo
 
@@ -52,7 +60,7 @@ def fit_proviso(rule: OnlyIf, search: Search) -> Proviso:
     """Read a declared rule, and count the rows that break it."""
     columns, column = search.columns, search.columns[rule.column]
     condition = {name: read_allowed(columns[name], x) for name, x in rule.condition.items()}
-    values = present(column) if rule.values is None else read_allowed(column, rule.values)
+    values = not_missing(column) if rule.values is None else read_allowed(column, rule.values)
     tests = " and ".join(f"{name} is {_shown(wanted)}" for name, wanted in rule.condition.items())
     what = "present" if rule.values is None else _shown(rule.values)
     strict = Proviso(
@@ -60,7 +68,7 @@ def fit_proviso(rule: OnlyIf, search: Search) -> Proviso:
     )
     # A table may have lost the very cell that met the condition.
     lenient = {
-        name: complement(both(complement(allowed), present(columns[name])))
+        name: complement(both(complement(allowed), not_missing(columns[name])))
         for name, allowed in condition.items()
     }
     options = strict, replace(strict, condition=lenient)
@@ -101,7 +109,7 @@ def find_provisos(
 
 
 def _classes(column: Column, search: Search) -> _Classes:
-    sets: list[Allowed] = [complement(present(column))] if column.has_missing else []
+    sets: list[Allowed] = [complement(not_missing(column))] if column.has_missing else []
     texts = ["missing"] * len(sets)
     if isinstance(column, NumericColumn):
         marginal, values = column.marginal, search.raw[column.name]
@@ -163,8 +171,12 @@ def _screened(search: Search, classes: list[_Classes]) -> Iterator[tuple[_Classe
     is_set = np.concatenate([[*[True] * len(c.sets), False] for c in classes])
     needed = np.where(is_gap, _OF_GAPS.each, _OF_VALUES.each) / 2  # a sample may fall short
     likely = (expected * scale >= needed) & (broken <= 3 * expected / ROWS_PER_EXCEPTION) & is_set
-    pairs = np.unique(owners[np.argwhere(likely)], axis=0)
-    yield from ((classes[a], classes[b]) for a, b in pairs.tolist() if a != b)
+    likely &= owners[:, None] != owners
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    evidence = np.maximum.reduceat(np.add.reduceat(expected * likely, starts), starts, axis=1)
+    for target, column in zip(classes, evidence.T, strict=True):
+        best = np.argsort(-column, kind="stable")[:_MOST_TRIED]
+        yield from ((classes[source], target) for source in best[column[best] > 0])
 
 
 def _proviso(
@@ -195,7 +207,7 @@ def _proviso(
         when = (
             "present" if list(texts[~binds]) == ["missing"] else "not " + " or ".join(texts[~binds])
         )
-    otherwise = present(target.column) if text == "present" else target.sets[int(kept.argmax())]
+    otherwise = not_missing(target.column) if text == "present" else target.sets[int(kept.argmax())]
     name, other = target.column.name, source.column.name
     statement = f"{name} is {text} if {other} is {when}"
     proviso = Proviso(name, {other: condition}, otherwise, statement, False, int(lost.sum()))
@@ -218,7 +230,8 @@ def _by_thresholds(
                 sign * numbers[:, given[search.some_rows]], axis=1, initial=np.inf
             )
             beyond = (sign * numbers < least[:, None]).sum(axis=1) * given.mean()
-            for source in (names[i] for i in np.flatnonzero(beyond >= _OF_GAPS.each)):
+            best = np.argsort(-beyond, kind="stable")[:_MOST_PROVISOS]
+            for source in (names[i] for i in best[beyond[best] >= _OF_GAPS.each]):
                 values = sign * search.raw[source]
                 edge = np.fmin.reduce(values[given], initial=np.inf)
                 expected = population.count(values < edge) * given.mean()

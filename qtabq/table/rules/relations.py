@@ -57,6 +57,20 @@ def grid_and_bounds(term: Column) -> tuple[Grid, Ends]:
     )
 
 
+def stretched(column: Column, stretch: float) -> Ends:
+    """Return a column's range, wider by `stretch` times itself. An amount keeps its sign."""
+    low, high = grid_and_bounds(column)[1]
+    reach = stretch * (high - low) if isinstance(column, NumericColumn) else 0
+    is_amount = low >= 0 and column.kind != "datetime"
+    return max(low - reach, 0) if is_amount else low - reach, high + reach
+
+
+def coarseness(term: Column) -> float:
+    """Return a column's step, as a share of its range."""
+    grid, (low, high) = grid_and_bounds(term)
+    return grid.step / ((high - low) or 1)
+
+
 def crossing(
     function: Callable[[np.ndarray], np.ndarray], levels: np.ndarray, ends: Ends, step: float
 ) -> np.ndarray:
@@ -133,7 +147,8 @@ class Equation(Computed):
     `text` spells the formula, with x0, x1, ... for the arguments, and a plain sum has their
     `signs`. `missing` says what a missing argument does: it counts as "zero", makes the result
     "unknown", or leaves it as it was "drawn". Rounding may move the result by `error`, and each
-    argument to a multiple of its entry in `steps`, if there are any.
+    argument to a multiple of its entry in `steps`, if there are any. Unless the result
+    `is_rounded`, real rows fit the formula exactly.
 
     The argument `moved` gives way where the result would leave its column's range. If the equation
     is `inverted`, the circuit draws the result, and `moved` is the column that is computed: a count
@@ -150,6 +165,7 @@ class Equation(Computed):
     steps: tuple[float, ...] = ()
     moved: tuple[Hashable, ...] = ()
     inverted: bool = False
+    is_rounded: bool = True
     exceptions: int = 0
 
     @property
@@ -216,6 +232,15 @@ class Equation(Computed):
             allowed = allowed + np.nan_to_num(np.fmax(*moves))
         return allowed
 
+    def exactly(self, columns: Columns) -> "Equation":
+        """Return the equation with no more tolerance than computing its result needs."""
+        step = _numeric(columns, self.column).scale.grid.step
+        return replace(self, error=step * (0.500001 if self.is_rounded else 1e-3), steps=())
+
+    def margin(self, columns: Columns) -> float:
+        """Return how far from a result the formula's value should lie at most, when solving."""
+        return _numeric(columns, self.column).scale.grid.step * (0.499 if self.is_rounded else 1e-6)
+
     def differs(self, raw: Raw, columns: Columns) -> np.ndarray:
         values = self.evaluate(raw, columns)
         return np.isfinite(values) & (
@@ -265,8 +290,12 @@ class Equation(Computed):
     ) -> None:
         """Give the argument `moved` one of the values for which the result rounds to its aim."""
         (name,), some = self.moved, {name: raw[name][rows] for name in self.arguments}
-        grid, ends = grid_and_bounds(columns[name])
-        margin = 0.499 * _numeric(columns, self.column).scale.grid.step
+        # The ends of two columns' ranges are means of different rows, and need not fit each other.
+        grid, ends = (
+            grid_and_bounds(columns[name])[0],
+            stretched(columns[name], _FAR if self.inverted else 0),
+        )
+        margin = self.margin(columns)
         first, last = (
             crossing(lambda x: self.evaluate(some | {name: x}, columns), level, ends, grid.step)
             for level in (aims - margin, aims + margin)
@@ -410,7 +439,7 @@ class Order:
 
 
 def limits(
-    name: Hashable, orders: list[Order], raw: Raw, grid: Grid, ends: Ends = (-np.inf, np.inf)
+    name: Hashable, orders: Iterable[Order], raw: Raw, grid: Grid, ends: Ends = (-np.inf, np.inf)
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and greatest value within `ends` that `orders` leave to each row."""
     least, most = (np.full(len(raw[name]), float(end)) for end in ends)
@@ -423,67 +452,11 @@ def limits(
     return least, most
 
 
-@storable
-@dataclass(frozen=True, eq=False)
-class Gap:
-    """The circuit models `target`'s offset: how far above (`sign` 1) or below (-1) its source.
-
-    This keeps a stay of days realistic among dates that span decades. The target's `sentinels`
-    have negative offsets of their own, and `bounds` are then those of its other values. A source
-    that holds one of `source_sentinels` counts as missing. `slack` is that of the `Order`.
-    """
-
-    target: Hashable
-    sources: tuple[Hashable]
-    sign: int
-    sentinels: tuple[float, ...] = added(())
-    source_sentinels: tuple[float, ...] = added(())
-    bounds: tuple[float, float] | None = added(None)
-    slack: float = added(0.0)
-
-    def __str__(self) -> str:
-        return f"{self.sources[0]} {'+' if self.sign > 0 else '-'} offset"
-
-    def offsets(self, raw: Raw, grid: Grid) -> np.ndarray:
-        """NaN where either column is missing, or the two are out of order."""
-        own = raw[self.target]
-        offsets = grid.nearest(self.sign * (own - self._base(raw, grid)))
-        offsets[offsets < 0] = np.nan
-        for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
-            offsets[own == sentinel] = offset
-        return offsets
-
-    def drawn(self, raw: Raw, columns: Columns) -> np.ndarray:
-        """Return what the circuit draws for these rows. A typical offset stands in for none."""
-        column = _numeric(columns, self.target)
-        typical = float(column.marginal.quantile(0.5))
-        offsets = np.nan_to_num(self.offsets(raw, column.scale.grid), nan=typical)
-        return np.where(np.isnan(raw[self.target]), np.nan, offsets)
-
-    def sentinel_offsets(self, grid: Grid) -> list[float]:
-        return grid.nearest(-(grid.step or 1.0) * np.arange(1, len(self.sentinels) + 1)).tolist()
-
-    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
-        column, offsets = _numeric(columns, self.target), raw[self.target]
-        grid, bounds = column.scale.grid, self.bounds or column.bounds
-        base = self._base(raw, grid)
-        unknown = np.isnan(base)
-        base[unknown] = rng.choice(bounds if unknown.all() else base[~unknown], unknown.sum())
-        raw[self.target] = grid.nearest(base + self.sign * offsets).clip(*bounds)
-        for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
-            raw[self.target][offsets == offset] = sentinel
-
-    def _base(self, raw: Raw, grid: Grid) -> np.ndarray:
-        source = raw[self.sources[0]]
-        source = np.where(np.isin(source, self.source_sentinels), np.nan, source)
-        return self.sign * grid.up(self.sign * source - self.slack)
-
-
 class Constraint:
     """A limit that other columns put on a drawn one. The circuit learns it nearly.
 
     Mending a row alone pushes its value one way, and so moves the column's distribution. Rows of
-    one sample therefore `exchange` their values first, which moves nothing.
+    one sample therefore `exchange` their values first, which moves nothing, if it `exchanges`.
     """
 
     target: Hashable
@@ -526,6 +499,97 @@ def _exchanged(
     return origins
 
 
+def _exchange_within(
+    values: np.ndarray,
+    movable: np.ndarray,
+    least: np.ndarray,
+    most: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Swap `values` among the `movable` rows, so that as many as possible keep their limits."""
+    if not (movable & ((values < least) | (values > most))).any():
+        return
+    rows = np.flatnonzero(movable)
+    rows = rows[values[rows].argsort()]
+    rising, least, most = values[rows], least[rows], most[rows]
+
+    def misfit(own: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        return np.fmax(least[own] - rising[origins], rising[origins] - most[own]).clip(0)
+
+    def suggest(own: np.ndarray) -> np.ndarray:
+        first, stop = rising.searchsorted(least[own]), rising.searchsorted(most[own], "right")
+        places = first + rng.random((_PARTNERS, len(own))) * (stop - first)
+        return places.T.astype(int).clip(0, len(rows) - 1)
+
+    values[rows] = rising[_exchanged(misfit, suggest, len(rows), rng)]
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Gap(Constraint):
+    """The circuit models `target`'s offset: how far above (`sign` 1) or below (-1) its source.
+
+    This keeps a stay of days realistic among dates that span decades. The target's `sentinels`
+    have negative offsets of their own, and `bounds` are then those of its other values. A source
+    that holds one of `source_sentinels` counts as missing. `slack` is that of the `Order`.
+    Offsets are exchanged to keep the target within its range and its `orders`.
+    """
+
+    target: Hashable
+    sources: tuple[Hashable]
+    sign: int
+    sentinels: tuple[float, ...] = added(())
+    source_sentinels: tuple[float, ...] = added(())
+    bounds: tuple[float, float] | None = added(None)
+    slack: float = added(0.0)
+    orders: tuple[Order, ...] = added(())
+    exchanges: bool = added(False)
+
+    def __str__(self) -> str:
+        return f"{self.sources[0]} {'+' if self.sign > 0 else '-'} offset"
+
+    def offsets(self, raw: Raw, grid: Grid) -> np.ndarray:
+        """NaN where either column is missing, or the two are out of order."""
+        own = raw[self.target]
+        offsets = grid.nearest(self.sign * (own - self._base(raw, grid)))
+        offsets[offsets < 0] = np.nan
+        for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
+            offsets[own == sentinel] = offset
+        return offsets
+
+    def drawn(self, raw: Raw, columns: Columns) -> np.ndarray:
+        """Return what the circuit draws for these rows. A typical offset stands in for none."""
+        column = _numeric(columns, self.target)
+        typical = float(column.marginal.quantile(0.5))
+        offsets = np.nan_to_num(self.offsets(raw, column.scale.grid), nan=typical)
+        return np.where(np.isnan(raw[self.target]), np.nan, offsets)
+
+    def sentinel_offsets(self, grid: Grid) -> list[float]:
+        return grid.nearest(-(grid.step or 1.0) * np.arange(1, len(self.sentinels) + 1)).tolist()
+
+    def exchange(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        column, offsets = _numeric(columns, self.target), raw[self.target]
+        grid, base = column.scale.grid, self._base(raw, column.scale.grid)
+        ends = limits(self.target, self.orders, raw, grid, self.bounds or column.bounds)
+        least, most = (self.sign * (end - base) for end in ends[:: self.sign])
+        _exchange_within(offsets, (offsets >= 0) & ~np.isnan(base), least, most, rng)
+
+    def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        column, offsets = _numeric(columns, self.target), raw[self.target]
+        grid, bounds = column.scale.grid, self.bounds or column.bounds
+        base = self._base(raw, grid)
+        unknown = np.isnan(base)
+        base[unknown] = rng.choice(bounds if unknown.all() else base[~unknown], unknown.sum())
+        raw[self.target] = grid.nearest(base + self.sign * offsets).clip(*bounds)
+        for sentinel, offset in zip(self.sentinels, self.sentinel_offsets(grid), strict=True):
+            raw[self.target][offsets == offset] = sentinel
+
+    def _base(self, raw: Raw, grid: Grid) -> np.ndarray:
+        source = raw[self.sources[0]]
+        source = np.where(np.isin(source, self.source_sentinels), np.nan, source)
+        return self.sign * grid.up(self.sign * source - self.slack)
+
+
 @storable
 @dataclass(frozen=True, eq=False)
 class Between(Constraint):
@@ -546,23 +610,9 @@ class Between(Constraint):
         return ", ".join(order.seen_from(self.target) for order in self.orders)
 
     def exchange(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
-        if not self.exchanges or not any(order.differs(raw).any() for order in self.orders):
-            return
         scale, values = _numeric(columns, self.target).scale, raw[self.target]
-        rows = np.flatnonzero(~np.isnan(values) & ~np.isin(values, scale.sentinels))
-        rows = rows[values[rows].argsort()]
-        least, most = (x[rows] for x in limits(self.target, list(self.orders), raw, scale.grid))
-        rising = values[rows]
-
-        def misfit(own: np.ndarray, origins: np.ndarray) -> np.ndarray:
-            return np.fmax(least[own] - rising[origins], rising[origins] - most[own]).clip(0)
-
-        def suggest(own: np.ndarray) -> np.ndarray:
-            first, stop = rising.searchsorted(least[own]), rising.searchsorted(most[own], "right")
-            places = first + rng.random((_PARTNERS, len(own))) * (stop - first)
-            return places.T.astype(int).clip(0, len(rows) - 1)
-
-        values[rows] = rising[_exchanged(misfit, suggest, len(rows), rng)]
+        movable = ~np.isnan(values) & ~np.isin(values, scale.sentinels)
+        _exchange_within(values, movable, *limits(self.target, self.orders, raw, scale.grid), rng)
 
     def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
         column, values = _numeric(columns, self.target), raw[self.target]
@@ -573,7 +623,7 @@ class Between(Constraint):
             some = {name: raw[name][short] for name in (self.target, *self.sources)}
             sign, limit = order.sign(self.target), some[order.other(self.target)]
             limit, end = order.limit(self.target, limit, grid), int(sign > 0)
-            furthest = limits(self.target, list(self.orders), some, grid, column.bounds)[end]
+            furthest = limits(self.target, self.orders, some, grid, column.bounds)[end]
             # Mirroring the shortfall leaves a small distance, where lifting would leave none.
             mirrored = grid.nearest(2 * limit - values[short])
             moved = sign * np.maximum(sign * limit, np.minimum(sign * mirrored, sign * furthest))
@@ -585,17 +635,23 @@ class Between(Constraint):
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Within:
+class Within(Constraint):
     """Moves the terms of the sum `total` where they would carry it out of its column's range.
 
-    The total and its terms keep their `orders` as they move.
+    The total and its terms keep their `orders` as they move. Only the terms in `exchanged` are
+    free to exchange their values first.
     """
 
     total: Equation
     orders: tuple[Order, ...]
+    exchanged: tuple[Hashable, ...] = ()
 
     @property
-    def target(self) -> Hashable:
+    def exchanges(self) -> bool:  # type: ignore[override]
+        return bool(self.exchanged)
+
+    @property
+    def target(self) -> Hashable:  # type: ignore[override]
         return self.total.target
 
     @property
@@ -605,6 +661,17 @@ class Within:
     def __str__(self) -> str:
         own = (order.seen_from(self.target) for order in self.orders if self.target in order.names)
         return ", ".join(["in range", *own])
+
+    def exchange(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
+        low, high = self._limits(self.target, raw, slice(None), columns)
+        for name in self.exchanged:
+            total, values = self.total.value(raw, columns), raw[name]
+            if not ((total < low) | (total > high)).any():
+                return
+            sign, own = self.total.terms[name], self._limits(name, raw, slice(None), columns)
+            least, most = (values + sign * (end - total) for end in (low, high)[::sign])
+            least, most = np.fmax(least, own[0]), np.fmin(most, own[1])
+            _exchange_within(values, ~np.isnan(values + total), least, most, rng)
 
     def apply(self, raw: Raw, columns: Columns, rng: np.random.Generator) -> None:
         grid, total = _numeric(columns, self.target).scale.grid, self.total.value(raw, columns)
@@ -692,7 +759,7 @@ class Restricted(Constraint):
         values = raw[self.target]
         binds = np.array([proviso.binds(raw) for proviso in self.provisos])
         strays = np.array([~meets(values, proviso.otherwise) for proviso in self.provisos])
-        if self.exchanges and (binds & strays).any():
+        if (binds & strays).any():
             origins = _exchanged(
                 lambda rows, origins: (binds[:, rows] & strays[:, origins]).sum(axis=0),
                 lambda rows: rng.integers(len(values), size=(len(rows), _PARTNERS)),
@@ -803,6 +870,6 @@ def obey(
 ) -> None:
     """Make the drawn rows of one sample obey the relations."""
     for relation in relations:
-        if isinstance(relation, Constraint):
+        if isinstance(relation, Constraint) and relation.exchanges:
             relation.exchange(raw, columns, rng)
         relation.apply(raw, columns, rng)

@@ -1,8 +1,8 @@
 """What every search for rules shares: the table, the rules so far, and the standards of proof."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.stats import entropy
 
 from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
+from qtabq.table.columns.marginal_fitting import fit_marginal
 from qtabq.table.rules.relations import Computed, Equation, Raw
 from qtabq.table.thresholds import Population
 
@@ -85,6 +86,15 @@ class Search:
         self.computed[rule.target] = rule
         self.needs[rule.target] |= set(rule.sources)
 
+    def restate(
+        self, name: Hashable, values: np.ndarray, holders: Population, sentinels: Sequence[float]
+    ) -> None:
+        """Let a column's draws follow other `values`. Its range stays as it is."""
+        column = self.numeric[name]
+        marginal = fit_marginal(values, column.scale.grid, holders, sentinels)
+        starts = column.scale.grid.nearest(marginal.points[:1])
+        self.columns[name] = replace(column, marginal=marginal, starts=starts)
+
     def repeated(self, names: Iterable[Hashable]) -> np.ndarray:
         """Mark the rows that repeat a key. Cells decide, as identifiers have no raw values."""
         cells = pd.DataFrame({i: self.cells[name].to_numpy() for i, name in enumerate(names)})
@@ -109,8 +119,8 @@ def most_exceptions(values: np.ndarray) -> int:
 
     Those with the commonest value test nothing: any rule gives a column that is nearly constant.
     """
-    counts = pd.Series(values).value_counts(dropna=False)
-    return int(counts.iloc[1:].sum()) // ROWS_PER_EXCEPTION
+    codes = values if values.dtype.kind == "i" else pd.factorize(values)[0]
+    return (len(codes) - int(np.bincount(codes).max())) // ROWS_PER_EXCEPTION
 
 
 def is_flag(column: Column) -> bool:

@@ -1,12 +1,11 @@
 """Run rules backwards, from a column that is known to those that it follows from."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 
 from qtabq.table.columns.calendars import Part, read_parts
-from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.columns.marginals import DAY, HOUR
 from qtabq.table.conditions.evidence import Conditions, Known
 from qtabq.table.rules.expressions import MINUTE
@@ -19,9 +18,11 @@ from qtabq.table.rules.relations import (
     Order,
     Proviso,
     Raw,
+    coarseness,
     crossing,
     grid_and_bounds,
     is_certain,
+    stretched,
 )
 from qtabq.table.schema import Schema
 
@@ -29,6 +30,7 @@ _STRETCH = 100  # ranges by which a term may leave its own, as a model keeps no 
 _FINEST_WAY = 1e-3  # terms need only move together roughly, as one of them takes the rest
 # The steps by which a time is moved to its known parts, and how many of each: two years of days.
 _TIME_STEPS = ((MINUTE, 59), (HOUR, 23), (DAY, 731))
+_STEPS_AT_ONCE = 64
 
 
 def unsolved_targets(wanted: Conditions) -> Known:
@@ -50,30 +52,40 @@ def solve(wanted: Conditions, candidates: Raw, each: int, rng: np.random.Generat
     distances = _misfit(wanted, candidates, each).reshape(-1, each)
     nearest = distances.argmin(axis=1) + each * np.arange(len(wanted))
     raw, known = _Solver(wanted, _take(candidates, nearest), rng).solved()
-    if len(rows := np.flatnonzero(_is_broken(wanted, raw, Equation))):
+    if len(rows := np.flatnonzero(_is_inexact(wanted, raw))):
         places, own = (
             (each * rows[:, None] + np.arange(each)).ravel(),
             wanted.take(rows.repeat(each)),
         )
         others, their_known = _Solver(own, _take(candidates, places), rng).solved()
-        distances = np.where(_is_broken(own, others, Equation), np.inf, distances.ravel()[places])
-        best = distances.reshape(-1, each).argmin(axis=1) + each * np.arange(len(rows))
+        distances = np.where(_is_inexact(own, others), np.inf, distances.ravel()[places])
+        distances = distances.reshape(-1, each)
+        best = distances.argmin(axis=1) + each * np.arange(len(rows))
+        rows, best = (x[np.isfinite(distances.min(axis=1))] for x in (rows, best))
         for name in raw:
             raw[name][rows], known[name][rows] = others[name][best], their_known[name][best]
     return wanted.with_cells(raw, known)
 
 
+def _is_inexact(wanted: Conditions, raw: Raw) -> np.ndarray:
+    """Which rows leave a cell of an equation open, and yet do not fit it to the last digit."""
+    columns, inexact = wanted.schema.by_name, np.zeros(len(wanted), bool)
+    for rule in wanted.schema.rules:
+        if isinstance(rule, Equation) and not _is_part(rule):
+            known = np.array([wanted.known[name] for name in rule.names])
+            inexact |= rule.exactly(columns).differs(raw, columns) & known.any(0) & ~known.all(0)
+    return inexact
+
+
 def breaks_a_rule(wanted: Conditions, raw: Raw) -> np.ndarray:
-    """Which rows break a rule through their known cells."""
-    return _is_broken(wanted, raw, object)
+    """Which rows break a rule through their known cells.
 
-
-def _is_broken(wanted: Conditions, raw: Raw, kind: type) -> np.ndarray:
-    """Cells that were all given may break a rule that real rows break too."""
+    Cells that were all given may break a rule that real rows break too.
+    """
     schema, broken = wanted.schema, np.zeros(len(raw[wanted.schema.columns[0].name]), bool)
     for finding in schema.findings:
         yields = wanted.lenient and isinstance(finding, Proviso) and not finding.declared
-        if isinstance(finding, kind) and not isinstance(finding, Key) and not yields:
+        if not isinstance(finding, Key) and not yields:
             known = np.array([wanted.known[name] for name in finding.names])
             rows = known.any(axis=0) & (is_certain(finding) | ~known.all(axis=0))
             if rows.any():
@@ -123,14 +135,6 @@ def _amounts(schema: Schema, raw: Raw, name: Hashable) -> np.ndarray:
     return np.where(np.isin(raw[name], sentinels), np.nan, raw[name])
 
 
-def _ends(column: Column, stretch: float) -> tuple[float, float]:
-    """Return a column's range, wider by `stretch` times itself. An amount keeps its sign."""
-    low, high = grid_and_bounds(column)[1]
-    reach = stretch * (high - low) if isinstance(column, NumericColumn) else 0
-    is_amount = low >= 0 and column.kind != "datetime"
-    return max(low - reach, 0) if is_amount else low - reach, high + reach
-
-
 class _Solver:
     """Moves the cells that were `drawn` for each row until its rules hold with the known ones.
 
@@ -159,16 +163,12 @@ class _Solver:
         self._solve_equations()  # for the cells that the orderings made known
         for name, rule in self._equations.items():
             raw[name] = self._computed(name, raw, known)
-            if rule.moved:  # else the rule would move that argument again
-                known[name] |= known[rule.moved[0]] & self._has_arguments(rule, known)
+            if rule.inverted:
+                known[name] |= np.all([known[argument] for argument in rule.arguments], axis=0)
         return raw, known
 
     def _amounts(self, name: Hashable) -> np.ndarray:
         return _amounts(self._schema, self._raw, name)
-
-    @staticmethod
-    def _has_arguments(rule: Equation, known: Known) -> np.ndarray:
-        return np.all([known[name] for name in rule.arguments], axis=0)
 
     def _move_times(self) -> None:
         """Step each free time outward until it has its known parts, and make it known."""
@@ -197,15 +197,20 @@ class _Solver:
             return sum(x.differs(some, columns) & self._known[x.target][rows] for x in rules)  # type: ignore[return-value]
 
         starts, least = times[rows], wrong(rows, times[rows])
-        for offset in (sign * step * count for count in range(1, most + 1) for sign in (1, -1)):
-            if not (left := least > 0).any():
+        offsets = step * np.outer(np.arange(1, most + 1), [1, -1]).ravel()
+        for block in np.split(offsets, range(_STEPS_AT_ONCE, len(offsets), _STEPS_AT_ONCE)):
+            rows, starts, least = rows[least > 0], starts[least > 0], least[least > 0]
+            if not len(rows):
                 return
-            rows, starts, least = rows[left], starts[left], least[left]
-            better = (count := wrong(rows, starts + offset)) < least
-            times[rows[better]], least[better] = starts[better] + offset, count[better]
+            tried = starts[:, None] + block
+            counts = wrong(rows.repeat(len(block)), tried.ravel()).reshape(tried.shape)
+            better = np.flatnonzero(counts.min(axis=1) < least)
+            best = counts[better].argmin(axis=1)
+            times[rows[better]], least[better] = tried[better, best], counts[better, best]
 
     def _solve_equations(self) -> None:
-        rules = list(self._equations.values())
+        columns = self._schema.by_name  # the finest result comes last, as it tells the most
+        rules = sorted(self._equations.values(), key=lambda x: -coarseness(columns[x.column]))
         for _ in rules[:3]:  # a lone free term has no choice, so it is first; and may leave another
             for rule, rows in [(rule, self._solve(rule, lone=True)) for rule in rules]:
                 self._fix(rule, rows)
@@ -250,12 +255,13 @@ class _Solver:
         """
         columns, roots = self._schema.by_name, self._roots(rule)
         concerned = self._known[rule.column] & ~np.isnan(self._amounts(rule.column))
+        if rule.inverted:  # its result stays as it was drawn, as far as the free roots allow
+            concerned |= self._known[rule.target] & ~np.isnan(self._raw[rule.column])
         if lone:
             concerned &= np.sum(list(roots.values()), axis=0) == 1
-        shapes = {name: grid_and_bounds(columns[name]) for name in roots}
-        order = sorted(roots, key=lambda x: shapes[x][0].step / (np.ptp(shapes[x][1]) or 1))
+        order = sorted(roots, key=lambda name: coarseness(columns[name]))
         rows = np.flatnonzero(concerned)
-        exact = replace(rule, error=grid_and_bounds(columns[rule.column])[0].step / 2, steps=())
+        exact = rule.exactly(columns)
         if not lone and len(rows):
             self._share_out(rule, {name: free[rows] for name, free in roots.items()}, rows)
         for stretch, name in ((x, name) for x in (0, _STRETCH) for name in [*order, *order[:1]]):
@@ -265,8 +271,6 @@ class _Solver:
             rows = rows[test.differs(self._arguments(rule, raw, known), columns)]
             if len(rows):
                 self._move(rule, name, rows[roots[name][rows]], stretch)
-        if rule.inverted and not lone:
-            concerned |= self._known[rule.target] & ~np.isnan(self._raw[rule.target])
         return concerned
 
     def _share_out(self, rule: Equation, roots: Known, rows: np.ndarray) -> None:
@@ -278,7 +282,7 @@ class _Solver:
 
         lack, paths = raw[rule.column] - result({}), {}
         for name, free in roots.items():
-            near, far = _ends(columns[name], 0), _ends(columns[name], _STRETCH)
+            near, far = stretched(columns[name], 0), stretched(columns[name], _STRETCH)
             low, high = (result({name: np.full(len(rows), float(end))}) for end in near)
             rises, moves = (high > low) == (lack > 0), free & (np.abs(lack) > 0)
             end = np.where(rises, np.fmax(near[1], raw[name]), np.fmin(near[0], raw[name]))
@@ -298,12 +302,12 @@ class _Solver:
 
     def _move(self, rule: Equation, name: Hashable, rows: np.ndarray, stretch: float) -> None:
         raw, known, columns = _take(self._raw, rows), _take(self._known, rows), self._schema.by_name
-        grid, ends = grid_and_bounds(columns[name])[0], _ends(columns[name], stretch)
+        grid, ends = grid_and_bounds(columns[name])[0], stretched(columns[name], stretch)
 
         def result(values: np.ndarray) -> np.ndarray:
             return rule.evaluate(self._arguments(rule, raw | {name: values}, known), columns)
 
-        margin = 0.499 * grid_and_bounds(columns[rule.column])[0].step
+        margin = rule.margin(columns)
         first, last = (
             crossing(result, raw[rule.column] + x, ends, grid.step) for x in (-margin, margin)
         )

@@ -18,6 +18,7 @@ from qtabq.model.model import Model
 from qtabq.table import Draft, Schema, grown_layout
 from qtabq.table.schema import Field
 from qtabq.training.bounds import Bounds
+from qtabq.training.growth.drift import without_drift
 from qtabq.training.growth.grow import dependence, grow, growth_history
 from qtabq.training.growth.term_search import Prices
 from qtabq.training.likelihood import maximise, tally
@@ -156,7 +157,7 @@ def grow_within(
         schema = grown_layout(draft, max_qubits)
         free = grow(schema, draft, rng, progress=progress)
         if max_gates is None or circuits.fits(free):
-            return free
+            return without_drift(free, draft)
     found: list[Model] = []
     discount = _USUAL_DISCOUNT
     for widths in map(circuits.uniform, _WIDEST):
@@ -170,7 +171,7 @@ def grow_within(
             f"No circuit has the stated bits and max_two_qubit_gates={max_gates}. "
             "Raise the bound, or state fewer bits."
         )
-    return max(found, key=dependence)
+    return without_drift(max(found, key=dependence), draft)
 
 
 def _lowest_price(circuits: PricedCircuits, widths: Widths, guess: int, max_gates: int) -> int:

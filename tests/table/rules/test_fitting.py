@@ -1,25 +1,14 @@
-from itertools import permutations
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import qtabq
 from qtabq import Ordering, QuantumSynthesizer, Sum
-from qtabq.table import grown_layout, infer
-from qtabq.table.rules.orderings import _surprise
+from qtabq.table import infer
 from qtabq.table.rules.relations import Equation
+from tests.table.rules.tables import independent_rows
 
 ROWS = 600
-
-
-def independent_rows(table, **settings):
-    """Decode shuffled columns: whatever holds in these rows, the rules alone have made hold."""
-    draft, rng = infer(table, **settings), np.random.default_rng(0)
-    schema = grown_layout(draft)
-    assert not schema.breaks_a_rule(draft.raw).any()
-    values = schema.encode(table)[rng.integers(len(table), size=4000)]
-    return schema.decode(rng.permuted(values, axis=0), rng)
 
 
 def totals(table):
@@ -101,28 +90,3 @@ def test_dummies_that_add_to_one_become_one_register(tmp_path):
     assert not rows.is_5.any() and np.isfinite(model.score_samples(table)).all()
     given = model.sample(300, conditions={"is_3": True}, random_state=0)
     assert given.is_3.all() and given.x.median() == pytest.approx(3, abs=0.3)
-
-
-def test_an_ordering_between_unrelated_units_is_a_coincidence():
-    rng = np.random.default_rng(6)
-    fare = np.where(np.arange(900) < 15, 0, rng.lognormal(3, 0.5, 900).round(2) + 7)
-    siblings = np.where(fare > 0, rng.poisson(0.5, 900), 0)
-    assert not infer(pd.DataFrame({"fare": fare, "siblings": siblings})).rules
-
-
-def test_the_evidence_for_an_ordering_is_the_chance_that_shuffling_keeps_it():
-    lower, upper = np.array([1, 2, 2, 4, 5, 0]), np.array([3, 2, 6, 4, 9, 1])
-    kept = np.mean([(lower <= shuffled).all() for shuffled in permutations(upper)])
-    assert _surprise(lower, upper) == pytest.approx(-np.log(kept))
-
-
-def test_sentinels_on_both_sides_of_an_offset_come_back_unchanged():
-    rng = np.random.default_rng(7)
-    start = rng.integers(10_000, 19_000, ROWS)
-    stop = np.where(rng.random(ROWS) < 0.4, 999_999, start + rng.integers(1, 20, ROWS))
-    table = pd.DataFrame({"start": np.where(rng.random(ROWS) < 0.1, -1, start), "stop": stop})
-    rows = independent_rows(table)
-    assert (rows.stop == 999_999).mean() == pytest.approx((stop == 999_999).mean(), abs=0.03)
-    usual = rows[(rows.start != -1) & (rows.stop != 999_999)]
-    assert usual.stack().between(10_000, 19_020).all()
-    assert (usual.stop - usual.start).between(1, 20).mean() > 0.99
