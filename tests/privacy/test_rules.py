@@ -79,6 +79,7 @@ def test_a_code_keeps_its_real_name_and_rare_codes_their_states(rng):
     rows = sampled(table, FixedBy("state", "town"), epsilon=4)
     known = rows[rows["town"] != "(other)"]
     assert known["town"].nunique() > 35 and len(known.merge(table.drop_duplicates())) == len(known)
+    assert rows["state"].value_counts(normalize=True).between(0.15, 0.25).all()
 
 
 def test_keys_are_unique_beside_an_ordering(rng):

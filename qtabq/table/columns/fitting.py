@@ -96,7 +96,7 @@ def fit_categorical(
     order = _label_order(values, share_of) if order is None else _checked(order, values, share_of)
     kept = {label: share_of[label] for label in order if label in share_of and label not in rare}
     pooled = sum(share_of[label] for label in rare)
-    fallback: Hashable = None
+    fallback: Hashable = POOLED_LABEL if POOLED_LABEL in kept else None  # as in a model's own rows
     # A pool needs enough subjects to be no giveaway itself.
     if (
         rare
@@ -124,7 +124,7 @@ def fit_categorical(
         tuple(kept),
         np.array(list(kept.values())),
         np.arange(len(kept)),
-        list(kept).index(fallback) if rare else UNKNOWN,
+        list(kept).index(fallback) if rare or fallback is not None else UNKNOWN,
         listed,
         ordered,
         spreads=fallback == POOLED_LABEL and not is_text,
