@@ -46,6 +46,8 @@ from .synthesis import TooFewRowsError as TooFewRowsError
 from .synthesis import resources as resources
 from .synthesis.fitting import GuessedSubjectsWarning as GuessedSubjectsWarning
 from .synthesis.fitting import ReplacedColumnsWarning as ReplacedColumnsWarning
+from .synthesis.relational import RelationalSynthesizer as RelationalSynthesizer
+from .synthesis.relational import SmallTablesWarning as SmallTablesWarning
 from .table import Categorical as Categorical
 from .table import FixedBy as FixedBy
 from .table import Formula as Formula

@@ -9,6 +9,7 @@ _MODELS = (
     "QuantumSynthesizer",
     "SequenceSynthesizer",
     "TabularQGAN",
+    "RelationalSynthesizer",
     "QuantumKMeans",
     "LearnedNoise",
 )

@@ -3,9 +3,10 @@
 import argparse
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import qtabq
+from qtabq.cli import databases
 from qtabq.cli.options import (
     READABLE,
     add_reading,
@@ -13,6 +14,7 @@ from qtabq.cli.options import (
     check_distinct,
     count,
     load_synthesizer,
+    place,
     reading_options,
     select,
 )
@@ -27,9 +29,9 @@ LEAK_FOUND = 3  # the exit code: 1 is for errors, and argparse has 2
 
 def split_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
-    option("input", type=Path, help=READABLE)
-    option("train", type=Path, help="where to write the training rows")
-    option("holdout", type=Path, help="where to write the held-out rows")
+    option("input", type=place, help=READABLE)
+    option("train", type=place, help="where to write the training rows")
+    option("holdout", type=place, help="where to write the held-out rows")
     option("--share", type=float, default=0.25, help="of the subjects to hold out (default: 0.25)")
     _add_shared(parser)
 
@@ -38,6 +40,9 @@ def split(args: argparse.Namespace) -> None:
     """Split a table at random into training and held-out rows, by subject."""
     from qtabq.table.files import check_destination, is_text, read_table_and_cells
 
+    if databases.takes_database(args, args.input):
+        databases.split(args)
+        return
     outputs = [args.train, args.holdout]
     check_distinct([args.input], outputs)
     for path in outputs:
@@ -51,9 +56,9 @@ def split(args: argparse.Namespace) -> None:
 
 def evaluate_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
-    option("real", type=Path, help="the rows that the generator learnt from")
-    option("synthetic", type=Path, help="its rows")
-    option("--holdout", type=Path, metavar="FILE", help="real rows that it never saw")
+    option("real", type=place, help="the rows that the generator learnt from")
+    option("synthetic", type=place, help="its rows")
+    option("--holdout", type=place, metavar="FILE", help="real rows that it never saw")
     option("--target", metavar="NAME", help="a column to predict, and to regress on the others")
     option("--model", type=Path, help="the saved model, for its bins and its identifiers")
     _add_report(parser)
@@ -61,6 +66,9 @@ def evaluate_options(parser: argparse.ArgumentParser) -> None:
 
 def evaluate(args: argparse.Namespace) -> None:
     """Report how close synthetic rows are to real ones."""
+    if databases.takes_database(args, args.real):
+        _show(databases.evaluate(args), args.output)
+        return
     check_distinct([args.real, args.synthetic, args.holdout, args.model], [args.output])
     real = _read(args.real, args)
     report = qtabq.evaluate(
@@ -78,9 +86,9 @@ def evaluate(args: argparse.Namespace) -> None:
 
 def audit_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
-    option("model", type=Path, help="a saved model, or a file of any generator's rows")
-    option("train", type=Path, help="the rows that the generator learnt from")
-    option("holdout", type=Path, help="the rows of other subjects, as from qtabq split")
+    option("model", type=place, help="a saved model, or a file of any generator's rows")
+    option("train", type=place, help="the rows that the generator learnt from")
+    option("holdout", type=place, help="the rows of other subjects, as from qtabq split")
     option("-n", "--rows", type=count, help="how many to sample from a model")
     option("--alpha", type=float, default=0.01, help="the false-alarm rate (default: 0.01)")
     _add_report(parser)
@@ -88,11 +96,18 @@ def audit_options(parser: argparse.ArgumentParser) -> None:
 
 def audit(args: argparse.Namespace) -> int:
     """Attack a model or its rows, and exit with code 3 if they leak."""
+    is_database = databases.takes_database(args, args.train)
+    report = databases.audit(args) if is_database else _audit_table(args)
+    _show(report, args.output)
+    return 0 if report.passed else LEAK_FOUND
+
+
+def _audit_table(args: argparse.Namespace) -> Any:
     from qtabq.table.files import is_text
 
     check_distinct([args.model, args.train, args.holdout], [args.output])
     train = _read(args.train, args)
-    report = qtabq.audit(
+    return qtabq.audit(
         load_synthesizer(args.model)
         if is_text(args.model) and zipfile.is_zipfile(args.model)  # a workbook is a zip file too
         else _read(args.model, args, like=train, synthetic=True),
@@ -104,8 +119,6 @@ def audit(args: argparse.Namespace) -> int:
         alpha=args.alpha,
         random_state=args.seed,
     )
-    _show(report, args.output)
-    return 0 if report.passed else LEAK_FOUND
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
@@ -120,6 +133,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add_subject(parser)
     parser.add_argument("--seed", type=count, default=0, help="default: 0")
     add_reading(parser)
+    databases.add_options(parser)
 
 
 def _read(

@@ -26,7 +26,7 @@ READING = {
 
 def add_input(parser: argparse.ArgumentParser) -> None:
     """Add the options of a command that fits a model to one file."""
-    parser.add_argument("input", type=Path, help=READABLE)
+    parser.add_argument("input", type=place, help=READABLE)
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="use only these")
     parser.add_argument("--save", type=Path, metavar="MODEL", help="keep the model here")
     parser.add_argument("--seed", type=count, help="for a repeatable result")
@@ -72,6 +72,11 @@ def with_flags(message: str) -> str:
     return re.sub(flag, lambda m: f"--{m[1].replace('_', '-')} {m[2]}".strip(), message)
 
 
+def place(text: str) -> Path | str:
+    """Read the name of a file or a folder, or a database's URL, which a `Path` would garble."""
+    return text if re.match(r"[\w+]{2,}:/", text) else Path(text)
+
+
 def count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"must be a whole number of 0 or more; got {text!r}")
@@ -110,15 +115,18 @@ def check_outputs(args: argparse.Namespace) -> None:
     """Find a bad path before the work, and never write over the input."""
     from qtabq.table.files import check_destination
 
+    check_distinct([args.input], [getattr(args, name, None) for name in ("output", "save", "plot")])
     if args.output:
         check_destination(args.output)
-    check_distinct([args.input], [getattr(args, name, None) for name in ("output", "save", "plot")])
 
 
 def check_distinct(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
     """Refuse an output that cannot be written, or that is an input or another output."""
     from qtabq.storage import check_writable
 
+    inputs, outputs = list(inputs), list(outputs)
+    if any(isinstance(path, str) for path in (*inputs, *outputs)):  # it may hold a password
+        raise ValueError("A URL names a database, but the file of one table is needed here.")
     taken = [path.resolve() for path in inputs if path]
     for path in filter(None, outputs):
         existing = (other for other in taken if path.exists() and other.exists())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qtabq
+from qtabq.cli import databases
 from qtabq.cli.conditions import (
     add_conditions,
     conditioned_columns,
@@ -22,6 +23,7 @@ from qtabq.cli.options import (
     column_types,
     count,
     load_synthesizer,
+    place,
     read_input,
     reading_options,
     select,
@@ -48,7 +50,7 @@ _NOT_FOR = {
 def synthesize_options(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     option = parser.add_argument
-    option("-o", "--output", type=Path, required=True, help=WRITABLE)
+    option("-o", "--output", type=place, required=True, help=f"{WRITABLE}, or a database")
     option("-n", "--rows", type=count, help="how many, or subjects (default: as the input has)")
     option("--model", choices=["grown", "layered", "qgan", "sequence"], help="(default: grown)")
     option("--time", metavar="NAME", help="what orders a subject's rows; implies --model sequence")
@@ -79,11 +81,16 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
         help="the column that matters most; implies --report, but for --epsilon and --weights",
     )
     add_privacy(parser)
+    option = databases.add_options(parser, writes=True)
+    option("--reference", nargs="+", metavar="TABLE", help="public tables to keep as they are")
     add_conditions(parser)
 
 
 def synthesize(args: argparse.Namespace) -> None:
-    """Learn a table and write synthetic rows."""
+    """Learn a table or a database, and write a synthetic one."""
+    if databases.takes_database(args, args.input):
+        databases.synthesize(args)
+        return
     check_distinct([args.conditions], [args.output, args.save])
     args.model = args.model or ("grown" if args.time is None else "sequence")
     privacy = privacy_settings(args)
@@ -148,18 +155,23 @@ def _weights(table: "pd.DataFrame", args: argparse.Namespace) -> "pd.Series":
 def sample_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("input", type=Path, metavar="MODEL", help="a file from --save")
-    option("-o", "--output", type=Path, required=True, help=WRITABLE)
+    option("-o", "--output", type=place, required=True, help=f"{WRITABLE}, or a database")
     option("-n", "--rows", type=count, help="how many, or subjects (default: as it learnt from)")
     option("--seed", type=count, help="for a repeatable result")
     add_conditions(parser)
+    databases.add_options(parser, reads=False, writes=True)
 
 
 def sample(args: argparse.Namespace) -> None:
     """Write more rows from a saved model."""
+    model = load_synthesizer(args.input)
+    if databases.takes_database(args, None if hasattr(model, "tables_") else args.input):
+        databases.write_sample(model, args)
+        return
     check_outputs(args)
     check_distinct([args.conditions], [args.output])
     conditioned_columns(args)
-    _write_sample(load_synthesizer(args.input), args, read_conditions_file(args))
+    _write_sample(model, args, read_conditions_file(args))
 
 
 def _write_sample(

@@ -1,4 +1,4 @@
-"""Cells between a frame and a database's driver."""
+"""A column's cells: from and to a database's driver, as numbers, and moved between rows."""
 
 import datetime as dt
 from contextlib import suppress
@@ -10,6 +10,8 @@ import pandas as pd
 
 from qtabq.database.structure import ColumnDefinition
 from qtabq.table.columns.dtypes import plain
+from qtabq.table.columns.kinds import find_scale
+from qtabq.table.columns.scales import Scale
 
 _NULLABLE = {"integer": "Int64", "boolean": "boolean"}
 _EMPTY = {"Integer": "Int64", "BigInteger": "Int64", "Float": "float64", "Numeric": "float64"}
@@ -51,3 +53,58 @@ def driver_values(cells: pd.Series, column: ColumnDefinition | None, dialect: st
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.number | np.bool_) else str(value)
+
+
+def scale_of(cells: pd.Series) -> Scale | None:
+    """Return the scale of numbers or times, however they are spelt; None for other cells."""
+    with suppress(ValueError):  # such as ambiguous dates, which the table's own fit reports
+        return find_scale(cells, private=False) if cells.notna().any() else None
+    return None
+
+
+def numbers_of(cells: pd.Series) -> np.ndarray | None:
+    if cells.dtype.kind in "iuf":
+        return cells.to_numpy(float, na_value=np.nan)
+    scale = scale_of(cells)
+    return None if scale is None else scale.read(cells)
+
+
+def floats(cells: pd.Series) -> np.ndarray:
+    """Return `numbers_of` a column that should have some, and else missing ones."""
+    numbers = numbers_of(cells)
+    return np.full(len(cells), np.nan) if numbers is None else numbers
+
+
+def is_time(cells: pd.Series) -> bool:
+    scale = scale_of(cells)
+    return scale is not None and scale.style.family not in ("number", "span", "time")
+
+
+def taken(cells: pd.Series, rows: np.ndarray) -> pd.Series:
+    """Return the cells at `rows`, and missing ones at -1. Whole numbers stay whole."""
+    if (rows < 0).any() and cells.dtype.kind in "iub":
+        cells = cells.convert_dtypes()
+    return pd.Series(cells.array.take(rows, allow_fill=True), name=cells.name)
+
+
+def patched(cells: pd.Series, rows: np.ndarray, new: pd.Series) -> pd.Series:
+    """Return `cells` with the marked `rows` replaced, in a dtype that holds both."""
+    if not rows.any():
+        return cells
+    order = np.concatenate([np.flatnonzero(~rows), np.flatnonzero(rows)]).argsort()
+    parts = [part for part in (cells[~rows], new) if len(part)]
+    return pd.concat(parts).iloc[order].set_axis(cells.index).rename(cells.name)
+
+
+def with_numbers(
+    cells: pd.Series,
+    rows: np.ndarray,
+    numbers: np.ndarray,
+    decimals: int | None,
+    rng: np.random.Generator,
+) -> pd.Series:
+    """Put `numbers` into the marked `rows`, spelt as the other cells are."""
+    numbers = numbers if decimals is None else numbers.round(decimals)
+    if cells.dtype.kind == "f" or (scale := scale_of(cells)) is None:
+        return patched(cells, rows, pd.Series(numbers).astype(cells.dtype))
+    return patched(cells, rows, scale.write(numbers, rng))

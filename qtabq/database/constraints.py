@@ -10,6 +10,10 @@ import pandas as pd
 
 from qtabq.database.cells import driver_values
 from qtabq.database.structure import ORPHAN, ColumnDefinition, Names, Structure, repeats, spelt
+from qtabq.table.columns.codecs import POOLED_LABEL
+
+_BITS = {"SMALLINT": 15, "INTEGER": 31}
+_TEXTS = ("String", "Text", "Unicode", "UnicodeText")
 
 
 def broken_constraints(
@@ -33,7 +37,7 @@ def broken_cells(
         if not definition.allows_null(name) and frame[name].hasnans:
             yield f"{name} not null", (name,), frame[name].isna().to_numpy()
         if (column := definition.columns.get(name)) and (
-            rows := _misfits(frame[name], column)
+            rows := misfits(frame[name], column)
         ).any():
             yield f"the type of {name}", (name,), rows
     for check in definition.checks:
@@ -41,14 +45,22 @@ def broken_cells(
             yield f"check {check}", *found
 
 
-def _misfits(cells: pd.Series, column: ColumnDefinition) -> np.ndarray:
-    """Mark the texts that are too long, or are none of an enumeration's labels."""
-    labels, length = column.arguments.get("enums"), column.arguments.get("length")
-    if labels:
-        return (cells.notna() & ~cells.isin(labels)).to_numpy()
-    if length and cells.dtype.kind == "O":
-        return (cells.notna() & (cells.astype(str).str.len() > length)).to_numpy()
-    return np.zeros(len(cells), bool)
+def misfits(cells: pd.Series, column: ColumnDefinition) -> np.ndarray:
+    """Mark the cells that are too long or too large for their type, or are not of it."""
+    size, present = column.arguments, cells.notna().to_numpy()
+    if "enums" in size:
+        return present & ~cells.isin(size["enums"]).to_numpy()
+    if cells.dtype.kind in "iuf":
+        limit = 2.0 ** _BITS.get(column.sql_type, np.inf)
+        if column.generic_type == "Numeric" and "precision" in size:
+            limit = 10.0 ** (size["precision"] - size.get("scale", 0))
+        numbers = np.abs(cells.to_numpy(float, na_value=0))
+        return np.isfinite(numbers) & (numbers >= limit)
+    if cells.dtype.kind != "O":
+        return np.zeros(len(cells), bool)
+    if column.generic_type not in _TEXTS:  # it cannot take the label that pools rare ones
+        return cells.isin([POOLED_LABEL]).to_numpy()
+    return present & (cells.astype(str).str.len() > size.get("length", np.inf)).to_numpy()
 
 
 def _failing(

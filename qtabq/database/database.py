@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +42,8 @@ class Database(BaseReport):
         The keys and links, with the types and constraints that a SQL database declared.
     inferred : bool
         Whether any key or link was inferred.
+    attrs : dict
+        The record of the shots, for a sample from a device.
 
     Raises
     ------
@@ -59,6 +62,7 @@ class Database(BaseReport):
     """
 
     inferred = False
+    attrs: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,

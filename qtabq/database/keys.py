@@ -8,11 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from qtabq.database.structure import NO_PARENT, Link, Names, Structure
+from qtabq.database.structure import NO_PARENT, Frames, Link, Names, Structure
 from qtabq.storage import StrPath
 from qtabq.table.columns.identifiers import has_key_name
 
-Frames = Mapping[str, pd.DataFrame]
 KeysLike = Mapping[str, Any]
 LinksLike = Mapping[tuple[str, Any], Any]
 

@@ -176,6 +176,20 @@ def check_destination(names: Collection[str], destination: StrPath, replace: boo
     return sql.shown(url)
 
 
+def are_the_same(first: StrPath, second: StrPath) -> bool:
+    """Say whether two names lead to one file or folder, or to one database of a server."""
+    places = []
+    for name in (first, second):
+        url = _url(name) if _is_url(name) else None
+        if url is None or url.get_backend_name() == "sqlite":
+            path = Path(name if url is None else url.database or "").expanduser()
+            places.append(path.stat()[1:3] if path.exists() else str(path.resolve()))
+        else:
+            host = url.query.get("host", url.host)
+            places.append((host, url.port, url.database, url.query.get("options")))  # type: ignore[arg-type]
+    return places[0] == places[1]
+
+
 def _is_url(source: object) -> bool:
     return hasattr(source, "drivername") or bool(_URL.match(str(source)))
 

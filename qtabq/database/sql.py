@@ -118,7 +118,9 @@ def chosen_tables(names: list[str], wanted: Collection[str] | None) -> list[str]
 
 
 def _definition(inspector: sa.Inspector, table: str) -> TableDefinition:
-    columns = {found["name"]: _column(found) for found in inspector.get_columns(table)}
+    columns: dict[Hashable, ColumnDefinition] = {
+        found["name"]: _column(found) for found in inspector.get_columns(table)
+    }
 
     def named(names: list[Any]) -> Names:
         return tuple(_spelling(name, columns) for name in names)

@@ -1,6 +1,6 @@
 """What a database is apart from its rows: columns, keys, links and constraints, as plain data."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from qtabq.storage import storable
 from qtabq.table.columns.dtypes import plain
 
+Frames = Mapping[str, pd.DataFrame]
 Names = tuple[Hashable, ...]
 NO_PARENT, ORPHAN = -1, -2
 """In place of a parent's position: the link is empty, or it names a row that does not exist."""
@@ -74,6 +75,9 @@ class Link:
         return positions[own]
 
 
+LinkPath = tuple[Link, ...]
+
+
 @storable
 @dataclass(frozen=True)
 class Structure:
@@ -107,8 +111,39 @@ class Structure:
             order.append(min(waiting, key=waits_for))
         return order
 
+    def link_columns(self, table: str) -> set[Hashable]:
+        return {name for link in self.links_from(table) for name in link.columns}
+
+    def key_columns(self, table: str) -> set[Hashable]:
+        """The columns that are in a link, or are a key by themselves."""
+        return self.link_columns(table) | {k[0] for k in self.unique_keys(table) if len(k) == 1}
+
+    def is_one_to_one(self, link: Link) -> bool:
+        return any(set(key) <= set(link.columns) for key in self.unique_keys(link.child))
+
     def is_optional(self, link: Link) -> bool:
         return any(map(self.tables[link.child].allows_null, link.columns))
+
+
+def rows_along(frames: Frames, path: LinkPath) -> np.ndarray:
+    """Return the row that each row of the first table leads to, or -1."""
+    rows = np.arange(len(frames[path[0].child]))
+    for link in path:
+        parents = link.parent_rows(frames[link.child], frames[link.parent])
+        rows = np.append(parents.clip(-1), -1)[rows]
+    return rows
+
+
+def paths_from(structure: Structure, links: Sequence[Link]) -> list[LinkPath]:
+    """Return `links`, alone and with each link that goes on from them to an earlier table."""
+    place = structure.parents_first().index
+    return [
+        path
+        for link in links
+        if place(link.parent) < place(link.child)
+        for path in [(link,), *((link, x) for x in structure.links_from(link.parent))]
+        if place(path[-1].parent) < place(path[-1].child)
+    ]
 
 
 def spelt(names: Names) -> str:

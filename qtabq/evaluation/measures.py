@@ -1,13 +1,15 @@
 """Every measure of one synthetic table, each beside what shuffled columns get."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, random_generator
+from qtabq.database import Database
 from qtabq.display.provenance import describe_provenance
+from qtabq.evaluation.databases.report import DatabaseReport, compare_databases
 from qtabq.evaluation.report import Report
 from qtabq.evaluation.scores.associations import Associations
 from qtabq.evaluation.scores.detection import FEWEST_ROWS, detect
@@ -24,7 +26,11 @@ _MANY_REBINNED = 0.5  # of a column's values; its pairs then tell more of its ra
 _MISSING_OFF = 0.1  # over twice the sampling error of a share in 100 rows
 
 
-def evaluate(
+@overload
+def evaluate(real: Database, synthetic: Database, **options: Any) -> DatabaseReport: ...
+@overload
+def evaluate(real: TableLike, synthetic: TableLike, **options: Any) -> Report: ...
+def evaluate(  # type: ignore[misc]
     real: TableLike,
     synthetic: TableLike,
     *,
@@ -35,15 +41,16 @@ def evaluate(
     estimator: Any = None,
     model: Any = None,
     random_state: RandomState = 0,
-) -> Report:
+) -> Report | DatabaseReport:
     """Compare a synthetic table with the real one that its generator learnt from.
 
     Columns of identifiers and free text are left out.
 
     Parameters
     ----------
-    real, synthetic : DataFrame
+    real, synthetic : DataFrame or Database
         The rows that the generator learnt from, and its output. Any generator will do.
+        Two databases give a `DatabaseReport`.
     target : column name, optional
         A column to predict from the others. It adds the downstream score and the regression.
     holdout : DataFrame, optional
@@ -75,6 +82,12 @@ def evaluate(
     >>> report.lost_associations[["column_1", "column_2"]].to_numpy().tolist()
     [['x', 'y']]
     """
+    if isinstance(real, Database):
+        if any(x is not None for x in (target, subject, time, estimator, model)):
+            raise ValueError(
+                "A database takes only holdout= and random_state=. Evaluate one table."
+            )
+        return compare_databases(real, synthetic, holdout, random_generator(random_state))
     _check_arguments(target, estimator, model)
     rng = random_generator(random_state)
     tables = Comparison.read(real, synthetic, holdout, subject=subject, time=time, model=model)

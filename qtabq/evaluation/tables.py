@@ -6,7 +6,7 @@ are, dates as seconds, labels as their rank by real frequency, and NaN for missi
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.database import Database
+from qtabq.database.roles import split_people
 from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.schema import Schema
 from qtabq.table.specs import SubjectSpec, subject_names
@@ -232,13 +234,14 @@ def split_holdout(
     *,
     subject: SubjectSpec = None,
     random_state: RandomState = 0,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+) -> tuple[Any, Any]:
     """Split a table at random into training and held-out rows, with no subject on both sides.
 
     Parameters
     ----------
-    table : DataFrame
+    table : DataFrame or Database
         The real rows.
+        A database is split by the table that `subject` names, with all that descend from it.
     share : float, default 0.25
         The share of subjects to hold out.
     subject : column name, list of names or False, optional
@@ -261,6 +264,9 @@ def split_holdout(
     """
     if not isinstance(share, Real) or not 0 < share < 1:
         raise ValueError(f"share must be a number between 0 and 1; got {share!r}.")
+    if isinstance(table, Database):
+        choose = partial(in_random_share, share=share, rng=random_generator(random_state))
+        return split_people(table, subject, choose)
     table, rng = checked_table(table, "real"), random_generator(random_state)
     subjects = number_subjects(table, subject)
     # What detection finds can hang on the order of rows, and an audit must accept this split.

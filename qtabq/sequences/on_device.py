@@ -42,7 +42,7 @@ class DeviceDraw:
     ) -> np.ndarray:
         if not len(given) or not model.folded.num_qubits:
             return np.zeros((len(given), len(model.schema.registers)), np.int64)
-        angles, shots = model.folded_angles(given), self._shots(model)
+        angles, shots = model.folded_angles(given), self.shots_for(model)
         circuit = Model(model.schema, model.folded, angles[0])
         result = self.device.run(
             circuit.program(), angles, shots, random_state=int(rng.integers(1 << 62))
@@ -61,7 +61,7 @@ class DeviceDraw:
 
         steps = (children.first, min(most, 1)), (children.later, most - 1)
         return [
-            (AnsatzProgram(step.model.folded), [(parents, self._shots(step.model))] * count)
+            (AnsatzProgram(step.model.folded), [(parents, self.shots_for(step.model))] * count)
             for step, count in steps
             if step is not None and step.model.folded.num_qubits and count > 0 and parents
         ]
@@ -110,6 +110,6 @@ class DeviceDraw:
             "repaired_share": self.repaired / max(self.rows, 1),
         }
 
-    def _shots(self, model: ConditionalModel) -> int:
+    def shots_for(self, model: ConditionalModel) -> int:
         can_break = not self.device.feed_forward and any(r.one_hot for r in model.folded.registers)
         return self.shots or (_SPARE_SHOTS if can_break else 1)

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from qtabq.arguments import RandomState, positive_number, random_generator, whole_number
+from qtabq.database import Database
 from qtabq.evaluation.audit import attacks
 from qtabq.evaluation.audit.attacks import extreme_values
 from qtabq.evaluation.audit.findings import Finding
 from qtabq.evaluation.audit.report import AuditReport
 from qtabq.evaluation.audit.targets import AuditData
+from qtabq.evaluation.databases.audit import DatabaseAudit, audit_people
 from qtabq.evaluation.tables import Comparison, checked_table, quoted
 from qtabq.table.frames import TableLike
 from qtabq.table.specs import SubjectSpec
@@ -20,7 +22,11 @@ from qtabq.table.specs import SubjectSpec
 _FEWEST_SAMPLED_ROWS = 5_000  # a trace in one row of a thousand then shows 99 times in 100
 
 
-def audit(
+@overload
+def audit(model: Any, train: Database, holdout: Database, **options: Any) -> DatabaseAudit: ...
+@overload
+def audit(model: Any, train: TableLike, holdout: TableLike, **options: Any) -> AuditReport: ...
+def audit(  # type: ignore[misc]
     model: Any,
     train: TableLike,
     holdout: TableLike,
@@ -30,7 +36,7 @@ def audit(
     n: int | None = None,
     alpha: float = 0.01,
     random_state: RandomState = 0,
-) -> AuditReport:
+) -> AuditReport | DatabaseAudit:
     """Attack a generator, to see what it gives away about the subjects that it learnt from.
 
     The attacks are membership inference, attribute inference, singling out and a search for one
@@ -40,8 +46,9 @@ def audit(
     ----------
     model : fitted synthesizer or DataFrame
         A qtabq model, which is sampled exactly and at no cost, or the rows of any generator.
-    train : DataFrame
-        The rows that the generator learnt from.
+    train : DataFrame or Database
+        The rows that the generator learnt from. For a database, `subject` is its table of people,
+        and the result is a `DatabaseAudit`.
     holdout : DataFrame
         The rows of other subjects, split off at random, as by `qtabq.split_holdout`.
     subject : column name, list of names or False, optional
@@ -77,6 +84,11 @@ def audit(
     """
     if positive_number("alpha", alpha) >= 0.5:
         raise ValueError(f"alpha is a false-alarm rate, and must be under 0.5; got {alpha!r}.")
+    if isinstance(train, Database):
+        if n is not None or time is not None:
+            raise ValueError("n= and time= are for one table, and not for a database.")
+        rng = random_generator(random_state)
+        return audit_people(model, train, holdout, subject, alpha, audit, rng)
     rng, train = random_generator(random_state), checked_table(train, "training")
     holdout = checked_table(holdout, "holdout")
     rows, model = _rows_and_model(model, n, len(train), rng)

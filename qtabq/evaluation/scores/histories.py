@@ -98,8 +98,8 @@ def compare_histories(tables: Comparison, sample: Rows, rng: np.random.Generator
     for role, panel in rivals.items():
         errors = (columns[role] - columns["real"]).abs()
         figures[role] = {
-            "lengths": _similarity(real.lengths, panel.lengths),
-            "gaps": np.nan if real.time is None else _similarity(real.gaps, panel.gaps),
+            "lengths": ks_similarity(real.lengths, panel.lengths),
+            "gaps": np.nan if real.time is None else ks_similarity(real.gaps, panel.gaps),
             "autocorrelation_error": errors.filter(like="lag").stack().mean(),
             "transition_error": errors["transitions"].mean(),
             "between_error": errors["between"].mean(),
@@ -149,7 +149,7 @@ def _between_share(numbers: np.ndarray, subjects: np.ndarray) -> float:
     return float(1 - within / cells.var())
 
 
-def _similarity(real: np.ndarray, other: np.ndarray) -> float:
+def ks_similarity(real: np.ndarray, other: np.ndarray) -> float:
     """Return one less the Kolmogorov-Smirnov distance."""
     from scipy.stats import ks_2samp
 

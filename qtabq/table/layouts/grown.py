@@ -100,7 +100,8 @@ def binary_register(name: Hashable, size: int) -> Register:
 def _holders(column: NumericColumn, draft: Draft) -> int:
     """Count the column's numbers, with one that a subject repeats counted once."""
     raw, owners = draft.raw[column.name], draft.owners.get(column.name, draft.subjects)
-    return int((Population(subjects=owners).first_rows(raw) & ~np.isnan(raw)).sum())
+    # A given column may be empty in these rows.
+    return max(int((Population(subjects=owners).first_rows(raw) & ~np.isnan(raw)).sum()), 1)
 
 
 def _wanted_qubits(column: Column, draft: Draft) -> int:

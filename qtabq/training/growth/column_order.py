@@ -21,7 +21,7 @@ def order_by(information: np.ndarray, stages: np.ndarray) -> list[int]:
     """Go by `stages`; within one, take the column that shares most with those before it."""
     shared = information.clip(0)
     pull, order = np.zeros(len(shared)), []
-    left = np.argsort(-shared.sum(axis=1), stable=True)  # the best linked breaks a tie
+    left = np.argsort(-shared.sum(axis=1)[: len(stages)], stable=True)  # the best linked wins a tie
     while len(left):
         due = left[stages[left] == stages[left].min()]
         order.append(int(due[pull[due].argmax()]))

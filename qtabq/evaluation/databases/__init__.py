@@ -1,0 +1,1 @@
+"""The measures and the audit of a database of related tables."""

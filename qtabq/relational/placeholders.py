@@ -1,0 +1,107 @@
+"""Cells that no circuit draws: keys, placeholders that fit their column, and Faker's."""
+
+import re
+import uuid
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qtabq.database import ColumnDefinition
+from qtabq.database.cells import is_time, scale_of
+from qtabq.database.constraints import misfits
+from qtabq.table.columns.dtypes import plain
+from qtabq.table.columns.scales import Grid, Scale
+
+_FIRST_DAY = pd.Timestamp("2000-01-01")
+_POOL = 5_000  # of Faker's cells, which take a tenth of a millisecond each
+# The cells of types that take no plain text, by SQLAlchemy's names, for the n-th row.
+_TYPED = {
+    "JSON": '{{"n": {}}}'.format,
+    "ARRAY": lambda n: "{}",
+    "LargeBinary": lambda n: str(n).encode(),
+    "Uuid": lambda n: str(uuid.UUID(int=n, version=4)),
+    "INET": lambda n: f"2001:db8::{n >> 16:x}:{n & 0xFFFF:x}",
+}
+_FAKES = {
+    r".*e?mail(address)?": "safe_email",
+    r".*(first|given|fore)name|namefirst": "first_name",
+    r".*(last|family|sur)name|namelast": "last_name",
+    r".*username|login": "user_name",
+    r"(full|customer|client|patient|employee|contact)name": "name",
+    r".*(address|street)\d?": "street_address",
+    r".*(city|town)": "city",
+    r".*(post(al)?code|zip(code)?)": "postcode",
+    r".*(phone|fax|mobile)(number)?": "phone_number",
+    r"company(name)?": "company",
+}
+
+
+def made_up(like: pd.Series, column: ColumnDefinition | None, rows: int, offset: int) -> pd.Series:
+    """Return cells of a column's type that owe nothing to its values.
+
+    They ascend from `offset`, so that an end comes after the start that stands before it.
+    """
+    like, numbers = plain(like), offset + 1 + np.arange(rows)
+    if column and (labels := column.arguments.get("enums")):
+        return pd.Series(np.resize(np.array(labels, object), rows))
+    if like.dtype.kind == "b" or (column and column.generic_type == "Boolean"):
+        return pd.Series(numbers % 2).astype(like.dtype if like.dtype != object else bool)
+    if (scale := scale_of(like)) is not None and scale.style.family != "number":
+        seconds = _FIRST_DAY.timestamp() + 86_400.0 * numbers if is_time(like) else 60.0 * numbers
+        # A new scale has none of the real column's odd spellings.
+        return Scale(scale.dtype, scale.style, Grid(1.0)).write(seconds, np.random.default_rng(0))
+    if like.dtype.kind in "iuf" or (column and column.generic_type == "Numeric"):
+        return fitted(pd.Series(numbers).astype(like.dtype), column, like.name)
+    texts = [f"{like.name} {number}" for number in range(1, rows + 1)]
+    return fitted(pd.Series(texts, dtype=object), column, like.name)
+
+
+def fitted(cells: pd.Series, column: ColumnDefinition | None, name: Hashable) -> pd.Series:
+    """Return placeholders that their column's type and length allow, and are still distinct."""
+    if column is None:
+        return cells
+    numbers = range(1, len(cells) + 1)
+    if typed := _TYPED.get(column.generic_type) or _TYPED.get(column.sql_type):
+        others: Any = list(map(typed, numbers))
+    elif not misfits(cells, column).any():
+        return cells
+    else:
+        others = [np.base_repr(n, 36) for n in numbers] if cells.dtype.kind == "O" else numbers
+    return pd.Series(others, cells.index, cells.dtype, name).where(cells.notna())
+
+
+def guessed_fake(name: Hashable, *, personal: bool) -> str | None:
+    """Return Faker's method for a column that is named like a name or an address."""
+    letters = re.sub(r"[\W_]", "", str(name)).lower()
+    guesses = (method for pattern, method in _FAKES.items() if re.fullmatch(pattern, letters))
+    return "name" if personal and letters == "name" else next(guesses, None)
+
+
+def faked(
+    method: str,
+    rows: int,
+    column: ColumnDefinition | None,
+    *,
+    unique: bool,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return cells from one of Faker's methods, cut to the column's length."""
+    try:
+        from faker import Faker
+    except ImportError:
+        raise ImportError("fake= needs Faker. Install qtabq[faker].") from None
+    faker = Faker()
+    faker.seed_instance(int(rng.integers(1 << 62)))
+    if method.startswith("_") or not any(hasattr(x, method) for x in faker.providers):
+        raise ValueError(
+            f"Faker has no method {method!r}. Name one such as 'first_name' or 'city'."
+        )
+    length = column.arguments.get("length") if column else None
+    pool = np.array([str(faker.format(method))[:length] for _ in range(min(rows, _POOL))], object)
+    cells = pd.Series(np.concatenate([pool, rng.choice(pool, rows - len(pool))]), dtype=object)
+    if unique:  # a number in front leaves an e-mail address valid
+        again = cells.duplicated()
+        cells[again] = [f"{row}.{cell}"[:length] for row, cell in cells[again].items()]
+    return cells.to_numpy()
