@@ -18,7 +18,7 @@ from qtabq.privacy import PrivacyReport
 from qtabq.privacy.settings import PrivacySettings, refuse_init
 from qtabq.table import ColumnSpec, Draft, Rule, infer
 from qtabq.table.draft import checked_weights
-from qtabq.table.frames import TableLike, as_frame, split_columns
+from qtabq.table.frames import TableLike, as_frame, in_row_order, quoted_cell, split_columns
 from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.training.bounds import Bounds
 from qtabq.training.chip_search import fit_for_chip
@@ -42,6 +42,14 @@ class GuessedSubjectsWarning(QtabqWarning):
     """Groups of rows were taken for subjects, though no identifier names them.
 
     Pass `subject=`, with the key or False, to silence this warning.
+    """
+
+
+class LostValuesWarning(QtabqWarning):
+    """Samples will lack something that the table has: labels, exact numbers, outliers or an index.
+
+    Keep labels by declaring their column `Categorical()`. Pass `subject=False` if every row is a
+    different person's, or `private=False` if nothing needs protection.
     """
 
 
@@ -105,11 +113,12 @@ def fit_model(
             if reading.target is not None:
                 split_columns(table, [reading.target])
             if sample_weight is not None:
-                weights = checked_weights(sample_weight, len(table))
+                weights = checked_weights(in_row_order(sample_weight, table.index), len(table))
             source = init or read_columns(
                 table,
                 reading,
                 time_parts=grown and circuit.bounds == Bounds() and chip is None,
+                words=grown,
                 sample_weight=weights,
                 takes_rules=None if grown else circuit.is_wide_for,
             )
@@ -125,10 +134,11 @@ def read_columns(
     settings: TableSettings,
     *,
     time_parts: bool = False,
+    words: bool = False,
     sample_weight: np.ndarray | None = None,
     takes_rules: Callable[[Draft], bool] | None = None,
 ) -> Draft:
-    """Infer the columns, and tell the user which ones will be replaced, and of guessed subjects.
+    """Infer the columns, and tell the user of guessed subjects and of all that is left out.
 
     With `takes_rules`, rules are detected only if it says so of the draft without them.
     """
@@ -139,6 +149,7 @@ def read_columns(
         settings.rules,
         private=settings.private,
         time_parts=time_parts,
+        words=words,
         subject=settings.subject,
         sample_weight=sample_weight,
     )
@@ -151,7 +162,8 @@ def read_columns(
         warn(
             f"These columns look like identifiers or free text, and are sampled as placeholders: "
             f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
-            "(--categorical or --numeric on the command line).",
+            "(--categorical or --numeric on the command line), or pass subject=False if rows that "
+            "share one are different people's.",
             ReplacedColumnsWarning,
         )
     if draft.subjects is not None and (traits := draft.subject_traits) is not None:
@@ -163,7 +175,29 @@ def read_columns(
             "subject=False (--no-subject on the command line).",
             GuessedSubjectsWarning,
         )
+    if draft.losses:
+        lost = "; ".join(f"{name!r} loses {loss}" for name, loss in draft.losses.items())
+        warn(
+            f"Some values may be too few people's, and are left out: {lost}. Rows that repeat one "
+            "combination of traits count as one person. To keep a column's labels, declare it "
+            "Categorical(); if each row is a different person's, pass subject=False; if nothing "
+            "needs protection, private=False.",
+            LostValuesWarning,
+        )
+    if index := _meaningful_index(table):
+        warn(
+            f"The table's index ({index}) is left out. To model it, call reset_index() first; to "
+            "silence this, reset_index(drop=True).",
+            LostValuesWarning,
+        )
     return replace(draft, target=settings.target)
+
+
+def _meaningful_index(table: pd.DataFrame) -> str:
+    """Name an index that is more than row numbers, and that no column repeats."""
+    if names := [name for name in table.index.names if name is not None]:
+        return ", ".join(repr(name) for name in names if name not in table)
+    return "" if table.index.dtype.kind in "iu" else f"{quoted_cell(table.index[0])} and so on"
 
 
 def ignored_settings(ansatz: str, *, init: bool) -> dict[str, str]:

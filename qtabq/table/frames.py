@@ -89,12 +89,22 @@ def split_columns(
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
-    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long integers would be rounded
+    # As floats, long integers would be rounded.
+    frame = _in_microseconds(table).to_pandas(integer_object_nulls=True)
     for field, column in zip(table.schema, table.columns, strict=True):
         whole = pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
         if whole and list(frame).count(field.name) == 1 and frame[field.name].dtype == object:
             frame[field.name] = nullable(column)
     return frame
+
+
+def _in_microseconds(table: pa.Table) -> pa.Table:
+    """Round times of day to the microseconds that Python's hold."""
+    for place, field in enumerate(table.schema):
+        if field.type == pa.time64("ns"):
+            coarser = table.column(place).cast(pa.time64("us"), safe=False)
+            table = table.set_column(place, field.name, coarser)
+    return table
 
 
 def nullable(column: pa.Array | pa.ChunkedArray) -> Any:

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from qtabq import QuantumSynthesizer
 from qtabq.table import infer
 
 TABLE = pd.DataFrame({"kind": ["a"] * 30 + ["b"] * 10 + ["c"], "x": [1, 2, 3, 4] * 10 + [4]})
@@ -37,3 +38,13 @@ def test_a_heavy_row_is_still_one_subject():
 def test_bad_weights_are_explained(weights, message):
     with pytest.raises(ValueError, match=message):
         infer(TABLE, sample_weight=weights)
+
+
+def test_a_series_of_weights_goes_by_its_index():
+    table = pd.DataFrame({"ward": ["day", "long"] * 200})
+    weights, shuffled = (table["ward"] == "day") * 8 + 1, table.sample(300, random_state=0)
+    model = QuantumSynthesizer(random_state=0, progress=False)
+    rows = model.fit(shuffled, sample_weight=weights).sample(4000, random_state=0)
+    assert (rows["ward"] == "day").mean() == pytest.approx(0.9, abs=0.03)
+    with pytest.raises(ValueError, match="does not name each of the table's rows"):
+        model.fit(shuffled, sample_weight=weights[:300])

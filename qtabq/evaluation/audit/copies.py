@@ -7,6 +7,7 @@ their baseline from all real subjects: how often does one resemble another so mu
 import re
 import unicodedata
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -151,7 +152,7 @@ def _copies(
     tried = pd.DataFrame({"who": subjects[rows], "right": right, "member": people.is_member[rows]})
     members, others = (tried[tried["member"] == side] for side in (True, False))
 
-    def alike(order: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def alike(order: np.ndarray, step: int) -> tuple[Any, np.ndarray]:
         a, b = order[:-step], order[step:]
         apart = (subjects[a] != subjects[b]) & (codes[a] >= 0) & (codes[b] >= 0)
         a, b = a[apart], b[apart]

@@ -111,7 +111,8 @@ class Traits:
     def _table(self) -> tuple[list[Hashable], np.ndarray]:
         """Each trait's column, and the array (rows, traits)."""
         draft, owners, traits = self._draft, [], []
-        for name, column in draft.columns.items():
+        given = draft.given.by_name if draft.given else {}
+        for name, column in (draft.columns | given).items():
             raw = draft.raw[name][self._rows]
             if draft.derivation(name):
                 continue

@@ -12,15 +12,15 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import median_filter
 
 from qtabq.jit import compiled
-from qtabq.table.columns.identifiers import counts_time
-from qtabq.table.columns.marginals import DAY
+from qtabq.table.columns.calendars import to_months
+from qtabq.table.columns.identifiers import counts_time, subjects_for_a_label
 from qtabq.table.columns.scales import EXACT_INTEGERS
 from qtabq.table.parsing import FEW_LABELS
 from qtabq.table.subjects.groupings import SLACK, RankedTable, by_columns
-from qtabq.table.subjects.signs import is_coordinate
+from qtabq.table.subjects.signs import MOST_ROWS, is_coordinate
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER, Population
 
 # How surely a value points at one person. An odd number, such as 37,400, does so only beside a
@@ -35,9 +35,10 @@ _WITNESSES = 3
 _POPULAR = 3.0  # a row's count over the mean count; it stays under 2 if any visit may be the last
 _BY_CHANCE = 0.1  # an agreement that so many of a value's columns would have anyway tells nothing
 _NEARLY_ALL = 0.75  # of a column's values; the others may be round by chance, or shared by a couple
-_YEAR = 365.2425 * DAY
+_FURTHEST_YEARS = 250  # from 1970; a time beyond means never
 _SPARSE = 4  # steps from one number to the next; closer ones would be sampled anyway
 _NARROWING = 2  # a trait with fewer than this many times a value's rows is that value's own
+_PORTRAIT = 3  # a label that repeats this many traits, with a number among them, may be a name
 _SPECIFIC = 4  # coarse traits single out if by chance they would meet in one table of this many
 _SLIGHT_BEND = 0.1  # by chance, one gap in 25 continues the two before it so nearly
 _NEIGHBOURS = 11  # so a third of this many hardly ever do
@@ -86,7 +87,8 @@ def find_repeats(
         if column in keys and table.kinds[column] == "identifier":
             grades[column][:] = _IDENTIFIER
         elif not only_identifiers:
-            own = np.maximum(_grade_numbers(table, column), _FINE * (column in keys))
+            is_suspect = column in keys or _are_like_names(table, column)
+            own = np.maximum(_grade_numbers(table, column), _FINE * is_suspect)
             if own.any() and not any(_follows(table, column, axis) for axis in axes):
                 grades[column][:] = own
     for column, twin in enumerate(twins):  # the logarithm of a round number is as round
@@ -97,7 +99,7 @@ def find_repeats(
     most = _LARGEST_SHARE * table.num_rows
     repeated = [x[1:][(x[1:] >= MIN_SUBJECTS) & (x[1:] <= most)] for x in table.counts]
     needed = [
-        _needed_witnesses(table, column, repeated[column], twins != twins[column], labels)
+        _needed_witnesses(table, column, repeated[column], twins != twins[column])
         if _FINE in grades[column]
         else _WITNESSES
         for column in columns
@@ -110,7 +112,8 @@ def find_repeats(
         np.array([own.any() or not only_identifiers for own in grades]),
         twins,
         labels,
-        table.ordered & (table.sizes >= CROWD) & ~np.isin(columns, axes),
+        ~table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER),
+        table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER) & ~np.isin(columns, axes),
         np.array(needed, float),
         np.array(list(map(_is_popular, repeated))),
     )
@@ -122,6 +125,12 @@ def find_repeats(
         )
     groups[axes] = -1  # every step of an axis would come out anyway
     return Repeats(table, groups)
+
+
+def _are_like_names(table: RankedTable, column: int) -> bool:
+    """Whether most rows have a label that hardly any other has."""
+    counts = table.counts[column][1:]
+    return not table.ordered[column] and subjects_for_a_label(counts) > MIN_SUBJECTS
 
 
 def _missed(table: RankedTable, column: int, groups: np.ndarray) -> np.ndarray:
@@ -157,8 +166,9 @@ def _grade_numbers(table: RankedTable, column: int) -> np.ndarray:
             return grades
         fine = apart & ~_has_digits(size, 3) & ~_has_digits(size + step, 2)
         fine &= (size >= 1000) | ~_has_digits(size, 4)
-        plain = _has_digits(2 * size, 2) | _has_digits(size, 2) | _has_digits(size + step, 2)
-        plain |= _has_digits(2 * (size + step), 2) | _has_digits(size + 5 * step, 2)  # as prices
+        nudges = (0, step, 5 * step) if step <= 1 else (0,)  # 4.99 and 4.95 are as round as 5
+        rounded = [times * (size + nudge) for nudge in nudges for times in (1, 2)]
+        plain = _has_digits(np.array(rounded), 2).any(axis=0)
         grades[: len(size)] = _ODD * (apart & (2 * counts[plain].sum() < counts.sum()))
     grades[: len(size)][fine] = _FINE
     stands_in = _is_conventional(numbers, table.kinds[column]) | _is_filled_in(
@@ -169,11 +179,11 @@ def _grade_numbers(table: RankedTable, column: int) -> np.ndarray:
 
 
 def _is_conventional(numbers: np.ndarray, kind: str) -> np.ndarray:
-    """Mark what programs write for no value: 0, the limits of a type, or the turn of a century."""
+    """Mark what stands for no value or for a period: 0, the limits of a type, a month's start."""
     size = np.abs(numbers)
     if kind == "datetime":
-        centuries = (numbers / _YEAR + 1970) / 100
-        return (size == 0) | (size > 250 * _YEAR) | (np.abs(centuries - np.rint(centuries)) < 1e-4)
+        months = to_months(numbers)
+        return (months % 1 == 0) | (np.abs(months) > 12 * _FURTHEST_YEARS)
     return _has_digits(size, 1) | (size >= EXACT_INTEGERS) | (np.log2(size + 1) % 1 == 0)
 
 
@@ -192,12 +202,13 @@ def _has_digits(sizes: np.ndarray, most: int) -> np.ndarray:
 
 
 def _is_regular(gaps: np.ndarray) -> np.ndarray:
-    """Mark the numbers around which a third of the gaps continue the two before them."""
+    """Mark the numbers around which many gaps continue the two before them."""
     bends = np.abs(np.diff(np.log(gaps), 2))
-    if np.count_nonzero(bends < _SLIGHT_BEND) < 2:  # one can be chance, unless it is exact
-        return np.full(len(gaps) + 1, bool(len(bends) and (bends < _SLIGHT_BEND**3).all()))
-    shares = uniform_filter1d((bends < _SLIGHT_BEND) * 1.0, _NEIGHBOURS)
-    return np.pad(shares, (1, 2), "edge") >= 1 / 3
+    if len(bends) < _NEIGHBOURS:  # among few, it takes exact ones
+        smooth = (bends < _SLIGHT_BEND**2).sum() + (bends < _SLIGHT_BEND).sum() / 2
+        return np.full(len(gaps) + 1, smooth >= max(len(bends) / 3, 1.5))
+    smooth = np.convolve(bends < _SLIGHT_BEND, np.ones(_NEIGHBOURS), "valid")
+    return np.pad(smooth, (_NEIGHBOURS // 2 + 1, _NEIGHBOURS // 2 + 2), "edge") > _NEIGHBOURS / 3
 
 
 def _follows(table: RankedTable, column: int, axis: int) -> bool:
@@ -211,7 +222,7 @@ def _twins(table: RankedTable) -> np.ndarray:
     """For each column, the first that puts the rows in the same order."""
     first: dict[int, int] = {}
     twins = np.arange(len(table.names))
-    for column in np.flatnonzero(table.ordered):
+    for column in np.flatnonzero(table.ordered).tolist():
         twins[column] = first.setdefault(hash(table.codes[column].tobytes()), column)
     return twins
 
@@ -222,18 +233,19 @@ def _is_popular(counts: np.ndarray) -> bool:
 
 
 def _needed_witnesses(
-    table: RankedTable, column: int, counts: np.ndarray, others: np.ndarray, labels: np.ndarray
+    table: RankedTable, column: int, counts: np.ndarray, others: np.ndarray
 ) -> float:
-    """Fewer are needed if a column's repeated values, with these `counts`, fix no `others`.
+    """How many a column of fine values needs, whose repeated ones have these `counts`.
 
-    None are if the counts are popular, or thin out from chance ties upwards as heaped answers do.
-    Otherwise the other numbers stand in for some.
+    Twice as many as usual if those could be visits. None if they are popular, or thin out from
+    chance ties upwards as heaped answers do, and fix none of the `others`.
     """
-    if not len(counts) or (by_columns(table, [column], counts.max()).fixed & others).any():
+    if not len(counts):
         return _WITNESSES
-    if _is_popular(counts) or np.median(counts) < MIN_SUBJECTS_FOR_A_NUMBER:
-        return 0.0
-    return max(_WITNESSES - np.count_nonzero(others & ~labels) / 2, 1)
+    fixes = (by_columns(table, [column], counts.max()).fixed & others).any()
+    if _is_popular(counts):
+        return _WITNESSES * bool(fixes)
+    return 0 if np.median(counts) < MIN_SUBJECTS_FOR_A_NUMBER and not fixes else 2 * _WITNESSES
 
 
 @compiled
@@ -244,6 +256,7 @@ def _presume(
     anchors: np.ndarray,
     twins: np.ndarray,
     labels: np.ndarray,
+    is_name: np.ndarray,
     is_measure: np.ndarray,
     needed: np.ndarray,
     popular: np.ndarray,
@@ -265,7 +278,7 @@ def _presume(
                 continue
             rows = rows_by_value[ends[value] - size : ends[value]]
             compared = rows[:: (size - 1) // _COMPARED_ROWS + 1]
-            grade, bits, rarest, witnesses, measures = grades[value], 0.0, -1, 0, 0
+            grade, bits, rarest, witnesses, traits, measures = grades[value], 0.0, -1, 0, 0, 0
             for column in range(width):
                 combination[column] = code = _agreed(
                     codes[column], compared, counts[starts[column] :]
@@ -277,7 +290,8 @@ def _presume(
                 rarity = np.log2(length / counts[other])
                 if rarity * (len(compared) - 1) >= np.log2(width / _BY_CHANCE):
                     bits += rarity
-                    measures += is_measure[column] and counts[other] * CROWD < length
+                    traits += 1
+                    measures += is_measure[column] and counts[other] <= _LARGEST_SHARE * length
                     if counts[other] <= _LARGEST_SHARE * length and grades[other] >= _FINE:
                         grade = max(grade, grades[other])
                     if rarest < 0 or counts[other] < counts[rarest]:
@@ -288,7 +302,8 @@ def _presume(
                 least = max(needed[anchor], np.log2(length / counts[rarest]))
             if grade != _IDENTIFIER and witnesses >= least + _WITNESSES * has_own_trait:
                 continue
-            if grade == _COARSE or (grade == _ODD and not has_own_trait):
+            is_portrait = is_name[anchor] and traits >= _PORTRAIT and measures and size <= MOST_ROWS
+            if not (grade >= _FINE or (grade == _ODD and has_own_trait) or is_portrait):
                 # One trait of its own is only another name for a value, as a code's name is.
                 is_synonym = has_own_trait and measures < 2
                 if size < MIN_SUBJECTS or bits < np.log2(_SPECIFIC * length) or is_synonym:
@@ -296,10 +311,10 @@ def _presume(
                 alike = rows_by_value[ends[rarest] - counts[rarest] : ends[rarest]]
                 if not _singles_out(codes, combination, anchor, twins, alike, size):
                     continue
-            for column in np.flatnonzero(combination >= 0):
+            for trait in np.flatnonzero(combination >= 0):
                 for row in rows:
-                    if codes[column, row] == combination[column]:
-                        groups[column, row] = max(groups[column, row], numbers[value])
+                    if codes[trait, row] == combination[trait]:
+                        groups[trait, row] = max(groups[trait, row], numbers[value])
     return groups
 
 

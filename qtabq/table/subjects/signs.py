@@ -110,7 +110,7 @@ def is_subjects_key(grouping: Grouping) -> bool:
     """Whether a key's groups are the table's subjects, and not its districts or stray repeats."""
     assert grouping.key is not None
     if has_person_name(grouping.table.names[grouping.key]):
-        return grouping.has_identifier or grouping.is_regular or grouping.individual.any()
+        return grouping.has_identifier or grouping.is_regular or bool(grouping.individual.any())
     if grouping.repeats < _FEW_REPEATS or not has_few_rows(grouping):
         return False
     if grouping.has_identifier:

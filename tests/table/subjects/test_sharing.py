@@ -102,10 +102,10 @@ def test_what_different_people_share_is_kept():
     rng, size = np.random.default_rng(3), 4000
     grants, item = rng.integers(1000, 30_000, 30), rng.integers(0, 15, size)
     prices = rng.choice(90, 15, replace=False) + rng.choice([0.49, 0.95, 0.99], 15)
-    year = rng.integers(0, 8, size)
+    year, shares = rng.integers(0, 8, size), 0.7 ** np.arange(30) + 0.01
     rows = pd.DataFrame(
         {
-            "grant": rng.choice(grants, size),
+            "grant": rng.choice(grants, size, p=shares / shares.sum()),
             "price": prices[item],
             "item": [f"item {k}" for k in item],
             "dose": np.log(rng.choice([1, 2, 4, 8, 16, 32], size)),
