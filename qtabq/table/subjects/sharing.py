@@ -179,11 +179,12 @@ def _grade_numbers(table: RankedTable, column: int) -> np.ndarray:
 
 
 def _is_conventional(numbers: np.ndarray, kind: str) -> np.ndarray:
-    """Mark what stands for no value or for a period: 0, the limits of a type, a month's start."""
+    """Mark what stands for no value or for a period: 0, a type's limit, 1900-01-01, months."""
     size = np.abs(numbers)
     if kind == "datetime":
         months = to_months(numbers)
-        return (months % 1 == 0) | (np.abs(months) > 12 * _FURTHEST_YEARS)
+        is_epoch = (months % 120 == 0) | (np.abs(months) > 12 * _FURTHEST_YEARS)
+        return is_epoch | (months % 1 == 0).all()
     return _has_digits(size, 1) | (size >= EXACT_INTEGERS) | (np.log2(size + 1) % 1 == 0)
 
 

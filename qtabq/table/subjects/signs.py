@@ -69,7 +69,10 @@ def is_coordinate(table: RankedTable, column: int) -> bool:
         return has_time_name(name)
     if kind == "identifier" or not is_evenly_stepped(numbers):
         return False
-    return bool(kind == "datetime" or counts_time(name, numbers) or (numbers % 1).any())
+    if kind == "datetime" or counts_time(name, numbers):
+        return True
+    counts = table.counts[column][1:]  # rounded measurements step evenly too, but have a peak
+    return bool((numbers % 1).any() and counts.max() <= 2 * np.median(counts))
 
 
 def is_time_axis(table: RankedTable, column: int) -> bool:
