@@ -29,6 +29,7 @@ from qtabq.sequences.past import (
     Derived,
     Past,
     joined,
+    label_bits,
     smoothed,
     take,
 )
@@ -49,6 +50,7 @@ from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.fitting import fit_numeric
 from qtabq.table.columns.kinds import find_scale
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale
+from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.equations import summed
 from qtabq.table.rules.relations import Equation, Key, Raw, Relation, Within
 from qtabq.table.thresholds import Population
@@ -321,6 +323,7 @@ class _StepFit:
     def _given(self, raw: Raw, forecasts: list[LinearForecast]) -> Schema:
         past, rows = self.past, len(raw[ROWS_AFTER])
         columns, numbers = list(past.parents), [ROWS_AFTER, *(f.name for f in forecasts)]
+        sets: dict[Hashable, ColumnSpec] = {}
         if not self.is_first:
             numbers += [ROWS_BEFORE, LENGTH]
             if past.clock is not None:
@@ -334,11 +337,19 @@ class _StepFit:
                 )
                 columns += [replace(column, name=Derived(role, column.name)) for role in roles]
                 numbers += [Derived(role, column.name) for role in ("mean", "volatility")]
+                if isinstance(column, NumericColumn):
+                    numbers.append(Derived("before", column.name))
+                elif 2 < len(column.labels) <= MAX_ONE_HOT:
+                    # In even bins, each label of the set has a qubit of its own.
+                    bits = int(label_bits(column).max()).bit_length()
+                    sets[Derived("visited", column.name)] = Numeric(bits, "uniform", (0, 1 << bits))
         some = np.sort(self.rng.permutation(rows)[:_ROWS_FOR_BINS])
         population, raw = self.population[some], take(raw, some)
-        columns += [_number_column(key, raw[key], Grid(), population) for key in numbers]
+        columns += [
+            _number_column(key, raw[key] + 0.0, Grid(), population) for key in [*numbers, *sets]
+        ]
         by_name = {column.name: column for column in columns}
-        return grown_layout(Draft(by_name, (), {}, raw, len(some), population.subjects))
+        return grown_layout(Draft(by_name, (), sets, raw, len(some), population.subjects))
 
     def _known_numbers(self) -> dict[Hashable, NumericColumn]:
         past = self.past

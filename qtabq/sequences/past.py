@@ -15,9 +15,10 @@ from qtabq.sequences.clock import Clock
 from qtabq.storage import storable
 from qtabq.table import Schema
 from qtabq.table.columns.calendars import CYCLES, cycle_of, wall_clock
-from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.marginals import Marginal
 from qtabq.table.rules.relations import Raw
+from qtabq.training.growth.variables import MOST_SEARCHED_BITS
 
 _LEAST_SHARE = 1e-6  # keeps a score finite past either end of its column
 _SLOW = 0.2  # of a standard deviation a row; and the share of rows that may be in spikes
@@ -79,6 +80,12 @@ def smoothed(column: Column, before: np.ndarray, after: np.ndarray) -> Column:
     return replace(column, marginal=Marginal(points, below, upto))
 
 
+def label_bits(column: CategoricalColumn) -> np.ndarray:
+    """Return each label's bit in a set of labels: the highest for the commonest, none if rare."""
+    ranks = np.argsort(-column.shares, stable=True).argsort()
+    return (1 << min(len(ranks), MOST_SEARCHED_BITS) - 1) >> ranks.clip(max=MOST_SEARCHED_BITS)
+
+
 def value_of(column: NumericColumn, scores: np.ndarray) -> np.ndarray:
     """Invert `score`."""
     return column.scale.grid.nearest(column.marginal.quantile(ndtr(scores)))
@@ -91,7 +98,8 @@ class Past:
 
     For each it holds the `previous` cell, the last one that was `seen`, and of the scores the
     `latest`, the one `before`, the `first`, their `mean`, and their mean step, the `volatility`.
-    Labels also have a `usual` one, and the `other` one that came before the present run.
+    Labels also have a `usual` one, the `other` one that came before the present run, and the set
+    of those `visited`.
     """
 
     table: Schema
@@ -118,7 +126,9 @@ class Past:
             if isinstance(column, NumericColumn):
                 own["seen"] = zeros + np.nan
             else:
-                own |= dict.fromkeys(["previous", "usual", "other", "votes"], zeros.astype(int))
+                own |= dict.fromkeys(
+                    ["previous", "usual", "other", "votes", "visited"], zeros.astype(int)
+                )
             known |= {self._key(role, column): values for role, values in own.items()}
         return known
 
@@ -173,6 +183,7 @@ class Past:
             # Boyer and Moore's vote finds a majority without a count for each label.
             usual = np.where(old("votes") == 0, cells, old("usual"))
             yield from {"usual": usual, "votes": old("votes") + 2 * (cells == usual) - 1}.items()
+            yield "visited", old("visited") | label_bits(column)[cells]
             yield "other", np.where(is_first, cells, np.where(step, old("previous"), old("other")))
         weight = (present & ~is_first) / np.maximum(count - 1, 1)
         yield "volatility", old("volatility") + weight * (step - old("volatility"))

@@ -77,7 +77,8 @@ def grow(
     variables = [replace(variables[i], first=s.start) for i, s in zip(order, spans, strict=True)]
     tables = [feature_table(variable) for variable in variables]
     most = np.clip(_PARENT_CELLS // len(values), _FEWEST_PARENTS, _MOST_PARENTS) * (1 + is_target)
-    most[:given] = 0
+    if given:  # summaries of a past are many, and overlap
+        most[:given], most[given:] = 0, np.maximum(most[given:], _MOST_PARENTS)
     parents = list(choose_parents(variables, tables, information, most))
     people = draft.rows if draft.subjects is None else len(np.unique(draft.subjects))
     shrinkage = _shrinkage(variables, information, people)
