@@ -31,6 +31,8 @@ def fitted(
     table: pd.DataFrame, subject: str, time: str | None, seed: int = 0
 ) -> qtabq.SequenceSynthesizer:
     settings = {"subject": subject, "time": time, "progress": False, "random_state": seed}
+    # By default a column that is named like a key is replaced, as a doctor's would have to be.
+    settings["columns"] = {"teamID": qtabq.Categorical()} if "teamID" in table else None
     return qtabq.SequenceSynthesizer(**settings).fit(table)
 
 
