@@ -29,21 +29,23 @@ _FEW_VALUES = 5  # fewer get a rotation each
 _LEAST_REPEATS = 0.03  # of rows; a few hundred subjects do not show fewer
 _COMMON = 0.25  # of rows: a step that is worth keeping exactly
 _LAST_STAGE = 4  # from the eighth row on, one more row hardly changes the weights of the past
+_MOST_PARENTS = 12  # each factor favours the training subjects a little
 _PRIOR_ROWS = 30.0  # a stage's weights lean towards those of all stages as if by so many rows
 
 
 @storable
 @dataclass(frozen=True, eq=False)
 class LinearForecast:
-    """A linear forecast of a column's score, from its own past and its closest `parent`.
+    """A linear forecast of a column's score, from its own past and its parent's columns.
 
-    Its `weights` differ by *stage*: the first row, the second, the next two, the next four, and the
-    rest. That gives each history its own level and slope. `effects` has, for each tick of the
-    clock, what all histories share then, such as a holiday.
+    Those count as one number, the sum of their scores times the factors in `parents`. The `weights`
+    differ by *stage*: the first row, the second, the next two, the next four, and the rest. That
+    gives each history its own level and slope. `effects` has, for each tick of the clock, what all
+    histories share then, such as a holiday.
     """
 
     column: Column
-    parent: Derived | None
+    parents: dict[Derived, float]
     weights: np.ndarray
     effects: np.ndarray | None = None
 
@@ -59,7 +61,8 @@ class LinearForecast:
 
     def features(self, known: Raw) -> np.ndarray:
         before = known[ROWS_BEFORE]
-        features = [np.ones(len(before)), *([known[self.parent]] if self.parent else [])]
+        expected = sum((factor * known[key] for key, factor in self.parents.items()), 0 * before)
+        features = [np.ones(len(before)), expected]
         if before.any():
             roles = "latest", "before", "mean", "first"
             own = [known[Derived(role, self.column.name)] for role in roles]
@@ -75,10 +78,9 @@ def fit_forecast(column: Column, raw: Raw, population: Population, ticks: int) -
     scores = score(column, raw[column.name])
     present = ~np.isnan(scores)
     scores = scores[present]
-    parents = [key for key in raw if isinstance(key, Derived) and key.role == "score"]
-    centred = scores - scores.sum() / max(len(scores), 1)
-    parent = max(parents, key=lambda key: abs(centred @ raw[key][present]), default=None)
-    forecast, stages = LinearForecast(column, parent, np.empty(0)), _stages(raw)[present]
+    keys = [key for key in raw if isinstance(key, Derived) and key.role == "score"]
+    parents = _parent_factors(scores, {key: raw[key][present] for key in keys})
+    forecast, stages = LinearForecast(column, parents, np.empty(0)), _stages(raw)[present]
     features = forecast.features(raw)[present]
 
     def fitted(rows: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:
@@ -99,6 +101,22 @@ def fit_forecast(column: Column, raw: Raw, population: Population, ticks: int) -
     chance = 2 * np.log(ticks) * (missed - means[at]).var() / np.maximum(holders, 1)
     kept = (holders >= CROWD) & (means**2 > chance)
     return replace(forecast, effects=kept * (means - chance / np.where(kept, means, 1)))
+
+
+def _parent_factors(scores: np.ndarray, parents: dict[Derived, np.ndarray]) -> dict[Derived, float]:
+    """Regress on the closest of the parent's columns.
+
+    A forecast that ignored them would pull every history towards the overall mean, by steps too
+    small for the circuit to learn, and the traits' effects would fade.
+    """
+    if not parents or not len(scores):
+        return {}
+    table = np.column_stack(list(parents.values()))
+    table = table - table.mean(axis=0)
+    sums, squares = scores @ table, np.square(table).sum(axis=0)
+    best = np.argsort(-(sums**2) / (squares + 1), stable=True)[:_MOST_PARENTS]
+    factors = np.linalg.solve(table[:, best].T @ table[:, best] + np.eye(len(best)), sums[best])
+    return dict(zip([list(parents)[place] for place in best], factors.tolist(), strict=True))
 
 
 def _stages(known: Raw) -> np.ndarray:

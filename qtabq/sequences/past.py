@@ -22,6 +22,7 @@ from qtabq.training.growth.variables import MOST_SEARCHED_BITS
 
 _LEAST_SHARE = 1e-6  # keeps a score finite past either end of its column
 _SLOW = 0.2  # of a standard deviation a row; and the share of rows that may be in spikes
+_COMMON_LABEL = 0.05  # of parents; a rarer label's effect is mostly noise
 _KNOTS = 7  # about one for each standard deviation
 
 
@@ -121,6 +122,10 @@ class Past:
             if isinstance(column, NumericColumn):
                 scores = score(column, parents[column.name])
                 known[Derived("score", column.name)] = np.nan_to_num(scores)
+            else:
+                for label in np.flatnonzero(column.shares >= _COMMON_LABEL).tolist():
+                    flags = (parents[column.name] == label) - column.shares[label]
+                    known[Derived("score", (column.name, label))] = flags
         for column in self.tracked:
             own = dict.fromkeys(["cells", "latest", "before", "first", "mean", "volatility"], zeros)
             if isinstance(column, NumericColumn):

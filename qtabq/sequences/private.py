@@ -19,7 +19,15 @@ from qtabq.sequences.fitting import fit_children
 from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
 from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric
 from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.scales import NumberStyle, TimeStyle
 
+_ISO_TIMES = tuple(f"%Y-%m-%d{gap}%H:%M{end}" for gap in " T" for end in (":%S", ""))
+_TIME_STYLES = (
+    NumberStyle(),
+    TimeStyle(),
+    TimeStyle("date"),
+    TimeStyle("text", "%Y-%m-%d", others=_ISO_TIMES),
+)
 _MOVES = "moves"
 _MOST_ROWS = 200_000  # of stand-ins; a circuit is fitted to fewer
 
@@ -88,7 +96,8 @@ def one_row_each(
         cells[Derived("repeats", name)] = np.where(
             codes[this] == codes[after], "repeats", _MOVES
         ).astype(object)
-    gaps = np.ones(len(this)) if time is None else (times[after] - times[this]).round(6)
+    with np.errstate(all="ignore"):  # a warning could be about one cell
+        gaps = np.ones(len(this)) if time is None else (times[after] - times[this]).round(6)
     cells |= {LENGTH: lengths, ROWS_BEFORE: before, GAP: np.where(lengths > 1, gaps, np.nan)}
     # With a stated dtype, pandas infers none from the cells.
     return pd.DataFrame(
@@ -107,15 +116,11 @@ def _codes(values: pd.Series) -> np.ndarray:
 
 def _numbers(times: pd.Series) -> np.ndarray:
     """Read each time by itself: as a number, or as seconds. What is neither is NaN."""
-    if times.dtype.kind == "m":
-        return times.dt.total_seconds().to_numpy()
-    numbers = np.full(len(times), np.nan)
-    if times.dtype.kind != "M":
-        times = times.astype(str)
-        numbers = pd.to_numeric(times, errors="coerce").to_numpy(float)
-    dates = pd.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
-    seconds = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    return np.where(np.isfinite(numbers), numbers, seconds)
+    values, numbers = readable(times)[0], np.full(len(times), np.nan)
+    cells = Cells(values)
+    for style in (TimeStyle("span"),) if values.dtype.kind == "m" else _TIME_STYLES:
+        numbers = np.where(np.isfinite(numbers), numbers, cells.numbers(style))
+    return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def _spec(column: Column) -> ColumnSpec:

@@ -28,6 +28,18 @@ def test_each_subject_becomes_one_row_of_its_own_cells():
     assert seen == {("2020-01-01", 0, 1, 2, 2 * 86_400), ("2020-01-01", 1, 2, 3, 4 * 86_400)}
 
 
+def test_one_subjects_odd_time_changes_no_other_row():
+    table = pd.DataFrame({"id": [1, 1, 2, 2], "x": [0, 1, 2, 3]})
+    table["day"] = ["2020-01-01 10:00", "2020-01-02 10:00", "2020-01-01", "2020-03-01"]
+    stranger = pd.DataFrame({"id": [0.5], "x": ["?"], "day": ["2020-01-01 10:00+05:00"]})
+    neighbour = pd.concat([table[:1], stranger, table[1:]])
+    alone, beside = (
+        one_row_each(t, ["id"], "day", ["x"]).set_index("id") for t in (table, neighbour)
+    )
+    assert alone[GAP].tolist() == [86_400, 60 * 86_400]
+    assert beside.drop(0.5).to_numpy().tolist() == alone.to_numpy().tolist()
+
+
 def test_a_private_model_keeps_traits_lengths_and_persistence():
     rng, table, position = ragged(6000, longest=5)
     table["sex"], table["year"] = rng.choice(["f", "m"], 6000)[table["id"]], 2000 + 2 * position
