@@ -6,6 +6,8 @@ from pathlib import Path
 import qtabq
 from qtabq.clustering import ClusteringChoice, ClusterReport
 from qtabq.evaluation import AuditReport, Report
+from qtabq.evaluation.databases.audit import DatabaseAudit
+from qtabq.evaluation.databases.report import DatabaseReport
 from qtabq.privacy import PrivacyReport
 from qtabq.studies.zero_noise import ExtrapolationReport
 from qtabq.synthesis import ResourceReport, Synthesizer
@@ -21,6 +23,8 @@ RETURNED = (
     Schema,
     Report,
     AuditReport,
+    DatabaseReport,
+    DatabaseAudit,
     PrivacyReport,
     ResourceReport,
     ExtrapolationReport,
