@@ -38,8 +38,9 @@ ANALYSES = {
     "k401ksubs": Analysis("wooldridge", "logit", "e401k ~ inc + marr + male + age + fsize + pira"),
     "VietNamI": Analysis("Ecdat", "ols", "lnhhexp ~ sex + married + educ + illness + insurance"),
 }
+# The rule for an interval was chosen on the tables above, before any of these was run.
 OTHERS = {
-    "NHANES": Analysis("NHANES", "ols", "BPSysAve ~ Age + Gender + BMI + Diabetes + PhysActive"),
+    "DoctorVisits": Analysis("AER", "ols", "visits ~ gender + age + income + illness + private"),
     "CPS1988": Analysis(
         "AER", "ols", "I(wage ** 0.5) ~ education + experience + ethnicity + smsa + parttime"
     ),

@@ -126,7 +126,18 @@ def fit_model(
             model = train(source, table, weights, circuit, rng)
         else:
             model = fit_for_chip(source, table, weights, circuit, chip, rng)
-    return replace(model, n_rows=len(table) if report is None else report.rows), report
+    if report is not None:
+        return replace(model, n_rows=report.rows, effective_rows=report.effective_rows), report
+    return replace(model, n_rows=len(table), effective_rows=_effective_rows(source, weights)), None
+
+
+def _effective_rows(source: Draft | Model, weights: np.ndarray | None) -> int | None:
+    """Return Kish's effective sample size, with all rows of a subject as one draw."""
+    if isinstance(source, Draft):
+        weights = source.weights
+        if source.subjects is not None:
+            weights = np.bincount(source.subjects, weights).astype(float)
+    return None if weights is None else round(weights.sum() ** 2 / np.square(weights).sum())
 
 
 def read_columns(

@@ -53,8 +53,8 @@ class QuantumSynthesizer(Synthesizer):
         The guarantee's other parameter. By default it is 1e-6, or the power of ten under a tenth
         of one over a noisy count of the subjects, if that is less.
     max_subject_rows : int, optional
-        With `epsilon` and `subject`, the most rows of one subject that are used. By default it is
-        bought from the budget, so that two thirds of the subjects keep all their rows.
+        With `epsilon` and `subject`, the most rows that one subject counts for. The noise grows
+        with it, and the model gives larger subjects their weight back. By default it is bought.
     detect_rules : bool, default True
         Find the orderings, sums, transforms and lookups that hold in every row. Only a grown
         or a wide circuit uses them.
@@ -172,7 +172,7 @@ class QuantumSynthesizer(Synthesizer):
             Ignored; scikit-learn's pipelines pass it.
         sample_weight : array-like of shape (rows,), optional
             Samples follow the weighted rows, as survey weights ask. Privacy thresholds and the
-            evidence for a rotation still count subjects.
+            evidence for a rotation still count subjects. With `epsilon`, a cap on them is bought.
         init : Synthesizer, optional
             Keep this fitted model's encoding and circuit, and refit its angles.
 
@@ -183,7 +183,7 @@ class QuantumSynthesizer(Synthesizer):
         Raises
         ------
         ValueError
-            If `sample_weight` or `init` comes with `epsilon`.
+            If `init` comes with `epsilon`.
 
         Warns
         -----

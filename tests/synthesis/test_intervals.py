@@ -30,6 +30,18 @@ def test_a_plain_model_gives_about_the_sampling_error_and_repeats_it():
     assert found.equals(model.intervals(share, random_state=0))
 
 
+@pytest.mark.parametrize("unequal", ["subjects", "weights"])
+def test_rows_that_are_not_independent_draws_widen_an_interval(unequal):
+    people = table(200)
+    rows = people.loc[people.index.repeat(25)].rename_axis("who").reset_index()
+    model = qtabq.QuantumSynthesizer(random_state=0)
+    if unequal == "subjects":
+        model.set_params(subject="who").fit(rows)
+    else:
+        model.fit(table(5000), sample_weight=np.where(np.arange(5000) < 200, 1, 1e-6))
+    assert 1.3 < in_standard_errors(model.intervals(share, refits=8, random_state=0), 200) < 4
+
+
 def test_a_private_model_includes_its_noise_and_spends_nothing(tmp_path):
     columns = {"ill": qtabq.Categorical([False, True]), "ward": qtabq.Categorical(["a", "b"])}
     with pytest.warns(qtabq.SmallBudgetWarning):
