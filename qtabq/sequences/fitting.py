@@ -52,7 +52,7 @@ from qtabq.table.columns.kinds import find_scale
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale
 from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.equations import summed
-from qtabq.table.rules.relations import Equation, Key, Raw, Relation, Within
+from qtabq.table.rules.relations import Equation, Gap, Key, Raw, Relation, Within
 from qtabq.table.thresholds import Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
@@ -260,7 +260,10 @@ class _StepFit:
                 if len(cells) == 1 and not np.isnan(cells[0])
             ]
         drawn = {name: c for name, c in drawn.items() if name not in {t.target for t in totals}}
+        # To push an offset outwards would tear it from its source, whose own limit nearly does it.
+        outwards = {(rule.target, rule.sign) for rule in past.table.rules if isinstance(rule, Gap)}
         limits = find_limits(drawn, known, raw, population)
+        limits = [limit for limit in limits if (limit.target, limit.sign) not in outwards]
         if not self.is_first:
             if past.time in known:
                 key = Derived("last", past.time)

@@ -14,9 +14,9 @@ from scipy.special import ndtr, ndtri
 from qtabq.sequences.clock import Clock
 from qtabq.storage import storable
 from qtabq.table import Schema
-from qtabq.table.columns.calendars import CYCLES, cycle_of, wall_clock
+from qtabq.table.columns.calendars import CYCLES, cycle_of, from_months, to_months, wall_clock
 from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
-from qtabq.table.columns.marginals import Marginal
+from qtabq.table.columns.marginals import DAY, Marginal
 from qtabq.table.rules.relations import Raw
 from qtabq.training.growth.variables import MOST_SEARCHED_BITS
 
@@ -42,6 +42,7 @@ LENGTH = Derived("number of rows")
 ROWS_BEFORE, ROWS_AFTER = Derived("rows before"), Derived("rows after")
 GAP = Derived("gap")
 """The gap to the next row. It is drawn a row ahead, so each later row is given its own time."""
+DAYS_LEFT = Derived("days left in the month")
 EARLIEST, LATEST = Derived("earliest time"), Derived("latest time")
 ELAPSED, ROOM, TICK = Derived("time elapsed"), Derived("time left for each row"), Derived("tick")
 
@@ -157,16 +158,18 @@ class Past:
             room = self.clock.gap(later, known[LATEST]) / np.maximum(new[ROWS_AFTER], 1)
             new |= {self.time: later, ELAPSED: known[ELAPSED] + modelled[GAP], ROOM: room}
             new[TICK] = self.clock.position(later)
-            for key in self.calendar:
-                new[key] = cycle_of(wall_clock(later, self.table.by_name[self.time]), key.role)
+            if self.calendar:
+                wall = wall_clock(later, self.table.by_name[self.time])
+                new |= {Derived(unit): cycle_of(wall, unit) for unit in CYCLES}
+                new[DAYS_LEFT] = np.ceil((from_months(np.floor(to_months(wall)) + 1) - wall) / DAY)
         return new
 
     @cached_property
     def calendar(self) -> list[Derived]:
-        """The hour, weekday and month, if the times are dates."""
+        """The hour, weekday, month and days left in it, if the times are dates."""
         column = None if self.clock is None else self.table.by_name[self.time]
         style = column.scale.style.family if isinstance(column, NumericColumn) else "number"
-        return [] if style in ("number", "span", "time") else [Derived(unit) for unit in CYCLES]
+        return [] if style in ("number", "span", "time") else [*map(Derived, CYCLES), DAYS_LEFT]
 
     def _key(self, role: str, column: Column) -> Derived:
         return Derived(role, column.name)
