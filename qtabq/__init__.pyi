@@ -45,6 +45,7 @@ from .synthesis import TabularQGAN as TabularQGAN
 from .synthesis import TooFewRowsError as TooFewRowsError
 from .synthesis import resources as resources
 from .synthesis.fitting import GuessedSubjectsWarning as GuessedSubjectsWarning
+from .synthesis.fitting import IndependentRowsWarning as IndependentRowsWarning
 from .synthesis.fitting import LostValuesWarning as LostValuesWarning
 from .synthesis.fitting import ReplacedColumnsWarning as ReplacedColumnsWarning
 from .synthesis.relational import RelationalSynthesizer as RelationalSynthesizer

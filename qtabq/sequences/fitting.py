@@ -1,6 +1,6 @@
 """Fit a `ChildModel`: read the rows once, and grow one circuit for first rows and one for later."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,12 +77,13 @@ def fit_children(
     detect_rules: bool = True,
     bounds: Bounds = Bounds(),  # noqa: B008
     progress: bool = False,
+    on_draft: Callable[[Draft], None] = lambda draft: None,
 ) -> ChildModel:
     """Learn each parent's `rows`, in the order of `time` or else as they stand.
 
     Row i belongs to the parent at position `parent_of_row[i]`. `subjects` numbers the person of
     each parent, by default the parent itself. `columns` and `rules` are for `rows`, and
-    `parent_columns` for `parents`. Neither frame has keys.
+    `parent_columns` for `parents`. Neither frame has keys. `on_draft` sees what was inferred.
     """
     subjects = np.arange(len(parents)) if subjects is None else np.asarray(subjects)
     if unique := [rule for rule in rules or () if isinstance(rule, Unique)]:
@@ -106,6 +107,7 @@ def fit_children(
     options = {"private": private, "detect_rules": detect_rules}
     draft = _draft(rows, specs, within, subjects[parent_of_row], **options)
     check_times(rows, draft.raw, time)
+    on_draft(draft)
     histories = Histories.of(draft.raw, parent_of_row, len(parents), time)
     everyone = Population(private, subjects[histories.parent_of_row])
 

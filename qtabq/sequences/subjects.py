@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from qtabq.sequences.fitting import fit_children
 from qtabq.sequences.on_device import DeviceDraw, Plan
 from qtabq.sequences.past import LENGTH
 from qtabq.storage import storable
-from qtabq.table import ColumnSpec, Identifier, Numeric, Rule, Schema, infer
+from qtabq.table import ColumnSpec, Draft, Identifier, Numeric, Rule, Schema, infer
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.columns.kinds import count_labels
 from qtabq.table.frames import split_columns
@@ -247,6 +247,7 @@ def fit_sequences(
     rules: Sequence[Rule] | None = None,
     bounds: Bounds = Bounds(),  # noqa: B008
     progress: bool = False,
+    on_draft: Callable[[Draft], None] = lambda draft: None,
     **options: Any,
 ) -> SequenceModel:
     """Split a table into subjects and their rows, and fit both. `options` are those of `infer`."""
@@ -268,6 +269,7 @@ def fit_sequences(
     }
     own = [rule for rule in rules or () if set(rule.names) <= set(traits)]
     draft = infer(subjects, specs, own, subject=list(keys), **options)
+    on_draft(draft)
     model = replace(grow_within(draft, bounds, rng, progress=progress), n_rows=len(subjects))
     children = fit_children(
         rows,
@@ -280,6 +282,7 @@ def fit_sequences(
         parent_columns={name: spec for name, spec in specs.items() if name not in (key, LENGTH)},
         bounds=bounds,
         progress=progress,
+        on_draft=on_draft,
         **options,
     )
     return SequenceModel(tuple(keys), tuple(cells), model, children)

@@ -28,6 +28,7 @@ from qtabq.training.wide import is_wide
 if TYPE_CHECKING:
     from qtabq.hardware import DeviceLike
 
+_PANEL = 2 / 3  # subjects for each row; with more, most have no history to lose
 _NAMED_TRAITS = 5  # enough to recognise the groups by
 
 
@@ -42,6 +43,13 @@ class GuessedSubjectsWarning(QtabqWarning):
     """Groups of rows were taken for subjects, though no identifier names them.
 
     Pass `subject=`, with the key or False, to silence this warning.
+    """
+
+
+class IndependentRowsWarning(QtabqWarning):
+    """Subjects have several rows, and this model samples each row by itself.
+
+    Use `SequenceSynthesizer` to keep their histories, or filter this warning if rows are enough.
     """
 
 
@@ -167,33 +175,24 @@ def read_columns(
     draft = read(detect_rules=settings.detect_rules and takes_rules is None)
     if settings.detect_rules and takes_rules and takes_rules(draft):
         draft = read(detect_rules=True)
-    declared = [*draft.specs, *subject_names(settings.subject)]
-    kinds = {name: column.kind for name, column in draft.columns.items() if name not in declared}
-    if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
-        warn(
-            f"These columns look like identifiers or free text, and are sampled as placeholders: "
-            f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
-            "(--categorical or --numeric on the command line), or pass subject=False if rows that "
-            "share one are different people's.",
-            ReplacedColumnsWarning,
-        )
+    warn_of_omissions(draft, settings.subject)
+    keys = settings.subject or any(column.kind == "identifier" for column in draft.columns.values())
     if draft.subjects is not None and (traits := draft.subject_traits) is not None:
         sign = f"agree in {traits[:_NAMED_TRAITS]}" if traits else "follow each other in waves"
         warn(
             f"The {draft.rows:,} rows look like those of {draft.subjects.max() + 1:,} subjects, "
             f"such as people with several visits: groups of them {sign}. Each group is protected "
             "as one person, which makes the model coarser. If the groups need no protection, pass "
-            "subject=False (--no-subject on the command line).",
+            "subject=False (--no-subject on the command line). Sampled rows will be independent; "
+            "to keep histories, give the subjects a key and use SequenceSynthesizer.",
             GuessedSubjectsWarning,
         )
-    if draft.losses:
-        lost = "; ".join(f"{name!r} loses {loss}" for name, loss in draft.losses.items())
+    elif keys and draft.subjects is not None and draft.subjects.max() < _PANEL * draft.rows:
         warn(
-            f"Some values may be too few people's, and are left out: {lost}. Rows that repeat one "
-            "combination of traits count as one person. To keep a column's labels, declare it "
-            "Categorical(); if each row is a different person's, pass subject=False; if nothing "
-            "needs protection, private=False.",
-            LostValuesWarning,
+            f"The {draft.rows:,} rows belong to {draft.subjects.max() + 1:,} subjects, but each "
+            "sampled row will be independent, with a subject of its own. To keep histories, use "
+            "SequenceSynthesizer(subject=, time=), or --subject and --time on the command line.",
+            IndependentRowsWarning,
         )
     if index := _meaningful_index(table):
         warn(
@@ -202,6 +201,31 @@ def read_columns(
             LostValuesWarning,
         )
     return replace(draft, target=settings.target)
+
+
+def warn_of_omissions(draft: Draft, subject: SubjectSpec, *, needs_subjects: bool = False) -> None:
+    """Name the columns that are replaced, and the values that protection takes out."""
+    sharing = ", or pass subject=False if rows that share one are different people's"
+    alone = "if each row is a different person's, pass subject=False; "
+    if needs_subjects:
+        sharing = alone = ""
+    declared = [*draft.specs, *subject_names(subject)]
+    kinds = {name: column.kind for name, column in draft.columns.items() if name not in declared}
+    if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
+        warn(
+            f"These columns look like identifiers or free text, and are sampled as placeholders: "
+            f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
+            f"(--categorical or --numeric on the command line){sharing}.",
+            ReplacedColumnsWarning,
+        )
+    if draft.losses:
+        lost = "; ".join(f"{name!r} loses {loss}" for name, loss in draft.losses.items())
+        warn(
+            f"Some values may be too few people's, and are left out: {lost}. Rows that repeat one "
+            "combination of traits count as one person. To keep a column's labels, declare it "
+            f"Categorical(); {alone}if nothing needs protection, private=False.",
+            LostValuesWarning,
+        )
 
 
 def _meaningful_index(table: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """SequenceSynthesizer: subjects with their whole histories."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from qtabq.privacy import PrivacyReport
 from qtabq.privacy.settings import checked_settings
 from qtabq.sequences.subjects import SequenceModel, fit_sequences
 from qtabq.synthesis.estimator import StoredEstimator
+from qtabq.synthesis.fitting import warn_of_omissions
 from qtabq.table import ColumnSpec, Rule, Schema
 from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.specs import checked_specs, subject_names
@@ -175,6 +177,7 @@ class SequenceSynthesizer(StoredEstimator):
                 rules=self.rules,
                 bounds=bounds,
                 progress=progress,
+                on_draft=partial(warn_of_omissions, subject=keys, needs_subjects=True),
                 **options,
             )
         count = model.subjects.n_rows if report is None else report.rows

@@ -144,6 +144,7 @@ def test_rows_of_one_person_count_once(spell, tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore::qtabq.IndependentRowsWarning")
 @pytest.mark.filterwarnings("error", "ignore:These columns look like identifiers")
 def test_subjects_that_no_identifier_names_are_announced():
     rng = np.random.default_rng(0)

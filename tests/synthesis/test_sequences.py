@@ -74,6 +74,14 @@ def test_declared_orderings_join_traits_and_time_to_other_columns():
         fitted(table, time="week", rules=[qtabq.Sum("limit", ["used", "week"])])
 
 
+def test_the_user_is_told_of_replaced_columns_and_of_the_wrong_synthesizer(real):
+    noted = real[:600].assign(note=[f"seen on visit {row}" for row in range(600)])
+    with pytest.warns(qtabq.ReplacedColumnsWarning, match=r"placeholders: \['note'\]"):
+        fitted(noted, "patient", "day")
+    with pytest.warns(qtabq.IndependentRowsWarning, match="use SequenceSynthesizer"):
+        qtabq.QuantumSynthesizer().fit(real[:600])
+
+
 def test_several_keys_keep_the_coarser_as_a_trait():
     rng, table, _ = ragged()
     table = table.assign(site=np.where(table["id"] < 100, "north", "south"), id=table["id"] % 100)
