@@ -35,6 +35,7 @@ from qtabq.cli.privacy import (
     public_columns,
     read_privately,
 )
+from qtabq.cli.rules import add_rules, declared_rules
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,28 +59,13 @@ def synthesize_options(parser: argparse.ArgumentParser) -> None:
     option("--weights", metavar="NAME", help="a column of row weights, which is not written")
     add_column_types(parser)
     add_subject(parser)
-    option(
-        "--ordering",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("LOWER", "UPPER"),
-        help="a rule: LOWER <= UPPER",
-    )
-    option(
-        "--sum",
-        nargs="+",
-        action="append",
-        default=[],
-        metavar=("TOTAL", "TERM"),
-        help="a rule: TOTAL is the sum of the terms",
-    )
     option("--report", action="store_true", help="print how close the rows are to the input")
     option(
         "--target",
         metavar="NAME",
         help="the column that matters most; implies --report, but for --epsilon and --weights",
     )
+    add_rules(parser)
     add_privacy(parser)
     option = databases.add_options(parser, writes=True)
     option("--reference", nargs="+", metavar="TABLE", help="public tables to keep as they are")
@@ -116,10 +102,9 @@ def synthesize(args: argparse.Namespace) -> None:
 
 
 def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> Any:
-    rules = [qtabq.Ordering(*pair) for pair in args.ordering]
     settings: dict[str, Any] = {
         "columns": column_types(args) | public_columns(args),
-        "rules": [*rules, *(qtabq.Sum(total, terms) for total, *terms in args.sum)],
+        "rules": declared_rules(args),
         "subject": args.subject,
         "random_state": args.seed,
     }

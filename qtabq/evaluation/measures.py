@@ -17,6 +17,7 @@ from qtabq.evaluation.scores.downstream import Downstream, Task
 from qtabq.evaluation.scores.histories import compare_histories
 from qtabq.evaluation.scores.nearness import nearer_share
 from qtabq.evaluation.scores.regression import compare_coefficients
+from qtabq.evaluation.scores.rules import compare_rules
 from qtabq.evaluation.scores.similarity import Parts, Scorer, overlap, shared_mass
 from qtabq.evaluation.tables import Comparison, Rows, quoted, row_keys, shuffle_columns
 from qtabq.table.frames import TableLike
@@ -65,7 +66,7 @@ def evaluate(  # type: ignore[misc]
     estimator : scikit-learn estimator, optional
         The predictor of `target`. The default is histogram gradient boosting.
     model : fitted synthesizer, optional
-        The fitted generator, for its bins, its identifiers and its training history.
+        The fitted generator, for its bins, identifiers, declared rules and training history.
     random_state : int, Generator or None, default 0
         Seeds the shuffling, the splits and the predictors.
 
@@ -126,11 +127,13 @@ def evaluate(  # type: ignore[misc]
 
     columns = _column_table(scorer, sample.values, *parts)
     rebinned = scorer.similarity.rebinned(sample.values)
+    compared = {"real": training, "synthetic": sample, "shuffled": rivals[1]}
     return Report(
         summary=pd.DataFrame.from_dict(figures, "index", float, ["synthetic", "shuffled"]),
         columns=columns,
         pairs=_pair_table(scorer, *parts),
         associations=associations[0],
+        rules=compare_rules(coder, compared, getattr(model, "rules", None)),
         downstream=downstream,
         regression=compare_coefficients(coder, target, training, sample, rng) if task else None,
         identifiers=tuple(coder.identifiers),

@@ -61,6 +61,9 @@ class Report(BaseReport):
     associations : DataFrame
         Each clear association between two real columns: its ``strength`` and ``p_value``, the share
         of it that the synthetic rows ``kept``, and whether it is ``lost``.
+    rules : DataFrame
+        Each rule of the real table, with the share of ``real``, ``synthetic`` and ``shuffled`` rows
+        that break it. It is ``broken`` if more synthetic rows than real ones do.
     downstream : Downstream or None
         The scores of predicting the target.
     regression : Regression or None
@@ -79,6 +82,7 @@ class Report(BaseReport):
     columns: pd.DataFrame
     pairs: pd.DataFrame
     associations: pd.DataFrame
+    rules: pd.DataFrame
     downstream: Downstream | None
     regression: Regression | None
     identifiers: tuple[Hashable, ...]
@@ -143,6 +147,11 @@ class Report(BaseReport):
         """The `associations` of which the synthetic rows kept under half, the strongest first."""
         lost = self.associations[self.associations["lost"]]
         return lost.drop(columns="lost").reset_index(drop=True)
+
+    @property
+    def broken_rules(self) -> pd.DataFrame:
+        """The `rules` that the synthetic rows break more often than real ones, the worst first."""
+        return self.rules[self.rules["broken"]].drop(columns="broken")
 
     def plot_marginals(self, columns: list[Hashable] | None = None, *, ax: Panels = None) -> Figure:
         """Draw real against synthetic values, in a panel for each column.
@@ -255,6 +264,10 @@ class Report(BaseReport):
             caption = "Whole histories, beside real rows dealt at random to subjects"
             yield self._summary_table(self.histories.summary, caption)
             yield Table(self.histories.columns, "Each column within histories", folded=True)
+        if len(self.rules):
+            broken = self.broken_rules
+            caption = f"Broken: {len(broken)} of {len(self.rules)} rules of the real rows"
+            yield Table(broken.map(lambda share: f"{100 * share:.3g}%"), caption)
         lost = self.lost_associations
         caption = f"Lost: {len(lost)} of {len(self.associations)} clear real associations"
         caption += f"; the strongest {_MOST_LISTED}" * (len(lost) > _MOST_LISTED)

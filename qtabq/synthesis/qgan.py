@@ -42,7 +42,7 @@ class TabularQGAN(Synthesizer):
     ----------
     columns : dict, optional
         `Numeric`, `Categorical` or `Identifier` for the columns whose inferred type is wrong.
-    rules : list of Ordering or Sum, optional
+    rules : list of Ordering, Sum, Formula, OnlyIf, FixedBy or Unique, optional
         Relations that every row obeys.
     private : bool, default True
         Replace identifiers, and keep no label or number that only a few subjects have.

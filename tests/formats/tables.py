@@ -57,6 +57,19 @@ def temperatures():
     return pd.DataFrame({"C": celsius, "F": (32 + 1.8 * celsius).round(2), "log": np.log(celsius)})
 
 
+def invoices():
+    """A product, a rate, a skip pattern, a date's part and a key, which version 3 stores."""
+    i = np.arange(400)
+    table = pd.DataFrame({"shop": np.array(list("abcd"))[i % 4], "price": i**3 % 997 / 4 + 5})
+    table["day"] = pd.Timestamp("2024") + pd.to_timedelta(i // 4, "D")
+    table["count"] = i**3 % 701 % 9 + 1
+    table["due"] = table["price"] * table["count"]
+    table["paid"] = (table["due"] * (i**3 % 509 + 900) / 1500).round(2)
+    table["share"] = (table["paid"] / table["due"]).round(2)
+    rebate = (i**3 % 211 / 10 + 1) * np.where(table["shop"] == "a", 1, np.nan)
+    return table.assign(month=table["day"].dt.month, rebate=rebate)
+
+
 def accounts():
     """Dummies, a constant sum and sentinels, which version 2 stores."""
     i = np.arange(300)

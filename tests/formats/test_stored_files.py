@@ -10,7 +10,7 @@ import pytest
 import qtabq
 from qtabq.hardware.ibm.journal import Journal
 from qtabq.storage import read_document
-from tests.formats.tables import FEW, MIXED, accounts, gan, orders, readings, temperatures
+from tests.formats.tables import FEW, MIXED, accounts, gan, invoices, orders, readings, temperatures
 
 
 @pytest.fixture(params=[1, 2])
@@ -53,6 +53,24 @@ def test_transforms_of_version_2_hold():
     np.testing.assert_allclose(rows["F"], 32 + 1.8 * rows["C"])
     np.testing.assert_allclose(rows["log"], np.log(rows["C"]))
     assert np.isfinite(model.score_samples(temperatures())).all()
+
+
+@pytest.mark.parametrize("name", ["grown", "sums", "transforms"])
+def test_rules_of_version_2_give_the_rows_that_they_gave(name):
+    folder = Path(__file__).parent
+    numbers = qtabq.load(folder / "v2" / f"{name}.qtabq").sample(500, random_state=0)
+    sums = json.loads((folder / "sums_of_rows.json").read_text())[name]
+    assert numbers[list(sums)].sum().to_dict() == pytest.approx(sums, rel=1e-12)
+
+
+def test_rules_of_version_3_hold():
+    model = qtabq.load(Path(__file__).parent / "v3" / "rules.qtabq")
+    rows = model.sample(random_state=0)
+    assert np.isfinite(model.score_samples(invoices())).all() and len(model.rules) == 4
+    assert rows.eval("due == price * count and abs(share - paid / due) < 0.00501").all()
+    assert rows["rebate"][rows["shop"] != "a"].isna().all()
+    assert (rows["month"] == rows["day"].dt.month).all()
+    assert not rows.duplicated(["shop", "day"]).any()
 
 
 def test_routes_of_version_2_give_the_planned_circuit():

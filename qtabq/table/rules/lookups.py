@@ -135,6 +135,8 @@ def _adopt(search: Search, source: _Source, name: Hashable, codes: np.ndarray) -
         target = fit_categorical(search.cells[name], population)
     labels, column = target.read(search.cells[name]), search.columns[source.name]
     lookup = _lookup(column, source.keys, name, labels, source.part)
+    if source.part and len(lookup.table) <= 2:
+        return False  # it only tells whether the time is missing
     broken = lookup.differs(search.raw | {name: labels}, search.columns)
     # Typos are scattered. A label that would lose more of its rows is a real, if rare, answer.
     lost, rows = (np.bincount(x, minlength=len(target.labels)) for x in (labels[broken], labels))

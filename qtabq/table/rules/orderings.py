@@ -18,6 +18,7 @@ _SCREENED_ROWS, _MOST_SCREENED_OUT = 256, 16
 _EVIDENCE, _EVIDENCE_IF_APART = 3.0, 12.0
 _APART = 0.1  # nats a row: about the share of rows that shuffling would put out of order
 _CLIFF = 10  # times as many rows just inside a limit as just outside; a normal tail has two
+_LARGEST_SHIFT, _DEEPEST = 0.04, 4  # deviations: of a mean, and the most that one typo counts
 _COMMON_SPIKE = 0.25  # an offset would blur a value that this share of rows has
 _SHARED_ROWS = 0.8  # of a column's own, in which the source of its offset must be present
 
@@ -68,6 +69,10 @@ def _is_a_rule(order: Order, search: Search, choice: float) -> bool:
         depths = np.sort(-gaps[gaps < 0])
         inside = np.sort(gaps[gaps >= 0]).searchsorted(depths, "right")
         if np.median(inside / np.arange(1, count + 1)) < _CLIFF:
+            return False
+        # Those that would move a mean are a kind of row, such as flights that land the next day.
+        deviation = max(np.nanstd(lower), np.nanstd(upper))
+        if np.minimum(depths / deviation, _DEEPEST).sum() > _LARGEST_SHIFT * rows:
             return False
         choice += gammaln(rows + count + 1) - gammaln(rows + 1) - gammaln(count + 1)
     cases = (gaps >= 0) & search.populations[order.upper].first_rows(lower, upper)

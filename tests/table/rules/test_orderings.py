@@ -38,6 +38,13 @@ def test_a_tail_that_crosses_a_limit_is_no_typo():
     assert 10 < (table["income"] < table["cost"]).sum() < 60 and not statements(table)
 
 
+def test_flights_that_land_the_next_day_are_no_typos():
+    rng = np.random.default_rng(1)
+    left = np.append(rng.integers(300, 1200, 4910), rng.integers(1400, 1440, 90))
+    table = pd.DataFrame({"left": left, "landed": (left + rng.integers(45, 200, 5000)) % 1440})
+    assert "left < landed" not in statements(table)
+
+
 @pytest.mark.parametrize("fuller", ["came", "died"])
 def test_a_date_is_compared_with_a_time_by_the_day(fuller):
     rng = np.random.default_rng(2)
