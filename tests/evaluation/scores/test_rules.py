@@ -35,7 +35,8 @@ def test_each_broken_rule_is_listed_with_its_share(orders):
         "note is missing if wrapped is False": 0.01,
     }
     assert report.rules.loc["due = price * n", "real"] == 1 / 600
-    assert (report.broken_rules["shuffled"] > 0.2).all() and "placed <= sent" in str(report)
+    assert report.rules["shuffled"].min() == pytest.approx(1 / 2 * 1 / 3, abs=0.04)  # the note
+    assert "placed <= sent" in str(report)
 
 
 def test_rows_that_keep_the_rules_break_none(orders):
