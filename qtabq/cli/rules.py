@@ -2,6 +2,7 @@
 
 import argparse
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
 import qtabq
@@ -42,7 +43,8 @@ def declared_rules(args: argparse.Namespace) -> list[Any]:
 
 
 def _only_if(words: list[str]) -> Any:
-    column, wanted = words[0].partition("=")[0], defaultdict(list)
+    column = words[0].partition("=")[0]
+    wanted: dict[Hashable, list[Any]] = defaultdict(list)
     for word in words[1:] if words[0] == column else words:
         name, sign, text = word.partition("=")
         if not sign:
@@ -53,4 +55,4 @@ def _only_if(words: list[str]) -> Any:
         low, dots, high = text.partition("..")
         wanted[name].append((low or None, high or None) if dots else text or None)
     values = wanted.pop(column, None)
-    return qtabq.OnlyIf(column, dict(wanted), values)
+    return qtabq.OnlyIf(column, wanted, values)

@@ -35,7 +35,7 @@ class QuantumSynthesizer(Synthesizer):
         `parameters`. Past 2^24 outcomes these are *wide*, and must have little entanglement.
     columns : dict, optional
         `Numeric`, `Categorical` or `Identifier` for each column whose inferred type is wrong.
-    rules : list of Ordering or Sum, optional
+    rules : list of Ordering, Sum, Formula, OnlyIf, FixedBy or Unique, optional
         Relations that every synthetic row obeys.
     target : column name, optional
         The column whose relations matter most. It is linked to more of the other columns, and its
@@ -56,8 +56,8 @@ class QuantumSynthesizer(Synthesizer):
         With `epsilon` and `subject`, the most rows that one subject counts for. The noise grows
         with it, and the model gives larger subjects their weight back. By default it is bought.
     detect_rules : bool, default True
-        Find the orderings, sums, transforms and lookups that hold in every row. Only a grown
-        or a wide circuit uses them.
+        Find the orderings, formulas, lookups, skip patterns and keys that hold in nearly every row.
+        Only a grown or a wide circuit uses them.
     max_qubits : int, optional
         The most qubits. A grown circuit shrinks its widest registers to fit.
     max_two_qubit_gates : int, optional

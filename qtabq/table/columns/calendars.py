@@ -70,7 +70,7 @@ class Calendar:
     def apply(
         self,
         raw: dict[Hashable, np.ndarray],
-        columns: dict[Hashable, Column],
+        columns: Mapping[Hashable, Column],
         rng: np.random.Generator,
     ) -> None:
         column, drawn = columns[self.target], raw[self.target]

@@ -51,7 +51,7 @@ def exact_sums(values: Mapping[Hashable, np.ndarray]) -> Iterator[Factors]:
     if len(order) < 2:
         return
     names = [list(values)[i] for i in order]
-    triangle = qr(matrix, mode="r")[0][: len(order)]
+    triangle = _triangle(matrix)
     own_part = np.pad(np.abs(triangle.diagonal()), (0, len(order) - len(triangle)))
     basis, dependent = np.flatnonzero(own_part > ROUNDING), np.flatnonzero(own_part <= ROUNDING)
     if not len(dependent):
@@ -74,7 +74,7 @@ def near_sums(values: Mapping[Hashable, np.ndarray], accept: Callable[[Factors],
         return
     order, sizes, matrix = _standardised(_trimmed(sample))
     names, basis = [list(values)[i] for i in order], list(range(min(len(order), 1)))
-    triangle = np.linalg.qr(matrix, "r")  # has the same products of columns, in fewer rows
+    triangle = _triangle(matrix)
     for column in range(1, len(order)):
         fit = _regression(triangle, basis, column, len(matrix))
         if (rest := fit[2]) < _NEAR and (terms := _terms(triangle, basis, column, len(matrix))):
@@ -86,6 +86,11 @@ def near_sums(values: Mapping[Hashable, np.ndarray], accept: Callable[[Factors],
                 continue
         if rest > ROUNDING:
             basis.append(column)
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    """Return R of the QR decomposition, which has the same products of columns in fewer rows."""
+    return qr(matrix, mode="r", check_finite=False)[0][: matrix.shape[1]]
 
 
 def _standardised(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -111,7 +116,7 @@ def _regression(
     triangle: np.ndarray, terms: list[int], column: int, rows: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Return the factors of `terms`, their standard errors, and the length of what is left."""
-    own = np.linalg.qr(triangle[:, [*terms, column]], "r")
+    own = _triangle(triangle[:, [*terms, column]])
     inverse, rest = solve_triangular(own[:-1, :-1], np.eye(len(terms))), abs(own[-1, -1])
     noise = max(rest / np.sqrt(max(rows - len(terms) - 1, 1)), 1e-12)
     return inverse @ own[:-1, -1], noise * np.linalg.norm(inverse, axis=1), rest

@@ -4,7 +4,7 @@ A cheap search on some rows proposes each, and `checked` then tries it on all of
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
@@ -35,7 +35,7 @@ def written(column: Hashable, text: str, *arguments: Hashable) -> Equation:
     return Equation(column, arguments, read_formula(text)[0], text)
 
 
-def summed(column: Hashable, factors: Factors, constant: float = 0.0) -> Equation:
+def summed(column: Hashable, factors: Mapping[Hashable, float], constant: float = 0.0) -> Equation:
     signs = tuple(int(x) for x in factors.values() if abs(x) == 1)
     formula, text = linear(list(factors.values()), constant)
     plain = signs if len(signs) == len(factors) else ()
@@ -240,9 +240,9 @@ def _adopt(
                 return False  # a coarser column could not hold every result
             if loose and not search.is_open(name):
                 continue
-            options = (with_rounding(x, search) for x in build(search, factors, name))
-            options = (loosened(x, search) for x in options) if loose else options
-            equation = next(filter(None, (x and checked(x, search) for x in options)), None)
+            rounded = (with_rounding(x, search) for x in build(search, factors, name))
+            options = filter(None, (loosened(x, search) if loose else x for x in rounded))
+            equation = next(filter(None, (checked(x, search) for x in options)), None)
             if equation and name in open_ and search.can_compute(name, equation.arguments):
                 search.add(equation)
                 return True

@@ -174,8 +174,9 @@ class _Mover:
                 values = column.marginal.quantile(np.abs((ranks + 1) % 2 - 1))
                 values = column.scale.grid.nearest(values)
             else:
-                values = draw_allowed(column, present(column), len(rows), self.rng)
-                values = np.where(self.rng.random(len(rows)) < reach**2, values, own)
+                labels = draw_allowed(column, present(column), len(rows), self.rng)
+                changes = self.rng.random(len(rows)) < reach**2
+                values = own if labels is None else np.where(changes, labels, own)
             moved[name] = np.where(self._is_free(name, rows), values, own)
         return self._obeying(moved, self.relations)
 

@@ -174,7 +174,7 @@ def _is_sound(lookup: Lookup, keys: np.ndarray, labels: np.ndarray, population: 
         holders = population.holders(np.where(known, lookup.starts.searchsorted(keys, "right"), 0))
         if holders[holders > 0].min() < MIN_SUBJECTS:
             return False
-        entries = np.count_nonzero(holders)
+        entries = int(np.count_nonzero(holders))
     chance_to_differ = 1 - np.square(np.bincount(labels) / len(labels)).sum()
     # An entry is fitted to one row, and a second may agree with it by luck.
     return bool((cases - 2 * entries) * chance_to_differ >= _EVIDENCE)
@@ -228,8 +228,10 @@ def join_dummies(search: Search, population: Population) -> None:
         if name not in search.fixed and _could_be_a_dummy(column, search.cells[name])
     }
     for signs in _sets_of_dummies(values):
-        wrong = sum(values[name] for name in signs) != 1 if set(signs) <= set(values) else None
-        if wrong is None or wrong.sum() * ROWS_PER_EXCEPTION > len(wrong):
+        if not set(signs) <= set(values):
+            continue
+        wrong = np.sum([values[name] for name in signs], axis=0) != 1
+        if wrong.sum() * ROWS_PER_EXCEPTION > len(wrong):
             continue
         # A dummy that too few subjects set is constant, and its rows join the commonest.
         kept = sorted((n for n in signs if is_flag(columns[n])), key=lambda n: -values[n].sum())
@@ -259,7 +261,12 @@ def _sets_of_dummies(values: dict[Hashable, np.ndarray]) -> list[Factors]:
     """Return the exact sums. A row with none set, or with several, hides one, so then near ones."""
     found = list(exact_sums(values))
     rest = {name: x for name, x in values.items() if not any(name in signs for signs in found)}
-    near_sums(rest, lambda factors: found.append(factors) is None)  # type: ignore[func-returns-value]
+
+    def accept(factors: Factors) -> bool:
+        found.append(factors)
+        return True
+
+    near_sums(rest, accept)
     return found
 
 

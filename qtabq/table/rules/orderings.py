@@ -123,16 +123,13 @@ def fit_offsets(
     gaps, lows = {}, [order.lower for order in orders]
     for root in sorted(free, key=lambda name: (np.isnan(raw[name]).sum(), -lows.count(name))):
         placed.add(root)
-        while rule := next(
-            (
-                rule
-                for _, rule in options
-                if rule.sources[0] in placed
-                and rule.target not in placed
-                and not search.reaches(rule.sources, rule.target)
-            ),
-            None,
-        ):
+        while ready := [
+            rule
+            for _, rule in options
+            if rule.sources[0] in placed and rule.target not in placed
+            if not search.reaches(rule.sources, rule.target)
+        ]:
+            rule = ready[0]
             offsets = rule.offsets(raw, grid := numeric[rule.target].scale.grid)
             holders = search.populations[rule.target][known := ~np.isnan(offsets)]
             search.restate(rule.target, offsets[known], holders, rule.sentinel_offsets(grid))

@@ -195,10 +195,12 @@ class Equation(Computed):
 
     def restated(self, column: Hashable, terms: Mapping[Hashable, int]) -> "Equation":
         """Return a plain sum with the same constant, for another column and of other terms."""
-        constant = float(value_of(self.formula, np.zeros(len(self.arguments))))
+        constant = float(value_of(self.formula, list(np.zeros(len(self.arguments)))))
         formula, text = linear(list(terms.values()), constant)
-        own = {"arguments": tuple(terms), "signs": tuple(terms.values())}
-        return replace(self, column=column, formula=formula, text=text, **own)
+        names, signs = tuple(terms), tuple(terms.values())
+        return replace(
+            self, column=column, arguments=names, formula=formula, text=text, signs=signs
+        )
 
     def evaluate(self, raw: Raw, columns: Columns) -> np.ndarray:
         """Return the formula's value, not rounded and perhaps infinite."""

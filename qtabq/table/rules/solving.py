@@ -1,6 +1,6 @@
 """Run rules backwards, from a column that is known to those that it follows from."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -89,9 +89,8 @@ def breaks_a_rule(wanted: Conditions, raw: Raw) -> np.ndarray:
             known = np.array([wanted.known[name] for name in finding.names])
             rows = known.any(axis=0) & (is_certain(finding) | ~known.all(axis=0))
             if rows.any():
-                broken |= finding.differs(raw, schema.by_name) & rows.repeat(
-                    len(broken) // len(rows)
-                )
+                each = len(broken) // len(wanted)
+                broken |= finding.differs(raw, schema.by_name) & rows.repeat(each)
     return broken
 
 
@@ -187,7 +186,7 @@ class _Solver:
             self._known[name][rows] = True
 
     def _step_time(
-        self, name: Hashable, rules: list[Computed], rows: np.ndarray, step: float, most: int
+        self, name: Hashable, rules: Sequence[Computed], rows: np.ndarray, step: float, most: int
     ) -> None:
         columns, times = self._schema.by_name, self._raw[name]
 
@@ -214,11 +213,11 @@ class _Solver:
         for _ in rules[:3]:  # a lone free term has no choice, so it is first; and may leave another
             for rule, rows in [(rule, self._solve(rule, lone=True)) for rule in rules]:
                 self._fix(rule, rows)
-        for rule in reversed(self._schema.rules):
-            if isinstance(rule, Gap):
-                self._shift(rule)
-            elif isinstance(rule, Equation) and rule.column in self._equations:
-                self._fix(rule, self._solve(rule, lone=False))
+        for relation in reversed(self._schema.rules):
+            if isinstance(relation, Gap):
+                self._shift(relation)
+            elif isinstance(relation, Equation) and relation.column in self._equations:
+                self._fix(relation, self._solve(relation, lone=False))
 
     def _roots(self, rule: Equation) -> Known:
         """Return the drawn columns behind a formula, and the rows in which each can move it."""

@@ -35,7 +35,8 @@ def test_each_broken_rule_is_listed_with_its_share(orders):
         "note is missing if wrapped is False": 0.01,
     }
     assert report.rules.loc["due = price * n", "real"] == 1 / 600
-    assert report.rules["shuffled"].min() == pytest.approx(1 / 2 * 1 / 3, abs=0.04)  # the note
+    by_chance = orders["note"].notna().mean() * (~orders["wrapped"]).mean()
+    assert report.broken_rules["shuffled"].iloc[-1] == pytest.approx(by_chance, abs=0.04)
     assert "placed <= sent" in str(report)
 
 
