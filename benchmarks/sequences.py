@@ -24,6 +24,7 @@ LARGE = {
     "prize": (panels.prize, "group_id", None, 0.968, 0.983),
     "baseball": (panels.baseball, "playerID", "yearID", 0.952, 0.972),
 }
+FOLDS = 4
 COPIES = 5  # of the real subjects; at the real size, chance alone moves a coefficient by 0.8 errors
 
 
@@ -54,9 +55,11 @@ def panel(name: str, seed: int) -> dict[str, float]:
     real = about.coefficients(table)
     made = about.coefficients(model.sample(COPIES * model.n_subjects_, random_state=seed))
     errors = ((made["estimate"] - real["estimate"]) / real["error"]).abs()
-    # Each half is held out once, so that the luck of the split cancels.
-    halves = qtabq.split_holdout(table, 0.5, subject=about.subject, random_state=seed)
-    aucs = sum(membership(fitted(a, *names, seed), a, b) for a, b in (halves, halves[::-1])) / 2
+    # Each quarter of the subjects is held out once, so that the luck of the split cancels.
+    owners = pd.factorize(table[about.subject])[0]
+    fold = np.random.default_rng(seed).permutation(owners.max() + 1)[owners] % FOLDS
+    splits = [(table[fold != k], table[fold == k]) for k in range(FOLDS)]
+    aucs = sum(membership(fitted(a, *names, seed), a, b) for a, b in splits) / FOLDS
     return {
         "subjects": model.n_subjects_,
         "detection": detection(table, model.sample(random_state=seed), model),

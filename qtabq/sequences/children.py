@@ -138,8 +138,9 @@ class Timeline:
 @storable
 @dataclass(frozen=True, eq=False)
 class ChildModel:
-    """Draws each parent's children in order: the `first` given the parent, `later` ones given the
-    parent and their earlier siblings. `later` is None if no real parent had two.
+    """Draws each parent's children in order, given the parent and their earlier siblings.
+
+    The step for `later` ones is None if too few real parents had two.
     """
 
     past: Past
@@ -222,9 +223,8 @@ class ChildModel:
         """
         past, logs = self.past, np.zeros(len(counts))
         later = None if beginnings.later is None else beginnings.later.copy()
-        for position, (rows, known, row) in enumerate(
-            beginnings.replay(past, self._start(parents, counts))
-        ):
+        steps = beginnings.replay(past, self._start(parents, counts))
+        for position, (rows, known, row) in enumerate(steps):
             step = self.later if position and self.later else self.first
             model, (known, given) = step.model, step.given(known)
             values = step.encode(known | row)
@@ -261,9 +261,8 @@ class ChildModel:
             *(rule for rule in table.rules if not isinstance(rule, Gap | Calendar)),
         ):
             rule.apply(raw, table.by_name, rng)
-        return {
-            name: raw[name] for name in table.by_name
-        }, None if clock is None else self._next_times(raw)
+        rows = {name: raw[name] for name in table.by_name}
+        return rows, None if clock is None else self._next_times(raw)
 
     def _next_times(self, raw: Raw) -> np.ndarray:
         clock, times = self.past.clock, raw[self.past.time]

@@ -123,7 +123,7 @@ def fit_children(
     for places, raw, actual in _training_rows(past, timeline, histories, parents_raw, rng):
         population = everyone[places]
         if not steps or population.count(places >= 0) >= population.needed():
-            fit = _StepFit(draft, past, population, not steps, rng)
+            fit = _StepFit(draft, past, population, histories.order[places], not steps, rng)
             invariants = fit.invariants(raw | actual) if detect_rules else []
             invariants += [limit for limit in limits if limit not in on_time]
             steps.append(fit.step(raw, invariants, bounds, progress))
@@ -240,11 +240,15 @@ def _training_rows(
 
 @dataclass(frozen=True, eq=False)
 class _StepFit:
-    """Fits the step of first rows, or of later ones. Rows come with what was known before them."""
+    """Fits the step of first rows, or of later ones. Rows come with what was known before them.
+
+    `rows` has their places in the `draft`.
+    """
 
     draft: Draft
     past: Past
     population: Population
+    rows: np.ndarray
     is_first: bool
     rng: np.random.Generator
 
@@ -372,15 +376,21 @@ class _StepFit:
         return alike if self.is_first else [Derived("seen", column.name), *alike]
 
     def _plain(self, name: Hashable, raw: Raw, grid: Grid) -> NumericColumn:
-        return _number_column(name, raw[name], grid, self.population)
+        return _number_column(name, raw[name], grid, self._holders(name))
+
+    def _holders(self, name: Hashable) -> Population:
+        """Who stands behind a column's values: the subjects, or others such as their doctors."""
+        if (owners := self.draft.owners.get(name)) is None:
+            return self.population
+        return replace(self.population, subjects=owners[self.rows])
 
     def _refitted(self, column: Column, raw: Raw) -> Column:
         """Return the column with the distribution that it has in these rows, as it is stored."""
-        cells = raw[column.name]
+        cells, holders = raw[column.name], self._holders(column.name)
         if isinstance(column, NumericColumn):
-            if self.population.count(~np.isnan(cells)) < self.population.needed():
+            if holders.count(~np.isnan(cells)) < holders.needed():
                 return replace(column, has_missing=True)
-            return fit_numeric(column.name, column.scale, cells, self.population)
+            return fit_numeric(column.name, column.scale, cells, holders)
         shares = self.population.shares(cells, len(column.labels)) + _UNSEEN
         labels = (*column.labels, "(as before)")[: len(shares)]
         return replace(column, labels=labels, shares=shares, label_levels=np.arange(len(shares)))

@@ -82,6 +82,15 @@ def test_the_user_is_told_of_replaced_columns_and_of_the_wrong_synthesizer(real)
         qtabq.QuantumSynthesizer().fit(real[:600])
 
 
+def test_a_doctors_salary_counts_once_however_many_patients_she_has():
+    rng, table, _ = ragged(600)
+    doctor, salaries = rng.integers(40, size=len(table)), rng.lognormal(11, 0.3, 40).round(2)
+    table = table.assign(doctor_id=[f"D{k:04}" for k in doctor], salary=salaries[doctor])
+    with pytest.warns(qtabq.QtabqWarning):
+        rows = fitted(table).sample(random_state=0)
+    assert rows["salary"].isin(salaries).mean() < 0.01
+
+
 def test_several_keys_keep_the_coarser_as_a_trait():
     rng, table, _ = ragged()
     table = table.assign(site=np.where(table["id"] < 100, "north", "south"), id=table["id"] % 100)
