@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from qtabq.arguments import one_of
 from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, panels
+from qtabq.display.provenance import describe_provenance
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.noise.fitting import SIGNIFICANCE, NoiseFit
 from qtabq.noise.model import Noise
@@ -213,9 +214,11 @@ class LearnedNoise(BaseReport):
         if self.changes is not None:
             yield f"{len(self.changes)} rates have changed since the earlier report."
             yield Table(self.changes.head(_LISTED), index=False)
-        jobs = [*self.provenance["job_ids"], *self.provenance["reused_job_ids"]]
-        origin = f"Jobs: {', '.join(jobs)}." if jobs else "The shots were simulated."
-        yield f"Priced at {self.provenance['qpu_seconds']:g} QPU seconds. {origin}"
+        yield describe_provenance(self.provenance)
+        text = f"The shots were priced at {self.provenance['qpu_seconds']:g} QPU seconds."
+        if reused := self.provenance["reused_job_ids"]:
+            text += f" Those of the earlier jobs {', '.join(reused)} were used too."
+        yield text
 
 
 def _changes(earlier: pd.DataFrame, now: pd.DataFrame) -> pd.DataFrame:

@@ -201,3 +201,33 @@ def test_a_stored_report_opens():
     found = qtabq.load(Path(__file__).parents[1] / "formats" / "v3" / "learned_noise.qtabq")
     assert found.noise.misread(0)[1] == pytest.approx(0.1, abs=0.01) and found.explained
     assert "differs from its calibration in readout_1" in str(found)
+
+
+def test_a_chip_that_drifts_behind_ibms_client_is_followed(tmp_path):
+    options = {"angles": [1], "qpu_seconds": 8}
+    with stand_in(tmp_path) as ibm:
+        device, reports = ibm.device(profile="heron_dynamic"), [None]
+        for error in (0.05, 0.15):
+            noise = device.noise.replace(readout=(0.01, error))
+            ibm.actual_noise = lambda now, noise=noise: noise
+            reports.append(
+                learn_noise(Ansatz.layered("n1"), device, earlier=reports[-1], **options)
+            )
+    found = reports[-1]
+    qubit = found.provenance["layout"][0]
+    assert found.noise.misread(qubit)[1] == pytest.approx(0.15, abs=0.03)
+    assert found.changes["kind"][0] == "readout_1" and not found.provenance["reused_job_ids"]
+
+
+def test_coherent_errors_that_take_too_long_count_as_random_ones_and_the_forecast_says_so(
+    model, monkeypatch
+):
+    device, quote = Device("line", noise=qtabq.Noise.uniform(zz=1e4)), Device.simulation_seconds
+    assert not qtabq.resources(model, device).outlook.approximate
+
+    def slow_if_coherent(self, *call, noise=None):
+        return 1e3 if (noise or self.noise).coherent else quote(self, *call, noise=noise)
+
+    monkeypatch.setattr(Device, "simulation_seconds", slow_if_coherent)
+    forecast = qtabq.resources(model, device).outlook
+    assert forecast.simulated and forecast.approximate and "count as random" in str(forecast)
