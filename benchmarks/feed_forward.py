@@ -19,7 +19,7 @@ from benchmarks.timing import timed, verdict
 from qtabq import Device, QuantumSynthesizer
 from qtabq.evaluation import Scorer, shuffle_columns
 from qtabq.hardware import Profile
-from qtabq.noise.chip import fake_backend
+from qtabq.hardware.chip import fake_backend
 
 CHIPS = ("fake_boston", "fake_fez")
 UNCOMPENSATED = Profile(name="uncompensated", feed_forward={"enable": True, "compensate": False})

@@ -20,8 +20,8 @@ from benchmarks.timing import timed, verdict
 from qtabq import Ansatz, Device, Noise, QuantumSynthesizer
 from qtabq.ansatz import Rotation
 from qtabq.evaluation import Scorer, shuffle_columns
+from qtabq.hardware.chip import fake_backend
 from qtabq.mitigation.fine_tune import calibrate
-from qtabq.noise.chip import fake_backend
 from qtabq.training.likelihood import fit_angles
 
 CHIPS = ("fake_boston", "fake_fez")

@@ -11,13 +11,14 @@ import numpy as np
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
+from qtabq.hardware.chip import DEFAULT_WIDTH, MAX_WIDTH, fake_chip, typical_chip
 from qtabq.hardware.compiling.profiles import Profile, load_profile, profile_names
 from qtabq.hardware.ibm.journal import check_run
 from qtabq.hardware.ibm.modes import MODES
 from qtabq.hardware.runners import Runner, SamplerRunner, Simulator, backend_of
 from qtabq.hardware.simulation.execution.idling import PULSES
 from qtabq.noise.aer import basis_of
-from qtabq.noise.chip import DEFAULT_WIDTH, MAX_WIDTH, Chip, fake_chip
+from qtabq.noise.chip import Chip
 from qtabq.noise.model import RATES, Noise
 
 SWITCHES = ("twirling", "dynamical_decoupling")
@@ -147,7 +148,7 @@ def _local_chip(backend: Any, noise: Any, num_qubits: int | None) -> tuple[Chip,
     elif isinstance(backend, Profile) or backend in profile_names():
         profile = load_profile(backend)
         if not profile.chip.startswith("fake_"):
-            return Chip.typical(profile.chip, num_qubits or DEFAULT_WIDTH), profile
+            return typical_chip(profile.chip, num_qubits or DEFAULT_WIDTH), profile
         chip = fake_chip(profile.chip)
         profile = profile.over(load_profile(chip.family))
     elif backend == "aer" or (isinstance(backend, BackendV2) and backend.coupling_map is None):

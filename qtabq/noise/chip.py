@@ -15,7 +15,6 @@ from qiskit.providers import BackendV2, QubitProperties
 from qiskit.transpiler import InstructionProperties, Target
 from qiskit.utils import apply_prefix
 
-from qtabq.errors import TooLargeError
 from qtabq.storage import added, storable
 
 Sites = dict[tuple[int, ...] | None, tuple[float, float]]
@@ -24,23 +23,11 @@ _Partial = dict[tuple[int, ...] | None, tuple[float | None, float | None]]
 
 DEAD = 0.4  # an error at which a gate or a readout is no better than a guess
 REP_DELAY = 250e-6  # seconds between shots on IBM's Heron and Eagle chips
-DEFAULT_WIDTH = 160  # holds whatever fits a Heron's 156 qubits
-MAX_WIDTH = 5_000  # routing keeps the distance between every two qubits: 200 MB here
 
 _FAILED = 1.0  # the error that IBM reports for a calibration that failed
 _VIRTUAL = ("rz", "p", "u1")  # changes of frame, which take no time and have no error
 _DYNAMIC = ("if_else", "measure_2", "reset")
-_FRACTIONAL = {"rzz": "cz", "rx": "sx"}  # each with the fixed gate that it generalises
-
-# Round figures of a present-day superconducting chip, for the line and all-to-all stand-ins.
-_TYPICAL = {
-    "rz": (0.0, 0.0),
-    "sx": (3e-4, 32e-9),
-    "x": (3e-4, 32e-9),
-    "cz": (3e-3, 80e-9),
-    "measure": (0.01, 1.5e-6),
-}
-_TYPICAL_COHERENCE = (200e-6, 150e-6)
+FRACTIONAL = {"rzz": "cz", "rx": "sx"}  # each with the fixed gate that it generalises
 
 
 @storable
@@ -99,27 +86,8 @@ class Chip:
     def ideal(cls, name: str, gates: Iterable[str]) -> "Chip":
         """Describe a simulator: any number of qubits, all coupled, with no errors."""
         perfect: Sites = {None: (0.0, 0.0)}
-        fractional = dict.fromkeys(_FRACTIONAL, perfect)
+        fractional = dict.fromkeys(FRACTIONAL, perfect)
         return cls(name, dict.fromkeys((*gates, "measure"), perfect), fractional=fractional)
-
-    @classmethod
-    def typical(cls, coupling: str, width: int) -> "Chip":
-        """Describe a uniform chip, coupled as "line" or "all_to_all"."""
-        if width > MAX_WIDTH:
-            raise TooLargeError(
-                f"num_qubits is at most {MAX_WIDTH:,}; got {width:,}. "
-                "The chip needs only as many qubits as the circuit has."
-            )
-        ones: list[Any] = [None]
-        twos: list[Any] = [None]
-        if coupling == "line":
-            ones = [(q,) for q in range(width)]
-            twos = [pair for q in range(1, width) for pair in ((q - 1, q), (q, q - 1))]
-        gates = {g: dict.fromkeys(twos if g == "cz" else ones, v) for g, v in _TYPICAL.items()}
-        readout = (_TYPICAL["measure"][0],) * 2
-        fractional = {name: gates[fixed] for name, fixed in _FRACTIONAL.items()}
-        coherence = (_TYPICAL_COHERENCE,) * width
-        return cls(coupling, gates, coherence, (readout,) * width, fractional=fractional)
 
     @cached_property
     def key(self) -> str:
@@ -200,22 +168,6 @@ def standard_gate(name: str) -> Gate:
     return _standard()[name]
 
 
-def fake_backend(name: str) -> BackendV2:
-    """Return Runtime's calibration snapshot of that name, such as "fake_fez"."""
-    from qiskit_ibm_runtime import fake_provider
-
-    known = {getattr(cls, "backend_name", None): cls for cls in vars(fake_provider).values()}
-    if name not in known:
-        names = ", ".join(sorted(filter(None, known)))
-        raise ValueError(f"No fake backend {name!r}. Choose from {names}.")
-    return known[name]()
-
-
-@cache
-def fake_chip(name: str) -> Chip:
-    return Chip.from_backend(fake_backend(name))
-
-
 @cache
 def _standard() -> dict[str, Any]:
     return get_standard_gate_name_mapping()
@@ -225,7 +177,7 @@ def _fractional(backend: BackendV2) -> dict[str, _Partial]:
     """Read the fractional gates, which IBM calibrates even where the target leaves them out."""
     found: dict[str, _Partial] = {}
     for gate in getattr(getattr(backend, "properties", lambda: None)(), "gates", ()):
-        if gate.gate in _FRACTIONAL:
+        if gate.gate in FRACTIONAL:
             values = {p.name: apply_prefix(p.value, p.unit) for p in gate.parameters}
             site = values.get("gate_error"), values.get("gate_length")
             found.setdefault(gate.gate, {})[tuple(gate.qubits)] = site

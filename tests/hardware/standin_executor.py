@@ -24,7 +24,7 @@ from qiskit_ibm_runtime.options_models.simulator import SimulatorOptions
 from qiskit_ibm_runtime.quantum_program.converters.converters_2_0 import quantum_program_from_2_0
 from qiskit_ibm_runtime.utils.validations import validate_isa_circuits, validate_rzz_pubs
 
-from qtabq.noise.chip import fake_backend
+from qtabq.hardware.chip import fake_backend
 from tests.hardware.standin import SNAPSHOTS
 
 MAX_EXECUTIONS = 10_000_000

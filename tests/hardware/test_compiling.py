@@ -15,10 +15,11 @@ from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
 from qtabq.ansatz import Ansatz
 from qtabq.circuits import AnsatzProgram
 from qtabq.hardware import Device, Noise, TooLargeError, load_profile, profile_names
+from qtabq.hardware.chip import fake_backend
 from qtabq.hardware.compiling import compiled
 from qtabq.hardware.compiling.placement import place
 from qtabq.hardware.compiling.regions import disjoint_lines
-from qtabq.noise.chip import Chip, fake_backend
+from qtabq.noise.chip import Chip
 from tests.hardware.programs import Plain, chain, coins, tangle
 
 

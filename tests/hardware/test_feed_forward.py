@@ -20,7 +20,7 @@ from qtabq import Ansatz, Device, Noise
 from qtabq.ansatz import Register, Rotation
 from qtabq.circuits.feed_forward import feed_forward_plan
 from qtabq.hardware import Profile, TooLargeError, list_jobs
-from qtabq.noise.chip import fake_backend
+from qtabq.hardware.chip import fake_backend
 from tests.hardware.programs import chain, distance, frequencies
 from tests.hardware.standin import INSTANCE, stand_in
 from tests.hardware.standin_executor import broadcasts
