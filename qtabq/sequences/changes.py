@@ -45,7 +45,7 @@ class LinearForecast:
     """
 
     column: Column
-    parents: dict[Derived, float]
+    parents: tuple[tuple[Derived, float], ...]
     weights: np.ndarray
     effects: np.ndarray | None = None
 
@@ -61,7 +61,7 @@ class LinearForecast:
 
     def features(self, known: Raw) -> np.ndarray:
         before = known[ROWS_BEFORE]
-        expected = sum((factor * known[key] for key, factor in self.parents.items()), 0 * before)
+        expected = sum((factor * known[key] for key, factor in self.parents), 0 * before)
         features = [np.ones(len(before)), expected]
         if before.any():
             roles = "latest", "before", "mean", "first"
@@ -80,7 +80,10 @@ def fit_forecast(column: Column, raw: Raw, population: Population, ticks: int) -
     scores = scores[present]
     keys = [key for key in raw if isinstance(key, Derived) and key.role == "score"]
     parents = _parent_factors(scores, {key: raw[key][present] for key in keys})
-    forecast, stages = LinearForecast(column, parents, np.empty(0)), _stages(raw)[present]
+    forecast, stages = (
+        LinearForecast(column, tuple(parents.items()), np.empty(0)),
+        _stages(raw)[present],
+    )
     features = forecast.features(raw)[present]
 
     def fitted(rows: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:

@@ -12,9 +12,8 @@ from qtabq.sequences.changes import Change, LinearForecast
 from qtabq.sequences.invariants import Invariant, KnownLimit
 from qtabq.sequences.past import EARLIEST, GAP, LATEST, ROWS_AFTER, Derived, Past, joined, take
 from qtabq.storage import storable
-from qtabq.table.columns.calendars import Calendar
 from qtabq.table.frames import split_columns
-from qtabq.table.rules.relations import Gap, Raw
+from qtabq.table.rules.relations import Gap, Raw, computing
 
 Draw = Callable[[ConditionalModel, np.ndarray, np.random.Generator], np.ndarray]
 """Returns a model's register values for each row of given ones: exactly, or from a device."""
@@ -253,12 +252,13 @@ class ChildModel:
             starts = clock.start(raw[time], raw[EARLIEST], raw[LATEST], raw[ROWS_AFTER])
             raw[time] = starts.astype(raw[time].dtype)
         # An offset needs its source's final value, and has none of its own until it is added.
+        # Where a row's rule and a history's conflict, the history's has the last word.
         offsets = {rule.target for rule in table.rules if isinstance(rule, Gap)}
         for rule in (
             *(rule for rule in step.invariants if rule.target not in offsets),
             *table.rules,
             *step.invariants,
-            *(rule for rule in table.rules if not isinstance(rule, Gap | Calendar)),
+            *computing(table.rules).values(),
         ):
             rule.apply(raw, table.by_name, rng)
         rows = {name: raw[name] for name in table.by_name}

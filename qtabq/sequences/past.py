@@ -73,8 +73,8 @@ def smoothed(column: Column, before: np.ndarray, after: np.ndarray) -> Column:
     spiked = (marginal.upto - marginal.below)[1:-1].sum() > _SLOW or marginal.is_discrete
     if spiked or np.isnan(steps).all() or np.nanmedian(steps) > _SLOW:
         return column
-    ends = ndtri(np.clip([marginal.upto[0] / 2, (1 + marginal.below[-1]) / 2], 1e-4, 1 - 1e-4))
-    knots, scores = np.linspace(*ends, _KNOTS), np.linspace(*ends, 8 * _KNOTS)
+    low, high = ndtri(np.clip([marginal.upto[0] / 2, (1 + marginal.below[-1]) / 2], 1e-4, 1 - 1e-4))
+    knots, scores = np.linspace(low, high, _KNOTS), np.linspace(low, high, 8 * _KNOTS)
     points = np.interp(scores, knots, marginal.quantile(ndtr(knots)))
     if not np.diff(points).all():
         return column

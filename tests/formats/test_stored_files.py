@@ -11,6 +11,7 @@ import qtabq
 from qtabq.hardware.ibm.journal import Journal
 from qtabq.storage import read_document
 from tests.formats.tables import FEW, MIXED, accounts, gan, invoices, orders, readings, temperatures
+from tests.sequences.panels import stored_cohort
 
 
 @pytest.fixture(params=[1, 2])
@@ -139,3 +140,12 @@ def test_a_study_of_version_2_names_its_methods_of_mitigation():
     overheads = cells.groupby("mitigation")["overhead_shots"].agg(list).to_dict()
     assert overheads == {"decoupling + readout": [8000, 8000], "drop": [0, 0]}
     assert len(cells) == 6 and cells["score"].gt(0.8).all()
+
+
+def test_sequences_of_version_3_give_the_same_probabilities_and_obey_their_rules():
+    model = qtabq.load(Path(__file__).parent / "v3" / "sequences.qtabq")
+    assert model.score_samples(stored_cohort()).mean() == pytest.approx(-10.371437, abs=1e-5)
+    rows = model.sample(random_state=0)
+    assert (rows["visit"] == rows.groupby("patient").cumcount()).all()
+    assert (rows["day"] < rows["end"]).all()
+    assert rows.groupby("patient")["dose"].diff().min() == 0

@@ -35,3 +35,13 @@ def ragged(subjects=200, longest=8, seed=0):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame({"id": np.arange(subjects).repeat(rng.integers(2, longest + 1, subjects))})
     return rng, table, table.groupby("id").cumcount()
+
+
+def stored_cohort():
+    """The table behind the stored model, which has every kind of change and of invariant."""
+    table, rng = cohort(200), np.random.default_rng(1)
+    moves = (rng.random(len(table)) < 0.2) | (table["day"] == 0)
+    table["ward"] = pd.Series(rng.choice(list("abcdefgh"), len(table))).where(moves).ffill()
+    table["visit"] = table.groupby("patient").cumcount()
+    table["dose"] = pd.Series(rng.integers(9, size=len(table))).groupby(table["patient"]).cumsum()
+    return table
