@@ -10,6 +10,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -69,11 +70,10 @@ def panel(name: str, seed: int) -> dict[str, float]:
 
 
 def small(args: argparse.Namespace) -> None:
-    runs = {
-        (name, s): panel(name, s)
-        for name in args.tables or panels.PANELS
-        for s in range(args.seeds)
-    }
+    runs = {}
+    for run in product(args.tables or panels.PANELS, range(args.seeds)):
+        runs[run] = panel(*run)
+        print(*run, pd.Series(runs[run]).round(3).to_dict(), flush=True)
     table = pd.DataFrame(runs).T.groupby(level=0, sort=False).mean()
     print(table.round(3).to_string())
     verdict("highest detection AUC", table["detection"].max(), at_most=0.65)

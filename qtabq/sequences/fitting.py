@@ -15,6 +15,7 @@ from qtabq.sequences.invariants import (
     declared_limit,
     find_limits,
     find_running_totals,
+    find_signed_balances,
     find_totals,
     find_transitions,
     lagged_source,
@@ -46,7 +47,7 @@ from qtabq.table import (
     infer,
 )
 from qtabq.table.columns.calendars import Calendar
-from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.fitting import fit_numeric
 from qtabq.table.columns.kinds import find_scale
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale
@@ -270,7 +271,10 @@ class _StepFit:
         outwards = {(rule.target, rule.sign) for rule in past.table.rules if isinstance(rule, Gap)}
         limits = find_limits(drawn, known, raw, population)
         limits = [limit for limit in limits if (limit.target, limit.sign) not in outwards]
+        balances: list[Invariant] = []
         if not self.is_first:
+            kinds = [c for c in past.table.columns if isinstance(c, CategoricalColumn)]
+            balances += find_signed_balances(drawn, kinds, raw)
             if past.time in known:
                 key = Derived("last", past.time)
                 raw = raw | {GAP: raw[past.time] - raw[key]}
@@ -283,7 +287,7 @@ class _StepFit:
         computed = {total.target for total in totals}
         moves = [rule for column in columns for rule in find_transitions(column, raw, population)]
         mending: list[Invariant] = [*moves, *limits]
-        return [*(rule for rule in mending if rule.target not in computed), *totals]
+        return [*(rule for rule in mending if rule.target not in computed), *balances, *totals]
 
     def step(self, raw: Raw, invariants: list[Invariant], bounds: Bounds, progress: bool) -> Step:
         past, draft, raw = self.past, self.draft, dict(raw)

@@ -4,15 +4,16 @@ The circuit learns these nearly. Each rule moves the rare draw that breaks it, a
 rules do. Sums, such as counters and running balances, are computed and need no qubits.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from qtabq.sequences.past import ROWS_AFTER, Derived
 from qtabq.storage import storable
 from qtabq.table import Ordering, Rule
-from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.equations import find_exact_sums, summed
 from qtabq.table.rules.orderings import find_orderings
@@ -77,7 +78,27 @@ class Transitions:
         raw[self.target] = np.where(moved == indices[2], raw[self.target], self.states[moved])
 
 
-Invariant = Equation | KnownLimit | Transitions
+@storable
+@dataclass(frozen=True, eq=False)
+class SignedBalance:
+    """`target` moves by `amount`, with the sign `signs[i]` in rows whose `kind` is label i."""
+
+    target: Hashable
+    amount: Hashable
+    kind: Hashable
+    signs: np.ndarray
+
+    def __str__(self) -> str:
+        return f"= last {self.target} + {self.amount}, signed by {self.kind}"
+
+    def apply(self, raw: Raw, columns: Mapping[Hashable, Column], rng: np.random.Generator) -> None:
+        column, step = columns[self.target], self.signs[raw[self.kind]] * raw[self.amount]
+        assert isinstance(column, NumericColumn)
+        total = column.scale.grid.nearest(raw[Derived("last", self.target)] + step)
+        raw[self.target] = np.where(np.isnan(total), raw[self.target], total)
+
+
+Invariant = Equation | KnownLimit | SignedBalance | Transitions
 
 
 def find_limits(
@@ -148,6 +169,24 @@ def find_running_totals(
         if steps.keys().isdisjoint(total.sources) and {name, *computed}.isdisjoint(total.sources):
             computed.add(name)
             yield total.restated(name, {Derived("last", name): 1} | total.terms)
+
+
+def find_signed_balances(
+    drawn: Numbers, kinds: Sequence[CategoricalColumn], raw: Raw
+) -> Iterator[SignedBalance]:
+    """Find the balances whose step is an amount, to which a label such as "debit" gives a sign."""
+    for (name, column), amount in product(drawn.items(), drawn):
+        step = raw[name] - raw[Derived("last", name)]
+        rows = np.flatnonzero(np.abs(step) + np.abs(raw[amount]) > 0)
+        step, size = column.scale.grid.nearest(step[rows]), raw[amount][rows]
+        if amount == name or not len(rows) or not np.allclose(np.abs(step), np.abs(size), atol=0):
+            continue
+        for kind in kinds if is_informative([size], 2, len(drawn)) else ():
+            labels, signs = raw[kind.name][rows], np.ones(len(kind.labels))
+            signs[labels] = np.sign(step * size)
+            if np.ptp(signs) and (signs[labels] == np.sign(step * size)).all():
+                yield SignedBalance(name, amount, kind.name, signs)
+                break
 
 
 def lagged_source(name: Hashable, among: Numbers, raw: Raw) -> Derived | None:

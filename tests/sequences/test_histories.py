@@ -112,6 +112,21 @@ def test_counters_and_running_balances_hold_exactly(timed):
     assert not timed or (steps["age"] == steps["year"]).all()
 
 
+def test_a_label_gives_an_amount_its_sign():
+    rng, table, _ = ragged()
+    table["kind"] = rng.choice(["credit", "debit", "fee"], len(table))
+    table["amount"] = rng.exponential(50, len(table)).round(2)
+
+    def signed(rows):
+        return rows["amount"].where(rows["kind"] == "credit", -rows["amount"])
+
+    opening = rng.uniform(500, 900, 200).round(2)[table["id"]]
+    table["balance"] = (opening + signed(table).groupby(table["id"]).cumsum()).round(2)
+    rows = resampled(table)
+    steps = rows.groupby("id")["balance"].diff().dropna()
+    np.testing.assert_allclose(steps, signed(rows)[steps.index], atol=1e-6)
+
+
 @pytest.mark.parametrize("time", ["start", "stop", None])
 def test_intervals_follow_each_other(time):
     rng, table, _ = ragged()

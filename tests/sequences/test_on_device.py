@@ -4,8 +4,9 @@ import pandas as pd
 import pytest
 
 import qtabq
+from qtabq.circuits import two_qubit_count
 from tests.hardware.standin import stand_in
-from tests.sequences.panels import fitted, ragged
+from tests.sequences.panels import cohort, fitted, ragged
 
 
 def persistence(rows):
@@ -35,6 +36,14 @@ def test_a_noisy_chip_keeps_histories_in_either_form(model, profile):
     assert rows["id"].nunique() == 40
     assert persistence(rows) > 0.8
     assert (rows.attrs["backend"], rows.attrs["repaired_share"]) == ("fake_fez", 0)
+
+
+def test_bounds_hold_for_each_circuit():
+    table = cohort(150)[["patient", "arm", "marker", "stage"]]
+    fit = fitted(table, "patient", max_qubits=4, max_two_qubit_gates=6).model_
+    for ansatz in fit.subjects.ansatz, fit.rows.first.model.folded, fit.rows.later.model.folded:
+        assert ansatz.num_qubits <= 4
+        assert two_qubit_count(ansatz) <= 6
 
 
 def test_the_rows_come_from_the_shots(model):
