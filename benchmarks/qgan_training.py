@@ -20,7 +20,7 @@ CASES = {
     "exact15": ("adult15", {}),
     "mmd15": ("adult15", {"generator_loss": "mmd"}),
 }
-LEAST_SCORES = {"shift": 0.965, "jacobian": 0.975, "exact15": 0.980}
+LEAST_SCORES = {"shift": 0.972, "jacobian": 0.975, "exact15": 0.980}
 MOST_VARIATIONS = {"exact15": 0.11}
 
 

@@ -91,13 +91,15 @@ def columns() -> None:
     found = {}
     for count in (3, 6, 9, 12, 15):
         train, holdout = (part[ADULT_COLUMNS[:count]] for part in split("adult"))
-        model = Fitted(ansatz="layered", steps=300).fit(train)
+        model = Fitted(ansatz="layered", restarts=1, steps=300).fit(train)
         report = qtabq.entanglement_report(model, train, holdout, random_state=0)
         row = {"qubits": model.ansatz_.num_qubits, "CZ": two_qubit_count(model.ansatz_)}
         row |= {"log2 states": np.log2(np.array(model.ansatz_.shape, float)).sum()}
         row |= report.cuts[["bond", "entropy"]].max().to_dict()
         row |= {f"{b}: {a}": x for (a, b), x in report.comparison.stack().dropna().items()}
-        row["score: grown"] = Scorer(holdout).overall_score(Fitted().fit(train).sample(20_000))
+        row["score: grown"] = Scorer(holdout).overall_score(
+            Fitted().fit(train).sample(20_000, random_state=0)
+        )
         for loss in ("global", "local"):
             options = {"depths": 4, "points": 8, "seeds": 1, "store": False, "progress": False}
             options |= {"starts": ["random", "initial"], "qubits": row["qubits"], "loss": loss}
@@ -105,6 +107,7 @@ def columns() -> None:
             variances = study.table.set_index("start")["variance"]
             row |= {f"{loss} variance: {start}": x for start, x in variances.items()}
         found[count] = row
+        print(f"{count} columns are done.", flush=True)
     print(pd.DataFrame(found).to_string(float_format="{:.4g}".format))
 
 

@@ -9,6 +9,7 @@ from qtabq.evaluation import AuditReport, Report
 from qtabq.evaluation.databases.audit import DatabaseAudit
 from qtabq.evaluation.databases.report import DatabaseReport
 from qtabq.privacy import PrivacyReport
+from qtabq.studies.entanglement import EntanglementReport
 from qtabq.studies.zero_noise import ExtrapolationReport
 from qtabq.synthesis import ResourceReport, Synthesizer
 from qtabq.table import Schema
@@ -28,6 +29,7 @@ RETURNED = (
     PrivacyReport,
     ResourceReport,
     ExtrapolationReport,
+    EntanglementReport,
     ClusterReport,
     ClusteringChoice,
 )

@@ -28,6 +28,7 @@ from .notices import IgnoredSettingWarning as IgnoredSettingWarning
 from .notices import QtabqWarning as QtabqWarning
 from .privacy import SmallBudgetWarning as SmallBudgetWarning
 from .storage import StorageError as StorageError
+from .studies.entanglement import entanglement_report as entanglement_report
 from .studies.gradients import gradient_study as gradient_study
 from .studies.noise.study import noise_study as noise_study
 from .studies.runner.cells import StudyError as StudyError

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz, as_ansatz, is_own_ansatz
-from qtabq.arguments import RandomState, boolean, one_of, random_generator
+from qtabq.arguments import RandomState, boolean, random_generator
 from qtabq.engines import has_engine
 from qtabq.engines.draws import tally
 from qtabq.mitigation.correction import Correction
@@ -59,9 +59,6 @@ class TabularQGAN(Synthesizer):
     encoding : {"boolean", "one-hot", "row-index"}, default "boolean"
         "boolean" puts a column of two labels on one qubit, and "one-hot" on two, as in the paper's
         non-Boolean design. "row-index" numbers all possible rows in one register.
-    start : {"even", "columns"}, optional
-        Start from an even spread over the outcomes, or from each column's own distribution. By
-        default the latter for a circuit of over 2^24 outcomes. On a device neither simulates those.
     epochs : int, optional
         The most generator steps: by default 300, or 3,000 with "sgd", or what `qpu_seconds` buys.
     batch_size : int or float, optional
@@ -144,7 +141,6 @@ class TabularQGAN(Synthesizer):
         wiring: str = "star",
         ansatz: "Ansatz | QuantumCircuit | None" = None,
         encoding: str = "boolean",
-        start: str | None = None,
         epochs: int | None = None,
         batch_size: int | float | None = None,
         generator_loss: str | None = None,
@@ -171,7 +167,6 @@ class TabularQGAN(Synthesizer):
         self.wiring = wiring
         self.ansatz = ansatz
         self.encoding = encoding
-        self.start = start
         self.epochs = epochs
         self.batch_size = batch_size
         self.generator_loss = generator_loss
@@ -223,16 +218,12 @@ class TabularQGAN(Synthesizer):
         table, (reading, circuit) = as_frame(table), self._checked_settings()
         options = GanOptions.of(self)
         ignored = ignored_settings(circuit.kind, init=given is not None)
-        if given is not None:
-            ignored["start"] = "init brings its own angles"
         ignored.pop("ansatz", None)  # one that differs from that of `init` is refused
         self._warn_if_changed(ignored, init)
         device = options.device
         seed = self.random_state if device is None else device.seed(self.random_state)
         rng = random_generator(seed)
-        start, values = _start(
-            table, reading, circuit, given, rng, self.start, exact=device is None
-        )
+        start, values = _start(table, reading, circuit, given, rng, exact=device is None)
         angles, corrected = start.angles, None
         if device is not None and given is not None:
             options = replace(options, device=(device := given.placed_on(device)))
@@ -287,8 +278,6 @@ class TabularQGAN(Synthesizer):
                 "ansatz must be a QuantumCircuit, an Ansatz, or None for the paper's; got "
                 f"{self.ansatz!r}."
             )
-        if self.start is not None:
-            one_of("start", self.start, ("even", "columns"))
         boolean("allow_noisy", self.allow_noisy)
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be a file's path or None; got {self.checkpoint!r}.")
@@ -317,7 +306,6 @@ def _start(
     circuit: CircuitSettings,
     init: Model | None,
     rng: np.random.Generator,
-    kind: str | None,
     *,
     exact: bool,
 ) -> tuple[Model, np.ndarray]:
@@ -325,7 +313,7 @@ def _start(
     if init is None:
         schema, ansatz = circuit.circuit_for(draft := read_columns(table, reading))
         values = schema.encode_raw(draft.raw)[0]
-        if kind == "columns" or (kind is None and is_wide(ansatz)):
+        if is_wide(ansatz):
             angles = column_angles(ansatz, *tally(values), rng, exact=exact)
         else:
             angles = random_angles(ansatz, rng)

@@ -13,7 +13,8 @@ from qtabq.engines.tensor.sites import Sites
 from qtabq.jit import compiled
 from qtabq.threads import thread_map
 
-_ROWS_AT_ONCE = 512  # enough for the matrix products to reach their speed
+_FEWEST_ROWS, _MOST_ROWS = 64, 512  # at a time; the matrix products reach their speed between
+_KEPT_BYTES = 1 << 23  # of those rows, for the way back; more would leave the cache
 _RESCALED_EVERY = 8  # sites; even amplitudes of 1e-17 a site then stay within a double's range
 
 
@@ -65,7 +66,8 @@ class State:
         their weighted sum, if there are `weights`. Sites that are not `at` are summed over.
         """
         sites, is_whole = self.sites, len(at) == len(self.sites.dims)
-        size = _ROWS_AT_ONCE if is_whole else max(_ROWS_AT_ONCE * 8 // sites.bonds.max(), 1)
+        kept = self.flat.itemsize * (sites.bonds if is_whole else sites.bonds**2).sum()
+        size = int(np.clip(_KEPT_BYTES // kept, _FEWEST_ROWS if is_whole else 1, _MOST_ROWS))
         logs, total = (
             np.empty(digits.shape[1]),
             np.zeros_like(self.flat[: 0 if weights is None else None]),
