@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 
-@dataclass
+@dataclass(eq=False)  # hashable, as a record can be a key
 class Record:
     """A stored class's name with its fields, or a file's kind with its state."""
 

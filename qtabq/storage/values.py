@@ -187,7 +187,7 @@ def build(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(build, value))
     if isinstance(value, dict):
-        return {key: build(item) for key, item in value.items()}
+        return {build(key): build(item) for key, item in value.items()}
     return value
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq import Ansatz
+from qtabq import Ansatz, Register
 from qtabq.storage import (
     StorageError,
     added,
@@ -43,6 +43,7 @@ VALUES = [
     pd.Period("2020Q2"),
     pd.Interval(1.5, 2.5),
     Ansatz.layered("n2,c3", 2),
+    {Register(2): {(Register(1), "nested"): 1}},
 ]
 
 
