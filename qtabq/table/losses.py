@@ -11,7 +11,8 @@ from qtabq.table.parsing import FEW_LABELS
 from qtabq.table.thresholds import MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER, Population
 
 _NOTICED_SHARE = 0.005  # of the rows; smoothing fewer changes no figure
-_NOTICED_SHIFT = 0.05  # of a deviation, by which a mean moves
+_NOTICED_SHIFT = 0.04  # of a deviation, by which a mean moves
+_NOTICED_ERRORS = 1.5  # standard errors; sampling adds to them
 _NAMED_LABELS = 3
 
 
@@ -25,21 +26,27 @@ def describe_loss(
         return _lost_labels(cells, column)
     present = ~np.isnan(raw)
     raw, population = raw[present], population[present]
-    if column.kind == "numeric" and (shift := _shifted_mean(column, raw, population)):
-        return shift
-    if guessed and population.subjects is not None:
-        distinct, codes, rows = np.unique(raw, return_inverse=True, return_counts=True)
-        needed = MIN_SUBJECTS if len(distinct) <= FEW_LABELS else MIN_SUBJECTS_FOR_A_NUMBER
-        lost = (rows >= needed) & (population.holders(codes) < needed)
-        if rows[lost].sum() >= _NOTICED_SHARE * len(cells):
-            return f"{lost.sum():,} exact values, in {rows[lost].sum():,} rows"
-    return None
+    values = _lost_numbers(raw, population, len(cells)) if guessed else None
+    shift = _shifted_mean(column, raw, population) if column.kind == "numeric" else None
+    return f"{values or 'outliers'}, {shift}" if shift else values
+
+
+def _lost_numbers(raw: np.ndarray, population: Population, length: int) -> str | None:
+    if population.subjects is None:
+        return None
+    distinct, codes, rows = np.unique(raw, return_inverse=True, return_counts=True)
+    needed = MIN_SUBJECTS if len(distinct) <= FEW_LABELS else MIN_SUBJECTS_FOR_A_NUMBER
+    lost = (rows >= needed) & (population.holders(codes) < needed)
+    if rows[lost].sum() < _NOTICED_SHARE * length:
+        return None
+    return f"the exact value of {rows[lost].sum():,} rows"
 
 
 def _lost_labels(cells: pd.Series, column: CategoricalColumn) -> str | None:
-    """Among many labels a few are always rare, but among few each is a class."""
+    """Among many labels a few are always rare, and (other) shows it; among few each is a class."""
     counts, kept = count_labels(cells), set(column.labels)
-    least = 1 if len(counts) <= FEW_LABELS else MIN_SUBJECTS
+    is_hidden = column.spreads and column.shares[column.fallback] >= _NOTICED_SHARE
+    least = 1 if len(counts) <= FEW_LABELS or is_hidden else MIN_SUBJECTS
     lost = [x for x, rows in counts.items() if x not in kept and rows >= least]
     if not lost:
         return None
@@ -50,10 +57,13 @@ def _lost_labels(cells: pd.Series, column: CategoricalColumn) -> str | None:
 
 
 def _shifted_mean(column: NumericColumn, raw: np.ndarray, population: Population) -> str | None:
-    """Report a mean that is off by more than two standard errors, and not by a trifle."""
+    """Report a mean that is off by more than chance, and not by a trifle."""
     size = np.abs(raw).max() or 1.0  # so that no square overflows
     real = np.average(raw / size, weights=population.weights)
     mean, deviation = column.marginal.moments(size)
-    if abs(mean - real) <= deviation * max(2 / len(raw) ** 0.5, _NOTICED_SHIFT) + 1e-9:
+    if (
+        abs(mean - real)
+        <= deviation * max(_NOTICED_ERRORS / len(raw) ** 0.5, _NOTICED_SHIFT) + 1e-9
+    ):
         return None
-    return f"outliers, so that its mean is {mean * size:,.6g} and not {real * size:,.6g}"
+    return f"so that its mean is {mean * size:,.6g} and not {real * size:,.6g}"

@@ -30,7 +30,7 @@ def test_numbers_that_one_person_repeats_are_counted():
     rng = np.random.default_rng(1)
     pay = rng.lognormal(10, 0.5, 600).round(2).repeat(np.where(np.arange(600) < 5, 8, 1))
     table = pd.DataFrame({"pay": pay, "pulse": rng.normal(70, 9, len(pay)).round()})
-    assert "'pay' loses 5 exact values, in 40 rows" in said(table)
+    assert "'pay' loses the exact value of 40 rows" in said(table)
 
 
 def test_outliers_that_carry_a_mean_are_named():

@@ -1,4 +1,4 @@
-"""Find each row's subject: by a key, by waves or by traits."""
+"""Find each row's subject: by a key, by waves, by runs or by traits."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -63,8 +63,20 @@ def keyless_groupings(table: RankedTable, presumed: Grouping) -> Iterator[Groupi
     for grouping in sorted(_by_waves(table), key=len):
         if are_subjects(grouping) and grouping.has_waves and not is_combinations(grouping):
             yield grouping
+    runs = filter(share_traits, _by_runs(table))
+    yield from sorted(runs, key=len, reverse=True)
     # Either may split some subjects, so the one with fewer groups has missed less.
     yield from sorted([*filter(share_traits, [presumed]), *_by_traits(table)], key=len)
+
+
+def _by_runs(table: RankedTable) -> Iterator[Grouping]:
+    """Start a group where a fine number changes, if it then leaps as from person to person."""
+    for column in np.flatnonzero(table.ordered & (table.sizes >= FEW_LABELS)):
+        starts = np.append(True, np.diff(table.codes[column]) != 0)
+        if 1 - starts.mean() >= TWO_ROWS:
+            grouping = Grouping(table, starts.cumsum() - 1)
+            if grouping.traits[column] and grouping.has_few_singles:
+                yield grouping
 
 
 def _by_traits(table: RankedTable) -> Iterator[Grouping]:
@@ -297,7 +309,9 @@ def _most_surely_people(table: RankedTable, keyed: list[Grouping]) -> Grouping |
 
     best = max(filter(is_subjects_key, keyed), key=rank, default=None)
     if best is None or best.key not in people:
-        for column in people:
+        for column in people | {
+            i for i, name in enumerate(table.names) if str(name).lower() == "name"
+        }:
             if table.kinds[column] == "identifier" and table.sizes[column] == table.num_rows:
                 return by_columns(table, [column])  # each row is a person, whatever groups them
     return best

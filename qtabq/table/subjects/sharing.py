@@ -57,13 +57,12 @@ class Repeats:
         if own.max() < 0:
             return subjects
         rows = np.arange(len(own)) if subjects is None else subjects
-        presumed = pd.Series(own).groupby(rows * len(own) + codes).transform("max").to_numpy()
-        people = np.where(presumed >= 0, presumed, -1 - rows)
+        people = np.where(own >= 0, own, -1 - rows)
         before, after = (Population(subjects=x).holders(codes) for x in (subjects, people))
-        is_few = (after < np.minimum(before, CROWD)) & (before >= MIN_SUBJECTS)
-        if not is_few.any():
+        is_few = after < np.minimum(before, CROWD)
+        if not (is_few & (before >= MIN_SUBJECTS)).any():
             return subjects
-        return pd.factorize(np.where((after < CROWD)[codes], people, -1 - rows))[0]
+        return pd.factorize(np.where(is_few[codes], people, -1 - rows))[0]
 
     @property
     def people(self) -> np.ndarray:
@@ -81,7 +80,7 @@ def find_repeats(
     """
     columns = range(len(table.names))
     axes = [column for column in columns if is_coordinate(table, column)]
-    twins = _twins(table)
+    is_axis, twins = np.isin(columns, axes), _twins(table)
     grades = [np.full(len(counts) - 1, _COARSE, np.int8) for counts in table.counts]
     for column in columns:
         if column in keys and table.kinds[column] == "identifier":
@@ -112,10 +111,12 @@ def find_repeats(
         np.array([own.any() or not only_identifiers for own in grades]),
         twins,
         labels,
+        is_axis,
         ~table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER),
-        table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER) & ~np.isin(columns, axes),
+        table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER) & ~is_axis,
         np.array(needed, float),
         np.array(list(map(_is_popular, repeated))),
+        np.array([most if c in keys else min(most, _most_rows(repeated[c])) for c in columns]),
     )
     groups = presume(np.concatenate(grades))
     missed = [_missed(table, column, groups[column]) for column in columns]
@@ -199,7 +200,7 @@ def _is_filled_in(numbers: np.ndarray, counts: np.ndarray, step: float) -> np.nd
 def _has_digits(sizes: np.ndarray, most: int) -> np.ndarray:
     """Mark the numbers that have at most so many significant digits."""
     scaled = sizes / 10 ** np.floor(np.log10(np.maximum(sizes, 1e-300)) + 1 - most)
-    return np.abs(scaled - np.rint(scaled)) < 1e-6
+    return np.abs(scaled - np.rint(scaled)) <= 2e-7 * scaled  # as far as single precision strays
 
 
 def _is_regular(gaps: np.ndarray) -> np.ndarray:
@@ -226,6 +227,11 @@ def _twins(table: RankedTable) -> np.ndarray:
     for column in np.flatnonzero(table.ordered).tolist():
         twins[column] = first.setdefault(hash(table.codes[column].tobytes()), column)
     return twins
+
+
+def _most_rows(counts: np.ndarray) -> float:
+    """Nobody has both very many rows, and far more than the others who came back."""
+    return float(max(MOST_ROWS, CROWD * np.median(counts) if len(counts) else 0))
 
 
 def _is_popular(counts: np.ndarray) -> bool:
@@ -257,10 +263,12 @@ def _presume(
     anchors: np.ndarray,
     twins: np.ndarray,
     labels: np.ndarray,
+    is_axis: np.ndarray,
     is_name: np.ndarray,
     is_measure: np.ndarray,
     needed: np.ndarray,
     popular: np.ndarray,
+    most_rows: np.ndarray,
     grades: np.ndarray,
 ) -> np.ndarray:
     """Return `Repeats.groups`. Values are numbered through, each column's from its `starts` on.
@@ -275,7 +283,7 @@ def _presume(
     for anchor in np.flatnonzero(anchors):
         for value in range(starts[anchor], starts[anchor + 1]):
             size = counts[value]
-            if not 2 <= size <= _LARGEST_SHARE * length:
+            if not 2 <= size <= most_rows[anchor]:
                 continue
             rows = rows_by_value[ends[value] - size : ends[value]]
             compared = rows[:: (size - 1) // _COMPARED_ROWS + 1]
@@ -298,6 +306,8 @@ def _presume(
                     if rarest < 0 or counts[other] < counts[rarest]:
                         rarest = other
             has_own_trait = rarest >= 0 and counts[rarest] < _NARROWING * size
+            if grade < _FINE and _is_a_time(combination, starts, counts, is_axis, size):
+                continue
             least = needed[anchor] + bits
             if popular[anchor] and rarest >= 0:  # a popular value goes with common traits
                 least = max(needed[anchor], np.log2(length / counts[rarest]))
@@ -349,6 +359,15 @@ def _agreed(codes: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> int:
         if others > allowed * len(rows):
             return -1
     return agreed if present > 1 and others <= allowed * present else -1
+
+
+@compiled
+def _is_a_time(
+    combination: np.ndarray, starts: np.ndarray, counts: np.ndarray, is_axis: np.ndarray, size: int
+) -> bool:
+    """Whether a value's rows are just those of one step of an axis, as a year's dummy has."""
+    axes = np.flatnonzero(is_axis & (combination >= 0))
+    return bool((counts[starts[axes] + combination[axes]] == size).any())
 
 
 @compiled

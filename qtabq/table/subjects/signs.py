@@ -18,7 +18,7 @@ from qtabq.table.columns.identifiers import (
 )
 from qtabq.table.parsing import FEW_LABELS
 from qtabq.table.subjects.groupings import MOSTLY, Grouping, RankedTable
-from qtabq.table.thresholds import CROWD
+from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
 
 _ENOUGH_TO_TEST = 200  # fewer values of a bell-shaped law can pass for uniform
 
@@ -112,15 +112,29 @@ def is_key(grouping: Grouping, column: int) -> bool:
 def is_subjects_key(grouping: Grouping) -> bool:
     """Whether a key's groups are the table's subjects, and not its districts or stray repeats."""
     assert grouping.key is not None
-    if has_person_name(grouping.table.names[grouping.key]):
+    name = grouping.table.names[grouping.key]
+    if has_person_name(name):
         return grouping.has_identifier or grouping.is_regular or bool(grouping.individual.any())
-    if grouping.repeats < _FEW_REPEATS or not has_few_rows(grouping):
+    if not has_few_rows(grouping) or grouping.repeats < _FEW_REPEATS:
         return False
-    if grouping.has_identifier:
-        return True
-    if _has_large_groups(grouping):
+    if grouping.has_identifier and has_key_name(name) and grouping.repeats >= TWO_ROWS:
+        is_rank = grouping.smooth.any() and not (grouping.individual.any() or grouping.has_waves)
+        return not is_rank and (_is_no_class(grouping) or bool(grouping.fixed.any()))
+    if _has_large_groups(grouping) and not grouping.has_identifier:
         return False
-    return bool(grouping.individual.any()) if grouping.has_waves else _is_no_class(grouping)
+    if grouping.has_waves:
+        return grouping.has_identifier or bool(grouping.individual.any())
+    return _is_no_class(grouping) and _describes_rows(grouping)
+
+
+def _describes_rows(grouping: Grouping) -> bool:
+    """Whether the groups fix much of a row. Within a village or a class, people differ in most."""
+    table, fixed = grouping.table, grouping.fixed
+    varying = (table.sizes > 1) & (np.arange(len(fixed)) != grouping.key)
+    labels = varying & (table.sizes <= FEW_LABELS)
+    is_design = grouping.is_balanced and grouping.typical_size >= MIN_SUBJECTS
+    much = 2 * fixed.sum() >= varying.sum() or 2 * (fixed & labels).sum() > labels.sum()
+    return bool(is_design or (much and grouping.traits.any()))
 
 
 def _has_large_groups(grouping: Grouping) -> bool:
@@ -153,7 +167,7 @@ def share_traits(grouping: Grouping) -> bool:
         return False
     # Neighbouring towns or nests resemble each other in much, and neighbouring people in little.
     apart = grouping.individual.sum() >= max(2 * grouping.smooth.sum(), 1)
-    return bool(apart and _is_no_class(grouping))
+    return bool(apart and _is_no_class(grouping) and _describes_rows(grouping))
 
 
 def _is_no_class(grouping: Grouping) -> bool:
@@ -217,7 +231,7 @@ def _count_fine(grouping: Grouping) -> int:
 
 def _has_subjects_size(grouping: Grouping) -> bool:
     """Whether there are many groups, of a few rows each."""
-    if len(grouping) < FEW_LABELS or grouping.repeats < TWO_ROWS:
+    if len(grouping) < FEW_LABELS or (grouping.repeats < TWO_ROWS and not grouping.has_waves):
         return False
     if not grouping.is_contiguous and _has_large_groups(grouping):
         return False

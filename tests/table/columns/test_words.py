@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,3 +49,15 @@ def test_scores_and_impute_read_the_word(model):
     holes = pd.concat([rows] * 100, ignore_index=True).assign(sick=None)
     filled = model.impute(holes, random_state=0)
     assert (filled["sick"] == (filled["crp"] == ">100")).mean() > 0.95
+
+
+def test_a_stored_model_keeps_its_words_and_its_pool():
+    model = qtabq.load(Path(__file__).parents[2] / "formats" / "v3" / "words.qtabq")
+    rows = model.sample(2000, random_state=0)
+    assert (
+        rows["sick"][rows["crp"] == ">100"].mean()
+        > 0.9
+        > 0.1
+        > rows["sick"][rows["crp"] == "<5"].mean()
+    )
+    assert set(rows["zip"]) == {7, 8}

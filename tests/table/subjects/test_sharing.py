@@ -129,3 +129,12 @@ def test_what_the_user_declares_is_kept():
     assert kept(infer(rows, {"shop": Categorical()}), shops["shop"]) == 15
     draft = infer(rows, subject=False)
     assert kept(draft, shops["shop"]) == kept(draft, shops["rent"]) == 15
+
+
+def test_the_years_of_a_panel_are_nobody():
+    rng, (land, year) = np.random.default_rng(5), np.divmod(np.arange(1200), 25)
+    rows = pd.DataFrame({"land": land, "year": 1980 + year, "law": year > 9, "limit": year // 4})
+    rows["deaths"] = rng.normal(size=48)[land] + rng.normal(size=1200)
+    rows = rows.join(pd.get_dummies(year, prefix="in", dtype=int))
+    draft = infer(rows, detect_rules=False)
+    assert all(kept(draft, rows[name]) == 2 for name in rows.filter(like="in_"))
