@@ -15,7 +15,7 @@ from qtabq.table import Draft
 from qtabq.table.columns.codecs import Column, NumericColumn
 
 _SHOTS = 1 << 14
-_SURE = 3 / _SHOTS**0.5  # deviations: three standard errors of the shots' mean
+_SURE = 2 / _SHOTS**0.5  # deviations: two standard errors of the shots' mean
 _STEPS = 3  # each closes most of what is left
 _QUANTILES = 4096  # give the mean of each of 256 bins
 _LEAST_ACTIVE = 0.005  # of the shots; the gradient of a rarer rotation is mostly their noise
@@ -23,7 +23,7 @@ _LONGEST_TURN = 0.5  # radians; beyond it a step is no longer linear
 
 
 def without_drift(model: Model, draft: Draft) -> Model:
-    """Return the model with each column's mean within a standard error of its own marginal's."""
+    """Return the model with each column's mean within half a standard error of its marginal's."""
     if draft.given is not None or not isinstance(engine := model.engine, ChainEngine):
         return model
     rng, angles, schema = np.random.default_rng(0), model.angles, model.schema
@@ -36,7 +36,7 @@ def without_drift(model: Model, draft: Draft) -> Model:
         scores, is_present = _scores(column, levels)
         for _ in range(_STEPS):
             own, share = scores[levels], is_present[levels].mean()
-            if abs(own.mean()) <= share**0.5 * max(_SURE, draft.rows**-0.5):
+            if abs(own.mean()) <= share**0.5 * max(_SURE, draft.rows**-0.5 / 2):
                 break
             slopes = engine.log_likelihood(angles, values, (own - own.mean()) / _SHOTS, [register])[
                 1
