@@ -18,8 +18,9 @@ from qtabq.mitigation.restoring import level_shares, restore_columns
 from qtabq.notices import warn
 from qtabq.table import Schema
 from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.rules.computed import Computed
 from qtabq.table.rules.keys import make_distinct
-from qtabq.table.rules.relations import Computed, Raw
+from qtabq.table.rules.raw import Raw
 from qtabq.table_circuit import TableCircuit
 
 _OWN_CIRCUIT = "Measure this model's own circuit; if that is a feed-forward one, pass its device=."

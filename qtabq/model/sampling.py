@@ -21,8 +21,9 @@ from qtabq.table.conditions.given_cells import (
     read_rows,
 )
 from qtabq.table.frames import split_columns
+from qtabq.table.rules.constraints import Constraint
 from qtabq.table.rules.keys import draw_distinct, keys_of, make_distinct
-from qtabq.table.rules.relations import Constraint, Raw
+from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.solving import breaks_a_rule, solve, unsolved_targets
 from qtabq.table_circuit import TableCircuit
 

@@ -10,7 +10,7 @@ from scipy.optimize import LinearConstraint, milp
 
 from qtabq.table import Schema
 from qtabq.table.conditions.given_cells import read_filter
-from qtabq.table.rules.relations import Raw
+from qtabq.table.rules.raw import Raw
 
 Plain = dict[Hashable, Any]
 

@@ -52,8 +52,11 @@ from qtabq.table.columns.fitting import fit_numeric
 from qtabq.table.columns.kinds import find_scale
 from qtabq.table.columns.scales import Grid, NumberStyle, Scale
 from qtabq.table.layouts.grown import MAX_ONE_HOT
+from qtabq.table.rules.computed import Equation
+from qtabq.table.rules.constraints import Gap, Key, Within
 from qtabq.table.rules.equations import summed
-from qtabq.table.rules.relations import Equation, Gap, Key, Raw, Relation, Within
+from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.relations import Relation
 from qtabq.table.thresholds import Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within

@@ -15,9 +15,10 @@ from qtabq.storage import storable
 from qtabq.table import Ordering, Rule
 from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.layouts.grown import MAX_ONE_HOT
+from qtabq.table.rules.computed import Equation
 from qtabq.table.rules.equations import find_exact_sums, summed
 from qtabq.table.rules.orderings import find_orderings
-from qtabq.table.rules.relations import Equation, Raw
+from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.search import Search, is_informative
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, Population
 

@@ -13,9 +13,11 @@ from qtabq.table.columns.fitting import fit_categorical, fit_column
 from qtabq.table.columns.words import Word, fit_words
 from qtabq.table.frames import TableLike, as_frame, split_columns
 from qtabq.table.losses import describe_loss
+from qtabq.table.rules.computed import Equation, Lookup
 from qtabq.table.rules.declarations import Rule
 from qtabq.table.rules.fitting import fit_rules
-from qtabq.table.rules.relations import Equation, Finding, Lookup, Raw, Relation, computing
+from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.relations import Finding, Relation, computing
 from qtabq.table.rules.search import Search
 from qtabq.table.schema import Schema
 from qtabq.table.specs import ColumnSpec, Numeric, SubjectSpec, checked_specs, implied_specs

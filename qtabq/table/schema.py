@@ -14,20 +14,10 @@ from qtabq.table.columns.calendars import Part, read_parts
 from qtabq.table.columns.codecs import UNKNOWN, Column
 from qtabq.table.columns.words import Word, write_with_words
 from qtabq.table.frames import TableLike, quoted_cell, split_columns
-from qtabq.table.rules.relations import (
-    Choice,
-    Equation,
-    Finding,
-    Gap,
-    Key,
-    Lookup,
-    Raw,
-    Relation,
-    computing,
-    findings_of,
-    is_certain,
-    obey,
-)
+from qtabq.table.rules.computed import Choice, Equation, Lookup
+from qtabq.table.rules.constraints import Gap, Key
+from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.relations import Finding, Relation, computing, findings_of, is_certain, obey
 
 Modelled = Part | Choice | Word
 """The names of the columns that are modelled beside the table's own, and never written."""

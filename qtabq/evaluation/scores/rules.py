@@ -8,7 +8,9 @@ import pandas as pd
 from qtabq.evaluation.tables import Coder, Rows, some_subjects
 from qtabq.table import Identifier, Rule, Schema, infer
 from qtabq.table.columns.codecs import POOLED_LABEL, UNKNOWN, NumericColumn
-from qtabq.table.rules.relations import Choice, Equation, Finding, Key, Lookup
+from qtabq.table.rules.computed import Choice, Equation, Lookup
+from qtabq.table.rules.constraints import Key
+from qtabq.table.rules.relations import Finding
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION
 
 _MOST_ROWS = 50_000  # in which rules are sought; all rows are then checked

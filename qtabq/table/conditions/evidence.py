@@ -17,7 +17,9 @@ from qtabq.table.conditions.allowed import (
     meets,
     merged,
 )
-from qtabq.table.rules.relations import Computed, Equation, Gap, Lookup, Raw, Restricted
+from qtabq.table.rules.computed import Computed, Equation, Lookup
+from qtabq.table.rules.constraints import Gap, Restricted
+from qtabq.table.rules.raw import Raw
 from qtabq.table.schema import Field, Schema
 
 Known = dict[Hashable, np.ndarray]

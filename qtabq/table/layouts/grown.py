@@ -10,7 +10,7 @@ from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.draft import Draft
 from qtabq.table.layouts.codes import Traits, code_labels, number_tree, shortest
 from qtabq.table.layouts.paper import bit_labels, cut_evenly, one_hot_register
-from qtabq.table.rules.relations import Lookup
+from qtabq.table.rules.computed import Lookup
 from qtabq.table.schema import Field, Schema
 from qtabq.table.specs import Numeric
 from qtabq.table.thresholds import MIN_SUBJECTS, Population

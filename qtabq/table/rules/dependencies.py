@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from qtabq.table.columns.marginals import DAY
+from qtabq.table.rules.computed import ROUNDING
 from qtabq.table.rules.expressions import DURATIONS
-from qtabq.table.rules.relations import ROUNDING
 
 Factors = dict[Hashable, float]
 """Columns whose sum, each times its factor, is the same in every row."""

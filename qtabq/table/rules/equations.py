@@ -14,9 +14,10 @@ import numpy as np
 from qtabq.table.columns.calendars import Part
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.columns.marginals import DAY
+from qtabq.table.rules.computed import ROUNDING, Equation
 from qtabq.table.rules.dependencies import Factors, complete_rows, exact_sums, near_sums
 from qtabq.table.rules.expressions import DATE_PARTS, linear, read_formula
-from qtabq.table.rules.relations import ROUNDING, Equation, Raw
+from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.search import Search, family, is_dated, is_flag, most_exceptions, steps_of
 
 SINGLE_ERROR = 1e-6  # of a column's size, after a few steps in single precision, as Stata takes

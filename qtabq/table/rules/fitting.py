@@ -15,6 +15,8 @@ from qtabq.table.columns.codecs import NumericColumn, Ranges
 from qtabq.table.conditions.allowed import not_missing
 from qtabq.table.frames import quoted_cell
 from qtabq.table.rules import equations
+from qtabq.table.rules.computed import Computed, Equation, Lookup
+from qtabq.table.rules.constraints import Between, Gap, Key, Order, Proviso, Restricted, Within
 from qtabq.table.rules.declarations import FixedBy, Formula, OnlyIf, Ordering, Rule, Sum, Unique
 from qtabq.table.rules.expressions import read_formula, template_of
 from qtabq.table.rules.forms import Trial
@@ -22,20 +24,7 @@ from qtabq.table.rules.keys import find_key, fit_key
 from qtabq.table.rules.lookups import find_lookups, fit_lookup, join_dummies, on_the_time
 from qtabq.table.rules.orderings import find_orderings, fit_offsets, fit_order
 from qtabq.table.rules.provisos import find_provisos, fit_proviso
-from qtabq.table.rules.relations import (
-    Between,
-    Computed,
-    Equation,
-    Finding,
-    Gap,
-    Key,
-    Lookup,
-    Order,
-    Proviso,
-    Relation,
-    Restricted,
-    Within,
-)
+from qtabq.table.rules.relations import Finding, Relation
 from qtabq.table.rules.search import Search, family
 from qtabq.table.rules.transforms import find_transforms
 from qtabq.table.thresholds import CROWD, Population

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qtabq.table.rules.relations import Equation, Raw, coarseness
+from qtabq.table.rules.computed import Equation
+from qtabq.table.rules.raw import Raw, coarseness
 from qtabq.table.rules.search import Search
 
 _ROWS = 4_000  # tell apart forms that differ by a fiftieth of a deviation

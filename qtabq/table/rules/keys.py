@@ -12,7 +12,10 @@ import pandas as pd
 from qtabq.table.columns.calendars import Calendar, Part, read_parts, to_months
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.conditions.allowed import draw_allowed, present
-from qtabq.table.rules.relations import Choice, Columns, Computed, Equation, Gap, Key, Raw, Relation
+from qtabq.table.rules.computed import Choice, Computed, Equation
+from qtabq.table.rules.constraints import Gap, Key
+from qtabq.table.rules.raw import Columns, Raw
+from qtabq.table.rules.relations import Relation
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search
 
 _EVIDENCE = 20  # repeats that chance would have made

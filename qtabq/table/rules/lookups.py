@@ -10,9 +10,9 @@ import pandas as pd
 from qtabq.table.columns.calendars import Part, wall_clock
 from qtabq.table.columns.codecs import UNKNOWN, CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.fitting import fit_categorical
+from qtabq.table.rules.computed import FREE, Choice, Lookup
 from qtabq.table.rules.dependencies import Factors, exact_sums, near_sums
 from qtabq.table.rules.expressions import DATE_PARTS
-from qtabq.table.rules.relations import FREE, Choice, Lookup
 from qtabq.table.rules.search import (
     ROWS_PER_EXCEPTION,
     Search,

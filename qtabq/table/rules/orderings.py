@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from qtabq.table.columns.codecs import NumericColumn
-from qtabq.table.rules.relations import Gap, Order
+from qtabq.table.rules.constraints import Gap, Order
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search, family
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
 

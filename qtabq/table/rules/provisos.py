@@ -17,8 +17,9 @@ from qtabq.table.conditions.allowed import (
     not_missing,
     read_allowed,
 )
+from qtabq.table.rules.computed import Choice
+from qtabq.table.rules.constraints import Proviso
 from qtabq.table.rules.declarations import OnlyIf
-from qtabq.table.rules.relations import Choice, Proviso
 from qtabq.table.rules.search import ROWS_PER_EXCEPTION, Search, family
 from qtabq.table.thresholds import MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER
 

@@ -12,7 +12,8 @@ from scipy.stats import entropy
 
 from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.marginal_fitting import fit_marginal
-from qtabq.table.rules.relations import Computed, Equation, Raw
+from qtabq.table.rules.computed import Computed, Equation
+from qtabq.table.rules.raw import Raw
 from qtabq.table.thresholds import Population
 
 ROWS_PER_EXCEPTION = 50

@@ -8,22 +8,11 @@ from qtabq.table.columns.calendars import Part, read_parts
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.columns.marginals import DAY, HOUR
 from qtabq.table.conditions.evidence import Conditions, Known
+from qtabq.table.rules.computed import Computed, Equation
+from qtabq.table.rules.constraints import Between, Gap, Key, Order, Proviso
 from qtabq.table.rules.expressions import MINUTE
-from qtabq.table.rules.relations import (
-    Between,
-    Computed,
-    Equation,
-    Gap,
-    Key,
-    Order,
-    Proviso,
-    Raw,
-    coarseness,
-    crossing,
-    grid_and_bounds,
-    is_certain,
-    stretched,
-)
+from qtabq.table.rules.raw import Raw, coarseness, crossing, grid_and_bounds, stretched
+from qtabq.table.rules.relations import is_certain
 from qtabq.table.schema import Schema
 
 _STRETCH = 100  # ranges by which a term may leave its own, as a model keeps no rare extreme

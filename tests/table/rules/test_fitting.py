@@ -5,7 +5,7 @@ import pytest
 import qtabq
 from qtabq import Ordering, QuantumSynthesizer, Sum
 from qtabq.table import infer
-from qtabq.table.rules.relations import Equation
+from qtabq.table.rules.computed import Equation
 from tests.table.rules.tables import independent_rows
 
 ROWS = 600

@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 
 import qtabq
 from qtabq.table import infer
-from qtabq.table.rules.relations import Equation
+from qtabq.table.rules.computed import Equation
 from tests.table.rules.tables import independent_rows
 
 AMOUNTS = np.random.default_rng(0).gamma(3, 9, 600).round(2) + 1

@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from qtabq import Categorical
 from qtabq.table import infer
-from qtabq.table.rules.relations import Lookup
+from qtabq.table.rules.computed import Lookup
 from qtabq.table.subjects.search import find_subjects
 
 PEOPLE = 300

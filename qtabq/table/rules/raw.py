@@ -1,0 +1,68 @@
+"""Raw values as the rules see them: their precision, their range, and how to solve for one."""
+
+from collections.abc import Callable, Hashable, Mapping
+
+import numpy as np
+
+from qtabq.table.columns.codecs import (
+    Column,
+    NumericColumn,
+)
+from qtabq.table.columns.scales import Grid
+
+Raw = dict[Hashable, np.ndarray]
+Columns = Mapping[Hashable, Column]
+Ends = tuple[float, float]
+
+FAR = 0.05  # of a column's range: more than its private bounds lie inside its true ones
+_HALVINGS = 60  # narrow any range down to the last digit of a double
+
+
+def numeric_column(columns: Columns, name: Hashable) -> NumericColumn:
+    column = columns[name]
+    assert isinstance(column, NumericColumn)
+    return column
+
+
+def grid_and_bounds(term: Column) -> tuple[Grid, Ends]:
+    """A term that is no number is a 0/1 flag, whose raw form is its value."""
+    return (
+        (term.scale.grid, term.bounds) if isinstance(term, NumericColumn) else (Grid(1.0), (0, 1))
+    )
+
+
+def stretched(column: Column, stretch: float) -> Ends:
+    """Return a column's range, wider by `stretch` times itself. An amount keeps its sign."""
+    low, high = grid_and_bounds(column)[1]
+    reach = stretch * (high - low) if isinstance(column, NumericColumn) else 0
+    is_amount = low >= 0 and column.kind != "datetime"
+    return max(low - reach, 0) if is_amount else low - reach, high + reach
+
+
+def coarseness(term: Column) -> float:
+    """Return a column's step, as a share of its range."""
+    grid, (low, high) = grid_and_bounds(term)
+    return grid.step / ((high - low) or 1)
+
+
+def crossing(
+    function: Callable[[np.ndarray], np.ndarray], levels: np.ndarray, ends: Ends, step: float
+) -> np.ndarray:
+    """Return where a monotone function of each row reaches its level, or else the nearer end.
+
+    Bisection finds it to a thousandth of `step`.
+    """
+    low, high = (np.full(len(levels), float(end)) for end in ends)
+    middle = function((low + high) / 2)
+    sign = np.where((function(high) < middle) | (middle < function(low)), -1, 1)
+    steps = (ends[1] - ends[0]) / step if step else np.inf
+    for _ in range(int(min(np.log2(1000 * max(steps, 1)) + 1, _HALVINGS))):
+        middle = (low + high) / 2
+        reached = sign * function(middle) >= sign * levels
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return (low + high) / 2
+
+
+def with_exceptions(text: str, exceptions: int) -> str:
+    rows = "1 real row breaks" if exceptions == 1 else f"{exceptions:,} real rows break"
+    return f"{text} ({rows} it)" if exceptions else text
