@@ -23,7 +23,7 @@ _TRIMS, _TRIMMED = 5, 0.02  # large typos hide smaller ones, so rows are dropped
 _NEAR = 0.15  # of a column's deviation: rounding that leaves more unexplained proves nothing
 _SURE = 5  # standard errors, for a term to count and for a factor to be told from a round one
 _MOST_TERMS = 40
-_TIME_UNITS = (*DURATIONS.values(), 365 * DAY, 365.25 * DAY)
+YEAR = 365.25 * DAY
 
 
 def complete_rows(values: Mapping[Hashable, np.ndarray]) -> dict[Hashable, np.ndarray]:
@@ -151,7 +151,9 @@ def _round_number(number: float, reach: float) -> float:
     """Return the number of one or two digits, or the unit of time, within `reach`; or else 0."""
     unit = 10 ** np.floor(np.log10(number + reach))
     options = [(float(f"{number:.{digits}e}"), unit / 10**digits) for digits in (0, 1)]
-    for rounded, spacing in [*options, *((size, size / 10) for size in _TIME_UNITS)]:
+    if abs(number / YEAR - 1) < 1 / 365 + reach / YEAR < 0.01:
+        return YEAR  # or 365 days
+    for rounded, spacing in [*options, *((size, size / 10) for size in DURATIONS.values())]:
         # A wider reach would hold some round number by chance.
         if abs(rounded - number) <= reach < spacing / 8:
             return rounded

@@ -15,7 +15,7 @@ from qtabq.table.columns.calendars import Part
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.columns.marginals import DAY
 from qtabq.table.rules.computed import ROUNDING, Equation
-from qtabq.table.rules.dependencies import Factors, complete_rows, exact_sums, near_sums
+from qtabq.table.rules.dependencies import YEAR, Factors, complete_rows, exact_sums, near_sums
 from qtabq.table.rules.expressions import DATE_PARTS, linear, read_formula
 from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.search import Search, family, is_dated, is_flag, most_exceptions, steps_of
@@ -85,7 +85,7 @@ def checked(equation: Equation, search: Search, complete: float = _COMPLETE) -> 
 
 def find_parts(search: Search) -> None:
     """Find the columns that are a part of a time, such as its month, or that plus a constant."""
-    numeric = search.numeric
+    numeric = dict(sorted(search.numeric.items(), key=lambda item: item[1].scale.grid.step))
     texts = [(f"{part}(x0)", name) for name in numeric for part in _parts_of(numeric[name])]
     texts += [(text, name) for name in _clocks(search) for text in ("x0 // 100", "x0 % 100")]
     some = search.sample(numeric, _SCREENED_ROWS)
@@ -96,7 +96,8 @@ def find_parts(search: Search) -> None:
             if source != name and _can_hold(numeric[name], text)
             for equation in _shifted(written(name, text, source), search, some)
         ]
-        # The month of admission is that of discharge in most rows too.
+        # The month of admission is that of discharge in most rows too. Of equal ones, the
+        # finest time comes first.
         best = min(options, key=lambda equation: equation.exceptions, default=None)
         if not best or not search.can_compute(name, best.arguments):
             continue
@@ -191,10 +192,13 @@ def find_near_sums(search: Search) -> None:
 def find_products(search: Search) -> None:
     """Find products and ratios, as sums of logarithms. A share may be a discount or a surcharge."""
     some = search.sample(name for name, c in search.numeric.items() if family(c) == "number")
-    shares = [name for name in some if np.ptp([0, *search.numeric[name].bounds]) < 1]
-    for sign in (0, -1, 1) if shares else (0,):
-        signs = dict.fromkeys(shares if sign else (), sign)
-        factors = some | {name: 1 + sign * some[name] for name in signs}
+    bounds = {name: search.numeric[name].bounds for name in some}
+    # A percentage that is sometimes 0 could not be a factor itself.
+    wholes = {name: 100 for name, (low, high) in bounds.items() if low == 0 and 1 < high < 100}
+    wholes |= {name: 1 for name, (low, high) in bounds.items() if low >= 0 and high < 1}
+    for sign in (0, -1, 1) if wholes else (0,):
+        signs = {name: sign * whole for name, whole in wholes.items() if sign}
+        factors = some | {name: 1 + some[name] / whole for name, whole in signs.items()}
         with np.errstate(divide="ignore"):
             logs = {name: np.log(np.abs(values)) for name, values in factors.items()}
         near_sums(complete_rows(logs), partial(_adopt, search, partial(_products, signs)))
@@ -230,7 +234,7 @@ def _adopt(
     """
     numeric, open_ = search.numeric, set(factors if open_ is None else open_)
     if any(set(rule.names) == set(factors) for rule in search.equations):
-        return True
+        return False
     members = [name for name in factors if name in numeric]
     coarseness = {name: _coarseness(search, build, factors, name) for name in members}
     members.sort(key=lambda name: (coarseness[name], -_merit(search, factors, name)))
@@ -243,7 +247,8 @@ def _adopt(
                 continue
             rounded = (with_rounding(x, search) for x in build(search, factors, name))
             options = filter(None, (loosened(x, search) if loose else x for x in rounded))
-            equation = next(filter(None, (checked(x, search) for x in options)), None)
+            found = filter(None, (checked(x, search) for x in options))
+            equation = min(found, key=lambda x: x.exceptions, default=None)
             if equation and name in open_ and search.can_compute(name, equation.arguments):
                 search.add(equation)
                 return True
@@ -283,6 +288,12 @@ def loosened(equation: Equation, search: Search) -> Equation | None:
 
 
 def _sums(search: Search, factors: Factors, result: Hashable) -> Iterator[Equation]:
+    yield from _weighted(search, factors, result)
+    if abs(factors[result]) == YEAR:  # a regression cannot tell whether leap days were counted
+        yield from _weighted(search, factors | {result: factors[result] * 365 / 365.25}, result)
+
+
+def _weighted(search: Search, factors: Factors, result: Hashable) -> Iterator[Equation]:
     own = factors[result]
     terms = sorted((name for name in search.columns if name in factors and name != result),
                    key=lambda name: factors[name] * own > 0)  # fmt: skip
@@ -304,7 +315,7 @@ def _sums(search: Search, factors: Factors, result: Hashable) -> Iterator[Equati
 def _products(
     signs: dict[Hashable, int], search: Search, factors: Factors, result: Hashable
 ) -> Iterator[Equation]:
-    """A column with an entry in `signs` counts as 1 plus or minus itself."""
+    """A column with an entry in `signs` counts as 1 plus itself over that entry."""
     powers = {name: -x / factors[result] for name, x in factors.items() if name != result}
     names = sorted((n for n in search.columns if n in powers), key=lambda name: powers[name] < 0)
     if len(names) < 2 or result in signs:
@@ -312,7 +323,9 @@ def _products(
     text = ""
     for index, name in enumerate(names):
         power = "" if abs(powers[name]) == 1 else f"**{abs(powers[name]):.15g}"
-        base = f"(1 {'+' if signs[name] > 0 else '-'} x{index})" if name in signs else f"x{index}"
+        base = f"x{index}"
+        if whole := signs.get(name):
+            base = f"(1 {'+' if whole > 0 else '-'} {base}{' / 100' if abs(whole) > 1 else ''})"
         text += f" {'*' if powers[name] > 0 else '/'} {base}{power}"
     some = search.sample(factors)
     with np.errstate(all="ignore"):

@@ -57,7 +57,7 @@ def fit_rules(
     search.fixed |= {name for rule in declared for name in rule.names}
     for calendar in calendars:
         for part in calendar.sources:
-            search.fixed |= {part, part.column}
+            search.fixed.add(part)
             search.needs[part].add(part.column)
     orders = [x for x in findings if isinstance(x, Order)]
     _check_no_circle(orders)
@@ -183,6 +183,7 @@ def _detected(search: Search, everyone: Population, declared: list[Finding]) -> 
     """Add the computed columns to `search`, and return the other findings."""
     equations.find_parts(search)
     numbers = {name for rule in search.equations for name in rule.names}
+    numbers |= {name.column for name in search.columns if isinstance(name, Part)}
     find_lookups(search, set(filter(search.is_open, search.columns)) - numbers)
     join_dummies(search, everyone)
     known = {x.names for x in declared if isinstance(x, Order)}

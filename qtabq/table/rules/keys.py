@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qtabq.notices import warn
 from qtabq.table.columns.calendars import Calendar, Part, read_parts, to_months
 from qtabq.table.columns.codecs import NumericColumn
 from qtabq.table.conditions.allowed import draw_allowed, present
@@ -24,6 +25,7 @@ _MOST_COLUMNS, _MOST_SEARCHED = 3, 30  # in a key, and the leftmost ones among w
 _UNEVEN = 1.2  # a long month over February; wider spacings mean that most values are left out
 _MOST_BATCHES = 16  # each of the sample's size, after which few keys are still unseen
 _LEAST_TRIES, _PATIENCE = 4096, 3  # moves in a round, and rounds in which none finds a free key
+_TURNS = 6  # at letting the rows go first whose known cells leave them no free key
 
 
 def find_key(search: Search) -> Iterator[Key]:
@@ -133,20 +135,22 @@ def make_distinct(
     for key in keys:
         fixed = {**known, **dict.fromkeys(held, np.ones(rows, bool))}
         given = sum((known[name] for name in key.names if name in known), np.zeros(rows))
-        order = np.argsort(-given, kind="stable")
-        mover = _Mover(key, keys, relations, columns, rng, fixed, order, given == len(key.names))
-        reach, idle = 1 / max(rows, 1), 0
-        while idle < _PATIENCE and len(stray := mover.strays(raw)):
-            tries = stray.repeat(max(max(rows, _LEAST_TRIES) // len(stray), 1))
-            moved = mover.adopt(raw, tries, mover.nearby(raw, tries, reach))
-            reach, idle = min(2 * reach, 1), 0 if moved or reach < 1 else idle + 1
-        while len(stray := mover.strays(raw)) and mover.adopt(raw, stray, mover.beyond(raw, stray)):
-            pass
+        urgency, excused = given, given == len(key.names)
+        for _ in range(_TURNS if known else 1):
+            order = np.argsort(-urgency, kind="stable")
+            stray = _Mover(key, keys, relations, columns, rng, fixed, order, excused).settle(raw)
+            if not len(stray):
+                break
+            urgency[stray] += len(key.names)  # the row that has its key may be freer to move
+            urgency[excused] = np.inf
         if len(stray) and key.most_rows is None:
-            raise ValueError(
+            message = (
                 f"Unique({list(key.names)}) cannot hold in {rows:,} rows: {len(stray):,} of them "
-                "find no key of their own. Sample fewer rows, or widen any conditions."
+                "find no key of their own"
             )
+            if not known:
+                raise ValueError(f"{message}. Sample fewer rows, or widen any conditions.")
+            warn(f"{message} beside the cells that were given, and repeat one.")
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,18 @@ class _Mover:
     given: Mapping[Hashable, np.ndarray]
     order: np.ndarray
     excused: np.ndarray
+
+    def settle(self, raw: Raw) -> np.ndarray:
+        """Move the rows that repeat a key, ever further, and return those that find no free one."""
+        rows = len(self.order)
+        reach, idle = 1 / max(rows, 1), 0
+        while idle < _PATIENCE and len(stray := self.strays(raw)):
+            tries = stray.repeat(max(max(rows, _LEAST_TRIES) // len(stray), 1))
+            moved = self.adopt(raw, tries, self.nearby(raw, tries, reach))
+            reach, idle = min(2 * reach, 1), 0 if moved or reach < 1 else idle + 1
+        while len(stray := self.strays(raw)) and self.adopt(raw, stray, self.beyond(raw, stray)):
+            pass
+        return stray
 
     def strays(self, raw: Raw) -> np.ndarray:
         own = {name: raw[name][self.order] for name in self.key.names}

@@ -49,7 +49,7 @@ def find_lookups(search: Search, columns: set[Hashable]) -> None:
     codes = {
         name: _numbered(search.cells[name] if c.kind == "categorical" else search.raw[name])
         for name, c in search.columns.items()
-        if c.kind != "identifier" and name not in search.computed
+        if c.kind != "identifier" and getattr(name, "column", name) not in search.computed
     }
     sizes = {name: int(code.max()) + 1 for name, code in codes.items()}
     kinds = {name: search.columns[name].kind for name in codes}

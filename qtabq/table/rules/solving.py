@@ -139,8 +139,16 @@ class _Solver:
 
     def solved(self) -> tuple[Raw, Known]:
         raw, known, rules = self._raw, self._known, self._schema.rules
-        self._move_times()
+        # A time that an equation can fix is left to that.
+        self._move_times(
+            [
+                (root, rows & known[rule.column])
+                for rule in self._equations.values()
+                for root, rows in self._roots(rule).items()
+            ]
+        )
         self._solve_equations()
+        self._move_times([])
         for gap in (rule for rule in rules if isinstance(rule, Gap)):
             # A free column follows its source, which may have moved.
             moved = np.nan_to_num(raw[gap.sources[0]] - self._drawn[gap.sources[0]])
@@ -158,16 +166,18 @@ class _Solver:
     def _amounts(self, name: Hashable) -> np.ndarray:
         return _amounts(self._schema, self._raw, name)
 
-    def _move_times(self) -> None:
+    def _move_times(self, spared: list[tuple[Hashable, np.ndarray]]) -> None:
         """Step each free time outward until it has its known parts, and make it known."""
         columns, raw = self._schema.by_name, self._raw
         parts = [
             rule for rule in self._schema.rules if isinstance(rule, Computed) and _is_part(rule)
         ]
         times = {rule: getattr(rule.sources[0], "column", rule.sources[0]) for rule in parts}
-        for name in dict.fromkeys(times.values()):
+        for name in reversed(dict.fromkeys(times.values())):
             rules = [rule for rule in parts if times[rule] == name]
             given = np.any([self._known[rule.target] for rule in rules], axis=0)
+            for _, own in (pair for pair in spared if pair[0] == name):
+                given &= ~own
             rows = np.flatnonzero(given & ~self._known[name] & ~np.isnan(raw[name]))
             for step, most in _TIME_STEPS:
                 if step >= grid_and_bounds(columns[name])[0].step:

@@ -43,6 +43,7 @@ def equations():
     yield "rounded sum", {"a": a, "b": b, "c": c}, "a + b + c", 0
     yield "mean", {"a": a, "b": b, "c": c}, "(a + b + c) / 3", 1
     yield "weights", {"a": a.round(), "b": b.round(), "c": c.round()}, "4 * a + 9 * b + 4 * c", 0
+    yield "percent off", {"a": a, "p": 5 * (count - 1)}, "a * (1 - p / 100)", 2
     yield "sum", {"a": a, "b": b}, "a + b", 2
     yield "unit", {"a": a}, "32 + 1.8 * a", 1
     yield (
@@ -148,7 +149,14 @@ def test_a_departure_is_its_schedule_plus_its_delay_on_the_clock():
 
 def parts(times):
     own = times.dt
-    found = {"y": own.year, "q": own.quarter, "m": own.month, "d": own.day, "w": own.weekday + 1}
+    found = {
+        "on": own.normalize(),
+        "y": own.year,
+        "q": own.quarter,
+        "m": own.month,
+        "d": own.day,
+        "w": own.weekday + 1,
+    }
     return pd.DataFrame(found | {"h": own.hour, "name": own.month_name(), "off": own.weekday > 4})
 
 
@@ -171,6 +179,17 @@ def test_the_parts_of_a_time_agree_with_it(minutes, zone, ends):
     for rows in samples:
         expected = parts(rows["at"])
         assert (rows[expected.columns] == expected).all().all()
+
+
+@pytest.mark.parametrize("rounded", [np.floor, lambda years: years.round(1)])
+def test_an_age_follows_from_two_dates(rounded):
+    rng = np.random.default_rng(7)
+    born, seen = days(rng, ROWS, 20_000) - pd.Timedelta(days=25_000), days(rng, ROWS, 3000)
+    table = pd.DataFrame(
+        {"born": born, "seen": seen, "age": rounded((seen - born).dt.days / 365.25)}
+    )
+    rows = independent_rows(table)
+    assert (rows["age"] == rounded((rows["seen"] - rows["born"]).dt.days / 365.25)).mean() > 0.99
 
 
 def test_a_date_follows_a_counter_of_days():
