@@ -73,6 +73,26 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     step("load", lambda: qtabq.load(folder / "model"))
     step("write_table", lambda: qtabq.write_table(table, folder / "table.csv"))
     step("read_table", lambda: qtabq.read_table(folder / "table.csv"))
+    step(
+        "fit_resample",
+        lambda: qtabq.QuantumSynthesizer(**quiet).fit_resample(
+            table[["km", "fare"]], table["paid"]
+        ),
+    )
+    drivers = table[: rows // 10][["ride", "zone"]].rename(columns={"ride": "id"})
+    rides = table.drop(columns="zone").assign(
+        driver=drivers["id"].sample(rows, replace=True, random_state=0).array
+    )
+    keys, links = {"drivers": "id", "rides": "ride"}, {("rides", "driver"): "drivers"}
+    firm = step(
+        "Database",
+        lambda: qtabq.Database({"drivers": drivers, "rides": rides}, keys=keys, links=links),
+    )
+    step("write_database", lambda: qtabq.write_database(firm, folder / "firm.db", replace=True))
+    step("read_database", lambda: qtabq.read_database(folder / "firm.db"))
+    related = step("fit a database", lambda: qtabq.RelationalSynthesizer(**quiet).fit(firm))
+    copy = step("sample a database", related.sample)
+    step("evaluate a database", lambda: qtabq.evaluate(firm, copy))
     step("circuit", model.circuit)
     fez = step("Device", lambda: qtabq.Device("fake_fez"))
     step("compile", lambda: fez.compile(model))

@@ -77,24 +77,23 @@ def answers(database: qtabq.Database, queries) -> list[pd.DataFrame]:
     with closing(sqlite3.connect(":memory:")) as connection:
         for name, frame in database.tables.items():
             frame.to_sql(name, connection, index=False)
+        for at, link in enumerate(database.links):
+            connection.execute(f"CREATE INDEX i{at} ON [{link.parent}] ({link.parent_columns[0]})")
         found = [pd.read_sql(query, connection) for query in queries]
-    return [x.set_axis(["parent", "group", "value"], axis=1).dropna() for x in found]
+    named = (x.set_axis(["parent", "group", "value"], axis=1).dropna() for x in found)
+    return [x.groupby(["parent", "group"])["value"].agg(["sum", "size"]) for x in named]
 
 
 def query_error(real: pd.DataFrame, other: pd.DataFrame, weights=1.0) -> float:
     """The error of the groups' means, each counted by its real rows. A lost group's mean is 0."""
-    truth = real.groupby("group")["value"].agg(["mean", "size"])
-    sums = (
-        other.assign(value=other["value"] * weights, n=weights)
-        .groupby("group")[["value", "n"]]
-        .sum()
-    )
-    found = (sums["value"] / sums["n"]).reindex(truth.index).fillna(0)
-    return float(np.average((found - truth["mean"]).abs(), weights=truth["size"]))
+    truth = real.groupby("group")[["sum", "size"]].sum()
+    sums = other[["sum", "size"]].mul(weights, axis=0).groupby("group").sum()
+    found = (sums["sum"] / sums["size"]).reindex(truth.index).fillna(0)
+    return float(np.average((found - truth["sum"] / truth["size"]).abs(), weights=truth["size"]))
 
 
 def bootstrap_error(real: pd.DataFrame, rng: np.random.Generator) -> float:
-    codes, parents = pd.factorize(real["parent"])
+    codes, parents = pd.factorize(real.index.get_level_values("parent"))
     draws = rng.multinomial(len(parents), np.full(len(parents), 1 / len(parents)), BOOTSTRAPS)
     return float(np.mean([query_error(real, real, counts[codes]) for counts in draws]))
 

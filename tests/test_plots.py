@@ -25,6 +25,8 @@ def reports():
     rows, device = model.fit(table).sample(random_state=0), noisy(two_qubit=0.01)
     yield qtabq.evaluate(table, rows, target="high", model=model)
     yield qtabq.audit(rows, table[:150], table[150:])
+    database = qtabq.Database({"table": table})
+    yield qtabq.evaluate(database, database)
     yield qtabq.cluster_report(qtabq.QuantumKMeans(2, random_state=0).fit(table), table)
     yield qtabq.choose_clustering(table[:40], [2], random_state=0)
     yield qtabq.gradient_study(table, qubits=[3], depths=1, starts="random", **QUIETLY)

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 _KINDS = ("numeric", "categorical", "identifier")
 _FOR_DATABASES = ("tables", "key", "link", "metadata", "reference", "scale", "fake", "replace")
-_FOR_TABLES = (
-    "rows columns time weights target ordering sum where between shares conditions bounds labels "
-    "max_subject_rows"
+_FOR_BOTH = (
+    "command input output real synthetic train holdout model save seed subject share alpha report "
+    "epsilon delta max_qubits"
 )
 
 
@@ -49,8 +49,10 @@ def takes_database(args: argparse.Namespace, source: str | None) -> bool:
     from qtabq.database import is_database
 
     found = source is None or is_database(source)
-    for name in _FOR_TABLES.split() if found else _FOR_DATABASES:
-        if getattr(args, name, None) not in (None, []) and getattr(args, name) is not False:
+    allowed = {*_FOR_DATABASES, *_FOR_BOTH.split(), *_KINDS, *READING}
+    for name, value in vars(args).items():
+        is_given = value not in (None, []) and value is not False
+        if is_given and (name not in allowed if found else name in _FOR_DATABASES):
             kind = "one table, and not for a database" if found else "a database"
             raise ValueError(f"--{name.replace('_', '-')} is for {kind}. Leave it out.")
     return found

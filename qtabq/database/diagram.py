@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qtabq.database.structure import Link, Structure
+from qtabq.display.figures import Panels, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -14,36 +15,39 @@ _INCHES = 1.9, 1.15  # for a box and the room around it
 
 
 def draw_links(
-    structure: Structure, captions: Mapping[str, str], labels: Mapping[Link, str] | None = None
+    structure: Structure,
+    captions: Mapping[str, str],
+    labels: Mapping[Link, str] | None = None,
+    *,
+    ax: Panels = None,
 ) -> "Figure":
     """Put parents above their children. `captions` go in the boxes, and `labels` on the arrows."""
-    from qtabq.display.notebook import NotebookFigure
-
     places = _places(structure)
     xs, ys = np.array(list(places.values())).T
     size = _INCHES[0] * (np.ptp(xs) + 1), _INCHES[1] * (np.ptp(ys) + 1)
-    figure = NotebookFigure(figsize=size, layout="constrained")
-    ax = figure.add_subplot(xlim=(xs.min() - 0.5, xs.max() + 0.5), ylim=(ys.max() + 0.5, -0.5))
-    ax.set_axis_off()
+    figure, (panel,) = panels(size=size, ax=ax)
+    panel.plot(xs, ys, linestyle="none")
+    panel.set(xlim=(xs.min() - 0.5, xs.max() + 0.5), ylim=(ys.max() + 0.5, -0.5))
+    panel.set_axis_off()
     style: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
     box = {"boxstyle": "round", "facecolor": "#eef3fa", "edgecolor": "C0"}
     boxes = {
-        table: ax.text(*place, f"{table}\n{captions[table]}", bbox=box, zorder=3, **style)
+        table: panel.text(*place, f"{table}\n{captions[table]}", bbox=box, zorder=3, **style)
         for table, place in places.items()
     }
     for link in structure.links:
         child, parent, label = places[link.child], places[link.parent], (labels or {}).get(link, "")
         if link.child == link.parent:
-            ax.text(child[0], child[1] - 0.32, f"links to itself {label}", size=8, **style)
+            panel.text(child[0], child[1] - 0.32, f"links to itself {label}", size=8, **style)
             continue
         ends = {
             "patchA": boxes[link.child].get_bbox_patch(),
             "patchB": boxes[link.parent].get_bbox_patch(),
         }
-        ax.annotate("", parent, child, arrowprops={"arrowstyle": "->", "color": "grey", **ends})
+        panel.annotate("", parent, child, arrowprops={"arrowstyle": "->", "color": "grey", **ends})
         blank = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         x, y = np.mean([child, parent], axis=0)
-        ax.text(x, y, label, size=8, bbox=blank, zorder=4, **style)
+        panel.text(x, y, label, size=8, bbox=blank, zorder=4, **style)
     return figure
 
 

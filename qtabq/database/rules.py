@@ -111,6 +111,7 @@ class TimeLimit:
     """A row's time is never before (`sign` 1) or after (-1) the `source` that `path` leads to.
 
     Where it is, all the row's `times` move together, so that what lies between them stays.
+    Unless they `spread`, they move no further than they must.
     """
 
     path: LinkPath
@@ -118,6 +119,7 @@ class TimeLimit:
     source: Hashable
     sign: int
     times: tuple[Hashable, ...] = ()
+    spread: bool = True
 
     @property
     def table(self) -> str:
@@ -131,14 +133,16 @@ class TimeLimit:
         own, limit = self._signed(frames)
         return (own >= limit)[~np.isnan(own + limit)]
 
+    def breaks(self, frames: Frames) -> np.ndarray:
+        return np.less(*self._signed(frames))
+
     def values(self, frames: Frames, rng: np.random.Generator) -> dict[Hashable, pd.Series]:
         """Put each early time as far past its limit as some other row is, within the range."""
         frame, (own, limit) = frames[self.table], self._signed(frames)
         if not (early := own < limit).any():
             return {}
-        slack = rng.choice(
-            (own - limit)[own >= limit] if (own >= limit).any() else [0], early.sum()
-        )
+        others = (own - limit)[(own >= limit) & self.spread]
+        slack = rng.choice(others if len(others) else [0], early.sum())
         wanted = np.where(
             limit[early] + slack <= np.nanmax(own), limit[early] + slack, limit[early]
         )

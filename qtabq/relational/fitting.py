@@ -31,6 +31,7 @@ from qtabq.storage.dtype_names import dtype_name
 from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric, Rule, infer
 from qtabq.table.columns.fitting import fit_identifier
 from qtabq.table.columns.identifiers import has_key_name, has_time_name
+from qtabq.table.rules.declarations import Unique
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
@@ -257,12 +258,24 @@ class _DatabaseFit:
             known = (
                 subjects[owners < 0] if name in (*self.roles.guardians, *settings.persons) else None
             )
+            rules = [*rules, *self._dense_keys(name, references)]
             free, found = fit_free_rows(rows[owners < 0], known, specs, rules, settings, self.rng)
             table = replace(table, free=free)
             subjects = found if known is None and found is not None else subjects
         self.modelled[name], self.subjects[name] = rows.drop(columns=table.identifiers), subjects
         self.contexts[name] = context_of(self.modelled[name], above, owners)
         return table
+
+    def _dense_keys(self, name: str, references: Sequence[Reference]) -> list[Unique]:
+        """Declare the keys that the table's circuit draws whole, such as a station and a day."""
+        labels = {x.link.columns[0]: x.name for x in references if isinstance(x, NamedReference)}
+        rows, keys = self.modelled[name], self.structure.unique_keys(name)
+        return [
+            Unique([labels.get(column, column) for column in key])
+            for key in keys
+            if all(x in rows or x in labels for x in key)
+            and any(is_time(rows[x]) or rows[x].dtype.kind in "iuf" for x in key if x in rows)
+        ]
 
     def _given_specs(self, parent: str) -> dict[Hashable, ColumnSpec]:
         own, context = self.settings.columns.get(parent, {}), self.contexts[parent]

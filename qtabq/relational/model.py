@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
 from qtabq.database import Database, Link, Structure
 from qtabq.database.cells import floats, taken, with_numbers
-from qtabq.database.rules import CrossRule
+from qtabq.database.rules import CrossRule, TimeLimit
 from qtabq.database.structure import Names, repeats
 from qtabq.model import Model
 from qtabq.model.given import ConditionalModel
@@ -83,6 +84,10 @@ class TableModel:
         return max(round(self.size * scale), min(self.size, 1)) if self.grows else self.size
 
 
+def exact_rows(model: Model, n: int, rng: np.random.Generator) -> pd.DataFrame:
+    return model.sample(n, random_state=rng)
+
+
 def context_of(rows: pd.DataFrame, above: pd.DataFrame | None, owners: np.ndarray) -> pd.DataFrame:
     """Return what children are given: their parent's columns, and its ancestors' own ones."""
     cells = dict(rows.reset_index(drop=True).items())
@@ -112,7 +117,7 @@ class DatabaseModel:
         rng: np.random.Generator,
         *,
         fake: Fakes = False,
-        draw_rows: DrawRows = Model.rows,
+        draw_rows: DrawRows = exact_rows,
         draw: Draw = ConditionalModel.draw,
     ) -> Database:
         frames: dict[str, pd.DataFrame] = {}
@@ -128,8 +133,10 @@ class DatabaseModel:
             self._link(name, frames, rng)
         frames = {name: frames[name][list(self.tables[name].dtypes)] for name in frames}
         make_valid(frames, self.structure, rng)
-        for rule in self.rules:
-            self._apply(rule, frames, rng)
+        for _, group in groupby(self.rules, lambda rule: (rule.table, type(rule))):
+            for rule in (rules := list(group)):
+                self._apply(rule, frames, rng)
+            self._meet_limits([x for x in rules if isinstance(x, TimeLimit)], frames, rng)
         make_valid(frames, self.structure, rng)
         return Database.of(
             {x: self._typed(x, frames[x]) for x in self.structure.tables}, self.structure
@@ -287,6 +294,17 @@ class DatabaseModel:
         if movable and set(key) == set(moving):
             return unlinked(frame, again, movable[-1], self.structure)
         return frame[~again]
+
+    def _meet_limits(
+        self, limits: list[TimeLimit], frames: dict[str, pd.DataFrame], rng: np.random.Generator
+    ) -> None:
+        """A move may have passed another limit of the table. Drop the rows that none can suit."""
+        for limit in limits:
+            self._apply(replace(limit, spread=False), frames, rng)
+        for limit in limits:
+            if (broken := limit.breaks(frames)).any():
+                frames[limit.table] = frames[limit.table][~broken]
+                make_valid(frames, self.structure, rng)
 
     def _apply(
         self, rule: CrossRule, frames: dict[str, pd.DataFrame], rng: np.random.Generator

@@ -16,7 +16,7 @@ from qtabq.mitigation.forecast import Forecast
 from qtabq.model import Model
 from qtabq.model.given import ConditionalModel
 from qtabq.model.jobs import planned_shots
-from qtabq.relational.model import DatabaseModel, Fakes
+from qtabq.relational.model import DatabaseModel, Fakes, exact_rows
 from qtabq.sequences.on_device import DeviceDraw, Plan
 
 _MARGIN = 1.5  # noise moves the numbers of children, and with them the later requests
@@ -44,7 +44,7 @@ class Rehearsal:
     def _draw_rows(self, model: Model, n: int, rng: np.random.Generator) -> pd.DataFrame:
         if model.ansatz.num_qubits:
             self.rows[model] = n
-        return model.rows(n, rng)
+        return exact_rows(model, n, rng)
 
     def _draw(
         self, model: ConditionalModel, given: np.ndarray, rng: np.random.Generator
@@ -94,7 +94,7 @@ def sample_on(
 
     def draw_rows(own: Model, n: int, rng: np.random.Generator) -> pd.DataFrame:
         if not own.ansatz.num_qubits:
-            return own.rows(n, rng)
+            return exact_rows(own, n, rng)
         rows = own.sample(n, device=device, allow_noisy=allow_noisy, random_state=rng)
         attrs, rows.attrs = rows.attrs, {}
         record.update(attrs, **{name: record[name] + attrs[name] for name in ("job_ids", "shots")})

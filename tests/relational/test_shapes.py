@@ -152,3 +152,18 @@ def test_placeholders_fit_the_types_of_postgresql(new_postgres):  # noqa: F811
         assert run(target, f"SELECT count(DISTINCT id), count(a), count(e) FROM {table}") == [
             (rows,) * 3
         ]
+
+
+def test_a_stay_lies_between_two_times_of_a_parent_that_does_not_own_it():
+    rng, day = np.random.default_rng(0), pd.Timedelta("1D")
+    opens = pd.Timestamp("2020") + rng.integers(2000, size=60) * pd.Series(day, range(60))
+    hotels = pd.DataFrame({"id": range(60), "opens": opens, "closes": opens + 300 * day})
+    stays = pd.DataFrame({"user": np.arange(600) // 3, "hotel": rng.integers(60, size=600)})
+    stays["start"] = opens[stays["hotel"]].to_numpy() + rng.integers(280, size=600) * day
+    stays["end"] = stays["start"] + rng.integers(1, 9, 600) * day
+    frames = {"users": pd.DataFrame({"id": range(200)}), "hotels": hotels, "stays": stays}
+    links = {("stays", "user"): "users", ("stays", "hotel"): "hotels"}
+    copy = copy_of(frames, {"users": "id", "hotels": "id", "stays": None}, links)
+    rows = copy["stays"].merge(copy["hotels"], left_on="hotel", right_on="id")
+    assert (rows["opens"] <= rows["start"]).all() and (rows["end"] <= rows["closes"]).all()
+    assert len(rows) > 570 and (rows["end"] - rows["start"]).between(day, 8 * day).all()

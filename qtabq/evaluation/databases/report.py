@@ -14,6 +14,7 @@ from qtabq.database.diagram import draw_links
 from qtabq.database.roles import FEWEST_ROWS, find_roles, person_tables
 from qtabq.database.rules import find_cross_rules
 from qtabq.database.structure import LinkPath, paths_from, rows_along
+from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.evaluation.scores.detection import separation
 from qtabq.evaluation.scores.histories import ks_similarity
@@ -70,15 +71,15 @@ class DatabaseReport(BaseReport):
     violations: pd.DataFrame
     _structure: Structure
 
-    def plot(self) -> "Figure":
-        """Draw the tables with their scores, and the links with their cardinality."""
+    def plot(self, *, ax: Panels = None) -> "Figure":
+        """Draw the tables' scores and the links' cardinality, on `ax` if given."""
         scores = self.tables["synthetic", "score"]
         captions = {name: "" if np.isnan(x) else f"score {x:.2f}" for name, x in scores.items()}
         labels = {
             link: f"{self.links.at[str(link), ('synthetic', 'cardinality')]:.2f}"
             for link in self._structure.links
         }
-        return draw_links(self._structure, captions, labels)
+        return draw_links(self._structure, captions, labels, ax=ax)
 
     def _headline(self) -> str:
         return f"A synthetic database of {len(self.tables)} tables against the real one"
