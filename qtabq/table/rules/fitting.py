@@ -64,7 +64,7 @@ def fit_rules(
     if detect:
         findings += _detected(search, everyone, findings)
     computed = dict(search.computed)
-    plan = _Plan(search, findings, stated, {c.target: c for c in calendars})
+    plan = _Plan(search, findings, orders, stated, {c.target: c for c in calendars})
     relations = plan.relations()
     _check_kept(orders, relations, search)
     others = (x for x in findings if not isinstance(x, Computed))
@@ -234,11 +234,14 @@ class _Plan:
         self,
         search: Search,
         findings: list[Finding],
+        declared: list[Order],
         stated: Collection[Hashable],
         calendars: dict[Hashable, Calendar],
     ) -> None:
         self._search, self._calendars = search, calendars
-        self._orders = [x for x in findings if isinstance(x, Order)]
+        # The declared ones come last, and so win where a row cannot keep all.
+        detected = (x for x in findings if isinstance(x, Order) and x not in declared)
+        self._orders, self._declared = [*detected, *declared], declared
         self._keys = [x for x in findings if isinstance(x, Key)]
         self._provisos: dict[Hashable, list[Proviso]] = defaultdict(list)
         for proviso in (x for x in findings if isinstance(x, Proviso)):
@@ -300,13 +303,15 @@ class _Plan:
             _refit_to_uncomputed_rows(equation, search)
 
     def _can_move(self, name: Hashable, equation: Equation) -> bool:
-        """Whether an argument is a drawn number that no earlier rule has to read."""
+        """Whether an argument is a drawn number that no earlier or declared rule has to read."""
         search = self._search
         if (
             name not in search.numeric
             or name in search.computed
             or name in self._held | self._moved
         ):
+            return False
+        if any(name in x.names and x.other(name) not in equation.names for x in self._declared):
             return False
         readers = [x for x, needs in search.needs.items() if name in needs and x != equation.column]
         return not any(search.reaches([equation.column], reader) for reader in readers)

@@ -137,6 +137,9 @@ def _adopt(search: Search, source: _Source, name: Hashable, codes: np.ndarray) -
     lookup = _lookup(column, source.keys, name, labels, source.part)
     if source.part and len(lookup.table) <= 2:
         return False  # it only tells whether the time is missing
+    is_code = column.kind == "numeric" and len(lookup.table) > 2 * len(target.labels)
+    if is_code and _smoothed_share(column, source.keys) > _MOST_POOLED:
+        return False  # unlike a band, a code says nothing about the numbers beside it
     broken = lookup.differs(search.raw | {name: labels}, search.columns)
     # Typos are scattered. A label that would lose more of its rows is a real, if rare, answer.
     lost, rows = (np.bincount(x, minlength=len(target.labels)) for x in (labels[broken], labels))
@@ -155,6 +158,13 @@ def _adopt(search: Search, source: _Source, name: Hashable, codes: np.ndarray) -
     search.columns[name], search.raw[name] = target, labels
     search.add(replace(lookup, exceptions=int(lost.sum())))
     return True
+
+
+def _smoothed_share(column: Column, values: np.ndarray) -> float:
+    """Return the share of the numbers that the column does not keep as they are."""
+    assert isinstance(column, NumericColumn)
+    spikes = column.marginal.points[column.marginal.upto > column.marginal.below]
+    return float(np.mean(~np.isin(values, spikes) & ~np.isnan(values)))
 
 
 def _is_sound(lookup: Lookup, keys: np.ndarray, labels: np.ndarray, population: Population) -> bool:

@@ -87,6 +87,16 @@ def test_a_declared_ordering_reaches_computed_columns():
         infer(table, rules=[Sum("due", ["due", "count"])])
 
 
+def test_a_declared_ordering_outranks_a_detected_formula():
+    rng = np.random.default_rng(4)
+    people = rng.lognormal(9, 1.3, ROWS).round()
+    cases = (people * rng.gamma(9, 1e-2, ROWS)).round()
+    table = pd.DataFrame({"people": people, "cases": cases, "rate": (cases / people).round(3)})
+    table["tests"] = cases + rng.integers(0, 9000, ROWS)
+    rows = independent_rows(table, rules=[Ordering("cases", "tests")])
+    assert rows.eval("cases <= tests and abs(rate - cases / people) < 0.000501").all()
+
+
 def test_an_ordering_between_unrelated_units_is_a_coincidence():
     rng = np.random.default_rng(6)
     fare = np.where(np.arange(900) < 15, 0, rng.lognormal(3, 0.5, 900).round(2) + 7)
