@@ -9,6 +9,7 @@ needs to know who the subjects are, so it also protects those whom the search fo
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from scipy.ndimage import median_filter
 from qtabq.jit import compiled
 from qtabq.table.columns.calendars import to_months
 from qtabq.table.columns.identifiers import counts_time, subjects_for_a_label
+from qtabq.table.columns.marginals import DAY
 from qtabq.table.columns.scales import EXACT_INTEGERS
 from qtabq.table.parsing import FEW_LABELS
 from qtabq.table.subjects.groupings import SLACK, RankedTable, by_columns
@@ -71,6 +73,21 @@ class Repeats:
         return pd.factorize(np.where(largest >= 0, largest, -1 - np.arange(len(largest))))[0]
 
 
+class _Roles(NamedTuple):
+    """What each column is to the search."""
+
+    is_anchor: np.ndarray  # its values' rows are compared
+    twin: np.ndarray
+    is_witness: np.ndarray  # rows that differ in it may be different people's
+    is_axis: np.ndarray
+    is_label: np.ndarray
+    is_name: np.ndarray  # most of its texts are unshared, so one trait makes a portrait
+    is_measure: np.ndarray
+    is_popular: np.ndarray
+    needed: np.ndarray  # witnesses, before those for the repeated bits
+    most_rows: np.ndarray  # of one person
+
+
 def find_repeats(
     table: RankedTable, keys: Collection[int], *, only_identifiers: bool = False
 ) -> Repeats:
@@ -86,8 +103,7 @@ def find_repeats(
         if column in keys and table.kinds[column] == "identifier":
             grades[column][:] = _IDENTIFIER
         elif not only_identifiers:
-            is_suspect = column in keys or _are_like_names(table, column)
-            own = np.maximum(_grade_numbers(table, column), _FINE * is_suspect)
+            own = np.maximum(_grade_numbers(table, column), _FINE * (column in keys))
             if own.any() and not any(_follows(table, column, axis) for axis in axes):
                 grades[column][:] = own
     for column, twin in enumerate(twins):  # the logarithm of a round number is as round
@@ -103,21 +119,27 @@ def find_repeats(
         else _WITNESSES
         for column in columns
     ]
-    presume = partial(
-        _presume,
-        np.array(table.codes, np.int32),
-        np.cumsum([0, *map(len, grades)]),
-        np.concatenate([counts[1:] for counts in table.counts]),
-        np.array([own.any() or not only_identifiers for own in grades]),
-        twins,
-        labels,
-        is_axis,
-        ~table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER),
-        table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER) & ~is_axis,
-        np.array(needed, float),
-        np.array(list(map(_is_popular, repeated))),
-        np.array([most if c in keys else min(most, _most_rows(repeated[c])) for c in columns]),
+    is_varied = table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER
+    is_rank = np.array([_is_rank(numbers) for numbers in table.numbers])
+    roles = _Roles(
+        is_anchor=np.array([own.any() or not only_identifiers for own in grades]),
+        twin=twins,
+        is_witness=labels,
+        is_axis=is_axis,
+        is_label=is_varied & ~table.ordered,
+        is_name=np.array([_are_like_names(table, column) for column in columns]),
+        is_measure=is_varied & table.ordered & ~is_axis & ~is_rank,
+        is_popular=np.array(list(map(_is_popular, repeated))),
+        needed=np.array(needed, float),
+        most_rows=np.array(
+            [most if c in keys else min(most, _most_rows(repeated[c])) for c in columns]
+        ),
     )
+    starts, counts = (
+        np.cumsum([0, *map(len, grades)]),
+        np.concatenate([x[1:] for x in table.counts]),
+    )
+    presume = partial(_presume, np.array(table.codes, np.int32), starts, counts, roles)
     groups = presume(np.concatenate(grades))
     missed = [_missed(table, column, groups[column]) for column in columns]
     if any(own.any() for own in missed) and not only_identifiers:
@@ -126,6 +148,13 @@ def find_repeats(
         )
     groups[axes] = -1  # every step of an axis would come out anyway
     return Repeats(table, groups)
+
+
+def _is_rank(numbers: np.ndarray | None) -> bool:
+    """Whether a few numbers count labels off, as those of the months do."""
+    return (
+        numbers is not None and len(numbers) <= FEW_LABELS and bool((np.diff(numbers) == 1).all())
+    )
 
 
 def _are_like_names(table: RankedTable, column: int) -> bool:
@@ -184,7 +213,8 @@ def _is_conventional(numbers: np.ndarray, kind: str) -> np.ndarray:
     size = np.abs(numbers)
     if kind == "datetime":
         months = to_months(numbers)
-        is_epoch = (months % 120 == 0) | (np.abs(months) > 12 * _FURTHEST_YEARS)
+        turns_a_decade = (to_months(numbers + DAY) % 120) <= 1.01 / 31  # or is the day before
+        is_epoch = turns_a_decade | (np.abs(months) > 12 * _FURTHEST_YEARS)
         return is_epoch | (months % 1 == 0).all()
     return _has_digits(size, 1) | (size >= EXACT_INTEGERS) | (np.log2(size + 1) % 1 == 0)
 
@@ -215,7 +245,7 @@ def _is_regular(gaps: np.ndarray) -> np.ndarray:
 
 def _follows(table: RankedTable, column: int, axis: int) -> bool:
     """Whether a column has one value at each step of an axis, as a year's inflation has."""
-    if table.sizes[column] > table.sizes[axis]:
+    if not table.sizes[column] <= table.sizes[axis] <= 2 * table.sizes[column]:
         return False
     return len(pd.unique(table.combine([column, axis]))) == table.sizes[axis]
 
@@ -260,15 +290,7 @@ def _presume(
     codes: np.ndarray,
     starts: np.ndarray,
     counts: np.ndarray,
-    anchors: np.ndarray,
-    twins: np.ndarray,
-    labels: np.ndarray,
-    is_axis: np.ndarray,
-    is_name: np.ndarray,
-    is_measure: np.ndarray,
-    needed: np.ndarray,
-    popular: np.ndarray,
-    most_rows: np.ndarray,
+    roles: _Roles,
     grades: np.ndarray,
 ) -> np.ndarray:
     """Return `Repeats.groups`. Values are numbered through, each column's from its `starts` on.
@@ -280,10 +302,10 @@ def _presume(
     numbers = np.argsort(np.argsort(counts, kind="mergesort"))
     groups = np.full((width, length), -1, np.int32)
     combination = np.empty(width, np.int32)
-    for anchor in np.flatnonzero(anchors):
+    for anchor in np.flatnonzero(roles.is_anchor):
         for value in range(starts[anchor], starts[anchor + 1]):
             size = counts[value]
-            if not 2 <= size <= most_rows[anchor]:
+            if not 2 <= size <= roles.most_rows[anchor]:
                 continue
             rows = rows_by_value[ends[value] - size : ends[value]]
             compared = rows[:: (size - 1) // _COMPARED_ROWS + 1]
@@ -292,35 +314,40 @@ def _presume(
                 combination[column] = code = _agreed(
                     codes[column], compared, counts[starts[column] :]
                 )
-                witnesses += labels[column] and code < 0
-                if code < 0 or twins[column] != column or column == twins[anchor]:
+                witnesses += roles.is_witness[column] and code < 0
+                if code < 0 or roles.twin[column] != column or column == roles.twin[anchor]:
                     continue
                 other = starts[column] + code
                 rarity = np.log2(length / counts[other])
                 if rarity * (len(compared) - 1) >= np.log2(width / _BY_CHANCE):
                     bits += rarity
                     traits += 1
-                    measures += is_measure[column] and counts[other] <= _LARGEST_SHARE * length
+                    measures += (
+                        roles.is_measure[column] and counts[other] <= _LARGEST_SHARE * length
+                    )
                     if counts[other] <= _LARGEST_SHARE * length and grades[other] >= _FINE:
                         grade = max(grade, grades[other])
                     if rarest < 0 or counts[other] < counts[rarest]:
                         rarest = other
             has_own_trait = rarest >= 0 and counts[rarest] < _NARROWING * size
-            if grade < _FINE and _is_a_time(combination, starts, counts, is_axis, size):
+            if grade < _FINE and _is_a_time(combination, starts, counts, roles.is_axis, size):
                 continue
-            least = needed[anchor] + bits
-            if popular[anchor] and rarest >= 0:  # a popular value goes with common traits
-                least = max(needed[anchor], np.log2(length / counts[rarest]))
+            least = roles.needed[anchor] + bits
+            if roles.is_popular[anchor] and rarest >= 0:  # a popular value goes with common traits
+                least = max(roles.needed[anchor], np.log2(length / counts[rarest]))
             if grade != _IDENTIFIER and witnesses >= least + _WITNESSES * has_own_trait:
                 continue
-            is_portrait = is_name[anchor] and traits >= _PORTRAIT and measures and size <= MOST_ROWS
+            is_portrait = size <= MOST_ROWS and (
+                (roles.is_name[anchor] and traits > 0)
+                or (roles.is_label[anchor] and traits >= _PORTRAIT and measures > 0)
+            )
             if not (grade >= _FINE or (grade == _ODD and has_own_trait) or is_portrait):
                 # One trait of its own is only another name for a value, as a code's name is.
                 is_synonym = has_own_trait and measures < 2
                 if size < MIN_SUBJECTS or bits < np.log2(_SPECIFIC * length) or is_synonym:
                     continue
                 alike = rows_by_value[ends[rarest] - counts[rarest] : ends[rarest]]
-                if not _singles_out(codes, combination, anchor, twins, alike, size):
+                if not _singles_out(codes, combination, anchor, roles.twin, alike, size):
                     continue
             for trait in np.flatnonzero(combination >= 0):
                 for row in rows:

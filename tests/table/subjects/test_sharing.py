@@ -138,3 +138,10 @@ def test_the_years_of_a_panel_are_nobody():
     rows = rows.join(pd.get_dummies(year, prefix="in", dtype=int))
     draft = infer(rows, detect_rules=False)
     assert all(kept(draft, rows[name]) == 2 for name in rows.filter(like="in_"))
+
+
+def test_a_row_for_each_day_hides_nobody():
+    rng = np.random.default_rng(6)
+    staff = pd.DataFrame({"who": NAMES, "pay": rng.lognormal(10.5, 0.5, 15).round(2)})
+    draft = infer(with_visits(rng, staff, 40).assign(day=pd.date_range("2020", periods=600)))
+    assert kept(draft, staff["who"]) == kept(draft, staff["pay"]) == 0
