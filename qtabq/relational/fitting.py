@@ -26,9 +26,10 @@ from qtabq.relational.references import (
 )
 from qtabq.relational.validity import mend_placeholders
 from qtabq.sequences import fit_children
+from qtabq.sequences.fitting import infer_by_subject
 from qtabq.sequences.past import Derived
 from qtabq.storage.dtype_names import dtype_name
-from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric, Rule, infer
+from qtabq.table import Categorical, ColumnSpec, Numeric, Rule, infer
 from qtabq.table.columns.fitting import fit_identifier
 from qtabq.table.columns.identifiers import has_key_name, has_time_name
 from qtabq.table.rules.declarations import Unique
@@ -37,7 +38,6 @@ from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
 
 _MOST_NAMED_ROWS = 256  # beyond, a circuit would group the labels, and lose what each implies
-_SUBJECT = Derived("subject")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,11 +107,7 @@ def fit_free_rows(
     if subjects is None:
         draft = infer(rows, columns, rules, **options)
     else:
-        keyed = pd.concat([rows, pd.Series(subjects, rows.index, name=_SUBJECT)], axis=1)
-        draft = infer(
-            keyed, {**columns, _SUBJECT: Identifier()}, rules, subject=[_SUBJECT], **options
-        )
-        del draft.columns[_SUBJECT], draft.raw[_SUBJECT]
+        draft = infer_by_subject(rows, columns, rules, subjects, **options)
     return grow_within(draft, settings.bounds, rng), draft.subjects
 
 
@@ -308,7 +304,13 @@ class _DatabaseFit:
                     parents = parents[[x for x in parents if x == count_name(link)]]
                 context = context_of(rows, above, owners)
                 reference, columns = fit_matching(
-                    open_, self.database.tables, parents, context, kin, self.rng
+                    open_,
+                    self.database.tables,
+                    parents,
+                    self.subjects.get(link.parent),
+                    context,
+                    kin,
+                    self.rng,
                 )
                 specs |= {
                     reference.name(x.column): Categorical() for x in reference.traits if x.labels

@@ -25,7 +25,7 @@ from qtabq.database.structure import (
 from qtabq.sequences.past import Derived
 from qtabq.storage import storable
 from qtabq.table.columns.dtypes import plain
-from qtabq.table.thresholds import CROWD
+from qtabq.table.thresholds import CROWD, Population
 
 POSITION, DEPTH = Derived("position"), Derived("depth")
 _MOST_TRAITS = 4  # with 8 classes each, more would leave most children without an exact fit
@@ -83,9 +83,15 @@ class Trait:
     classes: int = 0
 
     @classmethod
-    def of(cls, cells: pd.Series, weights: np.ndarray, classes: int = _CLASSES) -> "Trait":
+    def of(
+        cls,
+        cells: pd.Series,
+        weights: np.ndarray,
+        classes: int = _CLASSES,
+        subjects: np.ndarray | None = None,
+    ) -> "Trait":
         codes, distinct = pd.factorize(plain(cells))
-        holders = np.bincount(codes[codes >= 0], minlength=len(distinct))
+        holders = Population(subjects=subjects).holders(codes + 1, len(distinct) + 1)[1:]
         masses = np.bincount(codes[codes >= 0], weights[codes >= 0], len(distinct))
         common = [i for i in np.argsort(-masses)[:_MOST_LABELS] if holders[i] >= CROWD]
         if masses[common].sum() < 0.9 * masses.sum() and numbers_of(cells) is not None:
@@ -204,13 +210,15 @@ def fit_matching(
     reference: MatchedReference,
     real: Frames,
     parents: pd.DataFrame,
+    subjects: np.ndarray | None,
     context: pd.DataFrame,
     kin: Sequence[tuple[LinkPath, LinkPath]],
     rng: np.random.Generator,
 ) -> tuple[MatchedReference, dict[Hashable, pd.Series]]:
     """Choose what describes a parent, and return it as columns for the child's model.
 
-    `parents` has the columns that will be drawn for them, and `context` those of the children.
+    `parents` has the columns that will be drawn for them, and `subjects` says whose they are.
+    `context` has the columns of the children.
     """
     link = reference.link
     rows = rows_along(real, (link,))
@@ -222,7 +230,7 @@ def fit_matching(
         columns["present"] = rows >= 0
     linked = np.flatnonzero(rows >= 0)
     if len(linked) >= CROWD:
-        codes = _telling_traits(link, parents, rows[linked], context.iloc[linked], rng)
+        codes = _telling_traits(link, parents, subjects, rows[linked], context.iloc[linked], rng)
         reference = replace(reference, traits=tuple(codes))
         for trait, own in codes.items():
             columns[trait.column] = np.full(len(rows), np.nan)
@@ -237,6 +245,7 @@ def fit_matching(
 def _telling_traits(
     link: Link,
     parents: pd.DataFrame,
+    subjects: np.ndarray | None,
     rows: np.ndarray,
     context: pd.DataFrame,
     rng: np.random.Generator,
@@ -246,9 +255,8 @@ def _telling_traits(
     busy = counts @ counts > CROWD * len(rows)
     offered = {Trait(POSITION): _positions(rows)}
     for name, cells in parents.items():
-        trait = Trait.of(
-            cells, counts, _POPULARITY_CLASSES if busy and name == count_name(link) else _CLASSES
-        )
+        classes = _POPULARITY_CLASSES if busy and name == count_name(link) else _CLASSES
+        trait = Trait.of(cells, counts, classes, subjects)
         offered[trait] = trait.codes(parents, counts, rng)[rows]
     some = context.iloc[chosen := rng.permutation(len(rows))[:_ROWS_TO_CHOOSE]]
     ones = np.ones(len(some))

@@ -109,7 +109,7 @@ def fit_children(
         numbers[time] = _time_spec(rows[time], (columns or {}).get(time))
     specs = {name: spec for name, spec in numbers.items() if name in rows} | dict(columns or {})
     options = {"private": private, "detect_rules": detect_rules}
-    draft = _draft(rows, specs, within, subjects[parent_of_row], **options)
+    draft = infer_by_subject(rows, specs, within, subjects[parent_of_row], **options)
     check_times(rows, draft.raw, time)
     on_draft(draft)
     histories = Histories.of(draft.raw, parent_of_row, len(parents), time)
@@ -146,7 +146,7 @@ def _time_spec(times: pd.Series, spec: ColumnSpec | None) -> ColumnSpec:
     return Numeric()
 
 
-def _draft(
+def infer_by_subject(
     table: pd.DataFrame,
     specs: Mapping[Hashable, ColumnSpec] | None,
     rules: Sequence[Rule] | None,
@@ -170,7 +170,7 @@ def _parents(
     """Return the parents' columns and raw values, under names that no child's column has."""
     if not parents.shape[1]:
         return (), {}
-    draft = _draft(parents, specs, None, subjects, private=private, detect_rules=False)
+    draft = infer_by_subject(parents, specs, None, subjects, private=private, detect_rules=False)
     columns = tuple(replace(c, name=Derived("parent", name)) for name, c in draft.columns.items())
     return columns, {Derived("parent", name): raw for name, raw in draft.raw.items()}
 

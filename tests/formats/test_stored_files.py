@@ -149,3 +149,11 @@ def test_sequences_of_version_3_give_the_same_probabilities_and_obey_their_rules
     assert (rows["visit"] == rows.groupby("patient").cumcount()).all()
     assert (rows["day"] < rows["end"]).all()
     assert rows.groupby("patient")["dose"].diff().min() == 0
+
+
+def test_a_database_of_version_3_gives_valid_copies_that_obey_its_rules(tmp_path):
+    copy = qtabq.load(Path(__file__).parent / "v3" / "database.qtabq").sample(random_state=0)
+    qtabq.write_database(copy, tmp_path / "copy.db")
+    assert len(copy["customers"]) == 60 and copy["categories"]["name"][0] == "tea"
+    totals = copy["lines"].groupby("order")["amount"].sum()
+    np.testing.assert_allclose(copy["orders"].set_index("id")["total"][totals.index], totals)

@@ -6,6 +6,7 @@ import pytest
 
 import qtabq
 from qtabq import Database, RelationalSynthesizer, SmallTablesWarning
+from tests.hardware.standin import stand_in
 from tests.relational.shop import shop, sold
 
 pytestmark = pytest.mark.filterwarnings("ignore::qtabq.ReplacedColumnsWarning")
@@ -79,6 +80,20 @@ def test_what_one_person_repeats_in_a_grandchild_table_is_not_kept():
     assert model.tables_.loc["lines", ["owner", "subject"]].tolist() == ["orders", "customers"]
 
 
+def test_a_trait_that_one_persons_rows_repeat_is_not_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    posts = pd.DataFrame({"id": range(300), "user": np.r_[[0] * 60, rng.integers(1, 80, 240)]})
+    posts["topic"] = np.where(posts["user"] == 0, "secret", rng.choice(["cats", "dogs"], 300))
+    likes = pd.DataFrame({"user": np.arange(800) // 10, "post": rng.integers(300, size=800)})
+    likes["loud"] = (posts["topic"] != "dogs").to_numpy()[likes["post"]]
+    frames = {"users": pd.DataFrame({"id": range(80)}), "posts": posts, "likes": likes}
+    links = {("posts", "user"): "users", ("likes", "user"): "users", ("likes", "post"): "posts"}
+    real = Database(frames, keys={"users": "id", "posts": "id", "likes": None}, links=links)
+    RelationalSynthesizer(random_state=0).fit(real).save(tmp_path / "model")
+    header = zipfile.ZipFile(tmp_path / "model").read("header.json")
+    assert b'"Trait": {"column": "topic"' in header and b"secret" not in header
+
+
 def test_a_saved_model_gives_the_same_copy(model, copy, tmp_path):
     model.save(tmp_path / "model")
     again = qtabq.load(tmp_path / "model").sample(scale=4, random_state=0)
@@ -93,6 +108,12 @@ def test_faker_fills_placeholders(model):
         model.sample(fake={("customers", "email"): "mail"})
     with pytest.raises(ValueError, match="no column"):
         model.sample(fake={("categories", "name"): "name"})
+
+
+@pytest.fixture
+def ibm(tmp_path):
+    with stand_in(tmp_path) as server:
+        yield server
 
 
 def people_and_visits(people, seed=0):
@@ -126,6 +147,17 @@ def test_a_device_draws_every_table():
     assert agreement(exact) > 0.8 and agreement(noisy) < 0.75
     assert exact.attrs["shots"] >= len(exact["patients"]) + len(exact["visits"])
     assert model.estimate_seconds("fake_fez") > 0
+
+
+def test_all_requests_are_priced_before_any_is_sent_and_a_replay_is_free(ibm):
+    model = RelationalSynthesizer(reference="wards", max_qubits=3, random_state=0)
+    model.fit(people_and_visits(200))
+    price = model.estimate_seconds(ibm.device(), scale=0.02)
+    with pytest.raises(qtabq.BudgetError):
+        model.sample(0.02, device=ibm.device(max_qpu_seconds=price - 1))
+    assert not ibm.jobs
+    first, again = (model.sample(0.02, device=ibm.device(max_qpu_seconds=9 * price)) for _ in "ab")
+    assert first.attrs["job_ids"] == list(ibm.jobs) and first["visits"].equals(again["visits"])
 
 
 def test_epsilon_protects_people_with_all_their_rows():
