@@ -37,14 +37,10 @@ class Accountant:
 
     Costs may depend on earlier answers, as no answer is given that would take their sum past the
     budget. `open_questions` is the most calls of `above_threshold`, which share a part of delta.
-    All of it is scaled by `share`, as costs in zCDP add up.
     """
 
-    def __init__(
-        self, epsilon: float, delta: float, open_questions: int, share: float = 1.0
-    ) -> None:
+    def __init__(self, epsilon: float, delta: float, open_questions: int) -> None:
         self.epsilon, self.delta, self._open_questions = epsilon, delta, open_questions
-        self._share = share
         self.spending: list[Spending] = []
 
     @property
@@ -55,8 +51,7 @@ class Accountant:
     @property
     def _limits(self) -> tuple[float, float]:
         """The most rho, and the most delta for thresholds."""
-        rho, delta = _most_rho(self.epsilon, self.delta), _THRESHOLDS_SHARE * self.delta
-        return self._share * rho, self._share * delta
+        return _most_rho(self.epsilon, self.delta), _THRESHOLDS_SHARE * self.delta
 
     @property
     def left(self) -> float:

@@ -56,7 +56,6 @@ def release(
         settings.epsilon,
         settings.delta or _USUAL_DELTA,
         _OPEN_QUESTIONS * len(header) + sum(isinstance(rule, FixedBy) for rule in rules),
-        settings.share,
     )
     curator = Curator(frame, settings.subject, accountant, weights)
     del table, frame, weights

@@ -1,9 +1,7 @@
 """What a differentially private fit spent, and on what."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from math import fsum
-from typing import Self
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -81,27 +79,6 @@ class PrivacyReport(BaseReport):
     spending: tuple[Spending, ...]
     notes: tuple[str, ...]
     effective_rows: int | None = added(None)
-
-    @classmethod
-    def of_all(cls, reports: Sequence[Self]) -> Self:
-        """Join the reports of fits that shared one budget.
-
-        Parameters
-        ----------
-        reports : sequence of PrivacyReport
-            The first names the subject, and gives the numbers of rows.
-
-        Returns
-        -------
-        PrivacyReport
-        """
-        return replace(
-            reports[0],
-            delta=max(report.delta for report in reports),
-            rho=fsum(report.rho for report in reports),
-            spending=tuple(item for report in reports for item in report.spending),
-            notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
-        )
 
     def to_frame(self) -> pd.DataFrame:
         """List the noisy answers.

@@ -12,17 +12,12 @@ _EPSILONS, _DELTAS = (1e-3, 1e6), (1e-12, 0.1)
 
 @dataclass(frozen=True)
 class PrivacySettings:
-    """`delta` and `max_subject_rows` are None if they are to be chosen from noisy counts.
-
-    A fit spends its `share` of the budget. Fits to tables about the same subjects, with shares that
-    add up to 1 at most, keep the guarantee together: see `PrivacyReport.of_all`.
-    """
+    """`delta` and `max_subject_rows` are None if they are to be chosen from noisy counts."""
 
     epsilon: float
     delta: float | None = None
     subject: tuple[Hashable, ...] = ()
     max_subject_rows: int | None = None
-    share: float = 1.0
 
 
 def checked_settings(

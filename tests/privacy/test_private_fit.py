@@ -13,10 +13,8 @@ from scipy.stats import ks_2samp, norm
 import qtabq
 from qtabq import Categorical, Numeric
 from qtabq.cli import main
-from qtabq.privacy import PrivacyReport, SmallBudgetWarning
+from qtabq.privacy import SmallBudgetWarning
 from qtabq.privacy.accountant import Accountant
-from qtabq.privacy.release import release
-from qtabq.privacy.settings import PrivacySettings
 
 FLAGS = pd.DataFrame({"wet": [True, False] * 1000, "sky": ["grey", "blue"] * 1000})
 
@@ -288,16 +286,6 @@ def test_a_total_keeps_its_bounds_and_takes_a_missing_term_as_the_table_does():
         rows = fitted(table, rules=rules, columns={"total": Numeric(bounds=(0, 60))})
         assert rows["total"].max() <= 60
         assert rows["total"].isna().mean() == pytest.approx(missing, abs=0.05)
-
-
-def test_fits_that_share_a_budget_spend_no_more_than_one():
-    rng, shares = np.random.default_rng(0), (0.25, 0.75)
-    parts = [
-        release(FLAGS, PrivacySettings(2, share=x), None, None, None, rng, False) for x in shares
-    ]
-    report = PrivacyReport.of_all([part[2] for part in parts])
-    assert report.rho == pytest.approx(Accountant(2, 1e-6, 1).total, rel=1e-5)
-    assert report.to_frame()["delta"].sum() <= 0.25e-6
 
 
 def test_the_largest_epsilon_fits():
