@@ -68,6 +68,7 @@ def read(source: str, args: argparse.Namespace) -> "Database":
         keys=args.key and {table: columns for table, *columns in args.key},
         links=args.link and {(table, tuple(names)): parent for table, *names, parent in args.link},
         metadata=args.metadata,
+        infer=getattr(args, "epsilon", None) is None,
         **{name: x for name, x in reading.items() if x != READING[name].get("default")},  # type: ignore[attr-defined]
     )
 

@@ -41,6 +41,7 @@ def read_database(
     keys: KeysLike | None = None,
     links: LinksLike | None = None,
     metadata: StrPath | Mapping[str, Any] | None = None,
+    infer: bool = True,
     **reading: Any,
 ) -> Database:
     """Read every table of a database, with its keys and constraints. Nothing in it is changed.
@@ -55,6 +56,9 @@ def read_database(
     keys, links, metadata : optional
         As for `Database`. They add to the database's own constraints, or overrule them. A folder's
         ``metadata.json`` is read without being named.
+    infer : bool, default True
+        False keeps every cell as it is stored, so that no dtype depends on one person's row. Use it
+        for a fit with `epsilon`.
     **reading : optional
         The options of `read_table`, for the files of a folder.
 
@@ -82,7 +86,8 @@ def read_database(
         folder = Path(str(source)).expanduser()
         files = _table_files(folder)
         frames = {
-            x: read_table(files[x], **reading) for x in sql.chosen_tables(list(files), tables)
+            x: read_table(files[x], infer=infer, **reading)
+            for x in sql.chosen_tables(list(files), tables)
         }
         declared = Structure(dict.fromkeys(frames, TableDefinition()), ())
         if metadata is None and (folder / METADATA_FILE).exists():
@@ -96,7 +101,7 @@ def read_database(
                 raise FileNotFoundError(f"{failure}: there is no such file or folder.")
             url = url.set(database=path.resolve().as_uri(), query={"mode": "ro", "uri": "true"})
         with sql.connected(url, failure) as connection:
-            frames, declared = sql.read_tables(connection, tables)
+            frames, declared = sql.read_tables(connection, tables, infer)
     database = Database.of(frames, declared)
     database._settle(declared, keys, links, metadata)
     return database

@@ -96,7 +96,7 @@ def connected(url: sa.URL, failure: str) -> Iterator[sa.Connection]:
 
 
 def read_tables(
-    connection: sa.Connection, wanted: Collection[str] | None
+    connection: sa.Connection, wanted: Collection[str] | None, infer: bool
 ) -> tuple[dict[str, pd.DataFrame], Structure]:
     if connection.dialect.name == "postgresql":  # so that all tables are read at one moment
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -104,7 +104,7 @@ def read_tables(
     names = chosen_tables(inspector.get_table_names(), wanted)
     tables = {name: _definition(inspector, name) for name in names}
     links = [link for name in names for link in _links(connection, inspector, name, tables)]
-    frames = {name: _rows(connection, inspector, name, tables[name]) for name in names}
+    frames = {name: _rows(connection, inspector, name, tables[name], infer) for name in names}
     return frames, Structure(tables, tuple(dict.fromkeys(links)), connection.dialect.name)
 
 
@@ -190,7 +190,11 @@ def _spelling(name: str, known: Collection[Any]) -> Any:
 
 
 def _rows(
-    connection: sa.Connection, inspector: sa.Inspector, table: str, definition: TableDefinition
+    connection: sa.Connection,
+    inspector: sa.Inspector,
+    table: str,
+    definition: TableDefinition,
+    infer: bool,
 ) -> pd.DataFrame:
     """Fetch cells as they are stored. Types that a frame has no place for come as their text."""
     columns = []
@@ -211,7 +215,12 @@ def _rows(
     rows = connection.execute(sa.select(*columns).select_from(source).order_by(*order)).all()
     cells = zip(*rows, strict=True) if rows else [()] * len(columns)
     pairs = zip(definition.columns.items(), cells, strict=True)
-    return pd.DataFrame({name: as_column(values, column) for (name, column), values in pairs})
+    return pd.DataFrame(
+        {
+            name: as_column(values, column) if infer else pd.Series(values, dtype=object)
+            for (name, column), values in pairs
+        }
+    )
 
 
 def check_room(connection: sa.Connection, names: Collection[str], replace: bool) -> list[str]:

@@ -70,7 +70,7 @@ def stand_in_database(
         Derived(t, name): x for t in tables for name, x in specs[t].items() if x
     }
     frames = {name: database[name] for name in settings.kept}
-    heads = {table: database[table].dtypes for table in tables}
+    heads = {table: _numbered(database, table) for table in tables}
     del database
     wide, draft, report = release(wide, privacy, declared, None, None, rng, settings.progress)
 
@@ -173,17 +173,24 @@ def _present(examples: pd.DataFrame, has_child: pd.Series) -> pd.DataFrame:
     return examples[has_child & examples.loc[:, whole].notna().all(axis=1)]
 
 
-def _keyed(rows: pd.DataFrame, dtypes: pd.Series) -> pd.DataFrame:
-    """Return stand-in rows with the table's columns. Its keys number them."""
+def _keyed(rows: pd.DataFrame, numbered: dict[Hashable, bool]) -> pd.DataFrame:
+    """Return stand-in rows with the table's columns. Its keys count them, as numbers or as text."""
     cells = dict(rows.reset_index(drop=True).items())
-    for name, dtype in dtypes.items():
+    numbers = pd.Series(np.arange(1, len(rows) + 1))
+    for name, is_number in numbered.items():
         if name not in cells:
-            numbers = pd.Series(np.arange(1, len(rows) + 1))
-            cells[name] = numbers if dtype.kind in "iuf" else "key " + numbers.astype(str)
-        elif (
-            dtype.kind in "iub"
-            and cells[name].dtype.kind == dtype.kind
-            and cells[name].notna().all()
-        ):
-            cells[name] = cells[name].astype(dtype)
-    return pd.DataFrame({name: cells[name] for name in dtypes.index})
+            cells[name] = numbers if is_number else "key " + numbers.astype(str)
+        elif cells[name].dtype.kind in "iub" and not cells[name].hasnans:
+            cells[name] = pd.Series(cells[name].to_numpy())  # only absent children were missing
+    return pd.DataFrame({name: cells[name] for name in numbered})
+
+
+def _numbered(database: Database, table: str) -> dict[Hashable, bool]:
+    """Say which columns hold numbers, by their declared types or else by their dtypes."""
+    declared = database.structure.tables[table].columns
+    return {
+        name: declared[name].generic_type.endswith(("Integer", "Numeric"))
+        if name in declared
+        else dtype.kind in "iuf"
+        for name, dtype in database[table].dtypes.items()
+    }

@@ -3,7 +3,7 @@ import pytest
 import qtabq
 from qtabq.cli import main
 from tests.database.conftest import new_postgres  # noqa: F401
-from tests.relational.shop import shop
+from tests.relational.shop import people_and_visits, shop
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +55,17 @@ def test_a_wrong_command_is_refused_before_any_work(command, cause, capsys, tmp_
     error = capsys.readouterr().err
     assert cause in error and "hush" not in error
     assert [path.name for path in tmp_path.iterdir()] == ["shop.sqlite"]
+
+
+@pytest.mark.parametrize("place", ["clinic.db", "clinic"])
+def test_epsilon_reads_cells_as_they_are_stored(place, capsys):
+    qtabq.write_database(people_and_visits(3000), place)
+    assert set(
+        qtabq.read_database(place, infer=False)["patients"].dtypes.map(lambda x: x.kind)
+    ) <= set("OU")
+    assert main(f"synthesize {place} -o copy.db --epsilon 5 --reference wards".split()) == 0, (
+        capsys.readouterr().err
+    )
+    copy = qtabq.read_database("copy.db")
+    assert copy.violations().empty and len(copy["visits"]) == pytest.approx(5100, rel=0.2)
+    assert set(copy["visits"]["ward"].dropna()) >= {"A", "B"}

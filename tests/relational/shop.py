@@ -1,4 +1,4 @@
-"""A generated shop, with known relations and rules across its tables."""
+"""A generated shop and a clinic, with known relations and rules across their tables."""
 
 import numpy as np
 import pandas as pd
@@ -54,3 +54,17 @@ def sold(database):
     rows = database["lines"].merge(named["orders"], left_on="order", right_on="orders.id")
     rows = rows.merge(named["customers"], left_on="orders.customer", right_on="customers.id")
     return rows.merge(named["products"], left_on="product", right_on="products.id")
+
+
+def people_and_visits(people, seed=0):
+    rng = np.random.default_rng(seed)
+    ill = rng.random(people) < 0.5
+    person = np.repeat(np.arange(people), rng.poisson(0.7 + 2 * ill))
+    ward = np.where(ill[person] ^ (rng.random(len(person)) < 0.1), "A", "B")
+    frames = {
+        "wards": pd.DataFrame({"code": ["A", "B", "C"]}),
+        "patients": pd.DataFrame({"id": range(people), "ill": ill}),
+        "visits": pd.DataFrame({"id": range(len(person)), "patient": person, "ward": ward}),
+    }
+    links = {("visits", "patient"): "patients", ("visits", "ward"): "wards"}
+    return Database(frames, keys={"patients": "id", "visits": "id", "wards": "code"}, links=links)

@@ -7,7 +7,7 @@ import pytest
 import qtabq
 from qtabq import Database, RelationalSynthesizer, SmallTablesWarning
 from tests.hardware.standin import stand_in
-from tests.relational.shop import shop, sold
+from tests.relational.shop import people_and_visits, shop, sold
 
 pytestmark = pytest.mark.filterwarnings("ignore::qtabq.ReplacedColumnsWarning")
 REAL = shop()
@@ -114,20 +114,6 @@ def test_faker_fills_placeholders(model):
 def ibm(tmp_path):
     with stand_in(tmp_path) as server:
         yield server
-
-
-def people_and_visits(people, seed=0):
-    rng = np.random.default_rng(seed)
-    ill = rng.random(people) < 0.5
-    person = np.repeat(np.arange(people), rng.poisson(0.7 + 2 * ill))
-    ward = np.where(ill[person] ^ (rng.random(len(person)) < 0.1), "A", "B")
-    frames = {
-        "wards": pd.DataFrame({"code": ["A", "B", "C"]}),
-        "patients": pd.DataFrame({"id": range(people), "ill": ill}),
-        "visits": pd.DataFrame({"id": range(len(person)), "patient": person, "ward": ward}),
-    }
-    links = {("visits", "patient"): "patients", ("visits", "ward"): "wards"}
-    return Database(frames, keys={"patients": "id", "visits": "id", "wards": "code"}, links=links)
 
 
 def agreement(database):
