@@ -72,7 +72,7 @@ def quality(
 
 
 def paper(name: str = "adult") -> None:
-    quality(name, "the paper's circuit", (0.970, 0.82, 60), ansatz="layered")
+    quality(name, "the paper's circuit", (0.970, 0.82, 60), ansatz="layered", restarts=1)
 
 
 def own(name: str = "adult") -> None:
