@@ -24,11 +24,11 @@ LEAST_SCORES = {"shift": 0.972, "jacobian": 0.975, "exact15": 0.980}
 MOST_VARIATIONS = {"exact15": 0.11}
 
 
-def measure(case: str, seeds: int) -> None:
+def measure(case: str, seeds: range) -> None:
     name, settings = CASES[case]
     table, found = load(name), []
     scorer, device = Scorer(table), Device(settings["device"]) if "device" in settings else None
-    for seed in range(seeds):
+    for seed in seeds:
         gan = TabularQGAN(**settings | {"device": device}, progress=False, random_state=seed)
         rows = gan.fit(table).sample(device=device, random_state=seed)
         shuffled = shuffle_columns(table, random_state=seed)
@@ -43,7 +43,7 @@ def measure(case: str, seeds: int) -> None:
                 "QPU seconds": np.max(gan.history_.get("qpu_seconds", 0)),
             }
         )
-    results = pd.DataFrame(found).rename_axis("seed")
+    results = pd.DataFrame(found, seeds).rename_axis("seed")
     results.loc["median"] = results.median()
     print(f"\n{case}: {name}, {settings}\n{results.round(4).to_string()}")
     if case in LEAST_SCORES:
@@ -56,6 +56,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     for chosen in arguments.cases:
-        measure(chosen, arguments.seeds)
+        measure(chosen, range(arguments.first_seed, arguments.first_seed + arguments.seeds))

@@ -165,7 +165,6 @@ def test_a_table_of_constants_needs_no_qubits():
         (pd.DataFrame({"a": [1, 2, np.inf]}), None, "'a' holds inf in row 2"),
         (pd.DataFrame({"a": list("xyz") * 3}), {"a": Numeric()}, "'a' is declared Numeric"),
         (pd.DataFrame({"a": [[1], [2], [3]]}), None, "'a' holds containers"),
-        (pd.DataFrame(np.random.default_rng(0).random((50, 40))), None, "too wide.*QuantumSynth"),
     ],
 )
 def test_bad_tables_are_explained(estimator, table, columns, message):

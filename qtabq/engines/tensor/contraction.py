@@ -14,7 +14,7 @@ from qtabq.jit import compiled
 from qtabq.threads import thread_map
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 512  # at a time; the matrix products reach their speed between
-_KEPT_BYTES = 1 << 23  # of those rows, for the way back; more would leave the cache
+_KEPT_BYTES = 30 << 20  # of those rows, for the way back; from 32 MiB on, malloc maps pages anew
 _RESCALED_EVERY = 8  # sites; even amplitudes of 1e-17 a site then stay within a double's range
 
 

@@ -25,7 +25,7 @@ from qtabq.table.schema import Schema
 
 _MOST_BITS = 10  # of a column
 _USUAL_BITS = 2  # of a number; a third lies between neighbours, and costs more than it tells
-_TELLING_BITS = 3  # of the other columns, by which a bit is judged
+_TELLING_BITS = 3  # of a column; later ones part rare values, which a line learns badly
 _MOST_ROWS = 10_000  # enough to rank links of a thousandth of a nat
 _MOST_ONE_HOT = 64  # qubits of a register; rarer labels share the last
 _REACH = 8  # columns; links that are longer count for nothing
@@ -88,7 +88,10 @@ def _with_one_hot(schema: Schema, draft: Draft, encoding: str, wiring: str) -> S
 
 
 def _widths(schema: Schema, draft: Draft, binary_qubits: int | None) -> Sequence[int]:
-    """Give one qubit after another to the column whose next bit says most about the others."""
+    """Give one qubit after another to the column whose next bit says most about the others.
+
+    Telling bits come first, then the rest, and last those that only fill the circuit.
+    """
     sizes, is_binary = np.array([(r.size, not r.one_hot) for r in schema.registers], int).T
     is_free = is_binary & [draft.spec(field.name).bits is None for field in schema.fields] > 0
     if binary_qubits is None:
@@ -96,18 +99,18 @@ def _widths(schema: Schema, draft: Draft, binary_qubits: int | None) -> Sequence
     widths, values = np.where(is_free, 1, sizes), schema.encode_raw(draft.raw)[0][:_MOST_ROWS].T
     others = values >> (is_binary * (sizes - _TELLING_BITS).clip(min=0))[:, None]
 
-    def gain(register: int) -> float:
+    def gain(register: int) -> tuple[int, float]:
         if not is_free[register] or widths[register] == _MOST_BITS:
-            return -np.inf
-        if (spare := sizes[register] - widths[register]) <= 0:  # it only fills the circuit
-            return -1.0 - widths[register]
+            return 0, 0.0
+        if (spare := sizes[register] - widths[register]) <= 0:
+            return 1, -widths[register]
         both = values[register] >> np.array([[spare], [spare - 1]])
         before, after = pair_information(both, np.delete(others, register, axis=0)).sum(axis=1)
-        return float(after - before)
+        return 2 + (widths[register] < _TELLING_BITS), after - before
 
     gains = [gain(register) for register in range(len(sizes))]
-    while widths @ is_binary < binary_qubits and max(gains) > -np.inf:
-        widths[best := int(np.argmax(gains))] += 1
+    while widths @ is_binary < binary_qubits and max(gains)[0]:
+        widths[best := gains.index(max(gains))] += 1
         gains[best] = gain(best)
     return widths.tolist()
 
