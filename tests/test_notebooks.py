@@ -27,8 +27,8 @@ def check_outputs(notebook):
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
 
 
-def test_all_eight_are_found():
-    assert [path.name[0] for path in NOTEBOOKS] == list("12345678")
+def test_all_nine_are_found():
+    assert [path.name[0] for path in NOTEBOOKS] == list("123456789")
 
 
 @each_notebook

@@ -31,6 +31,7 @@ def reports():
     yield qtabq.choose_clustering(table[:40], [2], random_state=0)
     yield qtabq.gradient_study(table, qubits=[3], depths=1, starts="random", **QUIETLY)
     yield qtabq.sweep(model, table, {"depth": [1]}, **QUIETLY)
+    yield qtabq.entanglement_report(model, n=200, random_state=0)
     yield qtabq.scaling_report(layered_families([5, 9, 13, 17]), profiles="all_to_all")
     yield qtabq.noise_study(model, table, {"readout": [0.1]}, **QUIETLY)
     yield qtabq.noise_study(model, table, device=device, mitigation="drop", shots=99, **QUIETLY)
