@@ -17,7 +17,7 @@ from qtabq.privacy.histograms import SURE
 from qtabq.privacy.labels import LabelColumn, common_labels
 from qtabq.privacy.questions import BOOLEAN, Cells, Style, WhatForm, WhatLabel, label_of
 from qtabq.storage.zones import zone_name
-from qtabq.table.columns.identifiers import has_key_name, is_identifying_text
+from qtabq.table.columns.identifiers import has_code_name, has_key_name, is_identifying_text
 from qtabq.table.columns.kinds import DIGITS
 from qtabq.table.columns.scale_fitting import text_style
 from qtabq.table.columns.scales import NumberStyle, TimeStyle
@@ -59,6 +59,8 @@ def find_kind(budget: PrivacyBudget, name: Hashable, dtype: Any, *, numeric: boo
     rho = budget.rho_for_a_vote(_FORM_PART)
     votes = budget.curator.common(WhatForm(name), rho, ("column types", (name,)))
     style, read = _best_style(name, votes, numeric=numeric)
+    if not numeric and has_code_name(name) and style == NumberStyle() and '"1.5"' not in votes:
+        return Kind()  # whole numbers that are codes, with none to be made up between them
     if not (others := sum(votes.values()) - read):
         return Kind(style)
     if not numeric and (not read or style == BOOLEAN):

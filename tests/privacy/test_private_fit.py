@@ -216,6 +216,7 @@ def test_cells_are_read_as_a_plain_fit_reads_them():
     days = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, n), "D")
     labels = {
         "zip": rng.choice(["02134", "10001", "60614"], n, p=[0.1, 0.45, 0.45]),
+        "postal_code": rng.choice([10001, 10007, 60614, 73301], n),
         "kids": rng.choice(["0", "1", "2", "5+"], n),
         "version": rng.choice(["3.9", "3.1", "3.10"], n),
     }
