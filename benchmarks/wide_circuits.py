@@ -82,7 +82,7 @@ def own(name: str = "adult") -> None:
 def chip(name: str = "adult") -> None:
     """Staircases against the grown circuit that `optimize_for` gives by default."""
     device = Device("fake_boston")
-    quality(name, "2 staircases on FakeBoston", (0.977, 0.86), device, ansatz=staircases(30, 2))
+    quality(name, "3 staircases on FakeBoston", (0.977, 0.86), device, ansatz=staircases(30, 3))
     quality(name, "grown on FakeBoston", (), device)
 
 

@@ -324,7 +324,7 @@ def _measure(
     studied = ansatz
     if kind == "local":
         parts = ([r] if r.one_hot else [Register(1)] * r.size for r in ansatz.registers)
-        studied = replace(ansatz, registers=[register for own in parts for register in own])
+        studied = replace(ansatz, registers=tuple(r for own in parts for r in own))
         values = studied.to_values(ansatz.to_bits(values))
     engine, rule = engine_for(studied), shift_rule(studied)
     gradients, noise = np.empty(shape), []

@@ -52,10 +52,10 @@ class State:
         """Return the singular values at each cut between two sites."""
         halves = [np.ones((1, 1))]
         for tensor in self.tensors[:-1]:
-            halves.append(np.linalg.qr(np.vstack(halves[-1] @ tensor), "r"))
+            halves.append(_triangle(np.vstack(halves[-1] @ tensor)))
         found, right = [], np.ones((1, 1))
         for tensor, left in zip(self.tensors[:0:-1], halves[:0:-1], strict=True):
-            right = np.linalg.qr(np.hstack(tensor @ right).T, "r").T
+            right = _triangle(np.hstack(tensor @ right).T).T
             found.append(np.linalg.svd(left @ right, compute_uv=False))
         return found[::-1]
 
@@ -169,6 +169,10 @@ def _sums(matrices: np.ndarray, groups: np.ndarray) -> np.ndarray:
     if groups[-1] == len(groups) - 1:
         return matrices
     return np.add.reduceat(matrices, groups.searchsorted(np.arange(groups[-1] + 1)))
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(matrix, "r"))
 
 
 def _adjoint(matrices: np.ndarray) -> np.ndarray:

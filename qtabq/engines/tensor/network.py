@@ -64,8 +64,8 @@ class Network:
     def _add(self, turn: Turn, next_bases: tuple[str, ...]) -> None:
         if turn.reflects and len(turn.targets) == 2 and not turn.controls:  # a SWAP
             first, second = turn.targets
-            for held in (self.outputs, self._bases):
-                held[first], held[second] = held[second], held[first]  # type: ignore[call-overload]
+            self.outputs[first], self.outputs[second] = self.outputs[second], self.outputs[first]
+            self._bases[first], self._bases[second] = self._bases[second], self._bases[first]
             return
         for axis, basis in _needed_bases(turn).items():
             self._change_basis(axis, basis)

@@ -112,7 +112,7 @@ def _widths(schema: Schema, draft: Draft, binary_qubits: int | None) -> Sequence
     while widths @ is_binary < binary_qubits and max(gains)[0]:
         widths[best := gains.index(max(gains))] += 1
         gains[best] = gain(best)
-    return widths.tolist()
+    return list(map(int, widths))
 
 
 def _resized(schema: Schema, widths: Sequence[int]) -> Schema:
