@@ -36,6 +36,7 @@ _OWN_NAME = re.compile(r"(.*_)?(sur|first_?|last_?|full_?|user_?)name")
 _CODE_NAME = re.compile(
     r"(.*_)?(.*code|zip\d*|postal|plz|icd\d*|drg|fips|naics|sic|sku)(_?(\d+|no))?"
 )
+_LIFELONG_NAME = re.compile(r"(is_)?(sex|gender|male|female|woman|race|ethnicity)")
 _TIME_NAME = re.compile(
     r"(.*_)?(t|(time|timestamp|epoch|date|second|minute|hour|day|week|month|quarter|year|age"
     r"|period|step|trend)s?)(_.*)?"
@@ -119,6 +120,11 @@ def has_key_name(name: object) -> bool:
 def has_code_name(name: object) -> bool:
     """Whether a column is named like `zip` or `diagnosis_code`."""
     return bool(_CODE_NAME.fullmatch(_words(name)))
+
+
+def has_lifelong_name(name: object) -> bool:
+    """Whether a column is named like `sex`, in which one person's rows hardly differ."""
+    return bool(_LIFELONG_NAME.fullmatch(_words(name)))
 
 
 def has_time_name(name: object) -> bool:

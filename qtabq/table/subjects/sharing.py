@@ -17,7 +17,7 @@ from scipy.ndimage import median_filter
 
 from qtabq.jit import compiled
 from qtabq.table.columns.calendars import to_months
-from qtabq.table.columns.identifiers import counts_time, subjects_for_a_label
+from qtabq.table.columns.identifiers import counts_time, has_lifelong_name, subjects_for_a_label
 from qtabq.table.columns.marginals import DAY
 from qtabq.table.columns.scales import EXACT_INTEGERS
 from qtabq.table.parsing import FEW_LABELS
@@ -34,6 +34,7 @@ _LARGEST_SHARE = 0.25  # of the table; a person with more rows could not be hidd
 # people's if they differ in this many columns of labels, and in one more for each bit that they
 # repeat; a trait of their own asks for as many again.
 _WITNESSES = 3
+_PAST_A_HOUSEHOLD = 50  # rows; fewer of both sexes may be a couple's
 _POPULAR = 3.0  # a row's count over the mean count; it stays under 2 if any visit may be the last
 _BY_CHANCE = 0.1  # an agreement that so many of a value's columns would have anyway tells nothing
 _NEARLY_ALL = 0.75  # of a column's values; the others may be round by chance, or shared by a couple
@@ -79,6 +80,7 @@ class _Roles(NamedTuple):
     is_anchor: np.ndarray  # its values' rows are compared
     twin: np.ndarray
     is_witness: np.ndarray  # rows that differ in it may be different people's
+    is_lifelong: np.ndarray  # rows that differ in it are
     is_axis: np.ndarray
     is_label: np.ndarray
     is_name: np.ndarray  # most of its texts are unshared, so one trait makes a portrait
@@ -125,6 +127,7 @@ def find_repeats(
         is_anchor=np.array([own.any() or not only_identifiers for own in grades]),
         twin=twins,
         is_witness=labels,
+        is_lifelong=np.array(list(map(has_lifelong_name, table.names))),
         is_axis=is_axis,
         is_label=is_varied & ~table.ordered,
         is_name=np.array([_are_like_names(table, column) for column in columns]),
@@ -332,6 +335,9 @@ def _presume(
             has_own_trait = rarest >= 0 and counts[rarest] < _NARROWING * size
             if grade < _FINE and _is_a_time(combination, starts, counts, roles.is_axis, size):
                 continue
+            is_mixed = size >= _PAST_A_HOUSEHOLD and _differ(codes, compared, roles.is_lifelong)
+            if grade != _IDENTIFIER and is_mixed:
+                continue
             least = roles.needed[anchor] + bits
             if roles.is_popular[anchor] and rarest >= 0:  # a popular value goes with common traits
                 least = max(roles.needed[anchor], np.log2(length / counts[rarest]))
@@ -386,6 +392,17 @@ def _agreed(codes: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> int:
         if others > allowed * len(rows):
             return -1
     return agreed if present > 1 and others <= allowed * present else -1
+
+
+@compiled
+def _differ(codes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> bool:
+    """Whether the rows differ in one of the marked columns, by more than slips of the hand."""
+    for column in np.flatnonzero(columns):
+        own = codes[column][rows]
+        own = own[own >= 0]
+        if len(own) and np.bincount(own).max() < (1 - SLACK) * len(own):
+            return True
+    return False
 
 
 @compiled

@@ -145,3 +145,12 @@ def test_a_row_for_each_day_hides_nobody():
     staff = pd.DataFrame({"who": NAMES, "pay": rng.lognormal(10.5, 0.5, 15).round(2)})
     draft = infer(with_visits(rng, staff, 40).assign(day=pd.date_range("2020", periods=600)))
     assert kept(draft, staff["who"]) == kept(draft, staff["pay"]) == 0
+
+
+def test_a_province_of_both_sexes_is_no_person():
+    rng = np.random.default_rng(7)
+    provinces = pd.DataFrame({"where": NAMES, "people": rng.integers(10**5, 10**7, 15)})
+    rows = with_visits(rng, provinces, 120)
+    mixed = infer(rows.assign(sex=rng.choice(["f", "m"], len(rows))))
+    assert kept(mixed, provinces["where"]) == 15
+    assert kept(infer(rows.assign(sex=rows.index % 2)), provinces["where"]) == 0
