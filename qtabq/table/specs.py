@@ -58,10 +58,13 @@ class Numeric:
             )
         if self.binning not in (None, "uniform", "quantile"):
             raise ValueError(f"binning must be 'uniform' or 'quantile'; got {self.binning!r}.")
-        if self.bounds is not None:
-            object.__setattr__(self, "bounds", _as_numbers(self.bounds))
+        if (given := self.bounds) is not None:
+            object.__setattr__(self, "bounds", _as_numbers(given))
         if self.bounds and (self.binning == "quantile" or not self.bounds[0] < self.bounds[1]):
-            raise ValueError(f"bounds are (low, high), for uniform bins; got {self}.")
+            raise ValueError(
+                f"bounds are (low, high), for uniform bins; got {given!r} with "
+                f"binning={self.binning!r}."
+            )
 
 
 def _as_numbers(bounds: Any) -> tuple[float, float]:

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq import QuantumSynthesizer
+from qtabq import Numeric, QuantumSynthesizer
 from qtabq.table import infer
 
 TABLE = pd.DataFrame({"kind": ["a"] * 30 + ["b"] * 10 + ["c"], "x": [1, 2, 3, 4] * 10 + [4]})
@@ -48,3 +48,8 @@ def test_a_series_of_weights_goes_by_its_index():
     assert (rows["ward"] == "day").mean() == pytest.approx(0.9, abs=0.03)
     with pytest.raises(ValueError, match="does not name each of the table's rows"):
         model.fit(shuffled, sample_weight=weights[:300])
+
+
+def test_backward_bounds_are_shown_as_they_were_typed():
+    with pytest.raises(ValueError, match="got .'2022-01-01', '2021-01-01'"):
+        Numeric(bounds=("2022-01-01", "2021-01-01"))
