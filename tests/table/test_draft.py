@@ -51,5 +51,5 @@ def test_a_series_of_weights_goes_by_its_index():
 
 
 def test_backward_bounds_are_shown_as_they_were_typed():
-    with pytest.raises(ValueError, match="got .'2022-01-01', '2021-01-01'"):
+    with pytest.raises(ValueError, match=r"got .'2022-01-01', '2021-01-01'"):
         Numeric(bounds=("2022-01-01", "2021-01-01"))

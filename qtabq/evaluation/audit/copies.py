@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from qtabq.evaluation.audit.findings import LEAK, NO_LEAK, Finding, share_with_limits
+from qtabq.evaluation.audit.findings import LARGE_FACTOR, LEAK, NO_LEAK, Finding, share_with_limits
 from qtabq.evaluation.audit.targets import AuditData, is_right
 from qtabq.table.columns.identifiers import is_personal
 
@@ -44,7 +44,8 @@ def copied_rows(people: AuditData, alpha: float) -> list[Finding]:
     for detail, key in keys.items():
         if rest := [index for index, name in enumerate(names) if name not in key]:
             copies, tries, chance = _copies(people, key, rest, level)
-            is_leak = copies >= _FEWEST_COPIES and _is_beyond(copies, tries, chance, level)
+            fitted = min(LARGE_FACTOR * chance, 1.0)  # any model favours its members a little
+            is_leak = copies >= _FEWEST_COPIES and _is_beyond(copies, tries, fitted, level)
             detail = f"copy of a row (found by {detail})"
             findings.append(_finding(detail, people, copies, tries * chance, is_leak))
     return findings
