@@ -13,6 +13,7 @@ import tempfile
 import time
 import warnings
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def hma(real: qtabq.Database, public: PublicDatabase):
             del table["primary_key"]
     model = HMASynthesizer(Metadata.load_from_dict(described), verbose=False)
     model.fit(real.tables)
-    return lambda seed: qtabq.Database.of(model.sample(), real.structure)
+    return lambda seed: qtabq.Database.of(model.sample_scale(), real.structure)
 
 
 def tabular_argn(real: qtabq.Database, public: PublicDatabase):
@@ -174,6 +175,9 @@ def main() -> None:
         make_valid(real.tables, real.structure, np.random.default_rng(0))
         for peer in args.peers:
             try:
+                import_module(
+                    {"hma": "sdv.multi_table", "argn": "mostlyai.engine"}[peer]
+                )  # untimed
                 results[name, peer] = measure(
                     {"hma": hma, "argn": tabular_argn}[peer], real, public, 1
                 )
@@ -183,10 +187,11 @@ def main() -> None:
     print(table.round(3))
     own = table.xs("qtabq", level=1)
     verdict("share of copies that load", own["loads"].mean(), at_least=1)
-    verdict("children per parent, at worst", own["children, 1,000 parents"].min(), at_least=0.98)
-    verdict(
-        "queries' median error over a bootstrap's", np.median(np.hstack(own["queries"])), at_most=2
-    )
+    for name, similarity in own["children, 1,000 parents"].dropna().items():
+        verdict(f"{name}: children per parent, at worst", similarity, at_least=0.98)
+    ratios = np.hstack(own["queries"])
+    verdict("queries' median error over a bootstrap's", np.median(ratios), at_most=2)
+    verdict("the same for the worst query", ratios.max(), at_most=2)
     for name, row in own.iterrows():
         verdict(f"{name}: detection AUC", row["AUC"], at_most=0.65)
         if len(peers := table.loc[name].drop("qtabq")):

@@ -40,6 +40,14 @@ def berka() -> qtabq.Database:
     return database
 
 
+def mimic() -> qtabq.Database:
+    database = _read("mimic3_demo")
+    for frame in database.tables.values():
+        for name in frame.filter(regex="time$|^do[bd]"):
+            frame[name] = pd.to_datetime(frame[name])
+    return database
+
+
 def baseball() -> qtabq.Database:
     folder = Path(os.environ["QTABQ_DATA"], "baseball")
     frames = {x: qtabq.read_table(folder / f"{x}_train.csv.gz") for x in ("players", "fielding")}
@@ -97,7 +105,7 @@ DATABASES = {
         ),
     ),
     "mimic": PublicDatabase(
-        lambda: _read("mimic3_demo"),
+        mimic,
         (),
         (
             f"SELECT subject_id, gender, hospital_expire_flag {_ADMITTED}",
