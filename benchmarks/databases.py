@@ -122,9 +122,7 @@ def measure(generator, real: qtabq.Database, public: PublicDatabase, samples: in
     print(report.tables.round(3), report.links.round(3), report.rules.round(3), sep="\n")
     return {
         "loads": all(map(loads, copies)),
-        "children, 1,000 parents": links.loc[
-            [x for x in large if x.split(" -> ")[1] not in public.reference], "cardinality"
-        ].min(),
+        "children, 1,000 parents": links.loc[large, "cardinality"].min(),
         "trends": report.summary.at["trends_one_join", "synthetic"],
         "AUC": aucs.drop(list(public.reference)).mean(),
         "queries": (np.mean(errors, axis=0) / chance).round(1),

@@ -294,8 +294,9 @@ class _DatabaseFit:
         for open_ in sorted(self._open_links(name), key=lambda x: not self._is_named(x.link)):
             reference: Reference
             if self._is_named(link := open_.link):
-                reference = NamedReference(link)
-                columns = reference.describe(self.database.parent_rows(link))
+                named = self.database.parent_rows(link)
+                reference = NamedReference(link, len(np.unique(named[named >= 0])))
+                columns = reference.describe(named)
                 specs[reference.name] = Categorical()
             else:
                 kin = kin_paths(self.structure, link, links[: links.index(link)])

@@ -43,9 +43,13 @@ def count_name(link: Link) -> Derived:
 @storable
 @dataclass(frozen=True)
 class NamedReference:
-    """A link to a table of a few fixed rows, which the child draws as a label."""
+    """A link to a table of a few fixed rows, which the child draws as a label.
+
+    So many of those rows were `used`.
+    """
 
     link: Link
+    used: int = 0
 
     @property
     def name(self) -> Derived:
@@ -60,11 +64,12 @@ class NamedReference:
         return [f"row {row:06}" for row in range(rows)]
 
     def resolve(self, frames: Frames, optional: bool, rng: np.random.Generator) -> np.ndarray:
-        """Return each child's parent. Labels that were too rare to keep share the other rows."""
+        """Return each child's parent. Labels that were too rare to keep get as many others."""
         cells, count = frames[self.link.child][self.name], len(frames[self.link.parent])
         rows = pd.Index(self.labels(count)).get_indexer(cells.astype(object))
         open_ = (rows < 0) & (cells.notna().to_numpy() | (not optional))
-        unnamed = np.setdiff1d(np.arange(count), rows)
+        unnamed = rng.permutation(np.setdiff1d(np.arange(count), rows))
+        unnamed = unnamed[: max(self.used - (count - len(unnamed)), 1)]
         if count:
             rows[open_] = rng.choice(unnamed if len(unnamed) else count, open_.sum())
         return rows

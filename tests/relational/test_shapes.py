@@ -167,3 +167,13 @@ def test_a_stay_lies_between_two_times_of_a_parent_that_does_not_own_it():
     rows = copy["stays"].merge(copy["hotels"], left_on="hotel", right_on="id")
     assert (rows["opens"] <= rows["start"]).all() and (rows["end"] <= rows["closes"]).all()
     assert len(rows) > 570 and (rows["end"] - rows["start"]).between(day, 8 * day).all()
+
+
+def test_rare_links_to_a_reference_table_use_as_few_of_its_rows():
+    trips = pd.DataFrame({"to": np.r_[[0, 1] * 100, np.repeat(range(2, 12), 2)]})
+    frames, links = (
+        {"ports": pd.DataFrame({"id": range(500)}), "trips": trips},
+        {("trips", "to"): "ports"},
+    )
+    copy = copy_of(frames, {"ports": "id", "trips": None}, links, scale=10, reference="ports")
+    assert copy["trips"]["to"].nunique() == 12
