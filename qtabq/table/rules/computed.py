@@ -21,6 +21,7 @@ from qtabq.table.rules.raw import (
     FAR,
     Columns,
     Raw,
+    as_numbers,
     crossing,
     grid_and_bounds,
     numeric_column,
@@ -93,7 +94,8 @@ class Equation(Computed):
     `signs`. `missing` says what a missing argument does: it counts as "zero", makes the result
     "unknown", or leaves it as it was "drawn". Rounding may move the result by `error`, and each
     argument to a multiple of its entry in `steps`, if there are any. Unless the result
-    `is_rounded`, real rows fit the formula exactly.
+    `is_rounded`, real rows fit the formula exactly. The arguments in `looked_up` are labels, such
+    as the price of each item.
 
     The argument `moved` gives way where the result would leave its column's range. If the equation
     is `inverted`, the circuit draws the result, and `moved` is the column that is computed: a count
@@ -111,6 +113,7 @@ class Equation(Computed):
     moved: tuple[Hashable, ...] = ()
     inverted: bool = False
     is_rounded: bool = True
+    looked_up: tuple[Hashable, ...] = ()
     exceptions: int = 0
 
     @property
@@ -149,7 +152,10 @@ class Equation(Computed):
 
     def evaluate(self, raw: Raw, columns: Columns) -> np.ndarray:
         """Return the formula's value, not rounded and perhaps infinite."""
-        arguments = [raw[name] for name in self.arguments]
+        arguments = [
+            as_numbers(columns[name], raw[name]) if name in self.looked_up else raw[name]
+            for name in self.arguments
+        ]
         if self.missing == "zero":
             arguments = [np.where(np.isnan(x), 0, x) for x in arguments]
         if not self.reads_calendar:

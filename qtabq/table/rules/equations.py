@@ -8,16 +8,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
+from numbers import Real
 
 import numpy as np
 
 from qtabq.table.columns.calendars import Part
-from qtabq.table.columns.codecs import NumericColumn
+from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.marginals import DAY
-from qtabq.table.rules.computed import ROUNDING, Equation
+from qtabq.table.rules.computed import ROUNDING, Equation, Lookup
 from qtabq.table.rules.dependencies import YEAR, Factors, complete_rows, exact_sums, near_sums
 from qtabq.table.rules.expressions import DATE_PARTS, linear, read_formula
-from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.raw import Raw, as_numbers
 from qtabq.table.rules.search import Search, family, is_dated, is_flag, most_exceptions, steps_of
 
 SINGLE_ERROR = 1e-6  # of a column's size, after a few steps in single precision, as Stata takes
@@ -196,12 +197,21 @@ def find_products(search: Search) -> None:
     # A percentage that is sometimes 0 could not be a factor itself.
     wholes = {name: 100 for name, (low, high) in bounds.items() if low == 0 and 1 < high < 100}
     wholes |= {name: 1 for name, (low, high) in bounds.items() if low >= 0 and high < 1}
+    for name, rule in search.computed.items():
+        column = search.columns[name]
+        if isinstance(rule, Lookup) and rule.replaces_draw and _has_numbers_as_labels(column):
+            some[name] = as_numbers(column, search.sample([name])[name])
     for sign in (0, -1, 1) if wholes else (0,):
         signs = {name: sign * whole for name, whole in wholes.items() if sign}
         factors = some | {name: 1 + some[name] / whole for name, whole in signs.items()}
         with np.errstate(divide="ignore"):
             logs = {name: np.log(np.abs(values)) for name, values in factors.items()}
         near_sums(complete_rows(logs), partial(_adopt, search, partial(_products, signs)))
+
+
+def _has_numbers_as_labels(column: Column) -> bool:
+    labels = getattr(column, "labels", ())
+    return not is_flag(column) and all(x is None or isinstance(x, Real) for x in labels)
 
 
 def _with_and_without_missing(
@@ -328,12 +338,17 @@ def _products(
             base = f"(1 {'+' if whole > 0 else '-'} {base}{' / 100' if abs(whole) > 1 else ''})"
         text += f" {'*' if powers[name] > 0 else '/'} {base}{power}"
     some = search.sample(factors)
+    labels = tuple(name for name in names if not family(search.columns[name]))
+
+    def times(factor: float) -> Equation:
+        equation = written(result, f"{factor:.15g}{text}".removeprefix("1 * "), *names)
+        return replace(equation, looked_up=labels)
+
     with np.errstate(all="ignore"):
-        ratios = some[result] / written(result, f"1{text}", *names).evaluate(some, search.columns)
+        ratios = some[result] / times(1).evaluate(some, search.columns)
     # Rounding blurs the ratio least where the result is large.
     ratios = ratios[np.abs(some[result]) >= np.nanquantile(np.abs(some[result]), 0.8)]
-    for factor in _constants(ratios, 0):
-        yield written(result, f"{factor:.15g}{text}".removeprefix("1 * "), *names)
+    yield from map(times, _constants(ratios, 0))
 
 
 def _constants(estimates: np.ndarray, size: float) -> list[float]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.rules.computed import Equation
 from qtabq.table.rules.raw import Raw, coarseness
 from qtabq.table.rules.search import Search
@@ -61,6 +62,8 @@ class Trial:
         exact = replace(equation, is_rounded=False).exactly(columns)
         is_rounded = bool(exact.differs(real, columns).mean() > _OFF_GRID)
         equation = replace(equation, is_rounded=is_rounded)
+        # A column of few values, such as the rates of a discount, must get no new one.
+        movable = [x for x in movable if not _has_few_values(columns[x])]
         free = sorted(
             (x for x in movable if x not in ordered), key=lambda x: coarseness(columns[x])
         )
@@ -83,6 +86,13 @@ class Trial:
             moved = np.abs(np.sort(before[both]) - np.sort(after[both])).sum() / max(both.sum(), 1)
             distances.append(moved / (np.nanstd(self._real[name]) or 1))
         return max(distances)
+
+
+def _has_few_values(column: Column) -> bool:
+    """Whether a column keeps a list of values, with unused steps of its grid between them."""
+    assert isinstance(column, NumericColumn)
+    gaps = np.diff(column.marginal.points)
+    return column.marginal.is_discrete and bool((gaps > 1.5 * column.scale.grid.step).any())
 
 
 def _loosened(real: Raw, rng: np.random.Generator) -> Raw:

@@ -60,6 +60,8 @@ def find_lookups(search: Search, columns: set[Hashable]) -> None:
     open_ = np.array([sizes[name] > 1 and name in columns for name in ranked])
     most = np.array([most_exceptions(codes[name]) for name in ranked])
     sources = [_Source(name, "", search.raw[name], codes[name]) for name in ranked]
+    # Months fall into runs of dates too, but only a part knows where each begins.
+    sources.sort(key=lambda source: not isinstance(source.name, Part))
     # A source with exceptions must not take a column from one that has none.
     later: list[tuple[_Source, Hashable]] = []
     for source in [*_parts(search), *sources]:
@@ -79,7 +81,8 @@ def find_lookups(search: Search, columns: set[Hashable]) -> None:
 
 
 def _numbered(values: pd.Series | np.ndarray) -> np.ndarray:
-    return pd.factorize(values, use_na_sentinel=False)[0]
+    codes = pd.factorize(values)[0]
+    return codes + (codes.min(initial=0) < 0)  # missing is a value too
 
 
 def _parts(search: Search) -> Iterator[_Source]:

@@ -111,7 +111,8 @@ def find_provisos(
 
 def _classes(column: Column, search: Search) -> _Classes:
     sets: list[Allowed] = [complement(not_missing(column))] if column.has_missing else []
-    texts = ["missing"] * len(sets)
+    has_words = isinstance(column, NumericColumn) and any(x for x, _ in column.scale.blanks)
+    texts = ["no number" if has_words else "missing"] * len(sets)
     if isinstance(column, NumericColumn):
         marginal, values = column.marginal, search.raw[column.name]
         spikes = marginal.points[marginal.upto > marginal.below]
@@ -206,7 +207,9 @@ def _proviso(
     when = " or ".join(texts[binds])
     if binds[-1]:  # the other values have no name
         when = (
-            "present" if list(texts[~binds]) == ["missing"] else "not " + " or ".join(texts[~binds])
+            "present"
+            if source.column.has_missing and binds[1:].all()
+            else "not " + " or ".join(texts[~binds])
         )
     otherwise = not_missing(target.column) if text == "present" else target.sets[int(kept.argmax())]
     name, other = target.column.name, source.column.name

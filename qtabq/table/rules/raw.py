@@ -31,6 +31,13 @@ def grid_and_bounds(term: Column) -> tuple[Grid, Ends]:
     )
 
 
+def as_numbers(column: Column, raw: np.ndarray) -> np.ndarray:
+    """Return raw values as numbers, also where a lookup has made labels of them."""
+    if isinstance(column, NumericColumn):
+        return raw
+    return np.array([*column.labels, None], float)[raw.astype(int)]
+
+
 def stretched(column: Column, stretch: float) -> Ends:
     """Return a column's range, wider by `stretch` times itself. An amount keeps its sign."""
     low, high = grid_and_bounds(column)[1]

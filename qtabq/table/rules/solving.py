@@ -317,6 +317,8 @@ class _Solver:
     def _fix(self, rule: Equation, rows: np.ndarray) -> None:
         for name, free in self._roots(rule).items():
             self._known[name] |= rows & free
+        for name in rule.looked_up:  # it cannot move, and neither may the label that gives it
+            self._known[self._schema.rule_for[name].sources[0]] |= rows
 
     def _keep_orders(self, rule: Between) -> None:
         """Move the free columns that a known one must keep its orders with, and make them known."""

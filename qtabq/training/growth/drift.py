@@ -15,7 +15,7 @@ from qtabq.table import Draft
 from qtabq.table.columns.codecs import Column, NumericColumn
 
 _SHOTS = 1 << 14
-_SURE = 2 / _SHOTS**0.5  # deviations: two standard errors of the shots' mean
+_SURE = 3 / _SHOTS**0.5  # deviations: three standard errors of the shots' mean
 _STEPS = 3  # each closes most of what is left
 _QUANTILES = 4096  # give the mean of each of 256 bins
 _LEAST_ACTIVE = 0.005  # of the shots; the gradient of a rarer rotation is mostly their noise
@@ -28,25 +28,34 @@ def without_drift(model: Model, draft: Draft) -> Model:
         return model
     rng, angles, schema = np.random.default_rng(0), model.angles, model.schema
     values = engine.sample(angles, _SHOTS, rng)
+
+    def redrawn(register: int, own: np.ndarray) -> np.ndarray:
+        start = values.copy()
+        start[:, register] = 0
+        return engine.extend(own, start, [register], rng)
+
     for field in sorted(schema.fields, key=lambda field: field.register):
         column, register = schema.by_name[field.name], field.register
+        if angles is not model.angles:  # a change in an earlier column reaches this one
+            values = redrawn(register, angles)
         if column.kind == "identifier" or draft.derivation(field.name):
             continue
         levels = field.level_of(values[:, register])
         scores, is_present = _scores(column, levels)
+        close = is_present[levels].mean() ** 0.5 * max(_SURE, draft.rows**-0.5 / 2)
+        own, part = scores[levels], 1.0
         for _ in range(_STEPS):
-            own, share = scores[levels], is_present[levels].mean()
-            if abs(own.mean()) <= share**0.5 * max(_SURE, draft.rows**-0.5 / 2):
+            if abs(drift := own.mean()) <= close:
                 break
-            slopes = engine.log_likelihood(angles, values, (own - own.mean()) / _SHOTS, [register])[
-                1
-            ]
+            slopes = engine.log_likelihood(angles, values, (own - drift) / _SHOTS, [register])[1]
             turns = slopes / _activity(model, values, slopes)
-            turns *= -own.mean() / (turns @ slopes + 1e-12)
-            angles = angles + turns / max(np.abs(turns).max() / _LONGEST_TURN, 1)
-            values[:, register] = 0
-            values = engine.extend(angles, values, [register], rng)
-            levels = field.level_of(values[:, register])
+            turns *= -part * drift / (turns @ slopes + 1e-12)
+            tried = angles + turns / max(np.abs(turns).max() / _LONGEST_TURN, 1)
+            drawn = redrawn(register, tried)
+            if abs((new := scores[field.level_of(drawn[:, register])]).mean()) < abs(drift):
+                angles, values, own = tried, drawn, new
+            else:
+                part /= 2
     return replace(model, angles=angles)
 
 

@@ -102,6 +102,19 @@ def test_equations_build_on_each_other():
         assert rows.eval(zero).max() < 0.0051
 
 
+def test_a_product_reads_a_price_that_its_item_fixes():
+    rng = np.random.default_rng(8)
+    menu = pd.DataFrame({"item": list("abcdefg"), "price": [2.5, 3.2, 4.75, 5.9, 7.45, 3.2, 6.15]})
+    table = menu.sample(ROWS, replace=True, random_state=0, ignore_index=True)
+    table = table.assign(n=rng.integers(1, 6, ROWS), off=rng.choice([0, 0.1, 0.25], ROWS))
+    table["due"] = table.eval("price * n * (1 - off)").round(2)
+    model = fit(with_typos(table, "due", 1))
+    for rows in independent_rows(table), model.impute(with_holes(table.head(200)), random_state=0):
+        assert len(rows.merge(menu)) == len(rows)
+        assert (rows.eval("abs(due - price * n * (1 - off))") < 0.0051).mean() > 0.99
+    assert set(model.sample(5000, random_state=0)["off"]) == {0, 0.1, 0.25}
+
+
 def test_shares_that_were_rounded_one_by_one_add_up():
     shares = 100 * np.random.default_rng(2).dirichlet([4, 2, 3, 1], ROWS)
     rows = independent_rows(pd.DataFrame(shares.round(1)))
