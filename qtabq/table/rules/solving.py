@@ -20,6 +20,7 @@ _FINEST_WAY = 1e-3  # terms need only move together roughly, as one of them take
 # The steps by which a time is moved to its known parts, and how many of each: two years of days.
 _TIME_STEPS = ((MINUTE, 59), (HOUR, 23), (DAY, 731))
 _STEPS_AT_ONCE = 64
+_WRONG_PART = 1e-3  # of a range; a time reaches any month in a few steps, but not any year
 
 
 def unsolved_targets(wanted: Conditions) -> Known:
@@ -100,7 +101,12 @@ def _misfit(wanted: Conditions, drawn: Raw, each: int) -> np.ndarray:
         broken = finding.differs(drawn, schema.by_name)
         if isinstance(finding, Order):
             add(finding.upper, np.where(broken, drawn[finding.lower] - drawn[finding.upper], 0))
-        elif not isinstance(finding, Equation) or _is_part(finding):
+        elif _is_part(finding):
+            distance += _WRONG_PART * broken
+            if isinstance(finding, Equation) and {"year", "date"} & set(finding.formula):
+                off = np.abs(finding.evaluate(drawn, schema.by_name) - drawn[finding.column])
+                add(finding.column, np.where(broken, off, 0))
+        elif not isinstance(finding, Equation):
             distance += broken
     return distance + ~wanted.holds(drawn)
 
