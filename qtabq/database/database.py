@@ -1,6 +1,6 @@
 """`Database`: tables with their keys and links."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Self
@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from qtabq.arguments import boolean
 from qtabq.database import keys as key_sources
 from qtabq.database.constraints import broken_constraints
 from qtabq.database.diagram import draw_links
@@ -34,6 +35,9 @@ class Database(BaseReport):
     metadata : str, path or dict, optional
         SDV's metadata, for the keys and links that are not given. Those that nothing states are
         inferred from the names and values, with a warning that shows them.
+    infer : bool, default True
+        False looks at no cell: no dtype, key or link is inferred, and no key is checked. Use it for
+        a fit with `epsilon`.
 
     Attributes
     ----------
@@ -41,7 +45,7 @@ class Database(BaseReport):
     structure : Structure
         The keys and links, with the types and constraints that a SQL database declared.
     inferred : bool
-        Whether any key or link was inferred.
+        Whether the rows were searched for a key or link.
     attrs : dict
         The record of the shots, for a sample from a device.
 
@@ -71,14 +75,17 @@ class Database(BaseReport):
         keys: KeysLike | None = None,
         links: LinksLike | None = None,
         metadata: StrPath | Mapping[str, Any] | None = None,
+        infer: bool = True,
     ) -> None:
         if not isinstance(frames, Mapping) or not frames:
             raise TypeError(
                 "frames maps names to tables, as in {'orders': orders}; got "
                 f"{type(frames).__name__} {frames!r:.40}. For files, call qtabq.read_database."
             )
-        self.tables = {name: _checked_table(name, table) for name, table in frames.items()}
-        self._settle(Structure(dict.fromkeys(frames, TableDefinition()), ()), keys, links, metadata)
+        infer = boolean("infer", infer)
+        self.tables = {name: _checked_table(name, table, infer) for name, table in frames.items()}
+        declared = Structure(dict.fromkeys(frames, TableDefinition()), ())
+        self._settle(declared, keys, links, metadata, infer)
 
     @classmethod
     def of(cls, tables: dict[str, pd.DataFrame], structure: Structure) -> Self:
@@ -122,38 +129,48 @@ class Database(BaseReport):
         keys: KeysLike | None,
         links: LinksLike | None,
         metadata: StrPath | Mapping[str, Any] | None,
+        infer: bool,
     ) -> None:
         """Take keys from the user, then the metadata, then the database, and infer the rest."""
         frames = self.tables
+
+        def search(table: str, links: Sequence[Link] = ()) -> Names:
+            if not infer or not key_sources.may_have_key(table, frames[table], links):
+                return ()
+            self.inferred = True  # also if none is found: one repeated cell can decide that
+            return key_sources.inferred_key(table, frames[table], links)
+
         listed = ({}, {}) if metadata is None else key_sources.read_metadata(frames, metadata)
         known = {name: table.key for name, table in declared.tables.items() if table.key}
         for source in (listed[0], keys):
             known |= key_sources.given_keys(frames, source or {})
         found = list(declared.links)
         for own in (listed[1], links):
-            given = key_sources.given_links(frames, known, own or {})
+            given = key_sources.given_links(frames, known, own or {}, search)
             taken = [(link.child, link.columns) for link in given]
             found = [link for link in found if (link.child, link.columns) not in taken] + given
         guesses: list[str] = []
-        if not found and links is None and metadata is None:
+        if infer and len(frames) > 1 and not found and links is None and metadata is None:
+            self.inferred = True
             found = key_sources.inferred_links(frames, known)
             guesses += map(str, found)
         for table in frames:
             if table not in known and not declared.links:
-                known[table] = key = key_sources.inferred_key(table, frames[table], found)
-                if key and all(link.parent != table for link in found):
+                linked = [link.parent_columns for link in found if link.parent == table]
+                known[table] = key = linked[0] if linked else search(table, found)
+                if key and not linked:
                     guesses.append(f"the key {table}.{spelt(key)}")
         tables = {name: replace(x, key=known.get(name, ())) for name, x in declared.tables.items()}
         self.structure = Structure(tables, tuple(found), declared.dialect)
-        self._check_keys()
+        if infer:
+            self.check_keys()
         if guesses:
-            self.inferred = True
             warn(
                 f"These were inferred: {'; '.join(guesses)}. If one is wrong or missing, pass "
                 "keys= and links= (--key and --link on the command line)."
             )
 
-    def _check_keys(self) -> None:
+    def check_keys(self) -> None:
         for table, frame in self.tables.items():
             for key in self.structure.unique_keys(table):
                 if (again := repeats(frame, key)).any():
@@ -179,10 +196,10 @@ class Database(BaseReport):
         yield Picture(lambda: draw_links(self.structure, sizes), "The tables and their links")
 
 
-def _checked_table(name: object, table: TableLike) -> pd.DataFrame:
+def _checked_table(name: object, table: TableLike, infer: bool) -> pd.DataFrame:
     if not isinstance(name, str):
         raise TypeError(f"A table's name must be text; got {name!r}.")
-    frame = as_frame(table)
+    frame = as_frame(table, infer=infer)
     if frame.columns.has_duplicates:
         column = frame.columns[frame.columns.duplicated()][0]
         raise ValueError(f"Table {name!r} has several columns named {column!r}. Rename them.")

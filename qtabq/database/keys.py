@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,10 @@ def given_keys(frames: Frames, keys: KeysLike) -> dict[str, Names]:
     return {table: _columns(frames, table, names) for table, names in keys.items()}
 
 
-def given_links(frames: Frames, keys: Mapping[str, Names], links: LinksLike) -> list[Link]:
-    """Read `links`. A parent without a key is taken to have the child's columns, or "id"."""
+def given_links(
+    frames: Frames, keys: Mapping[str, Names], links: LinksLike, search: Callable[[str], Names]
+) -> list[Link]:
+    """Read `links`. A parent without a key has the child's columns, or what `search` finds."""
     if not isinstance(links, Mapping) or any(
         not isinstance(x, tuple) or len(x) != 2 for x in links
     ):
@@ -42,7 +44,7 @@ def given_links(frames: Frames, keys: Mapping[str, Names], links: LinksLike) -> 
         _columns(frames, parent, ())
         if named is None:
             alike = columns if parent != child and set(columns) <= set(frames[parent]) else None
-            named = keys.get(parent) or alike or inferred_key(parent, frames[parent], [])
+            named = keys.get(parent) or alike or search(parent)
         link = Link(child, columns, parent, _columns(frames, parent, named))
         if len(link.parent_columns) != len(columns):
             raise ValueError(
@@ -146,11 +148,13 @@ def inferred_links(frames: Frames, keys: Mapping[str, Names]) -> list[Link]:
     return found
 
 
-def inferred_key(table: str, frame: pd.DataFrame, links: list[Link]) -> Names:
-    """Return the columns that links point to, or else one named like a key, or else the links'."""
-    for link in links:
-        if link.parent == table:
-            return link.parent_columns
+def may_have_key(table: str, frame: pd.DataFrame, links: Sequence[Link]) -> bool:
+    """Say, by names alone, whether `inferred_key` could find one."""
+    return any(map(has_key_name, frame)) or sum(link.child == table for link in links) > 1
+
+
+def inferred_key(table: str, frame: pd.DataFrame, links: Sequence[Link]) -> Names:
+    """Return a unique column that is named like a key, or else the links' columns."""
     own = [link.columns[0] for link in links if link.child == table]
     named = [name for name in _possible_keys(frame) if has_key_name(name)]
     if named:

@@ -57,8 +57,8 @@ def read_database(
         As for `Database`. They add to the database's own constraints, or overrule them. A folder's
         ``metadata.json`` is read without being named.
     infer : bool, default True
-        False keeps every cell as it is stored, so that no dtype depends on one person's row. Use it
-        for a fit with `epsilon`.
+        False keeps every cell as it is stored, and neither infers nor checks a key, so that nothing
+        depends on one person's row. Use it for a fit with `epsilon`.
     **reading : optional
         The options of `read_table`, for the files of a folder.
 
@@ -82,6 +82,7 @@ def read_database(
     """
     from qtabq.database import sql
 
+    infer = boolean("infer", infer)
     if (url := _url(source)) is None:
         folder = Path(str(source)).expanduser()
         files = _table_files(folder)
@@ -103,7 +104,7 @@ def read_database(
         with sql.connected(url, failure) as connection:
             frames, declared = sql.read_tables(connection, tables, infer)
     database = Database.of(frames, declared)
-    database._settle(declared, keys, links, metadata)
+    database._settle(declared, keys, links, metadata, infer)
     return database
 
 

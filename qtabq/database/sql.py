@@ -100,6 +100,9 @@ def read_tables(
 ) -> tuple[dict[str, pd.DataFrame], Structure]:
     if connection.dialect.name == "postgresql":  # so that all tables are read at one moment
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    if connection.dialect.name == "sqlite" and not infer:  # its error would quote the cell
+        driver: Any = connection.connection.driver_connection
+        driver.text_factory = lambda data: data.decode(errors="replace")
     inspector = sa.inspect(connection)
     names = chosen_tables(inspector.get_table_names(), wanted)
     tables = {name: _definition(inspector, name) for name in names}
@@ -208,11 +211,19 @@ def _rows(
     count = connection.scalar(sa.select(sa.func.count()).select_from(source)) or 0
     if count * len(columns) > MAX_CELLS:
         raise ValueError(
-            f"Table {table!r} has {count * len(columns):,} cells, over the limit of {MAX_CELLS:,}. "
+            f"Table {table!r} is over the limit of {MAX_CELLS:,} cells. "
             "Leave it out with tables=, or copy some of its rows to another database."
         )
     order = [_bare(name) for name in definition.key]
-    rows = connection.execute(sa.select(*columns).select_from(source).order_by(*order)).all()
+    try:
+        rows = connection.execute(sa.select(*columns).select_from(source).order_by(*order)).all()
+    except sa.exc.DataError:
+        if infer:
+            raise
+        raise ValueError(
+            f"Table {table!r} has a cell that Python cannot hold, such as an infinite date. Set "
+            "such cells to NULL."
+        ) from None
     cells = zip(*rows, strict=True) if rows else [()] * len(columns)
     pairs = zip(definition.columns.items(), cells, strict=True)
     return pd.DataFrame(

@@ -11,7 +11,7 @@ post-processing. The sensitivities hold as:
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,7 +47,7 @@ class Curator:
     ) -> None:
         self.accountant, self.dtypes, self._columns = accountant, {}, {}
         self._parts = _PARTS if subject or weights is not None else 1
-        with _silence():
+        with silence():
             own = np.ones(len(table))
             if weights is not None:
                 own = Cells(readable(weights)[0]).numbers(NumberStyle()).clip(max=_HEAVIEST)
@@ -56,7 +56,8 @@ class Curator:
                 values, self.dtypes[name] = readable(column)
                 self._columns[name] = Cells(values if used.all() else values[used])
             self._weights = own[used]
-            self._subjects = _subjects([self._columns[name] for name in subject], used.sum())
+            keys = [self._columns[name].as_keys() for name in subject]
+            self._subjects = number_subjects(keys, used.sum())
         self._sizes = np.bincount(self._subjects)
         self._speakers = _one_row_each(self._subjects, self._sizes)
         self.limit(1)
@@ -159,33 +160,34 @@ class Curator:
         return self._counts[marginal]
 
     def _ask(self, question: Question | OpenQuestion) -> Any:
-        with _silence():
+        with silence():
             return question.answers(self._columns)
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """A warning could be about one cell."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         yield
 
 
-def _subjects(keys: Sequence[Cells], rows: int) -> np.ndarray:
+def keys_of(table: pd.DataFrame, names: Iterable[Hashable]) -> list[np.ndarray]:
+    """Return these columns as `Cells.as_keys` does."""
+    return [Cells(readable(table[name])[0]).as_keys() for name in names]
+
+
+def number_keys(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Number the keys with these parts, from 0 up. One that lacks any part gets -1."""
+    found: dict[tuple[str, ...], int] = {}
+    keys = zip(*parts, strict=True)
+    return np.array([found.setdefault(key, len(found)) if all(key) else -1 for key in keys], int)
+
+
+def number_subjects(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
     """Number each row's subject. A row that lacks any part of its key is a subject of its own."""
-    if not keys:
-        return np.arange(rows)
-    parts = []
-    for key in keys:
-        codes, labels = key.labels
-        own = np.append(np.unique(np.array(labels, object), return_inverse=True)[1], -1)[codes]
-        parts.append(np.where(key.are("^$"), -1, own))
-    alone = np.where(np.min(parts, axis=0) < 0, np.arange(rows), -1)
-    return (
-        pd.DataFrame(dict(enumerate([*parts, alone])))
-        .groupby(list(range(len(parts) + 1)))
-        .ngroup()
-        .to_numpy()
-    )
+    subjects = number_keys(parts) if parts else np.full(rows, -1)
+    alone = subjects < 0
+    return np.where(alone, subjects.max(initial=-1) + alone.cumsum(), subjects)
 
 
 def _one_row_each(subjects: np.ndarray, sizes: np.ndarray) -> np.ndarray:

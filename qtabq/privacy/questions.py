@@ -6,6 +6,7 @@ cell reads as never depends on another, and no cell, however odd, raises an erro
 
 import datetime as dt
 import json
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ _TO_A_DATE = (
     (r"(?i)pm\b", "AM"),
 )
 _PADDED = r"^\d+\.\d+0$"
+_WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 
 
 def label_key(cell: Any) -> str:
@@ -170,6 +172,12 @@ class Cells:
         tokens = (c if type(c) is str else (label_key(c),) for c in self._values.tolist())
         codes = np.array([found.setdefault(token, len(found) - 1) for token in tokens], np.int64)
         return codes, list(found)[1:]
+
+    def as_keys(self) -> np.ndarray:
+        """Each cell as a key, or "" for none. One file's 7 is another's "7" or "7.0"."""
+        codes, tokens = self._tokens
+        texts = (_WHOLE.sub(r"\1", t.strip()) if type(t) is str else t[0] for t in tokens)
+        return np.array([*texts, ""], object)[codes]
 
     def forms(self) -> Keyed:
         """What each cell is: a kind of `_form`, "digits", or in quotes an example of its spelling.

@@ -15,6 +15,7 @@ from qtabq.database import Database, Link
 from qtabq.database.cells import taken
 from qtabq.database.roles import check_kept
 from qtabq.privacy import PrivacyReport
+from qtabq.privacy.curator import keys_of, number_keys, number_subjects, silence
 from qtabq.privacy.release import release
 from qtabq.privacy.settings import PrivacySettings
 from qtabq.relational.fitting import DatabaseSettings
@@ -39,7 +40,12 @@ def owning_links(database: Database, settings: DatabaseSettings) -> tuple[str, l
     roots = [table for table in tables if table not in children]
     problem = None
     if database.inferred:
-        problem = "its keys were inferred from the rows, which no noise covers. State them"
+        problem = (
+            "its rows were searched for keys, which no noise covers. Read it with infer=False, and "
+            "state the keys and links"
+        )
+    elif len(roots) > 1 and not structure.links:
+        problem = "it has no links. State them in links= (--key and --link on the command line)"
     elif len(roots) != 1:
         problem = f"{roots or tables} do not descend from one table. {_CURE}"
     elif twice := [table for table in tables if children.count(table) > 1]:
@@ -72,6 +78,7 @@ def stand_in_database(
     frames = {name: database[name] for name in settings.kept}
     heads = {table: _numbered(database, table) for table in tables}
     del database
+    Database.of(frames, structure).check_keys()
     wide, draft, report = release(wide, privacy, declared, None, None, rng, settings.progress)
 
     kinds: dict[str, ColumnSpec] = {"identifier": Identifier(), "categorical": Categorical()}
@@ -138,6 +145,7 @@ def _specs(
     return specs | {count_name(link): Numeric() for link in links if link.parent == table}
 
 
+@silence()
 def one_row_each(
     database: Database,
     root: str,
@@ -145,9 +153,12 @@ def one_row_each(
     columns: dict[str, dict[Hashable, ColumnSpec | None]],
 ) -> pd.DataFrame:
     """Reduce each person to one row. Rows that belong to nobody are left out."""
-    chosen, counts = {root: np.arange(len(database[root]))}, {}
+    key = next(iter(database.structure.unique_keys(root)), ())
+    owners = {root: number_subjects(keys_of(database[root], key), len(database[root]))}
+    chosen, counts = {root: np.unique(owners[root], return_index=True)[1]}, {}
     for link in links:
-        parents, size = database.parent_rows(link).clip(-1), len(database[link.parent])
+        parents, size = _parent_rows(database, link, owners[link.parent]), len(owners[link.parent])
+        owners[link.child] = np.append(owners[link.parent], -1)[parents]
         # Never seeded: with a fixed stream, one more person would change the others' choices.
         order, child = np.random.default_rng().permutation(len(parents)), np.full(size + 1, -1)
         child[parents[order]] = order
@@ -164,6 +175,25 @@ def one_row_each(
                 cells.array.take(rows, allow_fill=True), dtype=cells.dtype
             )
     return pd.DataFrame(wide)
+
+
+def _parent_rows(database: Database, link: Link, owners: np.ndarray) -> np.ndarray:
+    """Return each child's parent: the first row that has its key and an owner, or else -1."""
+    owned = np.flatnonzero(owners >= 0)
+    (theirs,) = keys_of(database[link.parent], link.parent_columns)
+    (own,) = keys_of(database[link.child], link.columns)
+    codes = number_keys([np.concatenate([theirs[owned], own])])
+    keys, first = codes[: len(owned)], np.full(len(codes) + 1, -1)
+    distinct, places = np.unique(keys, return_index=True)
+    first[distinct] = owned[places]
+    first[-1] = -1
+    # One person could then change another's row, so no guarantee is possible.
+    if (owners[first[keys]] != owners[owned])[keys >= 0].any():
+        raise ValueError(
+            f"epsilon needs every row to belong to one person, but in {link}, rows of different "
+            f"people have the same {link.parent_columns[0]!r}. Give each row a key of its own."
+        )
+    return first[codes[len(owned) :]]
 
 
 def _present(examples: pd.DataFrame, has_child: pd.Series) -> pd.DataFrame:
@@ -186,11 +216,9 @@ def _keyed(rows: pd.DataFrame, numbered: dict[Hashable, bool]) -> pd.DataFrame:
 
 
 def _numbered(database: Database, table: str) -> dict[Hashable, bool]:
-    """Say which columns hold numbers, by their declared types or else by their dtypes."""
+    """Say which columns may hold numbers. One cell can decide a dtype, so none is looked at."""
     declared = database.structure.tables[table].columns
     return {
-        name: declared[name].generic_type.endswith(("Integer", "Numeric"))
-        if name in declared
-        else dtype.kind in "iuf"
-        for name, dtype in database[table].dtypes.items()
+        name: name not in declared or declared[name].generic_type.endswith(("Integer", "Numeric"))
+        for name in database[table]
     }

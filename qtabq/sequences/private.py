@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from qtabq.privacy import PrivacyReport
+from qtabq.privacy.curator import keys_of, number_keys, silence
 from qtabq.privacy.questions import Cells, readable
 from qtabq.privacy.release import release
 from qtabq.privacy.settings import PrivacySettings
@@ -74,13 +75,14 @@ def stand_in_histories(
     return rows, kinds, report
 
 
+@silence()
 def one_row_each(
     table: pd.DataFrame, keys: Sequence[Hashable], time: Hashable, names: Sequence[Hashable]
 ) -> pd.DataFrame:
     """Reduce each subject to one row. Rows without a key are left out, and no cell can raise."""
-    owners = pd.DataFrame({place: _codes(table[key]) for place, key in enumerate(keys)})
-    named = np.flatnonzero((owners >= 0).all(axis=1))
-    subjects = owners.iloc[named].groupby(list(owners)).ngroup().to_numpy()
+    owners = number_keys(keys_of(table, keys))
+    named = np.flatnonzero(owners >= 0)
+    subjects = owners[named]
     times = np.arange(len(table), dtype=float) if time is None else _numbers(table[time])
     order, lengths = named[np.lexsort((times[named], subjects))], np.bincount(subjects)
     # Never seeded: with a fixed stream, one more subject would change the others' pairs.
@@ -96,8 +98,7 @@ def one_row_each(
         cells[Derived("repeats", name)] = np.where(
             codes[this] == codes[after], "repeats", _MOVES
         ).astype(object)
-    with np.errstate(all="ignore"):  # a warning could be about one cell
-        gaps = np.ones(len(this)) if time is None else (times[after] - times[this]).round(6)
+    gaps = np.ones(len(this)) if time is None else (times[after] - times[this]).round(6)
     cells |= {LENGTH: lengths, ROWS_BEFORE: before, GAP: np.where(lengths > 1, gaps, np.nan)}
     # With a stated dtype, pandas infers none from the cells.
     return pd.DataFrame(

@@ -153,8 +153,10 @@ class RelationalSynthesizer(StoredEstimator):
                 )
                 # From here on, `database` holds no real row but those of the reference tables.
                 database, settings, report = stand_in_database(database, privacy, settings, rng)
-            elif self.subject is None:
-                settings = replace(settings, persons=person_tables(database))
+            else:
+                database.check_keys()
+                if self.subject is None:
+                    settings = replace(settings, persons=person_tables(database))
             model = fit_database(database, settings, rng)
         if report is not None:
             (root,) = model.persons

@@ -6,7 +6,9 @@ Every statistic must stay within its stated sensitivity, and all that comes out 
 import csv
 import datetime as dt
 import io
+import sqlite3
 import warnings
+from contextlib import closing
 from decimal import Decimal
 
 import numpy as np
@@ -17,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import qtabq
@@ -26,6 +28,8 @@ from qtabq.privacy.accountant import Accountant
 from qtabq.privacy.questions import BOOLEAN, Cells, readable
 from qtabq.privacy.release import release
 from qtabq.privacy.settings import PrivacySettings
+from qtabq.relational import private as private_databases
+from qtabq.sequences import private as private_histories
 from qtabq.storage import fingerprint, read_document
 from qtabq.table.columns.scales import NumberStyle, TimeStyle
 
@@ -337,3 +341,133 @@ def test_one_more_subject_of_any_size_and_weight_counts_for_one(key, rows, weigh
 
     moved = compare(outcome, table, pd.concat([new, table.astype(object)]))
     assert moved == 1 or weight not in (None, 1.0)
+
+
+# Below, the subjects that both inputs have leave no random choice: two rows, or equal siblings.
+
+
+class ReleasedError(Exception):
+    """Stops a fit once its budget is spent."""
+
+
+def released_by(module, model, real):
+    def stop(table, settings, columns, *_):
+        raise ReleasedError(released(table, None, settings.subject, columns))
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ReleasedError) as stopped:
+        patch.setattr(module, "release", stop)
+        model.fit(real)
+    assert not isinstance(stopped.value.args[0], str)
+    return stopped.value.args
+
+
+def frame(rows, names):
+    """Let the cells choose each dtype, as a reader would."""
+    columns = zip(names.split(), zip(*rows, strict=True), strict=True)
+    return pd.DataFrame({name: in_pandas(cells)["x"] for name, cells in columns})
+
+
+def visits(when=lambda day: day):
+    rows = [(i, when(i % 5 + k * (1 + i % 2)), (i + k) % 3) for i in range(N) for k in (0, 1)]
+    return [*rows, ("", when(0), 0), (None, when(0), 0)]
+
+
+@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from([int, lambda day: f"{DAY + dt.timedelta(day):%Y-%m-%d}"]),
+    st.sampled_from([-1, 0.5, "new", (1,), None, ""]),
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=3),
+    st.sampled_from([1, 200]),
+)
+@example(int, "", [(-3, 2)], 1)
+def test_one_more_history_shows_only_through_noise(when, key, cells, times):
+    def outcome(rows):
+        model = qtabq.SequenceSynthesizer(subject="id", time="day", epsilon=30)
+        return released_by(private_histories, model, frame(rows, "id day x"))
+
+    moved = compare(outcome, visits(when), [(key, *own) for own in cells] * times + visits(when))
+    assert moved == (key not in (None, ""))
+
+
+HEADERS = {"people": "id x", "orders": "id buyer shop", "lines": "id sale y", "shops": "id"}
+LINKS = {("orders", "buyer"): "people", ("orders", "shop"): "shops", ("lines", "sale"): "orders"}
+
+
+def shop(key=None, order=None, cell=None, times=0):
+    """Return each table's rows. Those of one more person come first, and repeat their keys."""
+    orders = [(2 * i + k, i, "ab"[i % 2]) for i in range(N) for k in range(1 + i % 2)]
+    return {
+        "people": [(key, cell)] * min(times, 2) + [(i, i % 3) for i in range(N)],
+        "orders": [(order, key, cell)] * times + orders + [(-7, -9, "a"), (-8, None, "b")],
+        "lines": [(cell, order, cell)] * times + [(x, float(x), i % 4) for x, i, _ in orders],
+        "shops": [("a",), ("b",)],
+    }
+
+
+def stored(rows, form, folder):
+    stated = {"keys": dict.fromkeys(HEADERS, "id"), "links": LINKS, "infer": False}
+    if form == "pandas":
+        return qtabq.Database({x: frame(rows[x], HEADERS[x]) for x in rows}, **stated)
+    if form == "csv":
+        for name, own in rows.items():
+            with (folder / f"{name}.csv").open("w", newline="", errors="replace") as file:
+                csv.writer(file).writerows([HEADERS[name].split(), *own])
+        return qtabq.read_database(folder, **stated)
+    (folder / "shop.db").unlink(missing_ok=True)
+    with closing(sqlite3.connect(folder / "shop.db")) as connection, connection:
+        for name, own in rows.items():
+            names = HEADERS[name].split()
+            connection.execute(f"CREATE TABLE {name} ({', '.join(names)})")
+            marks = ", ".join("?" * len(names))
+            connection.executemany(f"INSERT INTO {name} VALUES ({marks})", own)
+        connection.execute("UPDATE people SET x = CAST(x AS TEXT) WHERE typeof(x) = 'blob'")
+    return qtabq.read_database(folder / "shop.db", **stated)
+
+
+@pytest.mark.parametrize("form", ["pandas", "csv", "sqlite"])
+@settings(max_examples=3, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from([-1, -9, 0.5, "new"]), st.sampled_from([-2, -7, "x"]), CELLS, st.just(1))
+@example("new", -7, b"\xff", 300)
+def test_one_more_person_shows_only_through_noise(tmp_path_factory, form, key, order, cell, times):
+    folder = tmp_path_factory.mktemp("shop")
+    if form == "sqlite" and not isinstance(cell, bytes | float | None):
+        cell = ascii(cell)
+
+    def outcome(rows):
+        model = qtabq.RelationalSynthesizer(reference="shops", epsilon=30)
+        return released_by(private_databases, model, stored(rows, form, folder))
+
+    assert compare(outcome, shop(), shop(key, order, cell, times)) == 1
+
+
+def test_a_saved_model_of_histories_or_a_database_holds_only_noisy_answers(tmp_path):
+    def saved(model):
+        model.save(tmp_path / "model")
+        return fingerprint(read_document(tmp_path / "model", type(model).__name__)[1])
+
+    def histories(rows):
+        model = qtabq.SequenceSynthesizer(subject="id", time="day", epsilon=30, random_state=0)
+        return saved(model.fit(frame(rows, "id day x")))
+
+    def database(rows):
+        model = qtabq.RelationalSynthesizer(reference="shops", epsilon=30, random_state=0)
+        return saved(model.fit(stored(rows, "pandas", tmp_path)))
+
+    assert compare(histories, visits()[:-2], [("new", "never", 0.5)] * 50 + visits()) == 1
+    assert compare(database, shop(), shop("new", "x", "odd", 50)) == 1
+
+
+def test_a_key_that_two_people_share_is_refused_without_its_value():
+    model = qtabq.RelationalSynthesizer(reference="shops", epsilon=1)
+    with pytest.raises(ValueError, match=r"^\D*rows of different people\D*$"):
+        model.fit(stored(shop(-1, 2, 0, 1), "pandas", None))
+
+
+@pytest.mark.parametrize("ids", [[1, 2], [1, 1]])
+@pytest.mark.filterwarnings("ignore:These were inferred")
+def test_a_search_for_keys_is_refused_whatever_it_finds(ids):
+    frames = {"people": frame([(1,), (2,)], "id"), "visits": pd.DataFrame({"id": ids, "who": 1})}
+    stated = {"keys": {"people": "id"}, "links": {("visits", "who"): "people"}}
+    with pytest.raises(ValueError, match="searched for keys"):
+        qtabq.RelationalSynthesizer(epsilon=1).fit(qtabq.Database(frames, **stated))
+    assert qtabq.Database(frames, **stated, infer=False).primary_keys["visits"] == ()
