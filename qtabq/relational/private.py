@@ -171,9 +171,8 @@ def one_row_each(
             cells = counts[name] if name in counts else database[table][name]
             # The dtype must not depend on whether anyone lacks a child.
             cells = cells.convert_dtypes() if cells.dtype.kind in "iub" else cells
-            wide[Derived(table, name)] = pd.Series(
-                cells.array.take(rows, allow_fill=True), dtype=cells.dtype
-            )
+            own = cells.reset_index(drop=True).reindex(rows)
+            wide[Derived(table, name)] = own.reset_index(drop=True)
     return pd.DataFrame(wide)
 
 

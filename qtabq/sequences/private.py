@@ -20,10 +20,13 @@ from qtabq.sequences.fitting import fit_children
 from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
 from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric
 from qtabq.table.columns.codecs import Column, NumericColumn
+from qtabq.table.columns.kinds import DIGITS
 from qtabq.table.columns.scales import NumberStyle, TimeStyle
 
 _ISO_TIMES = tuple(f"%Y-%m-%d{gap}%H:%M{end}" for gap in " T" for end in (":%S", ""))
+_OWN_STYLES = {"m": (TimeStyle("span"),), "M": (TimeStyle(),)}
 _TIME_STYLES = (
+    DIGITS,
     NumberStyle(),
     TimeStyle(),
     TimeStyle("date"),
@@ -89,24 +92,16 @@ def one_row_each(
     before = np.random.default_rng().integers(np.maximum(lengths - 1, 1))
     starts = lengths.cumsum() - lengths
     this, after = order[starts + before], order[starts + before + (lengths > 1)]
-    cells = {
-        name: x.array.take(order[starts] if name == time else this) for name, x in table.items()
-    }
+    cells = {name: x.iloc[order[starts] if name == time else this] for name, x in table.items()}
     for name in names:
         codes = _codes(table[name])
-        cells[Derived("next", name)] = table[name].array.take(after)
+        cells[Derived("next", name)] = table[name].iloc[after]
         cells[Derived("repeats", name)] = np.where(
             codes[this] == codes[after], "repeats", _MOVES
         ).astype(object)
     gaps = np.ones(len(this)) if time is None else (times[after] - times[this]).round(6)
     cells |= {LENGTH: lengths, ROWS_BEFORE: before, GAP: np.where(lengths > 1, gaps, np.nan)}
-    # With a stated dtype, pandas infers none from the cells.
-    return pd.DataFrame(
-        {
-            name: pd.Series(x, dtype=x.dtype if name not in table else table[name].dtype)
-            for name, x in cells.items()
-        }
-    )
+    return pd.DataFrame({name: pd.Series(x).reset_index(drop=True) for name, x in cells.items()})
 
 
 def _codes(values: pd.Series) -> np.ndarray:
@@ -119,7 +114,7 @@ def _numbers(times: pd.Series) -> np.ndarray:
     """Read each time by itself: as a number, or as seconds. What is neither is NaN."""
     values, numbers = readable(times)[0], np.full(len(times), np.nan)
     cells = Cells(values)
-    for style in (TimeStyle("span"),) if values.dtype.kind == "m" else _TIME_STYLES:
+    for style in _OWN_STYLES.get(values.dtype.kind, _TIME_STYLES):
         numbers = np.where(np.isfinite(numbers), numbers, cells.numbers(style))
     return np.where(np.isfinite(numbers), numbers, np.nan)
 

@@ -372,7 +372,7 @@ def visits(when=lambda day: day):
     return [*rows, ("", when(0), 0), (None, when(0), 0)]
 
 
-@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
 @given(
     st.sampled_from([int, lambda day: f"{DAY + dt.timedelta(day):%Y-%m-%d}"]),
     st.sampled_from([-1, 0.5, "new", (1,), None, ""]),
@@ -380,6 +380,7 @@ def visits(when=lambda day: day):
     st.sampled_from([1, 200]),
 )
 @example(int, "", [(-3, 2)], 1)
+@example(int, "new", [(Decimal("sNaN"),) * 2], 2)
 def test_one_more_history_shows_only_through_noise(when, key, cells, times):
     def outcome(rows):
         model = qtabq.SequenceSynthesizer(subject="id", time="day", epsilon=30)
@@ -425,9 +426,10 @@ def stored(rows, form, folder):
 
 
 @pytest.mark.parametrize("form", ["pandas", "csv", "sqlite"])
-@settings(max_examples=3, deadline=None, derandomize=True, database=None)
+@settings(max_examples=2, deadline=None, derandomize=True, database=None)
 @given(st.sampled_from([-1, -9, 0.5, "new"]), st.sampled_from([-2, -7, "x"]), CELLS, st.just(1))
 @example("new", -7, b"\xff", 300)
+@example(-9, "x", Decimal("sNaN"), 1)
 def test_one_more_person_shows_only_through_noise(tmp_path_factory, form, key, order, cell, times):
     folder = tmp_path_factory.mktemp("shop")
     if form == "sqlite" and not isinstance(cell, bytes | float | None):

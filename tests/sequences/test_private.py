@@ -40,6 +40,11 @@ def test_one_subjects_odd_time_changes_no_other_row():
     assert beside.drop(0.5).to_numpy().tolist() == alone.to_numpy().tolist()
 
 
+def test_dates_written_as_digits_are_seconds_apart():
+    table = pd.DataFrame({"id": 1, "day": [20240201, 20240131]})
+    assert one_row_each(table, ["id"], "day", [])[GAP].tolist() == [86_400]
+
+
 def test_a_private_model_keeps_traits_lengths_and_persistence():
     rng, table, position = ragged(6000, longest=5)
     table["sex"], table["year"] = rng.choice(["f", "m"], 6000)[table["id"]], 2000 + 2 * position
