@@ -19,6 +19,8 @@ from qtabq.table.rules.constraints import Gap, Key
 from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.relations import Finding, Relation, computing, findings_of, is_certain, obey
 
+_WIDEST_CELL = 70  # characters in print; `to_frame` has the whole text
+
 Modelled = Part | Choice | Word
 """The names of the columns that are modelled beside the table's own, and never written."""
 
@@ -159,7 +161,7 @@ class Schema:
         )
 
     def __repr__(self) -> str:
-        return self.to_frame().to_string()
+        return self.to_frame().to_string(max_colwidth=_WIDEST_CELL)
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html()

@@ -27,6 +27,7 @@ _MOST_LABELS, _MOST_NUMBERS = 64, 12  # a column with more is no answer to a que
 _MOST_PROVISOS = 3  # of one column; in a block of questions, each would otherwise name all others
 _MOST_TRIED = 8  # sources for one column, as some of the best would close a circle
 _MOST_PRODUCTS = 2e9  # in the table of all pairs of classes, which takes a tenth of a second
+_MOST_NAMED = 2  # values in a statement, which must fit a printed table
 _MOST_LOST = 0.05  # of a value's rows; a value that would lose more is rare, and no typo
 
 
@@ -204,18 +205,24 @@ def _proviso(
     sets = zip([*source.sets, others], binds, strict=True)
     condition = reduce(both, (complement(allowed) for allowed, own in sets if own))
     texts = np.array([*source.texts, ""])
-    when = " or ".join(texts[binds])
+    when = _listed(texts[binds])
     if binds[-1]:  # the other values have no name
         when = (
             "present"
             if source.column.has_missing and binds[1:].all()
-            else "not " + " or ".join(texts[~binds])
+            else f"not {_listed(texts[~binds])}"
         )
     otherwise = not_missing(target.column) if text == "present" else target.sets[int(kept.argmax())]
     name, other = target.column.name, source.column.name
     statement = f"{name} is {text} if {other} is {when}"
     proviso = Proviso(name, {other: condition}, otherwise, statement, False, int(lost.sum()))
     return (is_gap, float(expected[binds].sum())), proviso
+
+
+def _listed(texts: np.ndarray) -> str:
+    if len(texts) <= _MOST_NAMED:
+        return " or ".join(texts)
+    return f"{texts[0]} or {len(texts) - 1} more"
 
 
 def _by_thresholds(

@@ -42,7 +42,10 @@ def without_drift(model: Model, draft: Draft) -> Model:
             continue
         levels = field.level_of(values[:, register])
         scores, is_present = _scores(column, levels)
-        close = is_present[levels].mean() ** 0.5 * max(_SURE, draft.rows**-0.5 / 2)
+        # The worst of many labels is further off by chance than any one of them.
+        choices = 1 if isinstance(column, NumericColumn) else column.num_levels
+        sure = (_SURE**2 + 2 * np.log(choices) / _SHOTS) ** 0.5
+        close = is_present[levels].mean() ** 0.5 * max(sure, draft.rows**-0.5 / 2)
         own, part = scores[levels], 1.0
         for _ in range(_STEPS):
             if abs(drift := own.mean()) <= close:
