@@ -83,6 +83,10 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     rides = table.drop(columns="zone").assign(
         driver=drivers["id"].sample(rows, replace=True, random_state=0).array
     )
+    histories = qtabq.SequenceSynthesizer(subject="driver", time="start", **quiet)
+    step("fit histories", lambda: histories.fit(rides))
+    drawn = step("sample histories", histories.sample)
+    step("evaluate histories", lambda: qtabq.evaluate(rides, drawn, model=histories))
     keys, links = {"drivers": "id", "rides": "ride"}, {("rides", "driver"): "drivers"}
     firm = step(
         "Database",
@@ -113,6 +117,8 @@ def session(rows: int, folder: Path) -> dict[str, float]:
 
     own = qtabq.QuantumSynthesizer(ansatz=efficient_su2(8), restarts=1, **quiet)
     step("fit efficient_su2(8), one start", lambda: own.fit(few))
+    step("entanglement_report", lambda: qtabq.entanglement_report(own))
+    step("intervals", lambda: own.intervals(lambda sample: sample[["km"]].mean()))
     network = own.neural_network(device=fez)
     step("its network's forward pass on the chip", lambda: network.forward(None, own.angles_))
     step("sample it on the chip", lambda: own.sample(rows, device=fez))
@@ -126,6 +132,7 @@ def session(rows: int, folder: Path) -> dict[str, float]:
     step("with ZZ and detuning", lambda: plain.sample(rows, device=crosstalk))
     step("the same, twirled", lambda: plain.sample(rows, device=crosstalk.replace(twirling=True)))
     step("zero_noise_extrapolation", lambda: qtabq.zero_noise_extrapolation(small, few, fez))
+    step("learn_noise", lambda: qtabq.learn_noise(small, fez, qpu_seconds=30))
     step("fine_tune", lambda: small.fine_tune(few, fez))
     step("noise_study", lambda: qtabq.noise_study(small, few, **study))
     step("with mitigation", lambda: qtabq.noise_study(small, few, mitigation=True, **study))
