@@ -136,3 +136,18 @@ def test_the_report_sets_the_circuit_beside_classical_models(layered):
     likelihoods = found["log_likelihood"]
     assert likelihoods["shuffled columns"] < likelihoods[["circuit", "classical tree"]].min()
     assert "<img" in report._repr_html_()
+
+
+def test_a_wide_circuit_is_tuned_and_studied_under_noise():
+    line = QuantumSynthesizer(ansatz=staircases(26, 1), steps=20, **QUIET).fit(TABLE)
+    options = {"seeds": 1, "shots": 2000, "store": False, "progress": False}
+    study = qtabq.noise_study(line, TABLE, {"readout": [0.01, 0.3]}, **options).table
+    assert study["error"].isna().all()
+    by_level = study.sort_values("value")["score"]
+    assert by_level.iloc[-1] < by_level.iloc[0] - 0.01
+    device = qtabq.Device("fake_boston")
+    history = line.fine_tune(
+        TABLE, device, rounds=1, shots=2000, random_state=0
+    ).correction_.history
+    assert len(history) == 2
+    assert history["distance"].max() < 0.3
