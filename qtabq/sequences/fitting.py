@@ -60,9 +60,12 @@ from qtabq.table.rules.relations import Relation
 from qtabq.table.thresholds import Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
+from qtabq.training.growth.term_search import Prices
 
 _MOST_ROWS = 150_000  # of later rows; no split of a circuit is fitted to half as many
 _ROWS_FOR_BINS = 10_000  # a given number is never drawn, so its bins need not be exact
+# Shared among the subjects: that brings a panel of 250 to a membership AUC of about 0.6.
+_NATS_FOR_PRIVACY, _MOST_EXTRA_NATS = 1_000.0, 5.0
 _KEY, _UNSEEN = Derived("subject"), 1e-9
 
 
@@ -132,6 +135,15 @@ def fit_children(
             invariants += [limit for limit in limits if limit not in on_time]
             steps.append(fit.step(raw, invariants, bounds, progress))
     return ChildModel(past, timeline, *steps)
+
+
+def prices_for(subjects: int, private: bool) -> Prices:
+    """Ask more of a rotation where subjects are few.
+
+    Each rotation favours the training subjects a little, and a history adds that up over all its
+    rows and three circuits. At the usual price, a small panel's scores would tell who was in it.
+    """
+    return Prices(Prices.angle + private * min(_NATS_FOR_PRIVACY / subjects, _MOST_EXTRA_NATS))
 
 
 def _time_spec(times: pd.Series, spec: ColumnSpec | None) -> ColumnSpec:
@@ -329,9 +341,10 @@ class _StepFit:
         changed = {change.column.name for change in changes}
         specs = {name: spec for name, spec in draft.specs.items() if name not in changed}
         rows, subjects = len(raw[ROWS_AFTER]), self.population.subjects
+        prices = prices_for(self.population.count(np.ones(rows, bool)), self.population.private)
         own_draft = Draft(columns, tuple(totals), specs, raw, rows, subjects, given=given)
         model = ConditionalModel.of(
-            grow_within(own_draft, bounds, self.rng, progress=progress), given
+            grow_within(own_draft, bounds, self.rng, prices=prices, progress=progress), given
         )
         model = replace(model, schema=replace(model.schema, rules=()))
         return Step(model, tuple(forecasts), tuple(changes), tuple(invariants))

@@ -16,7 +16,7 @@ from qtabq.model.given import ConditionalModel
 from qtabq.model.model import Model
 from qtabq.model.sampling import check_size
 from qtabq.sequences.children import ChildModel, Draw, Histories
-from qtabq.sequences.fitting import fit_children
+from qtabq.sequences.fitting import fit_children, prices_for
 from qtabq.sequences.on_device import DeviceDraw, Plan
 from qtabq.sequences.past import LENGTH
 from qtabq.storage import storable
@@ -270,7 +270,9 @@ def fit_sequences(
     own = [rule for rule in rules or () if set(rule.names) <= set(traits)]
     draft = infer(subjects, specs, own, subject=list(keys), **options)
     on_draft(draft)
-    model = replace(grow_within(draft, bounds, rng, progress=progress), n_rows=len(subjects))
+    prices = prices_for(len(subjects), options.get("private", True))
+    model = grow_within(draft, bounds, rng, prices=prices, progress=progress)
+    model = replace(model, n_rows=len(subjects))
     children = fit_children(
         rows,
         owners,

@@ -41,8 +41,10 @@ _NEARLY_FULL = 1.15  # half such a step
 class PricedCircuits:
     """Grows each size once, and always from the same random state."""
 
-    def __init__(self, draft: Draft, bounds: Bounds, rng: np.random.Generator) -> None:
-        self.draft, self.bounds = draft, bounds
+    def __init__(
+        self, draft: Draft, bounds: Bounds, rng: np.random.Generator, prices: Prices
+    ) -> None:
+        self.draft, self.bounds, self._prices = draft, bounds, prices
         self._rng = deepcopy(rng)
         self._layout = cache(lambda widest: grown_layout(draft, bounds.max_qubits, widest))
         self.at = cache(self._grow)
@@ -105,8 +107,8 @@ class PricedCircuits:
         return ConditionalModel.of(grown, given).folded if given else grown.ansatz
 
     def _grow(self, widths: Widths, discount: float) -> Model:
-        schema, prices = self._schema(widths), Prices(gate=2 ** (-discount / 2) * self.draft.rows)
-        return grow(schema, self.draft, deepcopy(self._rng), prices)
+        prices = replace(self._prices, gate=2 ** (-discount / 2) * self.draft.rows)
+        return grow(self._schema(widths), self.draft, deepcopy(self._rng), prices)
 
     def _schema(self, widths: Widths) -> Schema:
         """Take each column from the layout of its own width."""
@@ -145,17 +147,18 @@ def grow_within(
     bounds: Bounds,
     rng: np.random.Generator,
     *,
+    prices: Prices | None = None,
     progress: bool = False,
 ) -> Model:
     """Lay the draft out and grow it, at the widths and price that explain most within `bounds`."""
     max_qubits, max_gates = bounds.max_qubits, bounds.max_two_qubit_gates
-    circuits = PricedCircuits(draft, bounds, rng)
+    circuits = PricedCircuits(draft, bounds, rng, prices or Prices())
     # A priced circuit is quick to grow, and if it does not fit, the free one will not either.
     if max_gates is None or circuits.fits(
         circuits.at(circuits.uniform(_FULL_WIDTH), _USUAL_DISCOUNT)
     ):
         schema = grown_layout(draft, max_qubits)
-        free = grow(schema, draft, rng, progress=progress)
+        free = grow(schema, draft, rng, prices, progress=progress)
         if max_gates is None or circuits.fits(free):
             return without_drift(free, draft)
     found: list[Model] = []
