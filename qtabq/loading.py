@@ -4,6 +4,7 @@ from typing import Any
 
 import qtabq
 from qtabq.storage import StrPath, read_document
+from qtabq.storage.documents import reporting_damage
 
 _MODELS = (
     "QuantumSynthesizer",
@@ -25,8 +26,8 @@ def load(path: StrPath) -> Any:
 
     Returns
     -------
-    QuantumSynthesizer, SequenceSynthesizer, TabularQGAN or QuantumKMeans
-        The fitted model. A saved report of `learn_noise` comes back as a `LearnedNoise`.
+    estimator or LearnedNoise
+        The fitted synthesizer or k-means model, or a saved report of `learn_noise`.
 
     Raises
     ------
@@ -42,4 +43,5 @@ def load(path: StrPath) -> Any:
     2
     """
     kind, state = read_document(path, *_MODELS, prepare=lambda kind: getattr(qtabq, kind))
-    return getattr(qtabq, kind).from_state(state)
+    with reporting_damage(path):
+        return getattr(qtabq, kind).from_state(state)

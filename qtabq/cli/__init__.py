@@ -1,9 +1,11 @@
 """The `qtabq` command: a thin layer over the API, which it imports only when it runs."""
 
 import argparse
+import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 import qtabq
 from qtabq.cli import clustering, evaluation, jobs, synthesis
@@ -23,7 +25,7 @@ _COMMANDS: dict[Callable[..., int | None], Callable[..., None]] = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     args = _parser().parse_args(argv)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _exit_on_termination():
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
         try:
             return args.command(args) or 0
@@ -32,6 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         except KeyboardInterrupt:
             return 130
+
+
+@contextmanager
+def _exit_on_termination() -> Iterator[None]:
+    """Let SIGTERM unwind the command, so that it leaves no half-written file."""
+    with ExitStack() as restore:
+        with suppress(ValueError):  # only the main thread can handle signals
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            restore.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -4,7 +4,8 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,34 +64,38 @@ def read_document(
 
     `prepare(kind)` runs before the state is rebuilt, to import the classes that it needs.
     """
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            archive = zipfile.ZipFile(file)
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
-            header = json.loads(archive.read("header.json"))
-            _check_header(path, header)
-            upgrade = partial(migrate, version=header["version"])
-            state = unpack(
-                header["state"],
-                # Reading a member whole checks its CRC before NumPy parses it.
-                lambda i: np.load(io.BytesIO(archive.read(f"{i}.npy")), allow_pickle=False),
-                upgrade,
-            )
-            document = upgrade(Record(header["kind"], state))
-            if document.name not in kinds:
-                raise StorageError(
-                    f"{path} holds a {document.name}; expected {' or '.join(kinds)}."
-                )
-            if prepare:
-                prepare(document.name)
-            return document.name, build(document.fields)
-        except StorageError:
-            raise
-        except _SIGNS_OF_DAMAGE as error:
-            raise StorageError(
-                f"{path} is damaged or is not a qtabq file ({error}). Restore it from a copy."
-            ) from error
+    with Path(path).expanduser().open("rb") as file, reporting_damage(path):
+        archive = zipfile.ZipFile(file)
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
+        header = json.loads(archive.read("header.json"))
+        _check_header(path, header)
+        upgrade = partial(migrate, version=header["version"])
+        state = unpack(
+            header["state"],
+            # Reading a member whole checks its CRC before NumPy parses it.
+            lambda i: np.load(io.BytesIO(archive.read(f"{i}.npy")), allow_pickle=False),
+            upgrade,
+        )
+        document = upgrade(Record(header["kind"], state))
+        if document.name not in kinds:
+            raise StorageError(f"{path} holds a {document.name}; expected {' or '.join(kinds)}.")
+        if prepare:
+            prepare(document.name)
+        return document.name, build(document.fields)
+
+
+@contextmanager
+def reporting_damage(path: StrPath) -> Iterator[None]:
+    """Turn a failure to make sense of a file's contents into a `StorageError`."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except _SIGNS_OF_DAMAGE as error:
+        raise StorageError(
+            f"{path} is damaged or is not a qtabq file ({error}). Restore it from a copy."
+        ) from error
 
 
 def _check_header(path: StrPath, header: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq import Ansatz, Register
+from qtabq import Ansatz, Register, load
 from qtabq.storage import (
     StorageError,
     added,
@@ -143,6 +143,13 @@ def test_a_newer_file_and_another_kind_are_named(path):
         archive.writestr("header.json", json.dumps({"format": "qtabq", "version": 99}))
     with pytest.raises(StorageError, match=r"version 99.*Upgrade"):
         read_document(path, "thing")
+
+
+@pytest.mark.parametrize("kind", ["QuantumSynthesizer", "QuantumKMeans", "LearnedNoise"])
+def test_a_model_with_an_unknown_setting_is_damaged(kind, tmp_path):
+    write_document(tmp_path / "m", kind, {"settings": {"colour": 1}, "fitted": {}})
+    with pytest.raises(StorageError, match="damaged"):
+        load(tmp_path / "m")
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(path):
