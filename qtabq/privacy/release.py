@@ -34,6 +34,13 @@ _DECLARE = (
 )
 
 
+def open_accountant(settings: PrivacySettings, columns: int, lookups: int = 0) -> Accountant:
+    """Return the accountant of a fit that learns so many columns and `FixedBy` rules."""
+    return Accountant(
+        settings.epsilon, settings.delta or _USUAL_DELTA, _OPEN_QUESTIONS * columns + lookups
+    )
+
+
 def release(
     table: TableLike,
     settings: PrivacySettings,
@@ -43,20 +50,19 @@ def release(
     rng: np.random.Generator,
     progress: bool,
     sample_weight: ArrayLike | None = None,
+    accountant: Accountant | None = None,
 ) -> tuple[pd.DataFrame, Draft, PrivacyReport]:
     """Spend the budget, and return stand-in rows, their draft, and what they cost.
 
-    Only the curator gets the real rows, and `rng` never reaches the curator.
+    Only the curator gets the real rows, and `rng` never reaches the curator. Pass the
+    `accountant` if part of the budget has been spent already.
     """
     frame = as_frame(table, infer=False)
     header, rules = frame.columns, rules or ()
     specs = _checked(header, settings, specs, rules, target)
     weights = _aligned(sample_weight, frame.index, by_index=frame is table)
-    accountant = Accountant(
-        settings.epsilon,
-        settings.delta or _USUAL_DELTA,
-        _OPEN_QUESTIONS * len(header) + sum(isinstance(rule, FixedBy) for rule in rules),
-    )
+    lookups = sum(isinstance(rule, FixedBy) for rule in rules)
+    accountant = accountant or open_accountant(settings, len(header), lookups)
     curator = Curator(frame, settings.subject, accountant, weights)
     del table, frame, weights
 

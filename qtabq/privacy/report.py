@@ -60,6 +60,9 @@ class PrivacyReport(BaseReport):
         What the budget was too small to learn.
     effective_rows : int or None
         The length of a table without subjects or weights on which the noise would weigh as much.
+    one_row_each : bool
+        Whether each subject was reduced to one row, as for histories and databases. `rows` then
+        counts the subjects.
 
     Examples
     --------
@@ -79,6 +82,7 @@ class PrivacyReport(BaseReport):
     spending: tuple[Spending, ...]
     notes: tuple[str, ...]
     effective_rows: int | None = added(None)
+    one_row_each: bool = added(False)
 
     def to_frame(self) -> pd.DataFrame:
         """List the noisy answers.
@@ -97,9 +101,13 @@ class PrivacyReport(BaseReport):
 
     def _blocks(self) -> Iterator[Block]:
         if self.subject:
+            size = f"about {self.rows:,}."
             yield (
                 f"This covers adding or removing one subject, as named by {list(self.subject)}. "
-                f"Rows: about {self.rows:,}. A subject counted for {self.max_subject_rows} at most."
+            ) + (
+                f"Subjects: {size}"
+                if self.one_row_each
+                else f"Rows: {size} A subject counted for {self.max_subject_rows} at most."
             )
         else:
             yield (
@@ -107,9 +115,10 @@ class PrivacyReport(BaseReport):
                 "with several rows is covered only by a fit that names the subject."
             )
         yield "\n".join(self.notes)
+        cure = "" if self.one_row_each else " Use model.intervals(statistic)."
         yield (
             "Ordinary standard errors and p-values on this model's rows are too small, as they "
-            "leave out the noise. Use model.intervals(statistic)."
+            f"leave out the noise.{cure}"
         )
         frame = self.to_frame()
         shares = frame.groupby("purpose", sort=False)["share"].sum().map("{:.1%}".format)

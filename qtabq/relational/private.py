@@ -127,7 +127,7 @@ def stand_in_database(
         frames[link.child] = _keyed(drawn, heads[link.child])
     stand_in = Database.of({name: frames[name] for name in structure.tables}, structure)
     plain = replace(settings, persons=(root,), columns=columns, private=False, detect_rules=False)
-    return stand_in, plain, replace(report, subject=(root,))
+    return stand_in, plain, replace(report, subject=(root,), one_row_each=True)
 
 
 def _specs(

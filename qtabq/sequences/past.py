@@ -37,6 +37,9 @@ class Derived:
     def __str__(self) -> str:
         return self.role if self.column is None else f"{self.role} {self.column}"
 
+    def __repr__(self) -> str:
+        return repr(str(self))  # messages quote it as they do a column's name
+
 
 LENGTH = Derived("number of rows")
 ROWS_BEFORE, ROWS_AFTER = Derived("rows before"), Derived("rows after")

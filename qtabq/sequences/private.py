@@ -2,18 +2,23 @@
 
 Each subject is reduced to one row, from its own rows alone: its length, its first time, and one
 random pair of neighbouring rows. Adding or removing a subject then adds or removes one row, and
-`release` protects that as it does any table. Everything after it reads only stand-in rows.
+`release` protects that as it does any table. Everything after it reads only stand-in rows. The
+only thing that the reduction knows of other subjects is how times are spelt, from a noisy vote.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from qtabq.privacy import PrivacyReport
-from qtabq.privacy.curator import keys_of, number_keys, silence
-from qtabq.privacy.questions import Cells, readable
-from qtabq.privacy.release import release
+from qtabq.privacy.accountant import Accountant
+from qtabq.privacy.budget import open_budget
+from qtabq.privacy.curator import Curator, keys_of, number_keys, silence
+from qtabq.privacy.kinds import find_kind
+from qtabq.privacy.questions import Cells, Style, readable
+from qtabq.privacy.release import open_accountant, release
 from qtabq.privacy.settings import PrivacySettings
 from qtabq.sequences.children import ChildModel
 from qtabq.sequences.fitting import fit_children
@@ -32,6 +37,7 @@ _TIME_STYLES = (
     TimeStyle("date"),
     TimeStyle("text", "%Y-%m-%d", others=_ISO_TIMES),
 )
+_OF_A_HISTORY = (LENGTH, ROWS_BEFORE, GAP)
 _MOVES = "moves"
 _MOST_ROWS = 200_000  # of stand-ins; a circuit is fitted to fewer
 
@@ -51,18 +57,23 @@ def stand_in_histories(
     declared: dict[Hashable, ColumnSpec] = {
         Derived("next", name): specs[name] for name in names if name in specs
     }
-    declared |= {LENGTH: Numeric(), ROWS_BEFORE: Numeric(), GAP: Numeric()}
+    declared |= dict.fromkeys(_OF_A_HISTORY, Numeric())
     declared |= ({} if time is None else {time: Numeric()}) | dict(specs)
-    pairs = one_row_each(table, keys, time, names)
+    width = len(header) + 2 * len(names) + len(_OF_A_HISTORY)
+    accountant = open_accountant(settings, width + 1)  # the time is asked about twice
+    style = None if time is None else _voted_style(table, time, settings, accountant, width)
+    pairs = one_row_each(table, keys, time, names, style)
     del table
-    pairs, draft, report = release(pairs, settings, declared, None, None, rng, progress)
+    pairs, draft, report = release(
+        pairs, settings, declared, None, None, rng, progress, accountant=accountant
+    )
 
-    for name in (LENGTH, ROWS_BEFORE, GAP, *([] if time is None else [time])):
+    for name in (*_OF_A_HISTORY, *([] if time is None else [time])):
         if not isinstance(draft.columns[name], NumericColumn):
             raise ValueError(
-                f"At epsilon={settings.epsilon:g} the noise hides the histories' {str(name)!r}. "
-                "Raise epsilon or give more subjects. Times must be numbers, dates, or text such "
-                "as 2024-01-31, and most subjects need several rows."
+                f"At epsilon={settings.epsilon:g} the noise hides the histories' {name!r}. "
+                "Raise epsilon or give more subjects. Times must be numbers or dates, and most "
+                "subjects need several rows."
             )
     kinds = {name: _spec(draft.columns[name]) for name in header}
     # A label is released only if real subjects have it, so a trait never moves.
@@ -75,18 +86,41 @@ def stand_in_histories(
     for key in keys:
         pairs[key] = draft.columns[key].write(np.zeros(len(pairs), int), rng)
     rows = _walk(pairs, header, moving, time, draft.columns.get(time), kinds, rng)
-    return rows, kinds, report
+    return rows, kinds, replace(report, one_row_each=True)
+
+
+def _voted_style(
+    table: pd.DataFrame,
+    time: Hashable,
+    settings: PrivacySettings,
+    accountant: Accountant,
+    width: int,
+) -> Style | None:
+    """Buy how most subjects spell a time, as 01/02/2024 alone does not tell its month."""
+    if table[time].dtype.kind in _OWN_STYLES:
+        return None
+    keys = settings.subject
+    with silence():
+        named = number_keys(keys_of(table, keys)) >= 0
+    curator = Curator(table.loc[named, [*keys, time]], keys, accountant)
+    # A vote has one speaker for each subject, so no cap on rows needs to be bought.
+    budget = open_budget(curator, width, replace(settings, subject=()), weighted=False)
+    return find_kind(budget, time, curator.dtypes[time], numeric=True).style
 
 
 @silence()
 def one_row_each(
-    table: pd.DataFrame, keys: Sequence[Hashable], time: Hashable, names: Sequence[Hashable]
+    table: pd.DataFrame,
+    keys: Sequence[Hashable],
+    time: Hashable,
+    names: Sequence[Hashable],
+    voted: Style | None = None,
 ) -> pd.DataFrame:
     """Reduce each subject to one row. Rows without a key are left out, and no cell can raise."""
     owners = number_keys(keys_of(table, keys))
     named = np.flatnonzero(owners >= 0)
     subjects = owners[named]
-    times = np.arange(len(table), dtype=float) if time is None else _numbers(table[time])
+    times = np.arange(len(table), dtype=float) if time is None else _numbers(table[time], voted)
     order, lengths = named[np.lexsort((times[named], subjects))], np.bincount(subjects)
     # Never seeded: with a fixed stream, one more subject would change the others' pairs.
     before = np.random.default_rng().integers(np.maximum(lengths - 1, 1))
@@ -110,11 +144,11 @@ def _codes(values: pd.Series) -> np.ndarray:
     return np.append(np.unique(np.array(labels, object), return_inverse=True)[1], -1)[codes]
 
 
-def _numbers(times: pd.Series) -> np.ndarray:
+def _numbers(times: pd.Series, voted: Style | None) -> np.ndarray:
     """Read each time by itself: as a number, or as seconds. What is neither is NaN."""
     values, numbers = readable(times)[0], np.full(len(times), np.nan)
     cells = Cells(values)
-    for style in _OWN_STYLES.get(values.dtype.kind, _TIME_STYLES):
+    for style in _OWN_STYLES.get(values.dtype.kind, (*_TIME_STYLES, *([voted] if voted else []))):
         numbers = np.where(np.isfinite(numbers), numbers, cells.numbers(style))
     return np.where(np.isfinite(numbers), numbers, np.nan)
 

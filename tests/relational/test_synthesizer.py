@@ -155,6 +155,8 @@ def test_epsilon_protects_people_with_all_their_rows():
     copy = model.sample()
     assert model.privacy_.epsilon == 3 and copy.violations().empty
     assert len(copy["patients"]) == model.privacy_.rows
+    assert "intervals" not in str(model.privacy_)
+    assert "Derived" not in model.privacy_.to_frame().to_string()
     assert len(copy["visits"]) == pytest.approx(len(real["visits"]), rel=0.15)
     assert agreement(copy) > 0.8 and "secret" not in set(copy["visits"]["note"])
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from qtabq import SequenceSynthesizer, SmallBudgetWarning
 from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
 from qtabq.sequences.private import one_row_each
 from tests.sequences.panels import fitted, ragged
@@ -64,3 +65,21 @@ def test_a_private_model_keeps_traits_lengths_and_persistence():
         np.corrcoef(*pd.concat([rows["x"], subjects["x"].shift()], axis=1).dropna().T.values)[0, 1]
         > 0.7
     )
+
+
+def test_day_first_text_times_keep_their_gaps_and_messages_name_plain_columns():
+    rng, table, position = ragged(3000, longest=4)
+    days = rng.integers(0, 300, 3000)[table["id"]] + 7 * position
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.asarray(days), unit="D")
+    table["day"], table["note"] = dates.strftime("%d/%m/%Y"), [f"n{i}" for i in range(len(table))]
+    with pytest.warns(SmallBudgetWarning, match="'note'") as caught:
+        model = SequenceSynthesizer(subject="id", time="day", epsilon=8.0).fit(table)
+    rows = model.sample(300, random_state=0)
+    gaps = pd.to_datetime(rows["day"], format="%d/%m/%Y").groupby(rows["id"]).diff().dt.days
+    assert (gaps.dropna() == 7).mean() > 0.9
+    spent = model.privacy_.to_frame()
+    assert spent["columns"][:2].tolist() == [(), ("day",)]  # the vote is on the same bill
+    said = f"{model.privacy_} {spent.to_string()} {[str(x.message) for x in caught]}"
+    assert "Derived" not in said
+    assert "intervals" not in said
+    assert "Subjects: about" in said
