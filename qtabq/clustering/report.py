@@ -110,7 +110,7 @@ class ClusterReport(BaseReport):
         the values that are present, or the shares of `label`; `effect` is their difference in
         standard deviations.
     notes : tuple of str
-        The columns that were left out, and what a device measured.
+        The columns that were left out, whether numbers were estimated, and what a device measured.
     """
 
     ari: float | None
@@ -228,6 +228,8 @@ def cluster_report(
     if found.dtype.kind not in "iu" or not 0 <= found.min() <= found.max() < count:
         raise ValueError(f"labels must be cluster numbers from 0 to {count - 1}.")
     notes = [f"Left out, as identifiers or empty: {model.left_out_}"] * bool(model.left_out_)
+    if np.isnan(space.read(table)[0]).any():
+        notes.append("Centres count estimates of the missing numbers, and other means do not.")
     if model.device_usage_ and np.array_equal(found, model.labels_):
         notes.append(str(model.device_usage_))
         notes += filter(None, [describe_provenance(model.device_usage_.provenance or {})])

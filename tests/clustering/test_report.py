@@ -73,6 +73,8 @@ def test_the_report_says_what_sets_each_cluster_apart():
     assert "plan is gold (100% against 50%)" in text and "income is high" in text
     assert "since is early (2020-01-01" in text and "['customer_id']" in text
     assert result.centres.at[cluster, "plan"] == "gold" and "<img" in result._repr_html_()
+    gappy = table.assign(income=table["income"].mask(table.index < 20))
+    assert "estimates" in str(cluster_report(model, gappy)) and "estimates" not in text
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
