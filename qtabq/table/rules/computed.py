@@ -20,6 +20,7 @@ from qtabq.table.rules.expressions import DATE_PARTS, Postfix, linear, value_of,
 from qtabq.table.rules.raw import (
     FAR,
     Columns,
+    Ends,
     Raw,
     as_numbers,
     crossing,
@@ -255,8 +256,22 @@ class Equation(Computed):
             crossing(lambda x: self.evaluate(some | {name: x}, columns), level, ends, grid.step)
             for level in (aims - margin, aims + margin)
         )
+        found = grid.nearest(first + rng.random(len(rows)) * (last - first))
+        # Rounding the argument may carry the result out of its range, where a neighbour would not.
+        options = self._with_neighbours(found, numeric_column(columns, name), ends)
+        results = np.array([self.value(some | {name: x}, columns) for x in options])
+        excess = np.abs(results - results.clip(*numeric_column(columns, self.column).bounds))
         raw[name] = raw[name].copy()
-        raw[name][rows] = grid.nearest(first + rng.random(len(rows)) * (last - first))
+        raw[name][rows] = np.choose(np.nan_to_num(excess, nan=np.inf).argmin(axis=0), options)
+
+    def _with_neighbours(self, values: np.ndarray, moved: NumericColumn, ends: Ends) -> np.ndarray:
+        """Return three values near each. A column that only gives way keeps to its own list."""
+        grid, points = moved.scale.grid, moved.marginal.points
+        if moved.marginal.is_discrete and not self.inverted:
+            places = points.searchsorted(values) + np.array([[0], [-1], [1]])
+            return grid.nearest(points.take(places, mode="clip"))
+        beside = np.array([grid.before(values), grid.after(values)])
+        return np.vstack([values, np.where(beside == beside.clip(*ends), beside, values)])
 
 
 @storable

@@ -288,8 +288,9 @@ class _Plan:
             movable = [x for x in equation.arguments if self._can_move(x, equation)]
             orders = ((x, order.other(x)) for order in self._orders for x in order.names)
             ordered = {x for x, other in orders if other not in equation.names}
-            equation, is_harmless = trial.best_form(equation, movable, ordered)
-            if not is_harmless and name not in search.fixed:
+            declared = name in search.fixed
+            equation, is_harmless = trial.best_form(equation, movable, ordered, declared=declared)
+            if not is_harmless and not declared:
                 del search.computed[name]
                 search.needs[name] -= set(equation.arguments)
                 return

@@ -36,40 +36,59 @@ class Trial:
         self._loose = _loosened(self._real, self._rng)
 
     def best_form(
-        self, equation: Equation, movable: list[Hashable], ordered: Collection[Hashable]
+        self,
+        equation: Equation,
+        movable: list[Hashable],
+        ordered: Collection[Hashable],
+        *,
+        declared: bool,
     ) -> tuple[Equation, bool]:
         """Return the equation with a `movable` argument to compute, or to keep its result in range.
 
         Say too whether it is harmless. An argument that is `ordered` with further columns must not
-        move once it is drawn.
+        move once it is drawn. Computing a column would add to its list of values, such as the rates
+        of a discount, so that is the last resort of a `declared` equation.
         """
-        forms = [equation]
-        if not equation.reads_calendar and not _NOT_MONOTONE & set(equation.formula):
-            forms = self._forms(equation, movable, ordered)
+        if equation.reads_calendar or _NOT_MONOTONE & set(equation.formula):
+            return self._least_harmful([equation])
+        listed = {x for x in movable if _is_listed(self._columns[x], self._real[x])}
+        form, is_harmless = self._least_harmful(self._forms(equation, movable, ordered, listed))
+        if declared and listed and not is_harmless:
+            return self._least_harmful(self._forms(equation, movable, ordered, ()))
+        return form, is_harmless
+
+    def adopt(self, equation: Equation) -> None:
+        equation.apply(self._loose, self._columns, self._rng)
+
+    def _least_harmful(self, forms: list[Equation]) -> tuple[Equation, bool]:
         damages = [self._damage(form) for form in forms]
         good = _AS_GOOD * min(damages) + _NEGLIGIBLE
         best = next(index for index, damage in enumerate(damages) if damage <= good)
         return forms[best], damages[best] <= _HARMLESS
 
-    def adopt(self, equation: Equation) -> None:
-        equation.apply(self._loose, self._columns, self._rng)
-
     def _forms(
-        self, equation: Equation, movable: list[Hashable], ordered: Collection[Hashable]
+        self,
+        equation: Equation,
+        movable: list[Hashable],
+        ordered: Collection[Hashable],
+        listed: Collection[Hashable],
     ) -> list[Equation]:
         """Return the forms that can hold, the most expected first."""
         columns, real = self._columns, self._real
         exact = replace(equation, is_rounded=False).exactly(columns)
         is_rounded = bool(exact.differs(real, columns).mean() > _OFF_GRID)
         equation = replace(equation, is_rounded=is_rounded)
-        # A column of few values, such as the rates of a discount, must get no new one.
-        movable = [x for x in movable if not _has_few_values(columns[x])]
         free = sorted(
-            (x for x in movable if x not in ordered), key=lambda x: coarseness(columns[x])
+            (x for x in movable if x not in ordered),
+            key=lambda x: (x in listed, coarseness(columns[x])),
         )
         # The others can always give the argument with the most gaps.
         movable = sorted(movable, key=lambda name: -np.isnan(real[name]).mean())
-        inverted = [replace(equation, moved=(name,), inverted=True) for name in movable]
+        inverted = [
+            replace(equation, moved=(name,), inverted=True)
+            for name in movable
+            if name not in listed
+        ]
         computed = self._loose | {equation.column: equation.value(self._loose, columns)}
         if inverted and not is_rounded and exact.differs(computed, columns).mean() > _OFF_GRID:
             return inverted  # the result would have to be rounded, as the real one never is
@@ -88,11 +107,17 @@ class Trial:
         return max(distances)
 
 
-def _has_few_values(column: Column) -> bool:
-    """Whether a column keeps a list of values, with unused steps of its grid between them."""
+def _is_listed(column: Column, real: np.ndarray) -> bool:
+    """Whether a column's values come from a list, with unused steps of its grid between them.
+
+    Without protection every marginal is discrete, so that alone shows no list. The share of rows
+    whose value occurs once is the chance that one more row brings a new one (Good and Turing).
+    """
     assert isinstance(column, NumericColumn)
-    gaps = np.diff(column.marginal.points)
-    return column.marginal.is_discrete and bool((gaps > 1.5 * column.scale.grid.step).any())
+    counts = np.unique(real[~np.isnan(real)], return_counts=True)[1]
+    is_complete = (counts == 1).sum() <= _OFF_GRID * counts.sum()
+    has_gaps = (np.diff(column.marginal.points) > 1.5 * column.scale.grid.step).any()
+    return bool(column.marginal.is_discrete and is_complete and has_gaps)
 
 
 def _loosened(real: Raw, rng: np.random.Generator) -> Raw:
