@@ -37,6 +37,8 @@ _CODE_NAME = re.compile(
     r"(.*_)?(.*code|zip\d*|postal|plz|icd\d*|drg|fips|naics|sic|sku)(_?(\d+|no))?"
 )
 _LIFELONG_NAME = re.compile(r"(is_)?(sex|gender|male|female|woman|race|ethnicity)")
+_AGE_NAME = re.compile(r"age|born|dob|(.*_)?birth.*")
+_PAY_NAME = re.compile(r"(.*_)?salary(_.*)?|wage|pay")
 _TIME_NAME = re.compile(
     r"(.*_)?(t|(time|timestamp|epoch|date|second|minute|hour|day|week|month|quarter|year|age"
     r"|period|step|trend)s?)(_.*)?"
@@ -120,6 +122,16 @@ def has_key_name(name: object) -> bool:
 def has_code_name(name: object) -> bool:
     """Whether a column is named like `zip` or `diagnosis_code`."""
     return bool(_CODE_NAME.fullmatch(_words(name)))
+
+
+def has_age_name(name: object) -> bool:
+    """Whether a column is named for an age or a time of birth."""
+    return bool(_AGE_NAME.fullmatch(_words(name)))
+
+
+def has_pay_name(name: object) -> bool:
+    """Whether a column is named for what a person earns."""
+    return bool(_PAY_NAME.fullmatch(_words(name)))
 
 
 def has_lifelong_name(name: object) -> bool:

@@ -17,7 +17,13 @@ from scipy.ndimage import median_filter
 
 from qtabq.jit import compiled
 from qtabq.table.columns.calendars import to_months
-from qtabq.table.columns.identifiers import counts_time, has_lifelong_name, subjects_for_a_label
+from qtabq.table.columns.identifiers import (
+    counts_time,
+    has_age_name,
+    has_lifelong_name,
+    has_pay_name,
+    subjects_for_a_label,
+)
 from qtabq.table.columns.marginals import DAY
 from qtabq.table.columns.scales import EXACT_INTEGERS
 from qtabq.table.parsing import FEW_LABELS
@@ -142,13 +148,15 @@ def find_repeats(
         np.cumsum([0, *map(len, grades)]),
         np.concatenate([x[1:] for x in table.counts]),
     )
-    presume = partial(_presume, np.array(table.codes, np.int32), starts, counts, roles)
-    groups = presume(np.concatenate(grades))
-    missed = [_missed(table, column, groups[column]) for column in columns]
-    if any(own.any() for own in missed) and not only_identifiers:
-        groups = presume(
-            np.where(np.concatenate(missed), np.int8(_IDENTIFIER), np.concatenate(grades))
-        )
+    presume = partial(_presume, np.array(table.codes, np.int32), starts, counts)
+    groups = presume(roles, np.concatenate(grades))
+    if not only_identifiers:
+        own = [_largest_holdings(table, column, groups[column]) for column in columns]
+        rosters = np.array([_is_roster(table, column, own[column], roles) for column in columns])
+        missed = np.concatenate([_missed(table, c, own[c]) | rosters[c] for c in columns])
+        if missed.any():
+            roles = roles._replace(most_rows=np.where(rosters, np.inf, roles.most_rows))
+            groups = presume(roles, np.where(missed, np.int8(_IDENTIFIER), np.concatenate(grades)))
     groups[axes] = -1  # every step of an axis would come out anyway
     return Repeats(table, groups)
 
@@ -166,12 +174,47 @@ def _are_like_names(table: RankedTable, column: int) -> bool:
     return not table.ordered[column] and subjects_for_a_label(counts) > MIN_SUBJECTS
 
 
-def _missed(table: RankedTable, column: int, groups: np.ndarray) -> np.ndarray:
-    """Where nearly all repeated values are one person's each, mark the others with as few rows."""
-    codes, counts = table.codes[column], table.counts[column][1:]
+def _largest_holdings(table: RankedTable, column: int, groups: np.ndarray) -> np.ndarray:
+    """The most rows that one presumed person has of each value."""
     cells = np.flatnonzero(groups >= 0)
-    largest = np.zeros(len(counts), np.int64)  # the most rows that one person has of each value
-    np.maximum.at(largest, codes[cells], np.bincount(groups[cells])[groups[cells]])
+    largest = np.zeros(len(table.counts[column]) - 1, np.int64)
+    np.maximum.at(largest, table.codes[column][cells], np.bincount(groups[cells])[groups[cells]])
+    return largest
+
+
+def _is_roster(table: RankedTable, column: int, largest: np.ndarray, roles: _Roles) -> bool:
+    """Whether a column of labels names single people.
+
+    Its labels are all one kind of thing, so a person is not cleared for having commoner traits or
+    more rows than a colleague.
+    """
+    if not roles.is_label[column] or roles.is_axis[column] or roles.is_popular[column]:
+        return False
+    is_trait = roles.is_measure | (table.sizes < table.sizes[column])  # and no other name for it
+    fixed = by_columns(table, [column]).fixed & is_trait & (roles.twin == np.arange(len(is_trait)))
+    counts = table.counts[column][1:]
+    is_repeated = counts >= MIN_SUBJECTS
+    if not fixed.any() or not is_repeated.any():
+        return False
+    if 2 * counts[is_repeated & (2 * largest > counts)].sum() >= counts[is_repeated].sum():
+        return True
+    if fixed.sum() > 1 and np.prod(table.sizes[fixed], dtype=float) == len(counts):
+        return False  # it only spells out its traits, as "women under 30" does
+    if roles.is_lifelong.any():  # different people would differ in these
+        return bool(fixed[roles.is_lifelong].any())
+    for trait in np.flatnonzero(fixed):
+        if has_age_name(table.names[trait]) and fixed.sum() > 1:
+            return True
+        if has_pay_name(table.names[trait]) and _grade_numbers(table, trait).any():
+            return True  # the pay of a job or a band is round
+    # A price or a code tells products apart alone, and regions leave many states alike.
+    coarse = np.flatnonzero(fixed & ~roles.is_measure)
+    return len(coarse) >= _PORTRAIT and 2 * len(pd.unique(table.combine(coarse))) > len(counts)
+
+
+def _missed(table: RankedTable, column: int, largest: np.ndarray) -> np.ndarray:
+    """Where nearly all repeated values are one person's each, mark the others with as few rows."""
+    counts = table.counts[column][1:]
     is_repeated, is_own = counts >= MIN_SUBJECTS, (counts >= MIN_SUBJECTS) & (2 * largest > counts)
     if is_own.sum() < max(_NEARLY_ALL * is_repeated.sum(), MIN_SUBJECTS_FOR_A_NUMBER):
         return np.zeros(len(counts), bool)

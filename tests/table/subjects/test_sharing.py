@@ -154,3 +154,52 @@ def test_a_province_of_both_sexes_is_no_person():
     mixed = infer(rows.assign(sex=rng.choice(["f", "m"], len(rows))))
     assert kept(mixed, provinces["where"]) == 15
     assert kept(infer(rows.assign(sex=rows.index % 2)), provinces["where"]) == 0
+
+
+def coarse_staff(rng, size):
+    return pd.DataFrame(
+        {
+            "who": [f"{NAMES[k % 15]}{'ski' * (k // 15)}" for k in range(size)],
+            "sex": rng.choice(["f", "m"], size),
+            "age": rng.integers(20, 65, size),
+            "team": rng.choice(list("abcde"), size),
+            "grade": rng.integers(1, 7, size),
+            "union": rng.random(size) < 0.4,
+            "pay": rng.lognormal(10.5, 0.5, size).round(-2),
+        }
+    )
+
+
+def with_labels(rng, rows, count):
+    return rows.assign(**{f"v{k}": rng.choice(list("abcd"), len(rows)) for k in range(count)})
+
+
+@pytest.mark.parametrize("traits", [["sex"], ["age", "team"], ["team", "grade", "union"], ["pay"]])
+@pytest.mark.parametrize(("size", "visits", "labels"), [(12, 30, 0), (24, 120, 12), (40, 20, 12)])
+def test_a_column_of_names_is_judged_as_a_whole(traits, size, visits, labels):
+    rng = np.random.default_rng([size, visits])
+    staff = coarse_staff(rng, size)[["who", *traits]]
+    rows = with_labels(rng, with_visits(rng, staff, 3 + rng.geometric(1 / visits, size)), labels)
+    assert kept(infer(rows, detect_rules=False), staff["who"]) == 0
+
+
+@pytest.mark.parametrize(
+    "traits", [["price", "aisle", "brand"], ["code"], ["aisle", "floor", "north"], ["sex", "band"]]
+)
+def test_categories_with_traits_are_no_names(traits):
+    rng, number = np.random.default_rng(8), np.arange(24)
+    items = pd.DataFrame(
+        {
+            "item": [f"item {k}" for k in number],
+            "price": rng.choice(90, 24, replace=False) + 0.99,
+            "aisle": [f"aisle {k}" for k in number % 6],
+            "floor": number % 6 // 2,
+            "north": number % 6 < 3,
+            "brand": rng.choice(list("abcde"), 24),
+            "code": [f"c{k}" for k in number],
+            "sex": np.where(number < 12, "f", "m"),
+            "band": [f"band {k}" for k in number % 12],
+        }
+    )[["item", *traits]]
+    rows = with_labels(rng, with_visits(rng, items, rng.integers(110, 200, 24)), 4)
+    assert kept(infer(rows, detect_rules=False), items["item"]) == 24
