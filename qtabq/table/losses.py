@@ -37,7 +37,8 @@ def _lost_numbers(raw: np.ndarray, population: Population, length: int) -> str |
     distinct, codes, rows = np.unique(raw, return_inverse=True, return_counts=True)
     needed = MIN_SUBJECTS if len(distinct) <= FEW_LABELS else MIN_SUBJECTS_FOR_A_NUMBER
     lost = (rows >= needed) & (population.holders(codes) < needed)
-    if rows[lost].sum() < _NOTICED_SHARE * length:
+    # Smoothing a value moves the distribution by no more than that value's own share.
+    if rows[lost].max(initial=0) < _NOTICED_SHARE * length:
         return None
     return f"the exact value of {rows[lost].sum():,} rows"
 

@@ -6,6 +6,7 @@ import pytest
 
 from qtabq import Categorical, QuantumSynthesizer
 from qtabq.synthesis.fitting import LostValuesWarning
+from qtabq.table import infer
 
 
 def said(table, **settings):
@@ -31,6 +32,15 @@ def test_numbers_that_one_person_repeats_are_counted():
     pay = rng.lognormal(10, 0.5, 600).round(2).repeat(np.where(np.arange(600) < 5, 8, 1))
     table = pd.DataFrame({"pay": pay, "pulse": rng.normal(70, 9, len(pay)).round()})
     assert "'pay' loses the exact value of 40 rows" in said(table)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_chance_ties_among_fine_numbers_are_no_loss(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"price": rng.uniform(1, 50, 6000).round(2)})
+    table["quantity"] = rng.integers(1, 9, 6000)
+    table["amount"] = (table["price"] * table["quantity"]).round(2)
+    assert not infer(table, detect_rules=False).losses
 
 
 def test_outliers_that_carry_a_mean_are_named():
