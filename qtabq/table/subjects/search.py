@@ -268,7 +268,9 @@ def _group(table: RankedTable, keys: list[int] | None, labels: set[int], keyless
         grouping.key for grouping in keyed if grouping.key is not None and grouping.traits.any()
     }
     repeats = find_repeats(table, pointers - labels, only_identifiers=is_known)
-    if is_known or (best is not None and best.has_waves and not best.has_identifier):
+    is_panel = best is not None and best.has_waves and not best.has_identifier
+    is_a_row_each = best is not None and best.repeats == 0
+    if is_known or is_panel or is_a_row_each:
         return _Found(best, is_known, repeats)
     presumed = Grouping(table, repeats.people)
     # A key may name the subjects' encounters, or the few sites within which they have no key.

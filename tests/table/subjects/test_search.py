@@ -161,3 +161,11 @@ def test_small_studies_and_long_series_have_subjects(people, visits):
 def test_people_with_a_row_each_are_not_grouped_by_their_school():
     rows = pd.DataFrame({"student_id": range(600), "school_id": np.arange(600) // 10, "x": 0.5})
     assert find_subjects(rows) is None
+
+
+def test_named_people_are_not_grouped_by_what_they_share():
+    rng, state = np.random.default_rng(0), np.arange(120) // 2
+    rows = pd.DataFrame({"name": [f"Senator {k}" for k in range(120)]})
+    rows["state"] = [f"state {k}" for k in state]
+    rows["turnout"] = rng.normal(50, 9, 60).round(4)[state]
+    assert find_subjects(rows) is None
