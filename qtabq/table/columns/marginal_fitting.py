@@ -167,6 +167,7 @@ def _stretch(
     entries: _Entries, kept: np.ndarray, grid: Grid, group_size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return points, and the weight below and up to each, for values with no chasm among them."""
+    entries, kept = _onto_neighbours(entries, kept, group_size)
     common, rest = entries[kept], entries[~kept]
     if rest.num_subjects < MIN_SUBJECTS:
         return _nearest_spikes(common, rest)
@@ -186,6 +187,27 @@ def _stretch(
     jumps = np.bincount(points.searchsorted(spikes), masses, len(points))
     upto = jumps.cumsum() + np.interp(points, means, middles - middles[0])
     return points, np.append(0, (upto - jumps)[1:]), upto
+
+
+def _onto_neighbours(
+    entries: _Entries, kept: np.ndarray, group_size: int
+) -> tuple[_Entries, np.ndarray]:
+    """Among many spikes, move a value with a spike's weight but few subjects to the nearest one.
+
+    Too few others lie beside it to fill a group, whose mean would carry that weight far away.
+    """
+    if entries.subjects is None or not kept.any():
+        return entries, kept
+    spikes, masses = entries[kept].spikes()
+    if len(spikes) <= FEW_LABELS:
+        return entries, kept
+    gaps = spikes.searchsorted(entries.values)
+    inner = ~kept & (gaps > 0) & (gaps < len(spikes))
+    counts = np.bincount(gaps[inner], minlength=len(spikes) + 1)
+    is_heavy = np.isin(gaps, gaps[inner & (entries.masses >= np.median(masses) / 2)])
+    moved = inner & is_heavy & (counts[gaps] < group_size)
+    nearest = spikes[(spikes[:-1] / 2 + spikes[1:] / 2).searchsorted(entries.values)]
+    return replace(entries, values=np.where(moved, nearest, entries.values)), kept | moved
 
 
 def _group_means(entries: _Entries, edges: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from qtabq.table.columns.identifiers import (
 from qtabq.table.columns.marginals import DAY
 from qtabq.table.columns.scales import EXACT_INTEGERS
 from qtabq.table.parsing import FEW_LABELS
-from qtabq.table.subjects.groupings import SLACK, RankedTable, by_columns
+from qtabq.table.subjects.groupings import MOSTLY, SLACK, RankedTable, by_columns
 from qtabq.table.subjects.signs import MOST_ROWS, is_coordinate
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBER, Population
 
@@ -235,6 +235,9 @@ def _grade_numbers(table: RankedTable, column: int) -> np.ndarray:
     counts, gaps, step = counts[: len(numbers)], np.diff(numbers), table.steps[column]
     spacing = median_filter(np.append(gaps, gaps[-1]), _NEIGHBOURS)
     apart = (spacing >= _SPARSE * step) & ~_is_regular(gaps)
+    shared = counts >= MIN_SUBJECTS
+    if shared.sum() > FEW_LABELS and counts[shared].sum() >= MOSTLY * counts.sum():
+        apart[shared] &= ~_is_regular(np.diff(numbers[shared]))  # a few strays hide no grid
     apart |= (counts >= MIN_SUBJECTS_FOR_A_NUMBER) & (median_filter(counts, _NEIGHBOURS) == 1)
     fine, size = apart, np.abs(numbers)
     if table.kinds[column] != "datetime":

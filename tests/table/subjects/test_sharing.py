@@ -203,3 +203,26 @@ def test_categories_with_traits_are_no_names(traits):
     )[["item", *traits]]
     rows = with_labels(rng, with_visits(rng, items, rng.integers(110, 200, 24)), 4)
     assert kept(infer(rows, detect_rules=False), items["item"]) == 24
+
+
+@pytest.mark.parametrize("step", [1, 0.5, 0.25])
+def test_stray_values_make_no_measurement_personal(step):
+    rng = np.random.default_rng(9)
+    pressure = 1001 + step * rng.integers(0, 40, 8000)
+    rows = pd.DataFrame({"pressure": pressure, "wind": rng.choice(list("nesw"), 8000)})
+    rows["heat"] = (rng.normal(0, 1, 8000) - 10 * (pressure > 1001 + 20 * step)).round()
+    rows.loc[:3, "pressure"] = 1001 + step * np.array([18.5, 20.6666, 23.3334, 26.5])
+    assert kept(infer(rows, detect_rules=False), rows["pressure"][4:]) == 40
+
+
+def test_a_value_that_is_left_out_keeps_its_weight_nearby():
+    rng = np.random.default_rng(10)
+    others = np.setdiff1d(np.arange(1000, 1040), [1030, 1034]).repeat(50)
+    values = np.r_[others, rng.uniform(1000, 1015, 8).round(2), [1030] * 200, [1034] * 200]
+    who = np.r_[np.arange(len(values) - 400), [-1] * 200, [-2] * 200]
+    rows = pd.DataFrame({"who": who, "x": values})
+    draft = infer(rows, subject="who", detect_rules=False)
+    marginal = draft.columns["x"].marginal
+    assert not np.isin([1030, 1034], marginal.points).any()
+    assert marginal.moments()[0] == pytest.approx(values.mean(), abs=0.25)
+    assert np.isin(marginal.quantile(np.linspace(0, 1, 500)), others).mean() > 0.99
