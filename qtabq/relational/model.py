@@ -25,7 +25,7 @@ from qtabq.table import Schema
 from qtabq.table.columns.codecs import POOLED_LABEL, IdentifierColumn
 from qtabq.table.columns.dtypes import cast
 from qtabq.table.frames import split_columns
-from qtabq.table.rules.relations import Equation
+from qtabq.table.rules.computed import Equation
 
 Fakes = bool | Mapping[tuple[str, Hashable], str]
 DrawRows = Callable[[Model, int, np.random.Generator], pd.DataFrame]

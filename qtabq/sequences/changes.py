@@ -15,7 +15,7 @@ from qtabq.storage import storable
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.scales import Grid
 from qtabq.table.layouts.grown import MAX_ONE_HOT
-from qtabq.table.rules.relations import Raw
+from qtabq.table.rules.raw import Raw
 from qtabq.table.thresholds import CROWD, Population
 
 # A change must cut a column's spread to this share. An offset costs it its exact shape; a residual

@@ -13,7 +13,9 @@ from qtabq.sequences.invariants import Invariant, KnownLimit
 from qtabq.sequences.past import EARLIEST, GAP, LATEST, ROWS_AFTER, Derived, Past, joined, take
 from qtabq.storage import storable
 from qtabq.table.frames import split_columns
-from qtabq.table.rules.relations import Gap, Raw, computing
+from qtabq.table.rules.constraints import Gap
+from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.relations import computing
 
 Draw = Callable[[ConditionalModel, np.ndarray, np.random.Generator], np.ndarray]
 """Returns a model's register values for each row of given ones: exactly, or from a device."""

@@ -17,7 +17,7 @@ from qtabq.table import Schema
 from qtabq.table.columns.calendars import CYCLES, cycle_of, from_months, to_months, wall_clock
 from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.marginals import DAY, Marginal
-from qtabq.table.rules.relations import Raw
+from qtabq.table.rules.raw import Raw
 from qtabq.training.growth.variables import MOST_SEARCHED_BITS
 
 _LEAST_SHARE = 1e-6  # keeps a score finite past either end of its column

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from qtabq.ansatz import Ansatz, Register
+from qtabq.notices import warn
 from qtabq.storage import added, storable
 from qtabq.table.columns.calendars import Part, read_parts
-from qtabq.table.columns.codecs import UNKNOWN, Column
+from qtabq.table.columns.codecs import UNKNOWN, Column, NumericColumn
 from qtabq.table.columns.words import Word, write_with_words
 from qtabq.table.frames import TableLike, quoted_cell, split_columns
 from qtabq.table.rules.computed import Choice, Equation, Lookup
@@ -248,13 +249,26 @@ class Schema:
         cells = [
             write_with_words(column, raw[name], self.by_name[Word(name)], raw[Word(name)], rng)
             if Word(name) in self.by_name
-            else column.write(raw[name], rng)
+            else self._with_room(column, raw[name]).write(raw[name], rng)
             for name, column in self.visible.items()
         ]
         names = pd.Index(list(self.visible))
         if names.nlevels == len(self.level_names):
             names = names.set_names(list(self.level_names))
         return pd.DataFrame(dict(enumerate(cells)), copy=False).set_axis(names, axis=1)
+
+    def _with_room(self, column: Column, values: np.ndarray) -> Column:
+        """Widen a computed column's dtype, if clipping its values to it would break the formula."""
+        rule = self.rule_for.get(column.name)
+        if not isinstance(rule, Equation) or not isinstance(column, NumericColumn):
+            return column
+        scale = column.scale.holding(values)
+        if scale.dtype != column.scale.dtype:
+            warn(
+                f"{rule.statement} gives values that {column.scale.dtype} cannot hold, so "
+                f"{column.name!r} is written as {scale.dtype}."
+            )
+        return replace(column, scale=scale)
 
     def modelled(self, column: Column, raw: Raw) -> np.ndarray:
         """Return a column's raw values, or its offsets if a rule stores it so."""

@@ -13,7 +13,9 @@ import scipy  # its submodules load on first use
 from qtabq.storage import storable
 from qtabq.table.thresholds import MIN_SUBJECTS
 
-HOUR, DAY, _WEEK = 3_600.0, 86_400.0, 604_800.0
+HOUR = 3_600.0
+DAY = 86_400.0
+_WEEK = 604_800.0
 _NEARLY_NEVER = 1e-6  # an idle stretch keeps a trace of weight, so that the clock can be inverted
 _SIGNIFICANCE = 1e-4  # a table has many columns, and a false rhythm would only copy noise
 _MOST_STEPS = 1e12  # beyond, a double cannot place a value within its period

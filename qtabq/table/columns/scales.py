@@ -6,7 +6,7 @@ allows. Numbers stand for themselves, and times for seconds since 1970.
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -315,6 +315,16 @@ class Scale:
         both = [values.array, cast(pd.Series(cells, dtype=object), self.dtype).array]
         rows = np.where(picked >= 0, len(x) + picked, np.arange(len(x)))
         return pd.Series(type(both[0])._concat_same_type(both).take(rows), dtype=values.dtype)
+
+    def holding(self, x: np.ndarray) -> "Scale":
+        """Return the scale, with a wider dtype if its own integers are too small for `x`."""
+        if isinstance(self.style, TimeStyle):
+            return self
+        for dtype in self.dtype, re.sub(r"[uU]?([iI]nt)\d+", r"\g<1>64", self.dtype):
+            low, high = (scale := replace(self, dtype=dtype))._limits()
+            if not ((x < low) | (x > high)).any():
+                return scale
+        return replace(self, dtype="float64")
 
     def _pick_cells(
         self, x: np.ndarray, missing: np.ndarray, rng: np.random.Generator

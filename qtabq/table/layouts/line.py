@@ -95,7 +95,7 @@ def _widths(schema: Schema, draft: Draft, binary_qubits: int | None) -> Sequence
     sizes, is_binary = np.array([(r.size, not r.one_hot) for r in schema.registers], int).T
     is_free = is_binary & [draft.spec(field.name).bits is None for field in schema.fields] > 0
     if binary_qubits is None:
-        return np.where(is_free, np.minimum(sizes, _USUAL_BITS), sizes).tolist()
+        return np.asarray(np.where(is_free, np.minimum(sizes, _USUAL_BITS), sizes)).tolist()
     widths, values = np.where(is_free, 1, sizes), schema.encode_raw(draft.raw)[0][:_MOST_ROWS].T
     others = values >> (is_binary * (sizes - _TELLING_BITS).clip(min=0))[:, None]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from math import prod
+from math import e, prod
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def find_key(search: Search) -> Iterator[Key]:
         values = np.unique(search.raw[name])
         spacing = np.diff(values)
         is_regular = len(spacing) and np.median(spacing) <= _UNEVEN * spacing.min()
-        if is_regular and rows / np.e >= _EVIDENCE and (found := _key([name], search, rows / np.e)):
+        if is_regular and rows / e >= _EVIDENCE and (found := _key([name], search, rows / e)):
             yield found
             return
     codes = {name: own for name, own in codes.items() if 1 < sizes[name] <= rows / 2}
@@ -53,7 +53,7 @@ def find_key(search: Search) -> Iterator[Key]:
             shape = [sizes[name] for name in names]
             if not rows / 2 <= (room := prod(shape)) <= _SPARSEST * rows:
                 continue
-            expected = min(rows**2 / 2 * prod(agreement[name] for name in names), rows / np.e)
+            expected = min(rows**2 / 2 * prod(agreement[name] for name in names), rows / e)
             # By the birthday problem, so many rows nearly always show a repeat if there is no key.
             some = search.some_rows[: int(6 * np.sqrt(room))]
             keys = np.ravel_multi_index([codes[name][some] for name in names], shape)

@@ -115,6 +115,57 @@ def test_a_product_reads_a_price_that_its_item_fixes():
     assert set(model.sample(5000, random_state=0)["off"]) == {0, 0.1, 0.25}
 
 
+def small_products():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.integers(1, 41, ROWS), "b": rng.integers(1, 13, ROWS)})
+    return table.eval("y = a * b").query("y <= 127")
+
+
+def test_a_product_stays_within_a_small_dtype():
+    rows = independent_rows(small_products().astype("int8"))
+    assert rows["y"].dtype == "int8" and rows["y"].eq(rows["a"].astype(int) * rows["b"]).all()
+
+
+@pytest.mark.parametrize(
+    ("small", "wide"), [("int8", "int64"), ("Int8", "Int64"), ("int8[pyarrow]", "int64[pyarrow]")]
+)
+def test_a_product_whose_factors_cannot_give_way_gets_a_wider_dtype(small, wide):
+    table, columns = small_products().astype(small), dict.fromkeys("ab", qtabq.Numeric(bits=2))
+    model = fit(table, rules=[Formula("y", "a * b")], columns=columns)
+    with pytest.warns(qtabq.QtabqWarning, match="'y' is written as"):
+        rows = model.sample(1000, random_state=0)
+    assert rows["y"].dtype == wide and rows["y"].max() > 127
+    holes = pd.DataFrame({"a": [30, 3], "b": [6, 2], "y": [None, 6]}, dtype="Int8")
+    with pytest.warns(qtabq.QtabqWarning, match="'y' is written as"):
+        given = model.sample(conditions=holes[["a", "b"]], random_state=0)
+        filled = model.impute(holes, random_state=0)
+    for own in rows, given, filled:
+        assert own["y"].eq(own["a"].astype(int) * own["b"].astype(int)).all()
+
+
+def test_a_product_of_listed_values_keeps_its_range_and_their_lists():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"a": rng.choice([1, 2, 5, 10, 25], ROWS), "b": rng.choice([1, 3, 6, 12], ROWS)}
+    )
+    table = table.eval("y = a * b").query("y <= 120")
+    rows = independent_rows(table, rules=[Formula("y", "a * b")], detect_rules=False, subject=False)
+    assert len(rows.merge(table.drop_duplicates())) == len(rows)
+
+
+@pytest.mark.parametrize("private", [True, False])
+def test_a_stay_between_working_days_stays_short(private):
+    rng = np.random.default_rng(0)
+    week = pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * rng.integers(0, 20, 3000), "D")
+    first, last = np.sort(rng.integers(0, 5, (2, 3000)), axis=0)
+    start, end = (week + pd.to_timedelta(day, "D") for day in (first, last))
+    table = pd.DataFrame({"start": start, "end": end, "stay": last - first})
+    rules = [Formula("stay", "(end - start) / days(1)")]
+    rows = independent_rows(table, rules=rules, detect_rules=False, private=private, subject=False)
+    assert (rows["end"] - rows["start"]).dt.days.eq(rows["stay"]).all()
+    assert rows["stay"].between(0, 4).all()
+
+
 def test_shares_that_were_rounded_one_by_one_add_up():
     shares = 100 * np.random.default_rng(2).dirichlet([4, 2, 3, 1], ROWS)
     rows = independent_rows(pd.DataFrame(shares.round(1)))
