@@ -202,7 +202,7 @@ def _is_roster(table: RankedTable, column: int, largest: np.ndarray, roles: _Rol
         return False  # it only spells out its traits, as "women under 30" does
     if roles.is_lifelong.any():  # different people would differ in these
         return bool(fixed[roles.is_lifelong].any())
-    for trait in np.flatnonzero(fixed):
+    for trait in np.flatnonzero(fixed).tolist():
         if has_age_name(table.names[trait]) and fixed.sum() > 1:
             return True
         if has_pay_name(table.names[trait]) and _grade_numbers(table, trait).any():
