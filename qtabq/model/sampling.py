@@ -24,7 +24,7 @@ from qtabq.table.frames import split_columns
 from qtabq.table.rules.constraints import Constraint
 from qtabq.table.rules.keys import draw_distinct, keys_of, make_distinct
 from qtabq.table.rules.raw import Raw
-from qtabq.table.rules.solving import breaks_a_rule, solve, unsolved_targets
+from qtabq.table.rules.solving import breaks_a_rule, breaks_past_rounding, solve, unsolved_targets
 from qtabq.table_circuit import TableCircuit
 
 CELLS_PER_BATCH = 4_000_000  # 32 MB, which keeps the peak near the size of the result
@@ -72,6 +72,9 @@ def draw_rows(
             # The candidates have shown that the rows are possible, whatever solving moved.
             solved = replace(_solved(model, own, particles, rng), lenient=True)
             keep(rows, own, _draw(model, solved, 1, particles, rng)[0])
+    if len(rows := np.flatnonzero(broken)):
+        left = {name: values[rows] for name, values in raw.items()}
+        broken[rows] = breaks_past_rounding(wanted.take(origins[rows]), left)
     return DrawnRows(raw, exact, broken)
 
 

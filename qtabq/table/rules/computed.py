@@ -205,6 +205,9 @@ class Equation(Computed):
 
     def sources_for(self, allowed: Allowed, columns: Columns) -> Allowed:
         assert isinstance(allowed, Ranges)
+        if not isinstance(source := columns[self.arguments[0]], NumericColumn):
+            results = self.value({source.name: np.arange(len(source.labels))}, columns)
+            return meets(results, allowed) | allowed.missing
         if allowed.missing:
             return ANY_NUMBER  # whatever the source is, the target can be missing
         if self.reads_calendar:

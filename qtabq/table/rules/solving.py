@@ -1,6 +1,7 @@
 """Run rules backwards, from a column that is known to those that it follows from."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,7 +64,9 @@ def _is_inexact(wanted: Conditions, raw: Raw) -> np.ndarray:
     for rule in wanted.schema.rules:
         if isinstance(rule, Equation) and not _is_part(rule):
             known = np.array([wanted.known[name] for name in rule.names])
-            inexact |= rule.exactly(columns).differs(raw, columns) & known.any(0) & ~known.all(0)
+            at_pole = np.isinf(rule.evaluate(raw, columns)) & np.isfinite(raw[rule.column])
+            off = rule.exactly(columns).differs(raw, columns) | at_pole
+            inexact |= off & known.any(0) & ~known.all(0)
     return inexact
 
 
@@ -82,6 +85,23 @@ def breaks_a_rule(wanted: Conditions, raw: Raw) -> np.ndarray:
                 each = len(broken) // len(wanted)
                 broken |= finding.differs(raw, schema.by_name) & rows.repeat(each)
     return broken
+
+
+def breaks_past_rounding(wanted: Conditions, raw: Raw) -> np.ndarray:
+    """Like `breaks_a_rule`, but a rate that was given alone need only fit its count's last digit.
+
+    Only a few pairs of rounded numbers have an unrounded ratio, and no search would find them.
+    `raw` has one row for each row of conditions.
+    """
+    columns, raw = wanted.schema.by_name, dict(raw)
+    for rule in wanted.schema.rules:
+        if isinstance(rule, Equation) and rule.inverted:
+            step = grid_and_bounds(columns[rule.target])[0].step
+            loose = replace(rule, steps=tuple(step * (x == rule.target) for x in rule.arguments))
+            alone = ~np.any([wanted.known[name] for name in rule.arguments], axis=0)
+            near = alone & ~loose.differs(raw, columns)
+            raw[rule.column] = np.where(near, rule.value(raw, columns), raw[rule.column])
+    return breaks_a_rule(wanted, raw)
 
 
 def _misfit(wanted: Conditions, drawn: Raw, each: int) -> np.ndarray:
@@ -293,10 +313,10 @@ class _Solver:
             paths[name] = np.where(moves, [end, np.where(rises, far[1], far[0])], raw[name])
 
         def along(way: np.ndarray) -> Raw:
+            # The last step ends exactly at `far`: a divisor just below zero would turn the search.
+            first, second = way.clip(0, 1), (way - 1).clip(0)
             return {
-                name: raw[name]
-                + way.clip(0, 1) * (end - raw[name])
-                + (way - 1).clip(0) * (far - end)
+                name: (1 - second) * (raw[name] + first * (end - raw[name])) + second * far
                 for name, (end, far) in paths.items()
             }
 
