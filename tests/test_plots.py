@@ -37,6 +37,7 @@ def reports():
     yield qtabq.noise_study(model, table, {"readout": [0.1]}, **QUIETLY)
     yield qtabq.noise_study(model, table, device=device, mitigation="drop", shots=99, **QUIETLY)
     yield zero_noise_extrapolation(model, table, device, shots=600, readout_mitigation=False)
+    yield qtabq.learn_noise(model, qtabq.Device("line", num_qubits=4), random_state=0)
 
 
 def plots_of(kind):

@@ -351,7 +351,7 @@ class ReleasedError(Exception):
 
 
 def released_by(module, model, real):
-    def stop(table, settings, columns, *_):
+    def stop(table, settings, columns, *_, **__):
         raise ReleasedError(released(table, None, settings.subject, columns))
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ReleasedError) as stopped:
