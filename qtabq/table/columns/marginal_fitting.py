@@ -21,7 +21,7 @@ from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, MIN_SUBJECTS_FOR_A_NUMBE
 _WIDEST_SPACING = 3.0  # times its mean; one true spacing in twenty is wider
 _SPACINGS = 20  # give the index to about a fifth, and still lie in the tail
 _HEAVIEST_INDEX = 1.0  # a heavier tail has no mean; assumed where there is little to go by
-
+_HEAVIER = 2  # times a neighbouring group's weight per entry; chance seldom sets them further apart
 
 # These three bound the size of a saved model, and the time to fit it.
 _MOST_GROUPS = 2_000
@@ -111,7 +111,9 @@ def _are_codes(distinct: np.ndarray, holders: np.ndarray, needed: int, grid: Gri
     ):
         return False
     one_length = 0 < distinct[-1] < 10 * distinct[0]
-    sparse = np.ptp(distinct) >= _SPARSE_CODES * len(distinct)
+    # A measurement's tails are sparse too, so only the range of the shared values tells.
+    among = (common[0] <= distinct) & (distinct <= common[-1])
+    sparse = np.ptp(common) >= _SPARSE_CODES * among.sum()
     return bool(one_length and sparse and np.mean(common % 5 == 0) < 0.5)
 
 
@@ -179,14 +181,25 @@ def _stretch(
     low = entries.values[0] if kept[0] else grid.after(entries.values[0])
     high = entries.values[-1] if kept[-1] else grid.before(entries.values[-1])
     means = np.maximum.accumulate(_group_means(rest, edges).clip(min(low, high), high))
-    before = np.append(0, rest.masses.cumsum())[edges]
-    middles = (before[:-1] + before[1:]) / 2
-    spikes = np.append(spikes, means[[0, -1]])
-    masses = np.append(masses, [middles[0], before[-1] - middles[-1]])
-    points = np.union1d(spikes, means)
+    held, between = _spread_between_groups(rest, edges)
+    spikes, masses = np.append(spikes, means), np.append(masses, held)
+    points = np.unique(spikes)
     jumps = np.bincount(points.searchsorted(spikes), masses, len(points))
-    upto = jumps.cumsum() + np.interp(points, means, middles - middles[0])
+    upto = jumps.cumsum() + np.interp(points, means, np.append(0, between.cumsum()))
     return points, np.append(0, (upto - jumps)[1:]), upto
+
+
+def _spread_between_groups(entries: _Entries, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weight that stays at each group's mean, and that between each mean and the next.
+
+    A group spreads half its weight to either side. That moves the column's mean unless the
+    neighbour spreads about as much back, so far heavier entries keep their excess.
+    """
+    halves, sizes = np.add.reduceat(entries.masses, edges[:-1]) / 2, np.diff(edges)
+    most = _HEAVIER * halves / sizes
+    up = np.minimum(halves, sizes * np.append(most[1:], 0))
+    down = np.minimum(halves, sizes * np.append(0, most[:-1]))
+    return 2 * halves - up - down, up[:-1] + down[1:]
 
 
 def _onto_neighbours(

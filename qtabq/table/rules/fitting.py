@@ -215,10 +215,11 @@ def _find_copies(search: Search, orders: list[Order]) -> None:
 
 
 def _refit_to_uncomputed_rows(equation: Equation, search: Search) -> None:
-    """A result is drawn only where its formula has no value, so it should follow those rows."""
-    name, column = equation.column, search.numeric[equation.column]
+    """A target is drawn only where its equation has no value, so it should follow those rows."""
+    name, column = equation.target, search.numeric[equation.target]
     values, population = search.raw[name], search.populations[name]
-    rows = np.isnan(equation.value(search.raw, search.columns)) & ~np.isnan(values)
+    results = equation.value(search.raw, search.columns)
+    rows = np.isnan(results + search.raw[equation.column]) & ~np.isnan(values)
     if population.count(rows) >= CROWD:
         search.restate(name, values[rows], population[rows], column.scale.sentinels)
 
@@ -300,8 +301,7 @@ class _Plan:
         for reader, needs in search.needs.items():
             if needs & set(equation.moved) and reader != name:
                 needs.add(name)
-        if not equation.inverted:
-            _refit_to_uncomputed_rows(equation, search)
+        _refit_to_uncomputed_rows(equation, search)
 
     def _can_move(self, name: Hashable, equation: Equation) -> bool:
         """Whether an argument is a drawn number that no earlier or declared rule has to read."""

@@ -55,7 +55,9 @@ def without_drift(model: Model, draft: Draft) -> Model:
             turns *= -part * drift / (turns @ slopes + 1e-12)
             tried = angles + turns / max(np.abs(turns).max() / _LONGEST_TURN, 1)
             drawn = redrawn(register, tried)
-            if abs((new := scores[field.level_of(drawn[:, register])]).mean()) < abs(drift):
+            levels = field.level_of(drawn[:, register])
+            # Scored anew, since a step that mends one label can carry another further off.
+            if abs((new := _scores(column, levels)[0][levels]).mean()) < abs(drift):
                 angles, values, own = tried, drawn, new
             else:
                 part /= 2

@@ -81,3 +81,19 @@ def test_weights_shape_the_distribution_but_pass_no_threshold():
     expected = [np.average(values < x, weights=weights) for x in (-1, 0, 1)]
     np.testing.assert_allclose(marginal.share_below(np.array([-1, 0, 1])), expected, atol=0.01)
     np.testing.assert_allclose(marginal.points, stored(values).points)
+
+
+def test_a_measurement_with_a_sparse_tail_is_no_list_of_codes():
+    rng = np.random.default_rng(0)
+    values = np.append(rng.normal(4300, 50, 2400), rng.uniform(1400, 4000, 300)).round()
+    mean, _ = fit_marginal(values, Grid(1.0), Population()).moments()
+    assert mean == pytest.approx(values.mean(), abs=values.std() / 100)
+
+
+def test_subjects_with_many_rows_are_not_spread_towards_those_with_few():
+    own = np.array([1.1, 1.3, 1.6, 1.8, 1.9, 6.2, 7.1, 7.7, 8.4, 9.3])
+    subjects = np.repeat(np.arange(10), [40] * 5 + [1] * 5)
+    values = own[subjects]
+    marginal = fit_marginal(values, Grid(0.01), Population(subjects=subjects))
+    assert marginal.moments()[0] == pytest.approx(values.mean(), abs=0.1)
+    assert not np.isin(own, marginal.points).any()

@@ -305,3 +305,15 @@ def test_impute_keeps_a_transform_when_both_columns_have_holes():
     table = with_holes(table_of("unit"), 0.1)
     full = fit(table).impute(table, random_state=0)
     assert (full["y"] - 32 - 1.8 * full["a"]).abs().max() < 0.0501
+
+
+def test_a_count_that_follows_from_its_rate_keeps_its_mean_where_there_is_no_rate():
+    rng = np.random.default_rng(0)
+    tries = rng.lognormal(4, 1.2, ROWS).round() * (rng.random(ROWS) > 0.3)
+    table = pd.DataFrame({"tries": tries, "hits": rng.binomial(tries.astype(int), 0.25)})
+    table["rate"] = (table["hits"] / table["tries"]).round(3).fillna(0)
+    model = fit(table, subject=False, rules=[Formula("rate", "hits / tries")])
+    assert model.schema_.to_frame()["rule"]["hits"].startswith("from rate")
+    rows = model.sample(10_000, random_state=0)
+    assert (rows["hits"][rows["tries"] == 0] == 0).all()
+    assert errors_of_means(rows, table)["hits"] < 2
