@@ -37,7 +37,7 @@ def moves(name: str) -> pd.DataFrame:
         model = qtabq.QuantumSynthesizer(random_state=0, progress=False).fit(table)
     said = " ".join(str(w.message) for w in seen if w.category is qtabq.LostValuesWarning)
     real = table.drop(columns=model.schema_.identifiers).select_dtypes(["number", "bool"])
-    real = real.astype(float).loc[:, lambda numbers: numbers.std() > 0]
+    real = real.astype(float).loc[:, lambda numbers: numbers.nunique() > 1]
     rows = model.sample(SAMPLED_ROWS, random_state=0)[real.columns].astype(float)
     deviations = (rows.mean() - real.mean()) / real.std()
     found = {
