@@ -232,5 +232,7 @@ class QuantumSynthesizer(Synthesizer):
             ignored = ignored_at_width(model.ansatz)
             if self.restarts == 1:  # which is what a wide circuit has
                 ignored.pop("restarts", None)
+            if circuit.kind == "layered" and model.correction is not None:
+                ignored["wiring"] = "optimize_for chooses the wiring"
             self._warn_if_changed(ignored)
         return self._hold(model_=model, privacy_=report)

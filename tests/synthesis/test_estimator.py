@@ -52,3 +52,10 @@ def test_a_failed_fit_leaves_no_older_model():
 def test_a_file_has_the_settings_that_its_model_was_fitted_with(tmp_path):
     QuantumSynthesizer().fit(TABLE).set_params(epsilon=1).save(tmp_path / "model")
     assert qtabq.load(tmp_path / "model").epsilon is None
+
+
+def test_a_wiring_that_optimize_for_overrules_warns():
+    table = pd.DataFrame({"size": list("sml") * 20, "gift": [True, False, False] * 20})
+    quick = {"ansatz": "layered", "depth": 1, "restarts": 1, "steps": 5, "wiring": "chain"}
+    with pytest.warns(IgnoredSettingWarning, match="optimize_for chooses the wiring"):
+        QuantumSynthesizer(optimize_for="line", **quick).fit(table)
