@@ -238,7 +238,9 @@ def test_the_parts_of_a_time_agree_with_it(minutes, zone, ends):
     samples = [
         model.sample(random_state=0),
         model.sample(20, conditions={"m": 2, "d": 28}, random_state=0),
-        model.impute(table.head(60).assign(at=pd.NaT).drop(columns="began", errors="ignore")),
+        model.impute(
+            table.head(60).assign(at=pd.NaT).drop(columns="began", errors="ignore"), random_state=0
+        ),
     ]
     for rows in samples:
         expected = parts(rows["at"])
@@ -296,7 +298,7 @@ def test_a_few_rows_may_break_a_declared_formula_and_keep_their_scores():
     with pytest.warns(match="fails in 3 rows"):
         model = fit(table, rules=rules)
     assert "3 real rows break it" in str(model.schema_) and np.isfinite(model.score(table))
-    assert model.sample(conditions=table[["a", "n", "y"]])["y"].equals(table["y"])
+    assert model.sample(conditions=table[["a", "n", "y"]], random_state=0)["y"].equals(table["y"])
     with pytest.raises(ValueError, match="fails in 80 rows"):
         fit(with_typos(table_of("product"), "y", 80), rules=rules)
 

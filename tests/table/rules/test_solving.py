@@ -26,4 +26,4 @@ def test_a_number_that_follows_from_a_flag_is_imputed_and_sets_the_flag():
     model = fit(table, rules=[qtabq.Formula("year", "1998 + 2 * late")])
     filled = model.impute(table.astype(float).assign(late=np.nan, year=np.nan), random_state=0)
     assert filled["year"].eq(1998 + 2 * filled["late"]).all()
-    assert model.sample(20, conditions={"year": (1999, None)})["late"].eq(1).all()
+    assert model.sample(20, conditions={"year": (1999, None)}, random_state=0)["late"].eq(1).all()

@@ -136,9 +136,11 @@ def test_a_known_transform_gives_its_source(wages):
     rows = model.sample(conditions=given[["logged", "squared"]], random_state=0)
     assert_transforms_hold(rows)
     assert rows[["age", "wage"]].equals(given[["age", "wage"]])
-    filled = model.impute(given.mask(np.random.default_rng(0).random(given.shape) < 0.3))
+    filled = model.impute(
+        given.mask(np.random.default_rng(0).random(given.shape) < 0.3), random_state=0
+    )
     assert_transforms_hold(filled)
-    assert_transforms_hold(model.sample(9, conditions={"logged": 2.5}), atol=0.005)
+    assert_transforms_hold(model.sample(9, conditions={"logged": 2.5}, random_state=0), atol=0.005)
     with pytest.raises(qtabq.ImpossibleConditionError, match="break one of the rules"):
         model.sample(3, conditions={"wage": 10, "logged": 3})
 
