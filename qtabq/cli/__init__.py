@@ -25,12 +25,16 @@ _COMMANDS: dict[Callable[..., int | None], Callable[..., None]] = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     args = _parser().parse_args(argv)
+
+    def tell(prefix: str, message: object) -> None:
+        print(prefix, with_flags(str(message), vars(args)), file=sys.stderr)
+
     with warnings.catch_warnings(), _exit_on_termination():
-        warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: tell("note:", message)
         try:
             return args.command(args) or 0
         except (OSError, RuntimeError, ValueError) as error:
-            print(f"qtabq: {with_flags(str(error))}", file=sys.stderr)
+            tell("qtabq:", error)
             return 1
         except KeyboardInterrupt:
             return 130

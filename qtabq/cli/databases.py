@@ -96,7 +96,7 @@ def synthesize(args: argparse.Namespace) -> None:
             raise ValueError(f"--{kind} takes TABLE.COLUMN for a database; got {name!r}.")
         columns.setdefault(table, {})[name[len(table) + 1 :]] = getattr(qtabq, kind.title())()
     names = ("reference", "subject", "epsilon", "delta", "max_qubits")
-    settings = {name: getattr(args, name) for name in names}
+    settings = {name: getattr(args, name) for name in names} | {"private": args.private is None}
     model = qtabq.RelationalSynthesizer(columns=columns, random_state=args.seed, **settings).fit(
         real
     )

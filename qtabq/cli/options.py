@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,18 @@ READING = {
     "header_line": {"type": int, "help": "the line that names the columns; 0 for none"},
     "sheet": {"help": "the name of a workbook's sheet"},
 }
+_RENAMED = {"keys": "key", "links": "link", "sample_weight": "weights", "random_state": "seed"}
+_PHRASES = {
+    **{f"{kind.title()}()": f"--{kind}" for kind in _COLUMN_TYPES},
+    "bounds and labels in columns=": "--bounds and --labels",
+    " in columns=": "",
+    "SequenceSynthesizer(subject=, time=)": "--subject and --time",
+}
+_SUGGESTION = re.compile(
+    r"(?<!\w)'[^']*'"  # the user's own text, which stays as it is
+    rf"|(?P<phrase>{'|'.join(map(re.escape, _PHRASES))})"
+    r"|\b(?P<name>\w+)=(?P<value>True|False|(?=[^\s.,;)]))?"
+)
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
@@ -62,14 +74,27 @@ def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in READING}
 
 
-def with_flags(message: str) -> str:
-    """Spell the reading options that an error suggests as they are typed here."""
-    if not message.startswith("Cannot read"):
-        return message
-    message = message.replace("dayfirst=True", "--dayfirst")
-    message = message.replace("dayfirst=False", "--no-dayfirst")
-    flag = rf"\b({'|'.join(READING)})=(\S?)"
-    return re.sub(flag, lambda m: f"--{m[1].replace('_', '-')} {m[2]}".strip(), message)
+def with_flags(message: str, options: Collection[str]) -> str:
+    """Spell the arguments that a message suggests as the command's `options` are typed.
+
+    >>> with_flags("Pass subject=False, max_qubits=9 or device= for 'time=0'.", ["subject", "time"])
+    "Pass --no-subject, max_qubits=9 or device= for 'time=0'."
+    """
+    # Elsewhere, `encoding` is a circuit's, and `columns` declares types.
+    ambiguous = {"columns", *(() if message.startswith("Cannot read") else READING)}
+
+    def respell(match: re.Match[str]) -> str:
+        if match["phrase"]:
+            return _PHRASES[match[0]]
+        name = _RENAMED.get(match["name"], match["name"])
+        if name not in options or name in ambiguous:
+            return match[0]
+        flag, value = name.replace("_", "-"), match["value"]
+        if value in ("True", "False"):
+            return f"--{flag}" if value == "True" else f"--no-{flag}"
+        return f"--{flag} " if value == "" else f"--{flag}"
+
+    return _SUGGESTION.sub(respell, message)
 
 
 def place(text: str) -> Path | str:

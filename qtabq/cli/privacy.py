@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 
 
 def add_privacy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-private",
+        dest="private",
+        action="store_const",
+        const=False,
+        help="keep rare values and outliers, where nothing needs protection",
+    )
     option = parser.add_argument_group("differential privacy").add_argument
     option("--epsilon", type=float, help="make the rows and the model differentially private")
     option("--delta", type=float, help="(default: 1e-6, or less for a long table)")
@@ -31,6 +38,8 @@ def privacy_settings(args: argparse.Namespace) -> dict[str, Any]:
         for name in ("delta", "max_subject_rows", "bounds", "labels"):
             if getattr(args, name) not in (None, []):
                 raise ValueError(f"--{name.replace('_', '-')} needs --epsilon.")
+    elif args.private is False:
+        raise ValueError("--no-private contradicts --epsilon. Leave one out.")
     elif args.model == "qgan":
         raise ValueError("--model qgan is not differentially private. Use grown or layered.")
     elif args.report:

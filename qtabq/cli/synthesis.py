@@ -106,6 +106,7 @@ def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> Any:
         "columns": column_types(args) | public_columns(args),
         "rules": declared_rules(args),
         "subject": args.subject,
+        "private": args.private is None,
         "random_state": args.seed,
     }
     for name in _NOT_FOR[args.model]:

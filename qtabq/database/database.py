@@ -167,7 +167,7 @@ class Database(BaseReport):
         if guesses:
             warn(
                 f"These were inferred: {'; '.join(guesses)}. If one is wrong or missing, pass "
-                "keys= and links= (--key and --link on the command line)."
+                "keys= and links=."
             )
 
     def check_keys(self) -> None:

@@ -240,7 +240,7 @@ def _folder_files(names: Collection[str], folder: Path, replace: bool) -> list[s
     if not replace and (taken := [file for file in files if (folder / file).exists()]):
         raise FileExistsError(
             f"{folder} already has {taken}, so nothing was written. Name another folder, or pass "
-            "replace=True (--replace on the command line)."
+            "replace=True."
         )
     return files
 

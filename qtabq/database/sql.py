@@ -245,7 +245,7 @@ def check_room(connection: sa.Connection, names: Collection[str], replace: bool)
     if taken and not replace:
         raise FileExistsError(
             f"The database already has the tables {taken}, so nothing was written. Name another "
-            "database, or pass replace=True (--replace on the command line)."
+            "database, or pass replace=True."
         )
     for other in set(existing) - set(taken):
         for link in inspector.get_foreign_keys(other):

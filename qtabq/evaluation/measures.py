@@ -246,7 +246,7 @@ def _notes(
     if "detection_auc" not in figures:
         yield f"Detection needs at least {FEWEST_ROWS} real and {FEWEST_ROWS} synthetic rows."
     if "joint_tv" not in figures:
-        yield "No joint total variation: the table has too many cells for its rows."
+        yield "No joint total variation: there are too few rows for so many combinations."
     if downstream:
         source = "held-out rows" if tables.holdout else "real rows that the generator has seen"
         count = downstream.test_rows

@@ -34,10 +34,10 @@ _ROWS = {
     "joint_tv": ("Joint total variation", "0"),
     "associations_lost": ("Associations lost", "0"),
     "downstream": ("Downstream {0.metric}", "{0.real:.3f} (real rows)"),
-    "downstream_gap": ("Difference from real rows", "0"),
+    "downstream_gap": ("Its gap to real rows", "0"),
     "downstream_auc": ("Downstream AUC", "{0.real_auc:.3f} (real rows)"),
-    "overlap": ("Overlap with real rows", ""),
-    "overlap_binned": ("Overlap on bins", ""),
+    "overlap": ("Equal to a real row", ""),
+    "overlap_binned": ("Equal to one after binning", ""),
     "nearer_to_training": ("Nearer to training rows", "0.5"),
     "lengths": ("Lengths of histories", "1"),
     "gaps": ("Gaps in time", "1"),
@@ -261,7 +261,7 @@ class Report(BaseReport):
     def _blocks(self) -> Iterator[Block]:
         yield self._summary_table(self.summary)
         if self.histories:
-            caption = "Whole histories, beside real rows dealt at random to subjects"
+            caption = "Whole histories (dealt: real rows assigned to subjects at random)"
             yield self._summary_table(self.histories.summary, caption)
             yield Table(self.histories.columns, "Each column within histories", folded=True)
         if len(self.rules):

@@ -29,9 +29,7 @@ _OPEN_QUESTIONS = 3  # of a column, at most: its forms, its labels and its commo
 _FEWEST_ROWS, _MOST_ROWS = 4_096, 65_536
 _WEAK_SIGNAL = 50  # below this, a column's four commonest levels are each off by a tenth or more
 _MOSTLY_LOST = 0.5
-_DECLARE = (
-    "declare public bounds and labels in columns= (--bounds and --labels on the command line)"
-)
+_DECLARE = "declare public bounds and labels in columns="
 
 
 def open_accountant(settings: PrivacySettings, columns: int, lookups: int = 0) -> Accountant:
@@ -171,7 +169,7 @@ def _check_columns(
     ):
         warn(
             f"Each row is protected on its own. If {keys[0]!r} can have several rows, pass "
-            f"subject={keys[0]!r} (--subject on the command line); if not, declare the column."
+            f"subject={keys[0]!r}; if not, declare the column."
         )
 
 

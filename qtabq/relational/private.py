@@ -45,7 +45,7 @@ def owning_links(database: Database, settings: DatabaseSettings) -> tuple[str, l
             "state the keys and links"
         )
     elif len(roots) > 1 and not structure.links:
-        problem = "it has no links. State them in links= (--key and --link on the command line)"
+        problem = "it has no links. State them in links="
     elif len(roots) != 1:
         problem = f"{roots or tables} do not descend from one table. {_CURE}"
     elif twice := [table for table in tables if children.count(table) > 1]:

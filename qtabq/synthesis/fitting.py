@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _PANEL = 2 / 3  # subjects for each row; with more, most have no history to lose
 _NAMED_TRAITS = 5  # enough to recognise the groups by
+_DETAILED_LOSSES = 6  # a longer list is not read
 
 
 class ReplacedColumnsWarning(QtabqWarning):
@@ -181,17 +182,15 @@ def read_columns(
         sign = f"agree in {traits[:_NAMED_TRAITS]}" if traits else "follow each other in waves"
         warn(
             f"The {draft.rows:,} rows look like those of {draft.subjects.max() + 1:,} subjects, "
-            f"such as people with several visits: groups of them {sign}. Each group is protected "
-            "as one person, which makes the model coarser. If the groups need no protection, pass "
-            "subject=False (--no-subject on the command line). Sampled rows will be independent; "
-            "to keep histories, give the subjects a key and use SequenceSynthesizer.",
+            f"as groups of them {sign}. Each group is protected as one person, which makes the "
+            "model coarser. If the groups are not people, pass subject=False.",
             GuessedSubjectsWarning,
         )
     elif keys and draft.subjects is not None and draft.subjects.max() < _PANEL * draft.rows:
         warn(
             f"The {draft.rows:,} rows belong to {draft.subjects.max() + 1:,} subjects, but each "
-            "sampled row will be independent, with a subject of its own. To keep histories, use "
-            "SequenceSynthesizer(subject=, time=), or --subject and --time on the command line.",
+            "sampled row will be independent. To keep histories, use "
+            "SequenceSynthesizer(subject=, time=).",
             IndependentRowsWarning,
         )
     if index := _meaningful_index(table):
@@ -205,25 +204,24 @@ def read_columns(
 
 def warn_of_omissions(draft: Draft, subject: SubjectSpec, *, needs_subjects: bool = False) -> None:
     """Name the columns that are replaced, and the values that protection takes out."""
-    sharing = ", or pass subject=False if rows that share one are different people's"
-    alone = "if each row is a different person's, pass subject=False; "
-    if needs_subjects:
-        sharing = alone = ""
     declared = [*draft.specs, *subject_names(subject)]
     kinds = {name: column.kind for name, column in draft.columns.items() if name not in declared}
     if replaced := [name for name, kind in kinds.items() if kind == "identifier"]:
         warn(
             f"These columns look like identifiers or free text, and are sampled as placeholders: "
-            f"{replaced}. If one is not, declare it Categorical() or Numeric() in columns= "
-            f"(--categorical or --numeric on the command line){sharing}.",
+            f"{replaced}. To keep one, declare it Categorical() or Numeric() in columns=.",
             ReplacedColumnsWarning,
         )
     if draft.losses:
-        lost = "; ".join(f"{name!r} loses {loss}" for name, loss in draft.losses.items())
+        lines = [f"{name!r} loses {loss}." for name, loss in draft.losses.items()]
+        if len(lines) > _DETAILED_LOSSES + 1:
+            rest = ", ".join(map(repr, list(draft.losses)[_DETAILED_LOSSES:]))
+            lines[_DETAILED_LOSSES:] = [f"{rest} lose values too."]
+        alone = "" if needs_subjects else "subject=False if each row is a different person, or "
         warn(
-            f"Some values may be too few people's, and are left out: {lost}. Rows that repeat one "
-            "combination of traits count as one person. To keep a column's labels, declare it "
-            f"Categorical(); {alone}if nothing needs protection, private=False.",
+            "\n  ".join(["For privacy, values that too few people share are left out:", *lines])
+            + "\nTo keep a column's labels, declare it Categorical(). To keep more, pass "
+            f"{alone}private=False if nothing needs protection.",
             LostValuesWarning,
         )
 

@@ -288,8 +288,7 @@ def _warn_of_placeholders(model: DatabaseModel, settings: DatabaseSettings) -> N
     if small := [name for name, x in tables if x.fixed is not None and x.size and not x.kept]:
         warn(
             f"The tables {small} have under {FEWEST_ROWS} rows, or rows of only a few subjects, so "
-            "they get placeholders. Name those that are public in reference= (--reference on the "
-            "command line) to keep them as they are.",
+            "they get placeholders. Name those that are public in reference= to keep them.",
             SmallTablesWarning,
         )
     replaced = [
@@ -301,7 +300,7 @@ def _warn_of_placeholders(model: DatabaseModel, settings: DatabaseSettings) -> N
     if replaced:
         warn(
             f"These columns look like identifiers or free text, and are sampled as placeholders: "
-            f"{replaced}. fake=True (--fake) makes names and addresses look real. If a column is "
+            f"{replaced}. fake=True makes names and addresses look real. If a column is "
             "neither, declare it Categorical() or Numeric() in columns=.",
             ReplacedColumnsWarning,
         )

@@ -30,7 +30,15 @@ def test_synthesize_is_the_api_and_a_saved_model_gives_more(capsys):
 def test_the_user_is_told_of_replaced_columns(penguins, capsys):
     penguins.assign(tag=[f"bird {i}" for i in range(344)]).to_csv("in.tsv", sep="\t", index=False)
     assert main("synthesize in.tsv -o out.csv --model layered --columns tag sex".split()) == 0
-    assert "placeholders: ['tag']" in capsys.readouterr().err
+    assert "['tag']. To keep one, declare it --categorical or --numeric." in capsys.readouterr().err
+
+
+def test_a_note_names_the_option_that_keeps_a_rare_class(capsys):
+    pd.DataFrame({"kind": ["a", "b"] * 30 + ["c"] * 2}).to_csv("in.csv", index=False)
+    for option, is_kept in ([], False), (["--no-private"], True):
+        assert main([*"synthesize in.csv -o out.csv -n 900 --seed 0".split(), *option]) == 0
+        assert ("c" in set(pd.read_csv("out.csv")["kind"])) == is_kept
+        assert ("or --no-private if" in capsys.readouterr().err) != is_kept
 
 
 def test_cluster_writes_labels_a_report_and_a_plot(tmp_path, capsys):

@@ -26,8 +26,8 @@ _EXPLANATIONS = {
     "attribute_lookup": f"Given a value that only one subject has, {_GUESS}",
     "singling_out": "A synthetic {detail} singles out {success:.1%} of members and "
     "{baseline:.1%} of others.",
-    "extreme_values": "The rows follow one member's value, the {detail}, to {success:,.1f} times "
-    "as far from the median as anyone else's.",
+    "extreme_values": "Synthetic rows reveal one member's outlier, the {detail}: they reach "
+    "{success:,.1f} times as far from the median as anyone else's value.",
 }
 _COLOURS = {NO_LEAK: COLOURS[0], SLIGHT: COLOURS[4], LEAK: COLOURS[1]}
 
@@ -118,7 +118,10 @@ class AuditReport(BaseReport):
             "baseline": attacks["baseline"].map("{:.3f}".format),
             "verdict": attacks["verdict"],
         }
-        yield Table(pd.DataFrame(shown).set_axis(list(attacks.index.str.replace("_", " "))))
+        table = pd.DataFrame(shown)
+        # Its success is a ratio of distances, which would be misread among AUCs and shares.
+        table.loc[attacks.index == "extreme_values", ["success", "interval", "baseline"]] = ""
+        yield Table(table.set_axis(list(attacks.index.str.replace("_", " "))))
         yield "\n".join(
             f"{row['verdict'].capitalize()}. {_EXPLANATIONS[str(name)].format(**row)}"
             for name, row in attacks[attacks["verdict"] != NO_LEAK].iterrows()

@@ -58,7 +58,8 @@ class Regression:
             return f"{title}: the synthetic rows can estimate no coefficient."
         text = (
             f"{title}: the synthetic coefficients are {self.mean_distance:.1f} standard errors "
-            f"from the real ones on average, and {distances.max():.1f} for {distances.idxmax()}."
+            f"from the real ones on average. The furthest is {distances.idxmax()!r}, at "
+            f"{distances.max():.1f}."
         )
         if lacking := distances.isna().sum():
             text += f" The synthetic rows cannot estimate {lacking} of them."
