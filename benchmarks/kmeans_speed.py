@@ -1,12 +1,13 @@
 """Exact quantum k-means against scikit-learn's Lloyd, and exact kernels against Qiskit's.
 
-Run one part with ``python -m benchmarks.kmeans_speed fit`` (or ``grid``, ``memory``,
-``kernels``, ``feature_map``).
+Run one part with ``python -m benchmarks.kmeans_speed fit`` (or ``whole``, ``grid``,
+``memory``, ``kernels``, ``feature_map``).
 """
 
 import sys
 import tracemalloc
 import warnings
+from functools import partial
 from itertools import product
 
 import numba
@@ -14,7 +15,9 @@ import numpy as np
 from qiskit.circuit.library import zz_feature_map
 from qiskit_machine_learning.kernels import FidelityStatevectorKernel
 from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import minmax_scale
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import best_time, timed, verdict
@@ -50,6 +53,27 @@ def fit() -> None:
         ours = iteration_and_fit(QuantumKMeans(8, **options), rows)
         print(f"       {name}: {ours[0] * 1e3:.1f} ms; {ours[1]:.2f} s")
         verdict(f"{name}: an iteration, times faster", theirs[0] / ours[0], at_least=1)
+
+
+def whole(count: int = 600_000, width: int = 13, clusters: int = 6, seeds: int = 5) -> None:
+    """Fits at default settings. scikit-learn is handed scaled rows, and ours scales them again."""
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((count, 4)) @ rng.standard_normal((4, width))
+    tables = {
+        "separate clusters": make_blobs(count, width, centers=clusters, random_state=0)[0],
+        "touching ones": make_blobs(count, width, centers=clusters, cluster_std=6, random_state=0)[0],
+        "four factors": factors + rng.standard_normal((count, width)),
+    }
+    QuantumKMeans(clusters).fit(factors[:1000])
+    for name, raw in tables.items():
+        rows, seconds, squares = minmax_scale(raw), np.zeros(2), np.zeros(2)
+        for seed, (own, kind) in product(range(seeds), enumerate((QuantumKMeans, KMeans))):
+            model, spent = timed(partial(kind(clusters, random_state=seed).fit, rows))
+            seconds[own] += spent / seeds
+            squares[own] += np.square(rows - model.cluster_centers_[model.labels_]).sum()
+        times = f"{seconds[0]:.2f} against {seconds[1]:.2f} s"
+        what = f"{name} ({times}; {squares[0] / squares[1]:.3f} of its inertia): times faster"
+        verdict(what, seconds[1] / seconds[0], at_least=1.5)
 
 
 def grid() -> None:
@@ -116,6 +140,6 @@ def kernel_speedup(ours: EncodingKernel, rows: np.ndarray, centres: np.ndarray) 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for part in fit, grid, memory, kernels, feature_map:
+    for part in fit, whole, grid, memory, kernels, feature_map:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -204,8 +204,9 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     init : {"k-means++", "circuit", "random"} or table, default "k-means++"
         How the first centres are chosen, or the centres in the table's units.
     n_init : int, optional
-        How many starts to make, keeping the best. By default 10, falling to 1 past 100,000 rows
-        or with a `kernel`. By default a device runs only the best of the exact starts.
+        How many starts to make, keeping the best. By default up to 10, or 1 with a `kernel`, and
+        Lloyd's iteration compares those of a long table on a weighted sample of its rows. By
+        default a device runs only the best of the exact starts.
     max_iter : int, optional
         The iterations allowed in a start: by default 300, or 20 if they run on a device.
     tol : float, default 1e-4
@@ -229,7 +230,7 @@ class QuantumKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     cluster_centers_ : pandas.DataFrame or numpy.ndarray
         The centres as rows of the table; an array if it held only numbers and Booleans.
     initial_centers_ : pandas.DataFrame or numpy.ndarray
-        The first centres of Lloyd's iteration. They are real rows, so they are not saved.
+        The first centres of Lloyd's iteration. They can be real rows, so they are not saved.
     inertia_ : float
         The weighted sum of squared distances from rows to their centres.
     n_iter_ : int

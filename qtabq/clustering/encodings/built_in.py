@@ -177,7 +177,8 @@ class Encoding:
 
     def turns(self, rows: np.ndarray, *, centres: bool = False) -> np.ndarray:
         """Return the RY angle of each angle qubit, in units of pi."""
-        turns = (rows[:, self.angle, None] * self.rates).reshape(len(rows), -1)
+        # A column at a time, as NumPy is slow over a short last axis.
+        turns = (rows.T[self.angle, None] * self.rates[:, None]).reshape(-1, len(rows)).T
         return turns + 0.5 if self.shift and not centres else turns
 
     def overlaps(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from qtabq.clustering.features.columns import (
 from qtabq.storage import fingerprint, storable
 from qtabq.table.specs import ColumnSpec
 from qtabq.table.thresholds import MIN_SUBJECTS
+from qtabq.threads import map_chunks
 
 SCALINGS = ("minmax", "rank")
 
@@ -31,7 +32,7 @@ _FEW_VALUES = 12  # as in a rating or a month, where each value needs its own ra
 # The centres of k clusters span k - 1 directions, so this serves the usual numbers of clusters.
 _MAX_COMPONENTS = 8
 _FITTED_ROWS = 2_000  # plenty for so few components
-_CHUNK = 16_384  # rows solved at once, to bound memory
+_CHUNK = 16_384  # rows handled at once, to bound memory
 
 
 # The most squared distance between two labels, as a multiple of that between two random rows in an
@@ -63,9 +64,15 @@ class MinMaxScaling:
         return cls(np.fmin.reduce(extremes), np.fmax.reduce(extremes))
 
     def scale(self, rows: np.ndarray) -> np.ndarray:
-        scaled = np.subtract(rows, self.low, order="C")
-        scaled /= np.where(self.high > self.low, self.high - self.low, np.inf)
-        return np.clip(scaled, 0, 1, out=scaled)
+        scaled = np.empty(rows.shape)
+        spans = np.where(self.high > self.low, self.high - self.low, np.inf)
+
+        def fill(part: slice) -> None:
+            own = np.subtract(rows[part], self.low, out=scaled[part])
+            np.divide(own, spans, out=own).clip(0, 1, out=own)
+
+        map_chunks(fill, len(rows), _CHUNK)
+        return scaled
 
     def restore(self, scaled: np.ndarray) -> np.ndarray:
         return self.low + scaled * (self.high - self.low)
@@ -192,7 +199,9 @@ class FeatureSpace:
         names, seen, weights = column_names(table), table[counted], weights[counted]
         categories: tuple[CategoryFeature, ...]
         if isinstance(seen, np.ndarray) and not declared:
-            filled = np.flatnonzero(~np.isnan(MinMaxScaling.of(seen).low))
+            gaps = np.isnan(seen[0])
+            gaps[gaps] = np.isnan(seen[:, gaps]).all(axis=0)
+            filled = np.flatnonzero(~gaps)
             numbers, categories, matrix = tuple(NumberFeature(int(j)) for j in filled), (), True
         else:
             frame = pd.DataFrame(seen)

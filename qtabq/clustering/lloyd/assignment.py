@@ -47,7 +47,9 @@ class _PackedRows:
         self._blocks = _aligned_zeros((-(-len(rows) // _BLOCK), 1 + sum(self._sizes), _BLOCK))
 
         def pack(part: slice) -> None:
-            _into_blocks(self._lines(rows[part]), self._blocks[part.start // _BLOCK :])
+            lines = self._lines(rows[part])
+            blocks = lines.reshape(len(lines), -1, _BLOCK).swapaxes(0, 1)
+            self._blocks[part.start // _BLOCK :][: len(blocks)] = blocks
 
         map_chunks(pack, len(rows), _ROWS_PER_CHUNK)
 
@@ -87,13 +89,15 @@ class _PackedRows:
         return fill
 
     def _lines(self, rows: np.ndarray) -> np.ndarray:
+        """Return the lines of some rows, padded to whole blocks."""
         tangents = self._sizes[0]
-        lines = np.zeros((1 + sum(self._sizes), len(rows)), np.float32)
+        padded = np.zeros((1 + sum(self._sizes), -(-len(rows) // _BLOCK) * _BLOCK), np.float32)
+        lines = padded[:, : len(rows)]
         halves = self._half_angles(self._encoding.turns(rows)).T.astype(np.float32, order="C")
         cosines = np.cos(halves)
         lines[0], lines[1 : 1 + len(halves)] = cosines.prod(axis=0), np.sin(halves) / cosines
         lines[1 + tangents :] = self._other_lines(rows)
-        return lines
+        return padded
 
     def _half_angles(self, turns: np.ndarray) -> np.ndarray:
         """Measured from the middle of their range, where tangents are smallest."""
@@ -114,13 +118,6 @@ def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     size = math.prod(shape)
     room = np.zeros(size + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
-
-
-@vectorised
-def _into_blocks(lines: np.ndarray, blocks: np.ndarray) -> None:
-    for line in range(len(lines)):
-        for row in range(lines.shape[1]):
-            blocks[row // _BLOCK, line, row % _BLOCK] = lines[line, row]
 
 
 @vectorised

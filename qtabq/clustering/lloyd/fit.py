@@ -18,6 +18,11 @@ from qtabq.clustering.problem import MAX_ITER, Clustering, Problem
 from qtabq.clustering.shots.circuits import ChoiceProgram
 from qtabq.clustering.shots.fidelity_estimator import Call, DeviceUsage
 
+# A long table's starts are compared on a sample, which places a centre within about a twentieth
+# of its cluster's radius. Only the best goes on to all rows.
+_CORESET_PER_CLUSTER, _LEAST_CORESET = 400, 4_000
+_LONG = 5  # times the sample; a shorter table can afford all of its starts in full
+
 _MAX_ITER_ON_DEVICE = 20  # every one is priced in advance
 _SEEDING_SHOTS = 128  # distances only weight a random draw, so they can be rough
 _CHOICE_QUBITS = 4  # 11 two-qubit gates, which a chip runs well
@@ -103,6 +108,12 @@ def fit_exactly(problem: Problem) -> Clustering:
     seeder = Seeder(
         problem.rows, problem.weights, problem.rng, _squared(problem, encoding.overlaps)
     )
+    size = max(_LEAST_CORESET, _CORESET_PER_CLUSTER * settings.n_clusters)
+    by_default = built_in and problem.start is None and not settings.n_init
+    if by_default and len(problem.rows) > _LONG * size:
+        rows, weights = seeder.coreset(size)
+        start = fit_exactly(replace(problem, rows=rows, weights=weights)).centres
+        problem = replace(problem, start=start)
     assigner = Assigner(problem.rows, problem.weights, settings.distance, encoding)
     starts = settings.n_init or (problem.usual_starts if built_in else 1)
     best = None

@@ -58,14 +58,32 @@ class Seeder:
             nearest = trials[best]
         return rows[chosen]
 
+    def coreset(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return at most `size` rows, with weights that make them stand for the whole table.
+
+        Half are drawn by their squared distance from the mean, so that a small and distant cluster
+        is not missed: the lightweight coreset of Bachem, Lucic and Krause (2018).
+        """
+        rows, shares = self._rows, self._weights / self._weights.sum()
+        costs = shares * cdist(np.einsum("i,ij->j", shares, rows)[None], rows, "sqeuclidean")[0]
+        masses = shares + costs / (costs.sum() or 1)
+        even_steps = (np.arange(size) + 1 - self._rng.random()) / size
+        drawn, counts = np.unique(self._at(masses, even_steps), return_counts=True)
+        return rows[drawn], counts * shares[drawn] / masses[drawn]
+
     @cached_property
     def _order(self) -> np.ndarray:
         # Distinct rows almost never share a projection on these unrelated directions.
-        return np.argsort(self._rows @ np.cos(np.arange(1, self._rows.shape[1] + 1)))
+        directions = np.cos(np.arange(1, self._rows.shape[1] + 1))
+        return np.argsort(np.einsum("ij,j->i", self._rows, directions))
 
     def _draw(self, masses: np.ndarray, count: int = 1) -> np.ndarray:
+        return self._at(masses, 1 - self._rng.random(count))
+
+    def _at(self, masses: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        """Return the rows at these shares, in (0, 1], of the total mass."""
         totals = np.cumsum(masses[self._order])
-        return self._order[np.searchsorted(totals, (1 - self._rng.random(count)) * totals[-1])]
+        return self._order[np.searchsorted(totals, quantiles * totals[-1])]
 
     def _collapse(self, masses: np.ndarray) -> np.ndarray:
         """Pick a row in proportion to its mass.

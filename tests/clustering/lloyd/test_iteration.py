@@ -98,3 +98,24 @@ def test_an_outlier_that_squeezes_the_other_rows_does_not_blur_them():
     rows = np.r_[np.linspace(0, 1, 20), np.linspace(3, 4, 20), 1e6][:, None]
     labels = QuantumKMeans(3, init=[[0], [1], [1e6]]).fit_predict(rows)
     assert list(labels) == [0] * 20 + [1] * 20 + [2]
+
+
+def test_a_coreset_has_the_tables_weighted_moments():
+    rng = np.random.default_rng(0)
+    rows, weights = rng.random((20_000, 3)) ** 3, rng.integers(0, 4, 20_000).astype(float)
+    some, shares = Seeder(rows, weights, rng).coreset(2_000)
+    assert len(some) <= 2_000 and shares.min() > 0
+    for power in 1, 2:
+        expected = np.average(rows**power, axis=0, weights=weights)
+        np.testing.assert_allclose(np.average(some**power, 0, shares), expected, rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_table_keeps_its_tiny_distant_cluster_in_any_order(seed):
+    rng = np.random.default_rng(seed)
+    truth = np.r_[rng.integers(0, 3, 60_000), [3] * 6]
+    rows = np.array([[0, 0], [1, 0], [0, 1], [40, 40]])[truth] + rng.normal(0, 0.05, (60_006, 2))
+    model = QuantumKMeans(4, random_state=seed).fit(rows)
+    assert len(set(zip(truth, model.labels_, strict=True))) == len(set(model.labels_)) == 4
+    backwards = QuantumKMeans(4, random_state=seed).fit(rows[::-1])
+    np.testing.assert_allclose(backwards.cluster_centers_, model.cluster_centers_)
