@@ -59,9 +59,10 @@ def whole(count: int = 600_000, width: int = 13, clusters: int = 6, seeds: int =
     """Fits at default settings. scikit-learn is handed scaled rows, and ours scales them again."""
     rng = np.random.default_rng(0)
     factors = rng.standard_normal((count, 4)) @ rng.standard_normal((4, width))
+    blobs = partial(make_blobs, count, width, centers=clusters)
     tables = {
-        "separate clusters": make_blobs(count, width, centers=clusters, random_state=0)[0],
-        "touching ones": make_blobs(count, width, centers=clusters, cluster_std=6, random_state=0)[0],
+        "separate clusters": blobs(random_state=0)[0],
+        "touching ones": blobs(cluster_std=6, random_state=0)[0],
         "four factors": factors + rng.standard_normal((count, width)),
     }
     QuantumKMeans(clusters).fit(factors[:1000])

@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any
 
 from numba import njit
-from numba.extending import register_jitable
+from numba.extending import is_jitted, register_jitable
+
+from qtabq.collector import collector_paused
 
 
 def compiled(
@@ -24,9 +26,12 @@ def compiled(
         return partial(compiled, allocates=allocates, **options)
     options |= {"nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
     try:
-        return njit(function, cache=True, **options)
+        loop = njit(function, cache=True, **options)
     except RuntimeError:  # numba found no folder for its cache
-        return njit(function, **options)
+        loop = njit(function, **options)
+    if is_jitted(loop):
+        loop.compile = collector_paused()(loop.compile)
+    return loop
 
 
 def subroutine(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.threads import map_chunks
 
 MOST_SEARCHED_ROWS = 250_000
@@ -150,7 +150,7 @@ def _count(
     return counts
 
 
-@compiled
+@subroutine(allocates=True)
 def _prepare(
     leaves: _Leaves, queries: np.ndarray
 ) -> tuple[np.ndarray, list[tuple[int, int]], np.ndarray]:
@@ -176,13 +176,13 @@ def _prepare(
     return bounds, visits, np.empty(leaves.points.shape[1], np.float32)
 
 
-@compiled(inline="always")
+@subroutine(forceinline=True)
 def _to_box(leaves: _Leaves, column: int, leaf: int, value: np.float32) -> np.float32:
     outside = max(leaves.low[column, leaf] - value, value - leaves.high[column, leaf])
     return min(max(outside, np.float32(0)), _ONE)
 
 
-@compiled(fastmath=True)
+@subroutine(fastmath=True)
 def _measure(leaves: _Leaves, leaf: int, query: np.ndarray, out: np.ndarray) -> tuple[int, int]:
     """Write a query's distances from a leaf's rows, and return the leaf's start and size."""
     start = leaves.starts[leaf]
@@ -196,7 +196,7 @@ def _measure(leaves: _Leaves, leaf: int, query: np.ndarray, out: np.ndarray) -> 
     return start, size
 
 
-@compiled
+@subroutine
 def _any_within(distances: np.ndarray, size: int, limit: float) -> bool:
     found = False
     for i in range(size):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.notices import warn
 
 # Below this, undoing a qubit's errors would multiply its sampling error by more than five.
@@ -44,16 +44,17 @@ def unfold(bits: np.ndarray, misread: np.ndarray, rng: np.random.Generator) -> n
             "so readout mitigation leaves them as measured. Pin a layout that avoids their qubits."
         )
     for qubit in np.flatnonzero(readable & misread.any(axis=1)).tolist():
-        _unfold_qubit(shots, qubit, *misread[qubit].tolist(), rng.random(len(shots)))
+        order = np.arange(len(shots))
+        _unfold_qubit(shots, order, qubit, *misread[qubit].tolist(), rng.random(len(shots)))
     return shots.view(bool)
 
 
 @compiled
 def _unfold_qubit(
-    shots: np.ndarray, qubit: int, up: float, down: float, chances: np.ndarray
+    shots: np.ndarray, order: np.ndarray, qubit: int, up: float, down: float, chances: np.ndarray
 ) -> None:
     """Walk the tree. Each group passes on how many of its shots should read 1."""
-    order, gain, owed = np.arange(len(shots)), 1 / (1 - up - down), 0.0
+    gain, owed = 1 / (1 - up - down), 0.0
     counts = _ones(shots, order, qubit)
     whole = (counts[1, qubit] - up * len(shots)) * gain
     groups = [(0, len(shots), min(max(whole, 0.0), len(shots)), counts)]
@@ -68,18 +69,20 @@ def _unfold_qubit(
             owed -= _flip(shots, rows, qubit, ones, round(owed), chances[start:stop])
             continue
         first = _partition(shots, rows, telling)
-        if 2 * first < size:
-            own = _ones(shots, rows[:first], qubit)
-        else:
-            own = counts - _ones(shots, rows[first:], qubit)
+        # Only the smaller part is counted, and the other has the rest.
+        counted = _ones(shots, rows[:first] if 2 * first < size else rows[first:], qubit)
+        for bit in range(counts.shape[1]):
+            counts[0, bit] -= counted[0, bit]
+            counts[1, bit] -= counted[1, bit]
+        own, other = (counted, counts) if 2 * first < size else (counts, counted)
         # An estimate beyond what a part can hold is sampling error, and the other part takes it.
         share = wanted * first / size + (own[1, qubit] - ones * first / size) * gain
         share = min(max(share, 0.0, wanted - size + first), first, wanted)
         groups.append((start, start + first, share, own))
-        groups.append((start + first, stop, wanted - share, counts - own))
+        groups.append((start + first, stop, wanted - share, other))
 
 
-@compiled
+@subroutine(allocates=True)
 def _ones(shots: np.ndarray, rows: np.ndarray, qubit: int) -> np.ndarray:
     """Count each bit's 1s, apart for the rows in which `qubit` reads 0 and 1."""
     counts = np.zeros((2, shots.shape[1]), np.int32)
@@ -90,7 +93,7 @@ def _ones(shots: np.ndarray, rows: np.ndarray, qubit: int) -> np.ndarray:
     return counts
 
 
-@compiled
+@subroutine
 def _most_telling(counts: np.ndarray, size: int, qubit: int) -> int:
     """Return the bit with the largest chi-squared against `qubit`, or -1 if none varies."""
     ones, best, largest = float(counts[1, qubit]), -1, -1.0
@@ -105,7 +108,7 @@ def _most_telling(counts: np.ndarray, size: int, qubit: int) -> int:
     return best
 
 
-@compiled
+@subroutine
 def _partition(shots: np.ndarray, rows: np.ndarray, bit: int) -> int:
     """Move the rows that have `bit` to the front, and return their number."""
     first = 0
@@ -115,7 +118,7 @@ def _partition(shots: np.ndarray, rows: np.ndarray, bit: int) -> int:
     return first
 
 
-@compiled
+@subroutine
 def _flip(
     shots: np.ndarray, rows: np.ndarray, qubit: int, ones: int, change: int, chances: np.ndarray
 ) -> int:

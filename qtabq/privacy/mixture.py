@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import qmc
 
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.privacy.histograms import Levels
 
 _FIRST_DECAY, _SECOND_DECAY = 0.9, 0.99  # Adam's; the second is short, as a fit has few steps
@@ -42,7 +42,7 @@ def normalise(chances: np.ndarray, starts: np.ndarray, links: np.ndarray, size: 
     return viewed
 
 
-@compiled(fastmath=True, inline="always")
+@subroutine(fastmath=True)
 def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     total = np.float32(0)
     for k in range(len(left)):
@@ -50,17 +50,21 @@ def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     return total
 
 
-@compiled(fastmath=True, inline="always")
+@subroutine(fastmath=True)
 def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     for k in range(len(out)):
         out[k] = left[k] * right[k]
 
 
-@compiled(fastmath=True)
 def cell_sums(viewed: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Return the probability of each marginal's cells, summed over the components."""
-    sizes = spans[:, :, 1] - spans[:, :, 0]
-    sums = np.empty((sizes[:, 0] * sizes[:, 1] * sizes[:, 2]).sum())
+    sums = np.empty(np.diff(spans).prod(axis=1).sum())
+    _fill_sums(viewed, spans, sums)
+    return sums
+
+
+@compiled(fastmath=True)
+def _fill_sums(viewed: np.ndarray, spans: np.ndarray, sums: np.ndarray) -> None:
     pair, cell = np.empty(viewed.shape[1], np.float32), 0
     for span in spans:
         for a in range(span[0, 0], span[0, 1]):
@@ -69,7 +73,6 @@ def cell_sums(viewed: np.ndarray, spans: np.ndarray) -> np.ndarray:
                 for c in range(span[2, 0], span[2, 1]):
                     sums[cell] = _dot(pair, viewed[c])
                     cell += 1
-    return sums
 
 
 @compiled(fastmath=True)

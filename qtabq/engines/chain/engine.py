@@ -69,7 +69,8 @@ class ChainEngine:
         circuit = self._splits, self._of(registers), self.ansatz.check_angles(angles)
 
         def toss(own: slice) -> None:
-            sampling.toss(*circuit, words[own], seeds[own], len(values) - 64 * own.start)
+            shots = words[own], seeds[own], len(values) - 64 * own.start
+            sampling.toss(*circuit, *shots, sampling.Scratch.of(self._splits))
 
         map_chunks(toss, len(words), _CHUNK)
         result = np.zeros((len(self._layout), 64 * len(words)), np.int64)
@@ -205,7 +206,8 @@ class ChainEngine:
 
         def retrace(own: slice) -> np.ndarray:
             shots, gradient = (words[own], padded[own], floor, logs[own]), np.zeros(wanted)
-            sampling.retrace(self._splits, chosen, angles, *shots, gradient)
+            scratch = sampling.Scratch.of(self._splits)
+            sampling.retrace(self._splits, chosen, angles, *shots, gradient, scratch)
             return gradient
 
         gradient = sum(map_chunks(retrace, len(words), _CHUNK), np.zeros(wanted))
@@ -243,8 +245,9 @@ def _draw_given(
     seeds = rng.integers(2**64, size=(len(runs), 2), dtype=np.uint64)
 
     def run(own: slice) -> None:
+        scratch = sampling.Scratch.of(splits)
         for (group, rows), (seed, again) in zip(runs[own], seeds[own], strict=True):
-            task, out = (splits, wiring, angles, evidence, group), values[rows]
+            task, out = (splits, wiring, angles, scratch, evidence, group), values[rows]
             room = -(-len(out) * particles // 64) * 64
             alive, whole = run_filter(*task, room, 0.0, seed, out)
             if not alive and not whole:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qtabq.engines.chain.sampling import (
+    Scratch,
     amplitudes,
     first_lanes,
-    new_scratch,
     read_values,
     toss,
     uniform,
@@ -22,7 +22,7 @@ from qtabq.engines.chain.sampling import (
 from qtabq.engines.chain.splits import NO_SOURCE, Splits
 from qtabq.engines.draws import ZERO, RowEvidence
 from qtabq.engines.intrinsics import ONE
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 
 FREE, UNREACHED = -1, -2
 """The outcome of a split, or the value of a qubit, that the evidence does not fix as 0 or 1."""
@@ -58,16 +58,20 @@ class Wiring(NamedTuple):
         return values & (1 << size - 1 - stuck).sum() > 0
 
 
-@compiled
+@subroutine(allocates=True)
 def fixed_outcomes(
     splits: Splits, wiring: Wiring, evidence: RowEvidence, group: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each qubit's value and each split's outcome, where all allowed values agree on it."""
-    qubits, outcomes = np.full(len(wiring.homes), FREE), np.full(len(splits.targets), FREE)
+    qubits, outcomes = (
+        np.empty(len(wiring.homes), np.int64),
+        np.empty(len(splits.targets), np.int64),
+    )
+    qubits[:] = outcomes[:] = FREE
     for register, condition in enumerate(evidence.which[group]):
         if condition < 0:
             continue
-        first, size, one_hot = wiring.layout[register]
+        first, size, one_hot = _place(wiring, register)
         allowed = evidence.values[evidence.ends[condition] : evidence.ends[condition + 1]]
         if not one_hot:
             differing = 0
@@ -90,16 +94,16 @@ def fixed_outcomes(
     return qubits, outcomes
 
 
-@compiled
+@subroutine(allocates=True)
 def plan_run(
     splits: Splits, wiring: Wiring, conditions: np.ndarray, qubits: np.ndarray, outcomes: np.ndarray
-) -> tuple[Splits, np.ndarray, np.ndarray]:
-    """Return the splits without their known controls, those that matter in order, and the rest.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pruned splits that matter to the evidence, in order, and then the rest.
 
     A split with a fixed outcome only weighs particles. It comes as soon as its controls are drawn,
     so that no particle is spent on a value that it rules out.
     """
-    splits, count = _pruned(splits, qubits, outcomes), len(outcomes)
+    count = len(outcomes)
     needed, times = np.zeros(len(qubits), np.bool_), np.empty(count, np.int64)
     starts = np.zeros(2 * count + 4, np.int64)
     for s in range(count - 1, -1, -1):
@@ -120,10 +124,10 @@ def plan_run(
     for s in range(count):
         order[starts[times[s]]] = s
         starts[times[s]] += 1
-    return splits, order[:taken], order[taken:later]
+    return order[:taken], order[taken:later]
 
 
-@compiled
+@subroutine(allocates=True)
 def _pruned(splits: Splits, qubits: np.ndarray, outcomes: np.ndarray) -> Splits:
     """Drop the controls that are known to hold, and the rotations with one that must fail."""
     nodes, leaves = np.empty_like(splits.nodes), np.empty_like(splits.leaves)
@@ -154,15 +158,15 @@ def _pruned(splits: Splits, qubits: np.ndarray, outcomes: np.ndarray) -> Splits:
     return Splits(splits.sources, splits.targets, node_ends, nodes, leaf_ends, leaves)
 
 
-@compiled
+@subroutine
 def _need(wiring: Wiring, needed: np.ndarray, qubit: int) -> None:
     """A qubit of a one-hot register depends on every earlier split of that register."""
-    first, size, one_hot = wiring.layout[wiring.homes[qubit]]
+    first, size, one_hot = _place(wiring, wiring.homes[qubit])
     for other in range(first, first + size):
         needed[other] = needed[other] or one_hot == 1 or other == qubit
 
 
-@compiled(fastmath={"reassoc"})
+@subroutine(fastmath={"reassoc"})
 def tally_branches(stay: np.ndarray, move: np.ndarray, count: int) -> tuple[float, float, int]:
     """Return the total weight, the effective number of particles, and the branches left."""
     total, squares, branches = 0.0, 0.0, 0
@@ -173,7 +177,7 @@ def tally_branches(stay: np.ndarray, move: np.ndarray, count: int) -> tuple[floa
     return total, total**2 / squares if squares else 0.0, branches
 
 
-@compiled
+@subroutine
 def resample(
     stay: np.ndarray,
     move: np.ndarray,
@@ -227,6 +231,7 @@ def run_filter(
     splits: Splits,
     wiring: Wiring,
     angles: np.ndarray,
+    scratch: Scratch,
     evidence: RowEvidence,
     group: int,
     room: int,
@@ -241,7 +246,8 @@ def run_filter(
     """
     conditions = evidence.which[group]
     qubits, outcomes = fixed_outcomes(splits, wiring, evidence, group)
-    splits, order, later = plan_run(splits, wiring, conditions, qubits, outcomes)
+    splits = _pruned(splits, qubits, outcomes)
+    order, later = plan_run(splits, wiring, conditions, qubits, outcomes)
     free = 0
     for s in order:
         free += outcomes[s] == FREE
@@ -249,14 +255,12 @@ def run_filter(
         room = max(room, 1 << free)
     words = np.zeros((room // 64, len(qubits)), np.uint64)
     for qubit, value in enumerate(qubits):
-        first, _, one_hot = wiring.layout[wiring.homes[qubit]]
+        first, _, one_hot = _place(wiring, wiring.homes[qubit])
         if value == 1 or (value == FREE and one_hot and qubit == first):
             for word in words:
                 word[qubit] = ~np.uint64(0)
     weights, stay, move = np.zeros(room), np.zeros(room), np.zeros(room)
-    scratch = new_scratch(splits)
-    weights[0], total, exact = 1.0, 1.0, True
-    count = min(room, 1)  # with a plain 1, numba would compile each helper twice
+    weights[0], total, count, exact = 1.0, 1.0, 1, True
     for s in order:
         source, outcome = splits.sources[s], outcomes[s]
         for w in range(-(-count // 64)):
@@ -279,11 +283,22 @@ def run_filter(
             count = _branch(splits.targets[s], source, words, count, stay, move, weights)
         if not total:
             return False, exact
-    _finish(splits, wiring, angles, later, words, weights[:count], seed + np.uint64(room + 1), out)
+    # Pick a particle for each row, and toss the splits that the evidence does not depend on.
+    shots = np.zeros((-(-len(out) // 64), len(qubits)), np.uint64)
+    seeds = np.empty(len(shots), np.uint64)
+    _pick(words, weights[:count], seed + np.uint64(room + 1), len(out), shots)
+    for w in range(len(shots)):
+        seeds[w] = seed + np.uint64(room + 1 + len(out) + 64 * w * len(splits.targets))
+    toss(splits, later, angles, shots, seeds, len(out), scratch)
+    values = np.zeros((len(wiring.layout), 64 * len(shots)), np.int64)
+    read_values(shots, wiring.layout, values)
+    for row in range(len(out)):
+        for register in range(len(values)):
+            out[row, register] = values[register, row]
     return True, exact
 
 
-@compiled
+@subroutine
 def _weigh(
     weights: np.ndarray,
     scale: float,
@@ -300,7 +315,7 @@ def _weigh(
         move[lane] = weight * (chance if chance >= ZERO else least)
 
 
-@compiled(fastmath={"reassoc"})
+@subroutine(fastmath={"reassoc"})
 def _keep(branch: np.ndarray, count: int, weights: np.ndarray) -> float:
     total = 0.0
     for i in range(count):
@@ -309,7 +324,7 @@ def _keep(branch: np.ndarray, count: int, weights: np.ndarray) -> float:
     return total
 
 
-@compiled
+@subroutine(allocates=True)
 def _apply(
     splits: Splits,
     wiring: Wiring,
@@ -324,7 +339,7 @@ def _apply(
 ) -> None:
     """Cut the branches that lead to no allowed value. A register's last split weighs the rest."""
     target = splits.targets[s]
-    first, size, one_hot = wiring.layout[wiring.homes[target]]
+    first, size, one_hot = _place(wiring, wiring.homes[target])
     drawn, last = 0, True  # the bits of a binary register that are set by now
     for k in range(size):
         step = wiring.filled_by[first + k]
@@ -353,7 +368,7 @@ def _apply(
         move[i] *= chances[moved]
 
 
-@compiled
+@subroutine
 def _branch(
     target: int,
     source: int,
@@ -384,37 +399,30 @@ def _branch(
     return used
 
 
-@compiled
+@subroutine
 def _copy_lane(words: np.ndarray, i: int, into: np.ndarray, j: int) -> None:
     old, new, start, end = words[i >> 6], into[j >> 6], np.uint64(i & 63), np.uint64(j & 63)
     for qubit in range(len(old)):
         new[qubit] = new[qubit] & ~(ONE << end) | (old[qubit] >> start & ONE) << end
 
 
-@compiled
-def _finish(
-    splits: Splits,
-    wiring: Wiring,
-    angles: np.ndarray,
-    later: np.ndarray,
-    words: np.ndarray,
-    weights: np.ndarray,
-    seed: np.uint64,
-    out: np.ndarray,
+@subroutine
+def _pick(
+    words: np.ndarray, weights: np.ndarray, seed: np.uint64, rows: int, shots: np.ndarray
 ) -> None:
-    """Pick a particle for each row, and toss the splits that the evidence does not depend on."""
+    """Copy particles into the first `rows` of `shots`, in proportion to their weights."""
     for i in range(1, len(weights)):
         weights[i] += weights[i - 1]
-    shots = np.zeros((-(-len(out) // 64), words.shape[1]), np.uint64)
-    for row in range(len(out)):
+    for row in range(rows):
         point = (1 - uniform(seed + np.uint64(row))) * weights[-1]
-        _copy_lane(words, np.searchsorted(weights, point), shots, row)
-    seeds = np.empty(len(shots), np.uint64)
-    for w in range(len(shots)):
-        seeds[w] = seed + np.uint64(len(out) + 64 * w * len(splits.targets))
-    toss(splits, later, angles, shots, seeds, len(out))
-    values = np.zeros((len(wiring.layout), 64 * len(shots)), np.int64)
-    read_values(shots, wiring.layout, values)
-    for row in range(len(out)):
-        for register in range(len(values)):
-            out[row, register] = values[register, row]
+        low, high = 0, len(weights) - 1
+        while low < high:  # `searchsorted` takes most of a second to compile
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if weights[middle] < point else (low, middle)
+        _copy_lane(words, low, shots, row)
+
+
+@subroutine
+def _place(wiring: Wiring, register: int) -> tuple[int, int, int]:
+    """Return a register's row of the layout. Unpacking an array is slow to compile."""
+    return wiring.layout[register, 0], wiring.layout[register, 1], wiring.layout[register, 2]

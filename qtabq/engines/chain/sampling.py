@@ -7,10 +7,11 @@ import numpy as np
 
 from qtabq.engines.chain.splits import NO_SOURCE, Splits
 from qtabq.engines.intrinsics import ONE, load, lowest_bit, spread, store, total
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 
 # Within rounding of the sine, up to a quarter turn.
 _SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
+_BITS = (np.arange(256)[:, None] >> np.arange(8) & 1).astype(float).ravel()
 
 
 class Scratch(NamedTuple):
@@ -21,26 +22,20 @@ class Scratch(NamedTuple):
     indices: np.ndarray
     bits: np.ndarray
     summed: np.ndarray
+    sines: np.ndarray
+    cosines: np.ndarray
+    products: np.ndarray
+
+    @classmethod
+    def of(cls, splits: Splits) -> "Scratch":
+        nodes, leaves = (
+            np.diff(own).max(initial=1) for own in (splits.node_ends, splits.leaf_ends)
+        )
+        masks, (active, indices) = np.empty(nodes, np.uint64), np.empty((2, leaves), np.uint64)
+        return cls(masks, active, indices, _BITS, *np.empty((4, 64)))
 
 
-@compiled
-def new_scratch(splits: Splits) -> Scratch:
-    nodes = leaves = 1
-    for s in range(len(splits.targets)):
-        nodes = max(nodes, splits.node_ends[s + 1] - splits.node_ends[s])
-        leaves = max(leaves, splits.leaf_ends[s + 1] - splits.leaf_ends[s])
-    bits = np.empty(256 * 8)
-    for at in range(len(bits)):
-        bits[at] = at >> 3 >> (at & 7) & 1
-    masks, active, indices = (
-        np.empty(nodes, np.uint64),
-        np.empty(leaves, np.uint64),
-        np.empty(leaves, np.uint64),
-    )
-    return Scratch(masks, active, indices, bits, np.empty(64))
-
-
-@compiled
+@subroutine
 def _find_active(
     splits: Splits, s: int, word: np.ndarray, rows: np.uint64, scratch: Scratch
 ) -> int:
@@ -62,7 +57,7 @@ def _find_active(
     return np.int64(count)  # type: ignore[return-value]
 
 
-@compiled
+@subroutine
 def _add_angles(angles: np.ndarray, count: int, scratch: Scratch) -> None:
     """Sum the active rotations' angles for each shot, 32 shots at a time in registers."""
     bits, summed = scratch.bits, scratch.summed
@@ -85,7 +80,7 @@ def _add_angles(angles: np.ndarray, count: int, scratch: Scratch) -> None:
             store(summed, first + 4 * at, lanes)
 
 
-@compiled
+@subroutine
 def _gather(gradient: np.ndarray, count: int, scratch: Scratch) -> None:
     """Add to each active rotation's slope what `summed` holds for its shots."""
     for at in range(count):
@@ -97,7 +92,7 @@ def _gather(gradient: np.ndarray, count: int, scratch: Scratch) -> None:
         gradient[scratch.indices[at]] += total(lanes)
 
 
-@compiled(fastmath={"contract"})
+@subroutine(fastmath={"contract"})
 def _sines(angles: np.ndarray, shift: float, out: np.ndarray) -> None:
     """sin(angle / 2 + shift), by a series that vectorises where the library's call does not."""
     for lane in range(64):
@@ -110,7 +105,7 @@ def _sines(angles: np.ndarray, shift: float, out: np.ndarray) -> None:
         out[lane] = series * x
 
 
-@compiled
+@subroutine
 def uniform(counter: np.uint64) -> float:
     """SplitMix64's mixing function: any shot's random number, without a shared stream."""
     z = counter * np.uint64(0x9E3779B97F4A7C15)
@@ -119,13 +114,13 @@ def uniform(counter: np.uint64) -> float:
     return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@compiled
+@subroutine
 def first_lanes(count: int) -> np.uint64:
     """The lanes of a word that are in use, if `count` shots are left."""
     return ~np.uint64(0) if count >= 64 else (ONE << np.uint64(count)) - ONE
 
 
-@compiled
+@subroutine
 def amplitudes(
     splits: Splits,
     s: int,
@@ -145,7 +140,7 @@ def amplitudes(
     return count
 
 
-@compiled
+@compiled(allocates=False)
 def toss(
     splits: Splits,
     chosen: np.ndarray,
@@ -153,9 +148,10 @@ def toss(
     words: np.ndarray,
     seeds: np.ndarray,
     shots: int,
+    scratch: Scratch,
 ) -> None:
     """Carry out the `chosen` splits at random for the first `shots` shots, in place."""
-    scratch, sines = new_scratch(splits), np.empty(64)
+    sines = scratch.sines
     for w in range(len(words)):
         word, used = words[w], first_lanes(shots - 64 * w)
         for s in chosen:
@@ -175,7 +171,7 @@ def toss(
                 word[source] &= ~moved
 
 
-@compiled
+@compiled(allocates=False)
 def retrace(
     splits: Splits,
     chosen: np.ndarray,
@@ -185,15 +181,11 @@ def retrace(
     floor: float,
     logs: np.ndarray,
     gradient: np.ndarray,
+    scratch: Scratch,
 ) -> None:
     """Undo the `chosen` splits, adding up each shot's log-probability and the weighted gradient."""
-    scratch, sines, cosines, products = (
-        new_scratch(splits),
-        np.empty(64),
-        np.empty(64),
-        np.empty(64),
-    )
-    summed = scratch.summed
+    sines, cosines = scratch.sines, scratch.cosines
+    summed, products = scratch.summed, scratch.products
     for w in range(len(words)):
         word, products[:] = words[w], 1.0
         for s in chosen[::-1]:
@@ -222,7 +214,7 @@ def retrace(
             logs[w, lane] += math.log(products[lane])
 
 
-@compiled
+@compiled(allocates=False)
 def write_values(words: np.ndarray, layout: np.ndarray, values: np.ndarray) -> None:
     """Set the qubits from `values`; `layout` has each register's (first qubit, size, one-hot)."""
     for register in range(len(layout)):
@@ -236,7 +228,7 @@ def write_values(words: np.ndarray, layout: np.ndarray, values: np.ndarray) -> N
                     words[row >> 6, first + k] |= np.uint64(value >> (size - 1 - k) & 1) << lane
 
 
-@compiled
+@compiled(allocates=False)
 def read_values(words: np.ndarray, layout: np.ndarray, values: np.ndarray) -> None:
     """Add the qubits to `values`, which is (registers, 64 * words) and starts at zero."""
     for register in range(len(layout)):

@@ -9,7 +9,7 @@ from numba import config
 
 from qtabq.engines.dense.plan import GROW, REFLECT, TRANSPOSE
 from qtabq.engines.intrinsics import WIDTH, backs, evens, fronts, load, odds, spread, store, total
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 
 _TILE = 16  # a transpose works in strips of so many rows, which stay in the fastest cache
 _SCALAR_TILE = 128  # the same, where the sides do not suit the vector loop
@@ -18,7 +18,7 @@ _MOST_THREADS = 8  # a sweep is bound by memory, which more threads only share
 _SHARED_STEP = 1 << 16  # pairs of numbers; fewer are done before a thread wakes
 
 
-@compiled
+@subroutine
 def _rotate(state: np.ndarray, pairs: np.ndarray, run: int, angle: float, sign: float) -> None:
     """Multiply the second run of each pair by `sign`, and rotate the two into each other."""
     cos, sin = math.cos(angle / 2), math.sin(angle / 2)
@@ -35,7 +35,7 @@ def _rotate(state: np.ndarray, pairs: np.ndarray, run: int, angle: float, sign: 
             state[first + i], state[second + i] = cos * x - sin * y, sin * x + cos * y
 
 
-@compiled
+@subroutine
 def _unrotate(
     state: np.ndarray, adjoint: np.ndarray, pairs: np.ndarray, run: int, angle: float, sign: float
 ) -> float:
@@ -63,7 +63,7 @@ def _unrotate(
     return total(lanes) + rest
 
 
-@compiled
+@subroutine
 def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, parts: int) -> None:
     size = len(source) - _PADDING
     for base in range(0, size, size // parts):
@@ -87,7 +87,7 @@ def _transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int, 
                     store(target, to + 3 * rows, backs(b, d))
 
 
-@compiled
+@subroutine
 def _grow(state: np.ndarray, old: int, new: int, parts: int) -> None:
     size = len(state) - _PADDING
     for base in range(0, size, size // parts):

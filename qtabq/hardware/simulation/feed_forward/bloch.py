@@ -8,7 +8,7 @@ rotations each take a time slot, and `waits[k]` is the map of k slots in which n
 import numpy as np
 
 from qtabq.engines.intrinsics import ONE, lowest_bit
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 
 Vector = tuple[float, float, float]
 
@@ -25,7 +25,7 @@ def conditions_met(bits: np.ndarray, controls: np.ndarray, ends: np.ndarray) -> 
     return met
 
 
-@compiled(inline="always", fastmath=True)
+@subroutine(fastmath=True)
 def _apply(maps: np.ndarray, i: int, v: Vector) -> Vector:
     return (
         maps[i, 1, 0] + maps[i, 1, 1] * v[0] + maps[i, 1, 2] * v[1] + maps[i, 1, 3] * v[2],
@@ -34,7 +34,7 @@ def _apply(maps: np.ndarray, i: int, v: Vector) -> Vector:
     )
 
 
-@compiled(inline="always", fastmath=True)
+@subroutine(fastmath=True)
 def _pull_back(maps: np.ndarray, i: int, v: Vector) -> Vector:
     return (
         maps[i, 1, 1] * v[0] + maps[i, 2, 1] * v[1] + maps[i, 3, 1] * v[2],
@@ -55,7 +55,8 @@ def chances_of_one(
     """Return each shot's chance to read 1, which is `readout` times its last vector."""
     chances, state, slot = np.empty(64 * met.shape[1]), np.empty((64, 3)), np.empty(64, np.int64)
     for w in range(met.shape[1]):
-        state[:], slot[:] = start[1:], 0
+        for k in range(64):
+            state[k, 0], state[k, 1], state[k, 2], slot[k] = start[1], start[2], start[3], 0
         for i in range(len(met)):
             shots = met[i, w]
             while shots:

@@ -16,7 +16,7 @@ import numpy as np
 
 from qtabq.hardware.simulation.channels import Block, kraus_operators, pauli_basis
 from qtabq.hardware.simulation.static.light_cones import light_cone_order
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.noise.model import side_by_side
 
 # What matters of a qubit between two blocks: nothing, its value along one axis, or everything.
@@ -137,7 +137,7 @@ def _follow(
     return found, (entering, entering_axes), (leaving, leaving_axes)
 
 
-@compiled
+@subroutine
 def _main_axis(images: np.ndarray, side: int, axis: np.ndarray) -> tuple[float, float]:
     """Set `axis` to one side's largest term. Return its size, and the largest part across it."""
     step = 1 if side else 4
