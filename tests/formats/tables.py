@@ -84,3 +84,29 @@ def accounts():
             "closed": closed.mask(i % 4 == 0, "9999-12-31"),
         }
     )
+
+
+def samples():
+    """Words among numbers, and codes of which a few are too rare to keep."""
+    i = np.arange(1500)
+    sick, level = i % 10 < 3, i**3 % 997 / 12
+    level = (level + 40 * sick * (i % 7 > 0) + 6 * sick).round(1)
+    crp = np.select([level < 5, level > 100], ["<5", ">100"], level.astype(str)).astype(object)
+    codes = np.where(i < 5, 100 + i, 7 + i * i % 11 % 2)
+    return pd.DataFrame({"sick": sick, "crp": crp, "zip": codes, "ward": np.where(sick, "a", "b")})
+
+
+def ledger():
+    """A running balance, whose step takes its sign from a label."""
+    i = np.arange(600)
+    table = pd.DataFrame({"account": i // 6, "kind": np.where(i**3 % 101 % 3, "in", "out")})
+    table["amount"] = i**3 % 997 / 4 + 1
+    steps = table["amount"].where(table["kind"] == "in", -table["amount"])
+    opening = 2000 + table["account"] ** 3 % 509
+    return table.assign(balance=opening + steps.groupby(table["account"]).cumsum())
+
+
+def gauges():
+    """Too many numbers for a layered circuit of 24 qubits."""
+    i = np.arange(200)
+    return pd.DataFrame({f"gauge {k}": (i + k) ** 3 % (101 + 6 * k) % 40 / 4 for k in range(14)})

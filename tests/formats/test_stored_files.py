@@ -1,7 +1,9 @@
-"""What any release has stored must open in this one. Never rewrite the files beside this test."""
+"""What any release has stored must open in this one. Never rewrite a released version."""
 
 import json
+import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,28 +13,36 @@ import qtabq
 from qtabq.hardware.ibm.journal import Journal
 from qtabq.storage import read_document
 from tests.formats.tables import FEW, MIXED, accounts, gan, invoices, orders, readings, temperatures
-from tests.sequences.panels import stored_cohort
+from tests.formats.write import FOLDER, MODELS, answers
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[1, 2, 3])
 def folder(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / f"v{request.param}", tmp_path / "stored")
+
+
+before_version_3 = pytest.mark.parametrize("folder", [1, 2], indirect=True)
 
 
 def expected(folder, name):
     return json.loads((folder / "expected.json").read_text())[name]
 
 
+@before_version_3
 @pytest.mark.parametrize("name", ["grown", "qgan", "tuned", "times"])
 def test_synthesizers_give_the_same_probabilities(folder, name):
     model, table = qtabq.load(folder / f"{name}.qtabq"), readings() if name == "times" else orders()
     np.testing.assert_allclose(model.score_samples(table)[:20], expected(folder, name), atol=1e-7)
     rows = model.sample(200, random_state=0)
-    assert rows.dtypes.equals(table.dtypes[rows.columns])
+    as_fitted = {"note": object, "size": object, "weight": object}  # by pandas 2
+    times = table.select_dtypes(["datetime", "datetimetz"])
+    as_fitted |= {name: column.dt.as_unit("ns").dtype for name, column in times.items()}
+    assert rows.dtypes.to_dict() == {name: as_fitted.get(name, table[name].dtype) for name in rows}
     assert np.isfinite(model.score_samples(rows)).all()
     assert (model.correction_ is not None) == (name == "tuned")
 
 
+@before_version_3
 def test_k_means_gives_the_same_labels(folder):
     labels = qtabq.load(folder / "kmeans.qtabq").predict(orders()[["net", "tax"]])
     assert labels[:20].tolist() == expected(folder, "kmeans")
@@ -142,9 +152,53 @@ def test_a_study_of_version_2_names_its_methods_of_mitigation():
     assert len(cells) == 6 and cells["score"].gt(0.8).all()
 
 
-def test_sequences_of_version_3_give_the_same_probabilities_and_obey_their_rules():
-    model = qtabq.load(Path(__file__).parent / "v3" / "sequences.qtabq")
-    assert model.score_samples(stored_cohort()).mean() == pytest.approx(-10.371437, abs=1e-5)
+@pytest.mark.parametrize("name", MODELS)
+def test_models_of_version_3_give_the_same_answers(name):
+    model, table = qtabq.load(FOLDER / f"{name}.qtabq"), MODELS[name][0]()
+    stored = json.loads((FOLDER / f"{name}.json").read_text())
+    assert np.isfinite(stored).sum() >= 15 and len(set(stored)) > 2
+    np.testing.assert_allclose(answers(model, table), stored, atol=1e-6)
+    if name != "kmeans":
+        assert list(model.sample(20, random_state=0)) == list(table)
+
+
+def test_models_of_version_3_keep_their_width_correction_and_guarantee():
+    names = "wide", "wide_layered", "on_chip", "private"
+    own, layered, on_chip, private = (qtabq.load(FOLDER / f"{name}.qtabq") for name in names)
+    assert own.ansatz_.num_qubits == own.ansatz.num_qubits == 26 < layered.ansatz_.num_qubits
+    assert len(on_chip.correction_.layout) == on_chip.ansatz_.num_qubits
+    rows = private.sample(random_state=0)
+    assert private.privacy_.epsilon == 20 and rows.groupby("sick")["ward"].nunique().eq(1).all()
+
+
+def test_a_journal_and_a_study_of_version_3_keep_their_units_and_drift(tmp_path):
+    folder = shutil.copytree(FOLDER, tmp_path / "stored")
+    (job,) = qtabq.list_jobs(home=folder / "home").itertuples()
+    assert 0 < job.resource_units < job.unit_budget == 3
+    assert Journal("test", folder / "home").read().dry_runs
+    cells = qtabq.stored_results("noise", store=folder / "studies")
+    assert set(cells.loc[cells["factor"] == "drift", "corrected"]) == {False, True}
+
+
+def test_every_storable_class_is_in_a_stored_file():
+    """Otherwise a change to its fields could lock users' files, and no test would see it."""
+    source = "".join(path.read_text("utf-8") for path in Path(qtabq.__file__).parent.rglob("*.py"))
+    names = set(re.findall(r"^@storable\n(?:@.*\n)*class (\w+)", source, re.MULTILINE))
+    files = filter(zipfile.is_zipfile, Path(__file__).parent.glob("v*/**/*.*"))
+    stored = "".join(zipfile.Path(path, "header.json").read_text("utf-8") for path in files)
+    missing = {name for name in names if f'{{"{name}": {{' not in stored}
+    assert len(names) > 80 and missing == {"GanSettings"}  # of which only a hash is stored
+
+
+def test_a_balance_of_version_3_adds_up():
+    rows = qtabq.load(FOLDER / "balances.qtabq").sample(random_state=0)
+    steps = rows.groupby("account")["balance"].diff().dropna()
+    signed = rows["amount"].where(rows["kind"] == "in", -rows["amount"])
+    np.testing.assert_allclose(steps, signed[steps.index])
+
+
+def test_sequences_of_version_3_obey_their_rules():
+    model = qtabq.load(FOLDER / "sequences.qtabq")
     rows = model.sample(random_state=0)
     assert (rows["visit"] == rows.groupby("patient").cumcount()).all()
     assert (rows["day"] < rows["end"]).all()
