@@ -21,9 +21,9 @@ def synthesize(values, **conditions):
 def test_office_hours_and_working_days_survive():
     days = pd.DatetimeIndex(RNG.choice(pd.bdate_range("2020", "2024"), 1000))
     made = synthesize(days + pd.to_timedelta(RNG.integers(540, 1020, 1000), "min"))
-    assert (made.dt.dayofweek < 5).mean() > 0.98 and made.dt.hour.between(9, 16).mean() > 0.98
+    assert (made.dt.day_of_week < 5).mean() > 0.98 and made.dt.hour.between(9, 16).mean() > 0.98
     assert made.nunique() > 2800
-    assert (synthesize(days).dt.dayofweek < 5).mean() > 0.98
+    assert (synthesize(days).dt.day_of_week < 5).mean() > 0.98
     assert synthesize(days, at=("2021-03", "2021-04")).dt.month.isin([3, 4]).all()
 
 
@@ -76,7 +76,7 @@ def test_what_follows_the_hour_and_the_weekday_still_does(zone, tmp_path):
             "at": at,
             "day": at.dt.day_name(),
             "lit": at.dt.hour.between(8, 19) ^ (rng.random(5000) < 0.02),
-            "sales": rng.normal(100, 5, 5000) + 50 * (at.dt.dayofweek == 5),
+            "sales": rng.normal(100, 5, 5000) + 50 * (at.dt.day_of_week == 5),
         }
     )
     model, rows = fit_table(table)
@@ -90,16 +90,16 @@ def test_what_follows_the_hour_and_the_weekday_still_does(zone, tmp_path):
     assert qtabq.load(tmp_path / "model").sample(4000, random_state=0).equals(rows)
     week = model.sample(3500, conditions={"at": ("2022-05-02", "2022-05-08")}, random_state=0)
     assert week["at"].dt.day.value_counts().between(350, 650).sum() == 7
-    assert set(model.sample(50, conditions={"day": "Monday"})["at"].dt.dayofweek) == {0}
+    assert set(model.sample(50, conditions={"day": "Monday"})["at"].dt.day_of_week) == {0}
 
 
 def test_seasons_survive_decades():
     rng = np.random.default_rng(2)
     at = pd.Series(pd.DatetimeIndex(rng.choice(pd.bdate_range("1980", "2020"), 4000)))
-    warmth = -10 * np.cos(at.dt.dayofyear / 58.1) + rng.normal(size=4000)
+    warmth = -10 * np.cos(at.dt.day_of_year / 58.1) + rng.normal(size=4000)
     rows = fit_table(pd.DataFrame({"at": at, "warmth": warmth}))[1]
-    assert rows.warmth.corr(-np.cos(rows["at"].dt.dayofyear / 58.1)) > 0.9
-    assert (rows["at"].dt.dayofweek < 5).mean() > 0.99 and rows["at"].dt.day.nunique() == 31
+    assert rows.warmth.corr(-np.cos(rows["at"].dt.day_of_year / 58.1)) > 0.9
+    assert (rows["at"].dt.day_of_week < 5).mean() > 0.99 and rows["at"].dt.day.nunique() == 31
 
 
 def test_a_subjects_repeated_date_is_no_evidence_for_a_part():

@@ -161,7 +161,7 @@ def _labels(column: CategoricalColumn, part: Any) -> np.ndarray:
         low, high, open_low, open_high = _ends(column, part)
         cells = column.cells
         try:
-            if cells.dtype == object and all(isinstance(x, str) for x in cells.dropna()):
+            if pd.api.types.infer_dtype(cells) == "string":
                 raise TypeError
             above = cells.notna() if low is None else cells > low if open_low else cells >= low
             under = cells.notna() if high is None else cells < high if open_high else cells <= high

@@ -121,7 +121,7 @@ def untyped_table(rows: TextTable) -> pd.DataFrame:
 
 def respelt(cells: pd.Series, decimal: str | None, dayfirst: bool | None) -> pd.Series:
     """Write numbers with a decimal point and dates with the year first, each cell by itself."""
-    if cells.dtype != object or (decimal is None and dayfirst is None):
+    if not pd.api.types.is_string_dtype(cells.dtype) or (decimal is None and dayfirst is None):
         return cells
     is_text = np.array([isinstance(cell, str) for cell in cells], bool)
     texts = as_texts(cells[is_text])

@@ -84,7 +84,7 @@ def _typed(cells: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     if labels and cells.dropna().isin(list(labels.values())).all():
         order = sorted(labels, key=lambda code: (isinstance(code, str), code))
         return cells.astype(pd.CategoricalDtype(list(dict.fromkeys(map(labels.get, order)))))
-    return cells if (typed := typed_values(cells)) is None else typed
+    return cells.infer_objects() if (typed := typed_values(cells)) is None else typed
 
 
 def write_stata(frame: pd.DataFrame, file: Path, codes: Mapping[str, Mapping[str, int]]) -> None:

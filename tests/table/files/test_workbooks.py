@@ -16,7 +16,7 @@ TABLE = pd.DataFrame(
         "amount": [1.234, -0.25, np.nan],
         "count": pd.array([3, None, 12000]),
         "paid": [True, False, True],
-        "day": pd.to_datetime(["2024-01-02 00:00", None, "1999-12-31 10:30"]),
+        "day": pd.to_datetime(["2024-01-02 00:00", None, "1999-12-31 10:30"]).as_unit("ns"),
     }
 )
 
