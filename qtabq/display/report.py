@@ -21,7 +21,7 @@ _LINE_WIDTH = 100
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A table in a report. An empty one is left out, and a `folded` one shows only in HTML."""
+    """A table in a report. Empty columns are left out, and a `folded` one shows only in HTML."""
 
     frame: pd.DataFrame
     caption: str = ""
@@ -33,15 +33,18 @@ class Table:
         if self.folded or self.frame.empty:
             return ""
         caption = f"{self.caption}:\n" if self.caption else ""
-        return caption + self.frame.to_string(line_width=_LINE_WIDTH, **self._style())
+        return caption + self._filled().to_string(line_width=_LINE_WIDTH, **self._style())
 
     def html(self) -> str:
         if self.frame.empty:
             return ""
-        caption, table = escape(self.caption), self.frame.to_html(**self._style())
+        caption, table = escape(self.caption), self._filled().to_html(**self._style())
         if self.folded:
             return f"<details><summary>{caption}</summary>{table}</details>"
         return f"<p>{caption}</p>{table}" if caption else table
+
+    def _filled(self) -> pd.DataFrame:
+        return self.frame.dropna(axis=1, how="all")
 
     def _style(self) -> dict[str, Any]:
         return {

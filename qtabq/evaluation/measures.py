@@ -264,7 +264,7 @@ def _notes(
             "copying can go unseen. Split the table with qtabq.split_holdout."
         )
     if not tables.holdout:
-        yield "Without holdout=, a generator that copies its training rows scores perfectly."
+        yield "Without a holdout, a generator that copies its training rows scores perfectly."
 
 
 def _origin(attrs: dict[Hashable, Any]) -> Iterator[str]:
