@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_, **__: tell("note:", message)
         try:
             return args.command(args) or 0
-        except (OSError, RuntimeError, ValueError) as error:
+        except (ImportError, OSError, RuntimeError, ValueError) as error:
             tell("qtabq:", error)
             return 1
         except KeyboardInterrupt:

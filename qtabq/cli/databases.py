@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qtabq
-from qtabq.cli.options import READING, check_distinct, load_synthesizer
+from qtabq.cli.options import READING, check_distinct, column_types, load_synthesizer
+from qtabq.cli.privacy import check_privacy, public_columns, show_guarantee
 
 if TYPE_CHECKING:
     from qtabq.database import Database
 
-_KINDS = ("numeric", "categorical", "identifier")
 _FOR_DATABASES = ("tables", "key", "link", "metadata", "reference", "scale", "fake", "replace")
 _FOR_BOTH = (
     "command input output real synthetic train holdout model save seed subject share alpha report "
-    "epsilon delta max_qubits"
+    "epsilon delta max_qubits numeric categorical identifier bounds labels"
 )
 
 
@@ -49,7 +49,7 @@ def takes_database(args: argparse.Namespace, source: str | None) -> bool:
     from qtabq.database import is_database
 
     found = source is None or is_database(source)
-    allowed = {*_FOR_DATABASES, *_FOR_BOTH.split(), *_KINDS, *READING}
+    allowed = {*_FOR_DATABASES, *_FOR_BOTH.split(), *READING}
     for name, value in vars(args).items():
         is_given = value not in (None, []) and value is not False
         if is_given and (name not in allowed if found else name in _FOR_DATABASES):
@@ -83,29 +83,26 @@ def synthesize(args: argparse.Namespace) -> None:
         raise ValueError("A database takes no --model or --no-subject. Leave it out.")
     _check_apart(args.input, args.output)
     _check_file(args.save, args.input, args.output)
-    if args.report and args.epsilon is not None:
-        raise ValueError(
-            "--report reads the real rows without noise, so --epsilon does not cover it."
-        )
+    check_privacy(args)
     real = read(args.input, args)
     _check_output(real, args.output, args.replace)
     columns: dict[str, Any] = {}
-    for kind, name in ((x, y) for x in _KINDS for y in getattr(args, x)):
+    for name, spec in (column_types(args) | public_columns(args)).items():
         table = max((x for x in real if name.startswith(f"{x}.")), key=len, default=None)
         if table is None:
-            raise ValueError(f"--{kind} takes TABLE.COLUMN for a database; got {name!r}.")
-        columns.setdefault(table, {})[name[len(table) + 1 :]] = getattr(qtabq, kind.title())()
+            raise ValueError(f"Write a database's column as TABLE.COLUMN; got {name!r}.")
+        columns.setdefault(table, {})[name[len(table) + 1 :]] = spec
     names = ("reference", "subject", "epsilon", "delta", "max_qubits")
-    settings = {name: getattr(args, name) for name in names} | {"private": args.private is None}
-    model = qtabq.RelationalSynthesizer(columns=columns, random_state=args.seed, **settings).fit(
-        real
-    )
+    settings = {name: getattr(args, name) for name in names}
+    model = qtabq.RelationalSynthesizer(
+        columns=columns, private=args.private is None, random_state=args.seed, **settings
+    ).fit(real)
     if args.save:
         model.save(args.save)
     print(model.tables_.to_string(), *model.rules_, sep="\n")
     copy = write_sample(model, args)
     if model.privacy_ is not None:
-        print(model.privacy_)
+        show_guarantee(model, args)
     elif args.report:
         print(qtabq.evaluate(real, copy))
 
@@ -153,8 +150,8 @@ def audit(args: argparse.Namespace) -> Any:
 
 
 def _say_written(database: "Database", place: str) -> None:
-    rows = sum(map(len, database.tables.values()))
-    print(f"Wrote {rows:,} rows in {len(database.tables)} tables to {place}")
+    rows, tables = sum(map(len, database.tables.values())), len(database.tables)
+    print(f"Wrote {rows:,} rows in {tables} {'table' if tables == 1 else 'tables'} to {place}")
 
 
 def _check_output(tables: Any, output: str, replace: bool) -> str:

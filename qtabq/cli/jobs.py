@@ -21,4 +21,4 @@ def jobs(args: argparse.Namespace) -> None:
             "Cancelled:", ", ".join(qtabq.cancel_jobs(args.run, args.cancel or None)) or "nothing"
         )
     listing = qtabq.list_jobs(args.run, refresh=args.refresh)
-    print(listing.to_string(index=False) if len(listing) else "No jobs.")
+    print(listing.dropna(axis=1, how="all").to_string(index=False) if len(listing) else "No jobs.")

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +52,7 @@ def add_column_types(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def column_types(args: argparse.Namespace) -> dict[Hashable, Any]:
+def column_types(args: argparse.Namespace) -> dict[str, Any]:
     """Return the `columns` argument that those options stand for."""
     named = ((name, kind) for kind in _COLUMN_TYPES for name in getattr(args, kind))
     return {name: getattr(qtabq, kind.title())() for name, kind in named}

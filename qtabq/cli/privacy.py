@@ -1,12 +1,12 @@
 """The options of `qtabq synthesize` for differential privacy."""
 
 import argparse
-from collections.abc import Hashable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qtabq
-from qtabq.cli.options import check_outputs, reading_options
+from qtabq.cli.options import check_outputs, reading_options, with_flags
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,9 +31,8 @@ def add_privacy(parser: argparse.ArgumentParser) -> None:
     option("--labels", nargs="+", metavar=("NAME", "LABEL"), help="public labels", **many)
 
 
-def privacy_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """Return the synthesizer's arguments, and refuse options that the guarantee does not cover."""
-    settings = {name: getattr(args, name) for name in ("epsilon", "delta", "max_subject_rows")}
+def check_privacy(args: argparse.Namespace) -> None:
+    """Refuse options that need `--epsilon`, or that its guarantee does not cover."""
     if args.epsilon is None:
         for name in ("delta", "max_subject_rows", "bounds", "labels"):
             if getattr(args, name) not in (None, []):
@@ -47,20 +46,23 @@ def privacy_settings(args: argparse.Namespace) -> dict[str, Any]:
             "--report reads the real rows without noise, so --epsilon does not cover it. Run "
             "qtabq evaluate afterwards, and keep its report to yourself."
         )
-    return settings
 
 
-def public_columns(args: argparse.Namespace) -> dict[Hashable, Any]:
+def show_guarantee(model: Any, args: argparse.Namespace) -> None:
+    print(with_flags(str(model.privacy_), vars(args)))
+
+
+def public_columns(args: argparse.Namespace) -> dict[str, Any]:
     """Return the `columns` argument that `--bounds` and `--labels` stand for."""
     from qtabq.table.files.formats import PARQUET, suffix_of
 
-    columns: dict[Hashable, Any] = {}
+    columns: dict[str, Any] = {}
     for name, *ends in args.bounds:
         columns[name] = qtabq.Numeric(bounds=(_number_or_text(ends[0]), _number_or_text(ends[1])))
     for name, *labels in args.labels:
         if not labels:
             raise ValueError(f"Give {name!r} its labels, as in --labels {name} yes no.")
-        if suffix_of(args.input)[0] in PARQUET:
+        if suffix_of(Path(args.input))[0] in PARQUET:
             labels = _as_stored(labels, args.input, name)
         columns[name] = qtabq.Categorical(labels)
     return columns

@@ -30,10 +30,11 @@ from qtabq.cli.options import (
 )
 from qtabq.cli.privacy import (
     add_privacy,
+    check_privacy,
     check_reading,
-    privacy_settings,
     public_columns,
     read_privately,
+    show_guarantee,
 )
 from qtabq.cli.rules import add_rules, declared_rules
 
@@ -79,9 +80,9 @@ def synthesize(args: argparse.Namespace) -> None:
         return
     check_distinct([args.conditions], [args.output, args.save])
     args.model = args.model or ("grown" if args.time is None else "sequence")
-    privacy = privacy_settings(args)
+    check_privacy(args)
     named = [*conditioned_columns(args), *filter(None, [args.target])]
-    model = _synthesizer(args, privacy)
+    model = _synthesizer(args)
     table = read_input(args) if args.epsilon is None else read_privately(args)
     weights = {} if args.weights is None else {"sample_weight": _weights(table, args)}
     table = select(table.drop(columns=args.weights or []), args.columns)
@@ -96,12 +97,12 @@ def synthesize(args: argparse.Namespace) -> None:
         model.save(args.save)
     rows = _write_sample(model, args, file, like=table)
     if model.privacy_ is not None:
-        print(model.privacy_)
+        show_guarantee(model, args)
     elif args.report or (args.target and not weights):
         print(qtabq.evaluate(table, rows, target=args.target, model=model))
 
 
-def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> Any:
+def _synthesizer(args: argparse.Namespace) -> Any:
     settings: dict[str, Any] = {
         "columns": column_types(args) | public_columns(args),
         "rules": declared_rules(args),
@@ -115,15 +116,15 @@ def _synthesizer(args: argparse.Namespace, privacy: dict[str, Any]) -> Any:
             raise ValueError(f"--{flag} does not apply to --model {args.model}. Leave one out.")
     if args.model == "qgan":
         return qtabq.TabularQGAN(**settings)
+    settings |= {"epsilon": args.epsilon, "delta": args.delta, "max_qubits": args.max_qubits}
     if args.model == "sequence":
         if not args.subject:
             raise ValueError("Histories need --subject, the columns that tell whose row it is.")
-        settings |= {"epsilon": args.epsilon, "delta": args.delta, "max_qubits": args.max_qubits}
         return qtabq.SequenceSynthesizer(time=args.time, **settings)
     if args.model == "grown" or args.epsilon is not None:  # else it serves only the report
         settings["target"] = args.target
     return qtabq.QuantumSynthesizer(
-        ansatz=args.model, max_qubits=args.max_qubits, **settings, **privacy
+        ansatz=args.model, max_subject_rows=args.max_subject_rows, **settings
     )
 
 

@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 import qtabq
@@ -45,6 +47,7 @@ def test_a_server_takes_the_copy(new_postgres, capsys):  # noqa: F811
         ("synthesize shop.sqlite -o a.csv", "one table"),
         ("synthesize shop.sqlite -o a.db -n 5", "--rows is for one table"),
         ("synthesize shop.sqlite -o a.db --numeric price", "TABLE.COLUMN"),
+        ("synthesize shop.sqlite -o a.db --bounds lines.price 0 9", "--bounds needs --epsilon"),
         ("synthesize shop.sqlite -o a.db --link orders customers", "TABLE COLUMN PARENT"),
         ("synthesize in.csv -o a.csv --scale 2", "--scale is for a database"),
         ("synthesize in.csv -o sqlite://me:hush@/a.db", "A URL names a database"),
@@ -69,3 +72,14 @@ def test_epsilon_reads_cells_as_they_are_stored(place, capsys):
     copy = qtabq.read_database("copy.db")
     assert copy.violations().empty and len(copy["visits"]) == pytest.approx(5100, rel=0.2)
     assert set(copy["visits"]["ward"].dropna()) >= {"A", "B"}
+
+
+def test_public_bounds_and_labels_reach_their_tables(capsys):
+    row = np.arange(600)
+    people = pd.DataFrame({"id": row, "age": 20 + row % 60, "stage": 1 + row % 3})
+    qtabq.write_database(qtabq.Database({"people": people}, keys={"people": "id"}), "clinic.db")
+    public = "--bounds people.age 40 50 --labels people.stage 1 2"
+    assert main(f"synthesize clinic.db -o copy.db --epsilon 20 {public}".split()) == 0
+    copy = qtabq.read_database("copy.db")["people"]
+    assert copy["age"].between(40, 50).mean() > 0.9 and set(copy["stage"].dropna()) == {1, 2}
+    assert copy["stage"].notna().mean() > 0.5 and "in 1 table to" in capsys.readouterr().out
