@@ -10,6 +10,7 @@ import pandas as pd
 
 from qtabq.engines.draws import PARTICLES, RowEvidence, next_tries, out_of_reach
 from qtabq.model.shares import Plain, split_shares
+from qtabq.notices import warn
 from qtabq.table import Conditions, Schema
 from qtabq.table.conditions.allowed import present
 from qtabq.table.conditions.evidence import distinct_rows
@@ -22,6 +23,7 @@ from qtabq.table.conditions.given_cells import (
 )
 from qtabq.table.frames import split_columns
 from qtabq.table.rules.constraints import Constraint
+from qtabq.table.rules.donors import out_of_range
 from qtabq.table.rules.keys import draw_distinct, keys_of, make_distinct
 from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.solving import breaks_a_rule, breaks_past_rounding, solve, unsolved_targets
@@ -29,7 +31,11 @@ from qtabq.table_circuit import TableCircuit
 
 CELLS_PER_BATCH = 4_000_000  # 32 MB, which keeps the peak near the size of the result
 _CANDIDATES = 32  # the nearest misses a known total by about 1/32 of that total's spread
-_ATTEMPTS = 3  # at solving a row's rules; one seldom fails unless they cannot be solved
+_REDRAWS = 16  # of a row that is drawn with a fault, before its rules are solved instead
+# Each attempt at solving makes so many tries for each row that is left, but no more in all than
+# the first had rows, which bounds what impossible rows cost.
+_ATTEMPTS, _LEAST_TRIES = (1, 2, 8, 64), 256
+_OUT_OF_RANGE, _UNFILLED, _BROKEN = 1, 2, 4  # a row's faults, each worse than all before it
 
 
 class RareConditionError(ValueError):
@@ -51,31 +57,55 @@ def draw_rows(
     origins = np.arange(len(wanted)).repeat(each)
     unsolved = np.any([np.zeros(len(wanted), bool), *unsolved_targets(wanted).values()], axis=0)
     raw = {name: np.empty(len(origins), values.dtype) for name, values in wanted.raw.items()}
-    exact, broken = np.zeros((2, len(origins)), bool)
-    pending = unsolved[origins]
+    exact, faults = np.zeros(len(origins), bool), np.full(len(origins), np.inf)
 
-    def keep(rows: np.ndarray, own: Conditions, drawn: Raw) -> None:
+    def attempt(rows: np.ndarray, copies: int, *, solving: bool) -> None:
+        """Draw several rows for each, and keep the one with the least fault if it is better."""
+        own = wanted.take(origins[rows].repeat(copies))
+        # The candidates have shown that the rows are possible, whatever solving moved.
+        asked = replace(_solved(model, own, particles, rng), lenient=True) if solving else own
+        drawn, is_exact = _draw(model, asked, 1, particles, rng)
+        found = _faults(own, drawn)
+        best = found.reshape(-1, copies).argmin(axis=1) + copies * np.arange(len(rows))
+        rows, best = (x[found[best] < faults[rows]] for x in (rows, best))
+        faults[rows], exact[rows] = found[best], is_exact[best] & (not solving)
+        for name, values in drawn.items():
+            raw[name][rows] = values[best]
+
+    tries = max(len(origins), _LEAST_TRIES)
+    if not unsolved.all():
+        rows, own = ~unsolved[origins], wanted.take(~unsolved)
+        drawn, exact[rows] = _draw(model, own, each, particles, rng)
+        faults[rows] = _faults(own, drawn)
         for name, values in drawn.items():
             raw[name][rows] = values
-        broken[rows] = breaks_a_rule(own, drawn)
-        pending[rows] = broken[rows] | (wanted.lenient and ~own.holds(drawn))
-
-    if not unsolved.all():
-        rows, own = ~pending, wanted.take(~unsolved)
-        drawn, exact[rows] = _draw(model, own, each, particles, rng)
-        keep(rows, own, drawn)
+        if len(rows := np.flatnonzero(rows & (faults > 0))):
+            attempt(rows, min(tries // len(rows), _REDRAWS), solving=False)
     height = max(CELLS_PER_BATCH // (len(raw) * _CANDIDATES), 1)
-    for _ in range(_ATTEMPTS):
-        waiting, exact[pending] = np.flatnonzero(pending), False
-        for rows in (waiting[at : at + height] for at in range(0, len(waiting), height)):
-            own = wanted.take(origins[rows])
-            # The candidates have shown that the rows are possible, whatever solving moved.
-            solved = replace(_solved(model, own, particles, rng), lenient=True)
-            keep(rows, own, _draw(model, solved, 1, particles, rng)[0])
+    for copies in _ATTEMPTS:
+        waiting = np.flatnonzero(faults >= _UNFILLED)
+        if (copies := min(copies, tries // max(len(waiting), 1))) < 1:
+            break
+        for at in range(0, len(waiting), step := max(height // copies, 1)):
+            attempt(waiting[at : at + step], copies, solving=True)
+    broken = faults >= _BROKEN
     if len(rows := np.flatnonzero(broken)):
         left = {name: values[rows] for name, values in raw.items()}
         broken[rows] = breaks_past_rounding(wanted.take(origins[rows]), left)
     return DrawnRows(raw, exact, broken)
+
+
+def _faults(wanted: Conditions, raw: Raw) -> np.ndarray:
+    """Add up each row's faults. A cell that given ones alone decide may lie out of range."""
+    schema, each = wanted.schema, len(raw[wanted.schema.columns[0].name]) // len(wanted)
+    faults = _BROKEN * breaks_a_rule(wanted, raw)
+    if wanted.lenient:
+        faults |= _UNFILLED * ~wanted.holds(raw)
+    for name, rows in out_of_range(schema.rules, raw, schema.by_name):
+        sources = getattr(schema.rule_for.get(name), "sources", [name])
+        fixed = wanted.known[name] | np.all([wanted.known[x] for x in sources], axis=0)
+        faults |= _OUT_OF_RANGE * (rows & ~fixed.repeat(each))
+    return faults
 
 
 def _solved(
@@ -272,15 +302,22 @@ def _meeting(
 def _row_for_each(
     model: TableCircuit, wanted: Conditions, particles: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    batches, exact = [], []
+    batches, exact, broken = [], [], []
     for start in range(0, len(wanted), height := _batch_rows(model)):
         drawn = draw_rows(model, wanted.take(slice(start, start + height)), 1, particles, rng)
+        broken.append(drawn.broken)
         if drawn.broken.any() and not wanted.lenient:
             cure = f"Drop such rows ({drawn.broken.sum():,} or more)."
             raise wanted.impossible(start + int(drawn.broken.argmax()), f"{_BREAKS} {cure}")
         batches.append(drawn.raw)
         exact.append(drawn.exact)
     schema, raw = model.schema, _joined(batches)
+    if len(rows := np.flatnonzero(np.concatenate(broken))):
+        warn(
+            f"In {len(rows):,} rows, first {wanted.names[rows[0]]}, the cells that are present "
+            "leave no way to keep all the rules that schema_ lists, or none was found. They are "
+            "filled as nearly as they allow. Check those cells, or blank them too."
+        )
     make_distinct(raw, schema.rules, schema.by_name, rng, known=wanted.known)
     return _marked(schema.write(raw, rng), exact)
 

@@ -17,6 +17,7 @@ from qtabq.table.columns.words import Word, write_with_words
 from qtabq.table.frames import TableLike, quoted_cell, split_columns
 from qtabq.table.rules.computed import Choice, Equation, Lookup
 from qtabq.table.rules.constraints import Gap, Key
+from qtabq.table.rules.donors import take_from_donors
 from qtabq.table.rules.raw import Raw
 from qtabq.table.rules.relations import Finding, Relation, computing, findings_of, is_certain, obey
 
@@ -243,6 +244,7 @@ class Schema:
             if not isinstance(self.rule_for.get(name), Lookup)
         }
         obey(self.rules, raw, self.by_name, rng)
+        take_from_donors(self.rules, raw, self.by_name, rng)
         return raw
 
     def write(self, raw: Raw, rng: np.random.Generator) -> pd.DataFrame:

@@ -18,7 +18,6 @@ from qtabq.table.columns.marginals import DAY
 from qtabq.table.conditions.allowed import Allowed, meets, merged
 from qtabq.table.rules.expressions import DATE_PARTS, Postfix, linear, value_of, with_names
 from qtabq.table.rules.raw import (
-    FAR,
     Columns,
     Ends,
     Raw,
@@ -26,7 +25,7 @@ from qtabq.table.rules.raw import (
     crossing,
     grid_and_bounds,
     numeric_column,
-    stretched,
+    solutions,
     with_exceptions,
 )
 
@@ -249,16 +248,12 @@ class Equation(Computed):
     ) -> None:
         """Give the argument `moved` one of the values for which the result rounds to its aim."""
         (name,), some = self.moved, {name: raw[name][rows] for name in self.arguments}
-        # The ends of two columns' ranges are means of different rows, and need not fit each other.
-        grid, ends = (
-            grid_and_bounds(columns[name])[0],
-            stretched(columns[name], FAR if self.inverted else 0),
-        )
-        margin = self.margin(columns)
-        first, last = (
-            crossing(lambda x: self.evaluate(some | {name: x}, columns), level, ends, grid.step)
-            for level in (aims - margin, aims + margin)
-        )
+        grid, ends = grid_and_bounds(columns[name])
+
+        def result(values: np.ndarray) -> np.ndarray:
+            return self.evaluate(some | {name: values}, columns)
+
+        first, last = solutions(result, aims, self.margin(columns), ends, grid.step, some[name])
         found = grid.nearest(first + rng.random(len(rows)) * (last - first))
         # Rounding the argument may carry the result out of its range, where a neighbour would not.
         options = self._with_neighbours(found, numeric_column(columns, name), ends)

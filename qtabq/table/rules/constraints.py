@@ -15,7 +15,7 @@ from qtabq.table.columns.codecs import (
 )
 from qtabq.table.columns.scales import Grid
 from qtabq.table.conditions.allowed import Allowed, both, draw_allowed, meets
-from qtabq.table.rules.computed import Equation
+from qtabq.table.rules.computed import ROUNDING, Equation
 from qtabq.table.rules.raw import (
     FAR,
     Columns,
@@ -27,6 +27,7 @@ from qtabq.table.rules.raw import (
 )
 
 _ROUNDS, _PARTNERS = 12, 8  # of an exchange: a partner among one row in 30 is then seldom missed
+_NEARNESS = 3  # half of the partners then lie in the nearest eighth of a row's room
 
 
 @storable
@@ -115,7 +116,7 @@ def _exchanged(
     """Return for each row the row whose value it takes, after swaps that lessen their misfit.
 
     `misfit(rows, origins)` is 0 where a row may have the value that began in another.
-    `suggest(rows)` returns the origins of several values for each.
+    `suggest(rows)` returns the origins of several values for each, the most welcome first.
     """
     origins, holders = np.arange(count), np.arange(count)
     waiting = np.arange(count)
@@ -127,7 +128,8 @@ def _exchanged(
         own, others = origins[rows], holders[theirs]
         gains = misfit(rows, own) - misfit(rows, theirs) + misfit(others, theirs)
         gains = gains - misfit(others, own)
-        best = others[np.arange(len(rows)), gains.argmax(axis=1)]
+        is_best = gains >= gains.max(axis=1, keepdims=True) * (1 - ROUNDING)
+        best = others[np.arange(len(rows)), is_best.argmax(axis=1)]
         pairs = np.column_stack([waiting, best])[gains.max(axis=1) > 0]
         # A row takes part in one swap at a time, the first that names it.
         is_first = np.zeros(pairs.size, bool)
@@ -146,7 +148,11 @@ def _exchange_within(
     most: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
-    """Swap `values` among the `movable` rows, so that as many as possible keep their limits."""
+    """Swap `values` among the `movable` rows, so that as many as possible keep their limits.
+
+    A row takes a value just inside its limit if it can. One from anywhere would cost both rows
+    their relations with all other columns.
+    """
     if not (movable & ((values < least) | (values > most))).any():
         return
     rows = np.flatnonzero(movable)
@@ -158,8 +164,11 @@ def _exchange_within(
 
     def suggest(own: np.ndarray) -> np.ndarray:
         first, stop = rising.searchsorted(least[own]), rising.searchsorted(most[own], "right")
-        places = first + rng.random((_PARTNERS, len(own))) * (stop - first)
-        return places.T.astype(int).clip(0, len(rows) - 1)
+        ways = np.sort(rng.random((_PARTNERS, len(own))), axis=0) ** _NEARNESS * (stop - first)
+        places = np.where(rising[own] < least[own], first + ways, stop - 1 - ways)
+        found = rising[places.T.astype(int).clip(0, len(rows) - 1)]
+        # Any row with that value will do, or all would ask the same few.
+        return rng.integers(rising.searchsorted(found), rising.searchsorted(found, "right"))
 
     values[rows] = rising[_exchanged(misfit, suggest, len(rows), rng)]
 

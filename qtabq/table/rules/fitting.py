@@ -224,6 +224,24 @@ def _refit_to_uncomputed_rows(equation: Equation, search: Search) -> None:
         search.restate(name, values[rows], population[rows], column.scale.sentinels)
 
 
+def _widen_to_its_source(equation: Equation, search: Search) -> None:
+    """Let a transform reach as far as its source does, on each side where real values do.
+
+    The ends of the two ranges are means of the same rows, and the logarithm of a mean is no mean of
+    logarithms.
+    """
+    (name,), column = equation.arguments, search.numeric[equation.column]
+    if name not in search.numeric:
+        return
+    tried = search.numeric[name].scale.grid.nearest(np.linspace(*search.numeric[name].bounds, 1001))
+    results, real = equation.value({name: tried}, search.columns), search.raw[column.name]
+    slack = np.nanmax(equation.tolerance(search.raw, search.columns))
+    seen = (np.nanmin(real) - slack <= results) & (results <= np.nanmax(real) + slack)
+    reached = np.append(column.bounds, results[seen])
+    bounds = float(reached.min()), float(reached.max())
+    search.columns[column.name] = replace(column, bounds=bounds)
+
+
 class _Plan:
     """Settles the columns one by one, so that each rule reads only columns that no longer change.
 
@@ -295,6 +313,8 @@ class _Plan:
                 del search.computed[name]
                 search.needs[name] -= set(equation.arguments)
                 return
+        if len(equation.arguments) == 1:
+            _widen_to_its_source(equation, search)
         search.computed[name] = equation
         trial.adopt(equation)
         self._moved |= set(equation.moved)

@@ -17,6 +17,7 @@ _SCREENED_ROWS, _MOST_SCREENED_OUT = 256, 16
 # unrelated units, as in fare >= siblings, the ranges hardly overlap, and that takes far more.
 _EVIDENCE, _EVIDENCE_IF_APART = 3.0, 12.0
 _APART = 0.1  # nats a row: about the share of rows that shuffling would put out of order
+_BY_CHANCE_PER_EXCEPTION = ROWS_PER_EXCEPTION / 2  # shuffling reverses half of all stays
 _CLIFF = 10  # times as many rows just inside a limit as just outside; a normal tail has two
 _LARGEST_SHIFT, _DEEPEST = 0.04, 4  # deviations: of a mean, and the most that one typo counts
 _COMMON_SPIKE = 0.25  # an offset would blur a value that this share of rows has
@@ -65,6 +66,12 @@ def _is_a_rule(order: Order, search: Search, choice: float) -> bool:
     if (rows := np.count_nonzero(gaps >= 0)) < ROWS_PER_EXCEPTION * count:
         return False
     if count:
+        # Only the rows that chance would put out of order test the rule. Between unrelated units
+        # these are few, such as those with a zero, and the rest would excuse any exceptions.
+        both = ~np.isnan(gaps)
+        by_chance = np.sort(upper[both]).searchsorted(lower[both]).mean()
+        if by_chance < _BY_CHANCE_PER_EXCEPTION * count:
+            return False
         # Rows that fade out gradually across the limit are a tail, such as years with a loss.
         depths = np.sort(-gaps[gaps < 0])
         inside = np.sort(gaps[gaps >= 0]).searchsorted(depths, "right")

@@ -15,6 +15,7 @@ Columns = Mapping[Hashable, Column]
 Ends = tuple[float, float]
 
 FAR = 0.05  # of a column's range: more than its private bounds lie inside its true ones
+_TINY = 1e-9
 _HALVINGS = 60  # narrow any range down to the last digit of a double
 
 
@@ -68,6 +69,37 @@ def crossing(
         reached = sign * function(middle) >= sign * levels
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return (low + high) / 2
+
+
+def solutions(
+    function: Callable[[np.ndarray], np.ndarray],
+    aims: np.ndarray,
+    margin: float,
+    ends: Ends,
+    step: float,
+    now: np.ndarray,
+) -> np.ndarray:
+    """Return where a function of each row is `margin` under its aim, and where so far over it.
+
+    It may turn or jump at zero, as a square or a quotient does. Each sign is then searched by
+    itself, and that of the value `now` is kept unless the other comes nearer.
+    """
+
+    def search(own: Ends) -> np.ndarray:
+        return np.array([crossing(function, aims + x, own, step) for x in (-margin, margin)])
+
+    least = step or _TINY * (ends[1] - ends[0])
+    if not ends[0] <= -least < least <= ends[1]:
+        return search(ends)
+    rises = np.diff(
+        [function(np.full(len(aims), x)) for x in (ends[0], -least, least, ends[1])], 1, 0
+    )
+    if not ((rises > 0).any(axis=0) & (rises < 0).any(axis=0)).any():
+        return search(ends)
+    below, above = search((ends[0], -least)), search((least, ends[1]))
+    misses = [np.abs(function(x.mean(axis=0)) - aims) for x in (below, above)]
+    is_tie = np.abs(misses[0] - misses[1]) <= margin + _TINY * np.abs(aims)
+    return np.where(np.where(is_tie, now < 0, misses[0] < misses[1]), below, above)
 
 
 def with_exceptions(text: str, exceptions: int) -> str:

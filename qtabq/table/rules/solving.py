@@ -12,14 +12,15 @@ from qtabq.table.conditions.evidence import Conditions, Known
 from qtabq.table.rules.computed import Computed, Equation
 from qtabq.table.rules.constraints import Between, Gap, Key, Order, Proviso
 from qtabq.table.rules.expressions import MINUTE
-from qtabq.table.rules.raw import Raw, coarseness, crossing, grid_and_bounds, stretched
+from qtabq.table.rules.raw import Raw, coarseness, crossing, grid_and_bounds, solutions, stretched
 from qtabq.table.rules.relations import is_certain
 from qtabq.table.schema import Schema
 
 _STRETCH = 100  # ranges by which a term may leave its own, as a model keeps no rare extreme
 _FINEST_WAY = 1e-3  # terms need only move together roughly, as one of them takes the rest
 # The steps by which a time is moved to its known parts, and how many of each: two years of days.
-_TIME_STEPS = ((MINUTE, 59), (HOUR, 23), (DAY, 731))
+# The coarsest come first, as a finer step can always stay within the day or hour that they found.
+_TIME_STEPS = ((DAY, 731), (HOUR, 23), (MINUTE, 59))
 _STEPS_AT_ONCE = 64
 _WRONG_PART = 1e-3  # of a range; a time reaches any month in a few steps, but not any year
 
@@ -331,10 +332,8 @@ class _Solver:
         def result(values: np.ndarray) -> np.ndarray:
             return rule.evaluate(self._arguments(rule, raw | {name: values}, known), columns)
 
-        margin = rule.margin(columns)
-        first, last = (
-            crossing(result, raw[rule.column] + x, ends, grid.step) for x in (-margin, margin)
-        )
+        aims, margin = raw[rule.column], rule.margin(columns)
+        first, last = solutions(result, aims, margin, ends, grid.step, raw[name])
         # Of the grid's points that give the result, any will do; failing one, the nearest.
         low, high = grid.up(np.minimum(first, last)), grid.down(np.maximum(first, last))
         among = grid.down(low + self._rng.random(len(rows)) * (high - low + grid.step))

@@ -129,16 +129,16 @@ def test_a_product_stays_within_a_small_dtype():
 @pytest.mark.parametrize(
     ("small", "wide"), [("int8", "int64"), ("Int8", "Int64"), ("int8[pyarrow]", "int64[pyarrow]")]
 )
-def test_a_product_whose_factors_cannot_give_way_gets_a_wider_dtype(small, wide):
+def test_a_product_of_given_factors_gets_a_wider_dtype(small, wide):
     table, columns = small_products().astype(small), dict.fromkeys("ab", qtabq.Numeric(bits=2))
     model = fit(table, rules=[Formula("y", "a * b")], columns=columns)
-    with pytest.warns(qtabq.QtabqWarning, match="'y' is written as"):
-        rows = model.sample(1000, random_state=0)
-    assert rows["y"].dtype == wide and rows["y"].max() > 127
+    rows = model.sample(1000, random_state=0)
+    assert rows["y"].dtype == small
     holes = pd.DataFrame({"a": [30, 3], "b": [6, 2], "y": [None, 6]}, dtype="Int8")
     with pytest.warns(qtabq.QtabqWarning, match="'y' is written as"):
         given = model.sample(conditions=holes[["a", "b"]], random_state=0)
         filled = model.impute(holes, random_state=0)
+    assert given["y"].dtype == wide
     for own in rows, given, filled:
         assert own["y"].eq(own["a"].astype(int) * own["b"].astype(int)).all()
 
@@ -239,7 +239,7 @@ def test_the_parts_of_a_time_agree_with_it(minutes, zone, ends):
         model.sample(random_state=0),
         model.sample(20, conditions={"m": 2, "d": 28}, random_state=0),
         model.impute(
-            table.head(60).assign(at=pd.NaT).drop(columns="began", errors="ignore"), random_state=0
+            table.assign(at=pd.NaT).drop(columns="began", errors="ignore"), random_state=0
         ),
     ]
     for rows in samples:

@@ -7,6 +7,7 @@ from scipy.stats import ks_2samp
 
 from qtabq import Formula, Ordering, Sum
 from qtabq.table import infer
+from qtabq.table.rules.constraints import _exchange_within
 from qtabq.table.rules.orderings import _surprise
 from tests.table.rules.tables import (
     days,
@@ -120,3 +121,20 @@ def test_sentinels_on_both_sides_of_an_offset_come_back_unchanged():
     usual = rows[(rows.start != -1) & (rows.stop != 999_999)]
     assert usual.stack().between(10_000, 19_020).all()
     assert (usual.stop - usual.start).between(1, 20).mean() > 0.99
+
+
+def test_exceptions_count_against_the_rows_that_test_an_ordering():
+    rng = np.random.default_rng(8)
+    tries = np.where(np.arange(2000) < 160, 0, rng.integers(1, 300, 2000))
+    rate = np.where(np.arange(2000) < 140, 0, rng.uniform(0.1, 0.5, 2000).round(3))
+    assert "rate <= tries" not in statements(pd.DataFrame({"tries": tries, "rate": rate}))
+
+
+def test_a_row_exchanges_its_value_for_a_near_one():
+    rng = np.random.default_rng(9)
+    values = rng.normal(size=4000)
+    most, exchanged = values + rng.normal(0.1, 0.1, 4000), values.copy()
+    _exchange_within(exchanged, np.ones(4000, bool), np.full(4000, -np.inf), most, rng)
+    assert (values > most).mean() > 0.15 and (exchanged > most).mean() < 0.01
+    assert np.array_equal(np.sort(exchanged), np.sort(values))
+    assert np.corrcoef(exchanged, values)[0, 1] > 0.99
