@@ -35,7 +35,7 @@ _REDRAWS = 16  # of a row that is drawn with a fault, before its rules are solve
 # Each attempt at solving makes so many tries for each row that is left, but no more in all than
 # the first had rows, which bounds what impossible rows cost.
 _ATTEMPTS, _LEAST_TRIES = (1, 2, 8, 64), 256
-_OUT_OF_RANGE, _UNFILLED, _BROKEN = 1, 2, 4  # a row's faults, each worse than all before it
+_OUT_OF_RANGE, _INEXACT, _UNFILLED, _BROKEN = 1, 2, 4, 8  # each worse than all before it
 
 
 class RareConditionError(ValueError):
@@ -83,22 +83,21 @@ def draw_rows(
             attempt(rows, min(tries // len(rows), _REDRAWS), solving=False)
     height = max(CELLS_PER_BATCH // (len(raw) * _CANDIDATES), 1)
     for copies in _ATTEMPTS:
-        waiting = np.flatnonzero(faults >= _UNFILLED)
+        waiting = np.flatnonzero(faults >= _INEXACT)
         if (copies := min(copies, tries // max(len(waiting), 1))) < 1:
             break
         for at in range(0, len(waiting), step := max(height // copies, 1)):
             attempt(waiting[at : at + step], copies, solving=True)
-    broken = faults >= _BROKEN
-    if len(rows := np.flatnonzero(broken)):
-        left = {name: values[rows] for name, values in raw.items()}
-        broken[rows] = breaks_past_rounding(wanted.take(origins[rows]), left)
-    return DrawnRows(raw, exact, broken)
+    return DrawnRows(raw, exact, faults >= _BROKEN)
 
 
 def _faults(wanted: Conditions, raw: Raw) -> np.ndarray:
     """Add up each row's faults. A cell that given ones alone decide may lie out of range."""
     schema, each = wanted.schema, len(raw[wanted.schema.columns[0].name]) // len(wanted)
-    faults = _BROKEN * breaks_a_rule(wanted, raw)
+    faults = _INEXACT * breaks_a_rule(wanted, raw)
+    if len(rows := np.flatnonzero(faults)):
+        left = {name: values[rows] for name, values in raw.items()}
+        faults[rows] |= _BROKEN * breaks_past_rounding(wanted.take(rows // each), left)
     if wanted.lenient:
         faults |= _UNFILLED * ~wanted.holds(raw)
     for name, rows in out_of_range(schema.rules, raw, schema.by_name):

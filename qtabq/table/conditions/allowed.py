@@ -213,8 +213,14 @@ def draw_allowed(
 def both(first: Any, second: Any) -> Any:
     if not isinstance(first, Ranges):
         return first & second
-    overlaps = [(max(a, c), min(b, d)) for a, b in first.intervals for c, d in second.intervals]
-    return Ranges([(a, b) for a, b in overlaps if a <= b], first.missing and second.missing)
+    ours, theirs = (sorted(x.intervals, reverse=True) for x in (first, second))
+    overlaps = []
+    while ours and theirs:  # one pass, as a weekday has an interval in every week
+        (a, b), (c, d) = ours[-1], theirs[-1]
+        if max(a, c) <= min(b, d):
+            overlaps.append((max(a, c), min(b, d)))
+        (ours if b < d else theirs).pop()
+    return Ranges(overlaps, first.missing and second.missing)
 
 
 def meets(raw: np.ndarray, allowed: Allowed) -> np.ndarray:

@@ -178,7 +178,9 @@ class Conditions:
             options = [_as_drawn(self.schema, name, option) for option in options]
             chances = [self.schema.by_name[name].chances(x) for x in options]  # type: ignore[arg-type]
             lacking = np.append([not own.any() for own in chances], False).astype(bool)[which]
-            if lacking.any() and not self.lenient:
+            # A given date may lie past the range of its time, which `solving` then moves there.
+            is_moved = self.schema.by_name[name].kind == "datetime" and not self.required
+            if lacking.any() and not (self.lenient or is_moved):
                 reason = (
                     f"no value of {str(name)!r} that the model has meets them. Drop or widen one."
                 )

@@ -95,7 +95,8 @@ class Equation(Computed):
     "unknown", or leaves it as it was "drawn". Rounding may move the result by `error`, and each
     argument to a multiple of its entry in `steps`, if there are any. Unless the result
     `is_rounded`, real rows fit the formula exactly. The arguments in `looked_up` are labels, such
-    as the price of each item.
+    as the price of each item. Rows are mended where the result leaves its bounds if it
+    `keeps_range`, and where it has no value if it is `always_defined` in real rows.
 
     The argument `moved` gives way where the result would leave its column's range. If the equation
     is `inverted`, the circuit draws the result, and `moved` is the column that is computed: a count
@@ -115,6 +116,8 @@ class Equation(Computed):
     is_rounded: bool = True
     looked_up: tuple[Hashable, ...] = ()
     exceptions: int = 0
+    keeps_range: bool = added(False)
+    always_defined: bool = added(False)
 
     @property
     def target(self) -> Hashable:  # type: ignore[override]
@@ -172,6 +175,11 @@ class Equation(Computed):
         values = self.evaluate(raw, columns)
         values[np.isinf(values)] = np.nan
         return numeric_column(columns, self.column).scale.grid.nearest(values)
+
+    def undefined(self, raw: Raw, columns: Columns) -> np.ndarray:
+        """Mark the rows that have all the arguments, and yet no value."""
+        present = ~np.any([np.isnan(raw[name]) for name in self.arguments], axis=0)
+        return present & ~np.isfinite(self.evaluate(raw, columns))
 
     def tolerance(self, raw: Raw, columns: Columns) -> np.ndarray | float:
         """Return how far rounding alone may put each row's result from the formula's value."""

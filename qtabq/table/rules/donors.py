@@ -23,10 +23,11 @@ Faults = list[tuple[Hashable, np.ndarray]]
 
 
 def out_of_range(relations: Sequence[Relation], raw: Raw, columns: Columns) -> Faults:
-    """Find where a formula or an ordering has carried a column out of its bounds."""
+    """Find where a formula or an ordering has carried a column out of its bounds, or has no value."""
     errors = {x.target: 0.0 for x in relations if isinstance(x, Between)}
-    errors |= {x.column: x.error for x in relations if isinstance(x, Equation)}
-    faults = []
+    equations = [x for x in relations if isinstance(x, Equation)]
+    errors |= {x.column: x.error for x in equations if x.keeps_range}
+    faults = [(x.column, x.undefined(raw, columns)) for x in equations if x.always_defined]
     for name, error in errors.items():
         low, high = numeric_column(columns, name).bounds
         margin = error + ROUNDING * (high - low)

@@ -315,6 +315,8 @@ class _Plan:
                 return
         if len(equation.arguments) == 1:
             _widen_to_its_source(equation, search)
+        defined = not equation.undefined(search.raw, search.columns).any()
+        equation = replace(equation, keeps_range=True, always_defined=defined)
         search.computed[name] = equation
         trial.adopt(equation)
         self._moved |= set(equation.moved)

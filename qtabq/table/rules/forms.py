@@ -12,7 +12,7 @@ import numpy as np
 
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.rules.computed import Equation
-from qtabq.table.rules.raw import Raw, coarseness
+from qtabq.table.rules.raw import Raw, coarseness, grid_and_bounds
 from qtabq.table.rules.search import Search
 
 _ROWS = 4_000  # tell apart forms that differ by a fiftieth of a deviation
@@ -100,7 +100,8 @@ class Trial:
         form.apply(raw, self._columns, np.random.default_rng(0))
         distances = [0.0]
         for name in (form.column, *form.moved):
-            before, after = self._loose[name], raw[name]
+            ends = grid_and_bounds(self._columns[name])[1]  # decoding mends a row past them
+            before, after = self._loose[name].clip(*ends), raw[name].clip(*ends)
             both = ~np.isnan(before + after)
             moved = np.abs(np.sort(before[both]) - np.sort(after[both])).sum() / max(both.sum(), 1)
             distances.append(moved / (np.nanstd(self._real[name]) or 1))

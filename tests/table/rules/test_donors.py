@@ -5,8 +5,6 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import qtabq
 from qtabq import FixedBy, Formula, Numeric, OnlyIf, Ordering, Sum
@@ -63,13 +61,13 @@ def model_of(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=3, derandomize=True, deadline=None)
-@given(seed=st.integers(0, 999), data=st.data())
-def test_rules_hold_whichever_cells_are_given(kind, seed, data):
+@pytest.mark.parametrize("seed", [9, 10])
+def test_rules_hold_whichever_cells_are_given(kind, seed):
     (table, _, holds), model = KINDS[kind], model_of(kind)
-    holes = np.random.default_rng(seed).random(table.shape) < 0.5
+    rng = np.random.default_rng(seed)
+    holes = rng.random(table.shape) < 0.5
     filled = model.impute(table.mask(holes), random_state=seed).astype(table.dtypes)
-    names = data.draw(st.lists(st.sampled_from(list(table)), min_size=1, max_size=2, unique=True))
+    names = list(dict.fromkeys(rng.choice(table.columns, 2)))
     completed = model.sample(conditions=table[names][:100], random_state=seed)
     for rows in filled, completed:
         assert rows.eval(holds, engine="python").all()

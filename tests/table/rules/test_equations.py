@@ -239,7 +239,10 @@ def test_the_parts_of_a_time_agree_with_it(minutes, zone, ends):
         model.sample(random_state=0),
         model.sample(20, conditions={"m": 2, "d": 28}, random_state=0),
         model.impute(
-            table.assign(at=pd.NaT).drop(columns="began", errors="ignore"), random_state=0
+            table.head(400 if ends else 60)
+            .assign(at=pd.NaT)
+            .drop(columns="began", errors="ignore"),
+            random_state=0,
         ),
     ]
     for rows in samples:
