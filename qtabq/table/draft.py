@@ -124,6 +124,10 @@ def infer(
         populations[part] = populations[part.column]
         labels = fit_categorical(cells[part], populations[part])
         # A part that is rare or unseen counts as the commonest.
+        if labels.spreads:
+            rare = labels.read(cells[part]) == labels.fallback
+            usual = cells[part].mask(rare, cells[part][~rare].mode()[0])
+            labels = fit_categorical(usual, populations[part])
         columns[part] = replace(labels, ordered=True, fallback=int(labels.shares.argmax()))
         raw[part] = columns[part].read(cells[part])
     search = Search(cells, columns, raw, populations, set(specs))

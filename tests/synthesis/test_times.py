@@ -153,3 +153,11 @@ def test_an_open_end_stays_open_beside_its_start():
     closed = rows[rows["stop"] != end]
     assert len(closed) == pytest.approx(3600, abs=120)
     assert (closed["stop"] - closed["start"]).dt.days.between(0, 20).mean() > 0.99
+
+
+def test_rare_hours_count_as_the_commonest():
+    hours = np.append([0, 1, 2, 3, 4], np.random.default_rng(1).choice([9, 14, 14], 895))
+    table = pd.DataFrame({"at": DAYS + pd.to_timedelta(hours, "h"), "late": hours > 12})
+    rows = QuantumSynthesizer(random_state=0).fit(table).sample(2000, random_state=0)
+    assert rows["at"].dt.hour.isin([9, 14]).mean() > 0.99
+    assert (rows["at"].dt.hour == 14).mean() == pytest.approx(2 / 3, abs=0.05)
