@@ -23,7 +23,7 @@ Faults = list[tuple[Hashable, np.ndarray]]
 
 
 def out_of_range(relations: Sequence[Relation], raw: Raw, columns: Columns) -> Faults:
-    """Find where a formula or an ordering has carried a column out of its bounds, or has no value."""
+    """Find where a rule has carried a column out of its bounds, or a formula has no value."""
     errors = {x.target: 0.0 for x in relations if isinstance(x, Between)}
     equations = [x for x in relations if isinstance(x, Equation)]
     errors |= {x.column: x.error for x in equations if x.keeps_range}
