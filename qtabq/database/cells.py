@@ -12,6 +12,7 @@ from qtabq.database.structure import ColumnDefinition
 from qtabq.table.columns.dtypes import plain
 from qtabq.table.columns.kinds import find_scale
 from qtabq.table.columns.scales import Scale
+from qtabq.table.parsing import to_seconds
 
 _NULLABLE = {"integer": "Int64", "boolean": "boolean"}
 _EMPTY = {"Integer": "Int64", "BigInteger": "Int64", "Float": "float64", "Numeric": "float64"}
@@ -65,6 +66,8 @@ def scale_of(cells: pd.Series) -> Scale | None:
 def numbers_of(cells: pd.Series) -> np.ndarray | None:
     if cells.dtype.kind in "iuf":
         return cells.to_numpy(float, na_value=np.nan)
+    if isinstance(cells.dtype, np.dtypes.DateTime64DType):  # far quicker than fitting a scale
+        return to_seconds(pd.DatetimeIndex(cells)) if cells.notna().any() else None
     scale = scale_of(cells)
     return None if scale is None else scale.read(cells)
 
@@ -75,7 +78,14 @@ def floats(cells: pd.Series) -> np.ndarray:
     return np.full(len(cells), np.nan) if numbers is None else numbers
 
 
+def is_label(cells: pd.Series) -> bool:
+    """Whether the cells are text that spells no numbers or times."""
+    return pd.api.types.infer_dtype(plain(cells)) == "string" and scale_of(cells) is None
+
+
 def is_time(cells: pd.Series) -> bool:
+    if cells.dtype.kind != "O":
+        return cells.dtype.kind == "M" and bool(cells.notna().any())
     scale = scale_of(cells)
     return scale is not None and scale.style.family not in ("number", "span", "time")
 

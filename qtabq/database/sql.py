@@ -327,7 +327,7 @@ def _table(
     definition, names = structure.tables[table], {name: str(name) for name in frame}
 
     def expression(sql: str) -> sa.ColumnElement | None:
-        if (found := translated(sql, structure.dialect, dialect, names)) is None:
+        if (found := translated(sql, structure, table, dialect, names)) is None:
             warn(f"{sql!r} in table {table!r} is no standard SQL for {dialect}, and is left out.")
         return None if found is None else sa.literal_column(f"({found[0]})")
 

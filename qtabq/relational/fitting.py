@@ -13,8 +13,8 @@ from qtabq.database.rules import find_cross_rules
 from qtabq.database.structure import Names
 from qtabq.model import Model
 from qtabq.notices import progress_bar
-from qtabq.relational.model import Counter, DatabaseModel, TableModel, context_of
-from qtabq.relational.placeholders import made_up
+from qtabq.relational.model import Counter, DatabaseModel, TableModel, context_of, presence_name
+from qtabq.relational.placeholders import Shape, fit_shape, made_up
 from qtabq.relational.references import (
     DEPTH,
     MatchedReference,
@@ -37,6 +37,7 @@ from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, Population
 from qtabq.training.bounds import Bounds
 from qtabq.training.growth.gate_budget import grow_within
 
+_ROWS_TO_CHECK = 1_000
 _MOST_NAMED_ROWS = 256  # beyond, a circuit would group the labels, and lose what each implies
 
 
@@ -137,9 +138,19 @@ class _DatabaseFit:
             if real[column].notna().any()
         }
         table = TableModel(dtype_names(real), len(real), keys=placeholders, counters=counters)
-        return (
-            self._learnt(name, table) if self.roles.is_learnt(name) else self._made_up(name, table)
-        )
+        learn = self._learnt if self.roles.is_learnt(name) else self._made_up
+        table = learn(name, table)
+        return replace(table, shapes=self._shapes(name, table))
+
+    def _shapes(self, name: str, table: TableModel) -> dict[Hashable, Shape]:
+        real, shapes = self.database[name], {}
+        invented = {x: schema.by_name[x] for schema in table.schemas for x in schema.identifiers}
+        blank, rng = np.zeros(min(len(real), _ROWS_TO_CHECK), int), np.random.default_rng(0)
+        for column, own in (x for x in (invented | table.keys).items() if x[0] in real):
+            cells, subjects = own.write(blank, rng), self.subjects[name]
+            if shape := fit_shape(real[column], cells, subjects, self.structure, name):
+                shapes[column] = shape
+        return shapes
 
     def _own_columns(self, name: str) -> pd.DataFrame:
         """Return a table's columns without keys and links, with its numbers of children."""
@@ -149,6 +160,9 @@ class _DatabaseFit:
         else:
             linked = self.structure.link_columns(name)
             rows = real.drop(columns=[*linked, *keys, *(counter.column for counter in counters)])
+            named = {x for link in self.structure.links_to(name) for x in link.parent_columns}
+            for key in (x for x in keys if x not in named and 0 < real[x].count() < len(real)):
+                rows[presence_name(key)] = real[key].notna()
         for link in self.structure.links_to(name):
             if (
                 name not in self.roles.small
@@ -198,15 +212,16 @@ class _DatabaseFit:
     def _made_up(self, name: str, table: TableModel) -> TableModel:
         real, declared = self.database[name], self.structure.tables[name].columns
         cells = {x: made_up(real[x], declared.get(x), len(real), at) for at, x in enumerate(real)}
+        subjects = self.roles.subjects(self.database, name, self.subjects)
+        for column in (x for x in real if x not in self.structure.link_columns(name)):
+            if shape := fit_shape(real[column], cells[column], subjects, self.structure, name):
+                cells[column] = shape.write(cells[column])
         rows = mend_placeholders(pd.DataFrame(cells), self.structure, name)
         rows = rows.drop(columns=[*self.structure.link_columns(name), *table.keys])
         references = [replace(x, layered=x.link.parent == name) for x in self._open_links(name)]
         for reference in (x for x in references if x.layered):
             rows[reference.name(DEPTH)] = np.log2(np.arange(1, len(rows) + 1)).astype(int)
-        self.modelled[name], self.subjects[name] = (
-            rows.iloc[:, :0],
-            self.roles.subjects(self.database, name, self.subjects),
-        )
+        self.modelled[name], self.subjects[name] = rows.iloc[:, :0], subjects
         # Labels stand for a table's rows, so it keeps their number unless it is someone's child.
         named = any(map(self._is_named, self.structure.links_to(name)))
         grows = name in self.roles.guardians and not named
@@ -230,6 +245,7 @@ class _DatabaseFit:
             self.roles.subjects(self.database, name, self.subjects),
         )
         table = replace(table, owner=owner, references=references, size=int((owners < 0).sum()))
+        apart = True
         if owner and above is not None and rows.shape[1]:
             owned = owners >= 0
             children = fit_children(
@@ -248,9 +264,10 @@ class _DatabaseFit:
             )
             table = replace(table, children=children)
             strays = Population(subjects=subjects).count(~owned)
-            if strays < (FEWEST_ROWS if settings.private else MIN_SUBJECTS):
+            if strays < MIN_SUBJECTS:
                 table = replace(table, size=0)
-        if table.size and rows.shape[1]:
+            apart = strays >= FEWEST_ROWS or not settings.private
+        if table.size and apart and rows.shape[1]:
             known = (
                 subjects[owners < 0] if name in (*self.roles.guardians, *settings.persons) else None
             )

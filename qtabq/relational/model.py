@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from qtabq.database import Database, Link, Structure
-from qtabq.database.cells import floats, taken, with_numbers
+from qtabq.database.cells import floats, is_label, taken, with_numbers
+from qtabq.database.constraints import broken_rows
 from qtabq.database.rules import CrossRule, TimeLimit
-from qtabq.database.structure import Names, repeats
+from qtabq.database.structure import Names, repeats, spelt
 from qtabq.model import Model
 from qtabq.model.given import ConditionalModel
-from qtabq.relational.placeholders import faked, fitted, guessed_fake
+from qtabq.notices import warn
+from qtabq.relational.placeholders import Shape, faked, fitted, guessed_fake
 from qtabq.relational.references import Reference, count_name, ranks_within
-from qtabq.relational.validity import make_valid, spread_repeats, unlinked
+from qtabq.relational.validity import make_valid, mend_links, spread_repeats, unlinked
 from qtabq.sequences import ChildModel
 from qtabq.sequences.children import Draw
 from qtabq.sequences.past import Derived
@@ -26,12 +28,20 @@ from qtabq.table.columns.codecs import POOLED_LABEL, IdentifierColumn
 from qtabq.table.columns.dtypes import cast
 from qtabq.table.frames import split_columns
 from qtabq.table.rules.computed import Equation
+from qtabq.table.thresholds import CROWD
 
 Fakes = bool | Mapping[tuple[str, Hashable], str]
 DrawRows = Callable[[Model, int, np.random.Generator], pd.DataFrame]
 """Returns so many rows of a model: exact ones, or those of a device."""
 
 _OWNER = Derived("owner")
+_NOTABLE_LOSS = 0.05  # of a table's rows; its size varies as much between small samples
+_PASSES = 3  # to mend a check on links may repeat a key, and the other way round
+
+
+def presence_name(column: Hashable) -> Derived:
+    """Name the flag that says whether a unique column has a cell."""
+    return Derived("has", column)
 
 
 @storable
@@ -50,8 +60,9 @@ class TableModel:
     """How one table's rows come about.
 
     They are `fixed`, if the table is `kept` or made up. Otherwise `children` draws them along the
-    link `owner`, and `free` draws the `size` rows that have no owner. Both leave out the columns
-    in `keys`, `counters` and links, and add those that links and child tables need.
+    link `owner`, and `free` draws the `size` rows that have no owner, unless those were too few to
+    learn apart. Both leave out the columns in `keys`, `counters` and links, and add those that
+    links and child tables need. Placeholders have `shapes` where the database refuses plain ones.
     """
 
     dtypes: dict[Hashable, str]
@@ -65,6 +76,7 @@ class TableModel:
     references: tuple[Reference, ...] = ()
     keys: dict[Hashable, IdentifierColumn] = field(default_factory=dict)
     counters: tuple[Counter, ...] = ()
+    shapes: dict[Hashable, Shape] = field(default_factory=dict)
 
     @property
     def schemas(self) -> list[Schema]:
@@ -86,6 +98,15 @@ class TableModel:
 
 def exact_rows(model: Model, n: int, rng: np.random.Generator) -> pd.DataFrame:
     return model.sample(n, random_state=rng)
+
+
+def _families(counts: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Pick parents until their `counts` reach so many `rows`. Return them above their counts."""
+    if not rows or not counts.any():
+        return np.empty((2, 0), int)
+    parents = rng.choice(np.flatnonzero(counts), rows)
+    sizes = np.diff(counts[parents].cumsum().clip(max=rows), prepend=0)
+    return np.array([parents, sizes])[:, sizes > 0]
 
 
 def context_of(rows: pd.DataFrame, above: pd.DataFrame | None, owners: np.ndarray) -> pd.DataFrame:
@@ -129,8 +150,10 @@ class DatabaseModel:
             contexts[name] = context_of(rows, above, owners)
             frames[name] = rows if table.kept else self._with_placeholders(name, rows, fakes, rng)
             frames[name][_OWNER] = owners
-        for name in self.tables:
-            self._link(name, frames, rng)
+        drawn = {name: len(frame) for name, frame in frames.items()}
+        for late in (False, True):
+            for name in self.tables:
+                self._link(name, frames, late, rng)
         frames = {name: frames[name][list(self.tables[name].dtypes)] for name in frames}
         make_valid(frames, self.structure, rng)
         for _, group in groupby(self.rules, lambda rule: (rule.table, type(rule))):
@@ -138,6 +161,7 @@ class DatabaseModel:
                 self._apply(rule, frames, rng)
             self._meet_limits([x for x in rules if isinstance(x, TimeLimit)], frames, rng)
         make_valid(frames, self.structure, rng)
+        self._warn_of_losses(drawn, frames)
         return Database.of(
             {x: self._typed(x, frames[x]) for x in self.structure.tables}, self.structure
         )
@@ -160,6 +184,20 @@ class DatabaseModel:
         }
         return pd.DataFrame.from_dict(rows, "index")
 
+    def _warn_of_losses(self, drawn: dict[str, int], frames: dict[str, pd.DataFrame]) -> None:
+        for name, rows in drawn.items():
+            if (lost := rows - len(frames[name])) >= max(_NOTABLE_LOSS * rows, min(CROWD, rows), 1):
+                keys = [f"unique {spelt(key)}" for key in self.structure.unique_keys(name)]
+                limits = [
+                    str(x) for x in self.rules if x.table == name and isinstance(x, TimeLimit)
+                ]
+                rules = [*keys, *self.structure.tables[name].checks, *limits]
+                warn(
+                    f"{lost:,} of the {rows:,} rows drawn for {name!r} are left out, as they have "
+                    f"no parent or break one of {rules}. Try another scale, or keep the table as a "
+                    "reference table."
+                )
+
     def _draw(
         self,
         table: TableModel,
@@ -172,7 +210,7 @@ class DatabaseModel:
         """Return a table's modelled rows, and the owner of each, or -1."""
         size, parts, owners = table.rows_at(scale), [], np.empty(0, int)
         if table.fixed is not None:
-            rows = table.fixed.iloc[np.arange(size) % max(len(table.fixed), 1)]
+            rows = table.fixed.reindex(np.arange(size) % max(len(table.fixed), 1))
             return rows.reset_index(drop=True), np.full(size, -1)
         if table.owner is not None and above is not None:
             counts = above[count_name(table.owner)].to_numpy(float, na_value=0).clip(0).astype(int)
@@ -180,8 +218,15 @@ class DatabaseModel:
                 counts = counts.clip(max=1)
             owners = np.repeat(np.arange(len(above)), counts)
             if table.children is not None:
-                rows, owners = table.children.sample(above, counts, rng, draw)
+                # Without a model of their own, rows that have no owner are extra families.
+                extra = _families(counts, size if table.free is None else 0, rng)
+                parents = above.iloc[np.append(np.arange(len(above)), extra[0])]
+                rows, owners = table.children.sample(
+                    parents, np.append(counts, extra[1]), rng, draw
+                )
                 parts.append(rows)
+                owners = np.where(owners < len(above), owners, -1)
+                size = 0 if table.free is None else size
         if table.free is not None:
             parts.append(draw_rows(table.free, size, rng))
         owners = np.append(owners, np.full(size, -1))
@@ -221,10 +266,14 @@ class DatabaseModel:
         rows, identifiers = rows.copy(deep=False), table.identifiers
         for column, key in table.keys.items():
             rows[column] = key.write(np.zeros(len(rows), int), rng)
+            if (present := rows.get(presence_name(column))) is not None:
+                rows[column] = taken(rows[column], np.where(present, np.arange(len(rows)), -1))
         unique = {key[0] for key in self.structure.unique_keys(name) if len(key) == 1}
         for column, cells in list(rows.items()):
             declared = definition.columns.get(column)
             invented = column in (*table.keys, *identifiers)
+            if column in table.shapes:
+                cells = table.shapes[column].write(cells)
             if invented:
                 rows[column] = cells = fitted(cells, declared, column)
             if method := fakes.get((name, column)):
@@ -238,25 +287,28 @@ class DatabaseModel:
                 rows.loc[open_, column] = faked(
                     method, open_.sum(), declared, unique=distinct, rng=rng
                 )
+                refused = broken_rows(rows[[column]], self.structure, name)
+                rows[column] = rows[column].mask(refused, cells)
         return rows
 
-    def _link(self, name: str, frames: dict[str, pd.DataFrame], rng: np.random.Generator) -> None:
-        """Write a table's links, and make the keys that they are part of unique."""
+    def _link(
+        self, name: str, frames: dict[str, pd.DataFrame], late: bool, rng: np.random.Generator
+    ) -> None:
+        """Write a table's links, or the `late` ones, and meet the constraints that read them."""
         table, structure = self.tables[name], self.structure
-        if table.kept:
+        references = [x for x in table.references if x.waits == late]
+        if table.kept or (late and not references):
             return
-        written: set[Hashable] = set()
 
         def write(link: Link, rows: np.ndarray) -> None:
             frame = frames[name] = frames[name].copy(deep=False)
             for own, theirs in zip(link.columns, link.parent_columns, strict=True):
-                if own not in written:
+                if own not in frame:
                     frame[own] = taken(frames[link.parent][theirs], rows).set_axis(frame.index)
-            written.update(link.columns)
             if not structure.is_optional(link):
                 frames[name] = frame[rows >= 0]
 
-        if owner := table.owner:
+        if (owner := table.owner) and not late:
             # A parent that was dropped takes its children with it. Its label is its first place.
             drawn, parents = frames[name][_OWNER].to_numpy(), frames[owner.parent].index
             rows = parents.get_indexer(drawn)
@@ -264,35 +316,60 @@ class DatabaseModel:
                 rows[drawn < 0] = rng.integers(len(parents), size=(drawn < 0).sum())
             frames[name] = frames[name][(alive := (rows >= 0) | (drawn < 0))]
             write(owner, rows[alive])
-        for reference in table.references:
+        for reference in references:
             write(
                 reference.link,
                 reference.resolve(frames, structure.is_optional(reference.link), rng),
             )
-        frame = frames[name].copy(deep=False)
-        for counter in table.counters:
+        frame, linked = frames[name], [c for x in structure.links_from(name) for c in x.columns]
+        movable = [x.link for x in references if all(linked.count(c) == 1 for c in x.link.columns)]
+        keys = [key for key in structure.unique_keys(name) if set(key) <= set(frame)]
+        for _ in range(_PASSES):
+            if (mended := mend_links(frame, structure, name, movable, rng)) is frame:
+                break
+            frame = mended
+            for key in keys:
+                frame = spread_repeats(frame, key, self._moving(name, key, movable), rng)
+            frame = mend_links(frame, structure, name, movable, rng)
+        frame = frame.copy(deep=False)
+        for counter in (x for x in table.counters if set(x.others) <= set(frame)):
             groups = frame.groupby(list(counter.others), dropna=False, observed=True).ngroup()
             numbers = pd.Series(counter.start + ranks_within(groups.to_numpy()), frame.index)
             frame[counter.column] = cast(numbers, table.dtypes[counter.column])
         for key in structure.unique_keys(name):
-            frame = self._without_repeats(name, frame, key, rng)
+            if set(key) <= set(frame):
+                frame = self._without_repeats(name, frame, key, movable, rng)
         frames[name] = frame
 
+    def _moving(self, name: str, key: Names, movable: list[Link]) -> Names:
+        """Return the columns of a key that rows may exchange: a link's, or else a plain one."""
+        links = [link for link in movable if set(link.columns) <= set(key)]
+        linked = self.structure.link_columns(name)
+        plain = tuple(x for x in key if x not in linked)[-1:]
+        # An exchange between levels of a tree could close a circle.
+        free = [x for x in links if x.parent != name or not plain]
+        return free[-1].columns if free else plain
+
     def _without_repeats(
-        self, name: str, frame: pd.DataFrame, key: Names, rng: np.random.Generator
+        self,
+        name: str,
+        frame: pd.DataFrame,
+        key: Names,
+        movable: list[Link],
+        rng: np.random.Generator,
     ) -> pd.DataFrame:
-        table, links = self.tables[name], self.structure.links_from(name)
-        linked = [column for link in links for column in link.columns]
-        movable = [
-            link
-            for link in (reference.link for reference in table.references)
-            if all(column in key and linked.count(column) == 1 for column in link.columns)
-        ]
-        moving = movable[-1].columns if movable else tuple(x for x in key if x not in linked)[-1:]
-        frame = spread_repeats(frame, key, moving, rng) if moving else frame
-        again = repeats(frame, key)
-        if movable and set(key) == set(moving):
-            return unlinked(frame, again, movable[-1], self.structure)
+        frame = spread_repeats(frame, key, moving := self._moving(name, key, movable), rng)
+        again, link = repeats(frame, key), {x.columns: x for x in movable}.get(moving)
+        if link and set(key) == set(moving):
+            return unlinked(frame, again, link, self.structure)
+        if again.any() and moving and not link and is_label(cells := frame[moving[0]]):
+            # Text gets a number, unless it is a real label that one owner has once at most.
+            loose = again & (cells.eq(POOLED_LABEL).to_numpy() | (self.tables[name].owner is None))
+            ranks = frame.groupby(list(key), dropna=False, observed=True).cumcount() + 1
+            frame, again = frame.copy(deep=False), again & ~loose
+            frame[moving[0]] = cells.astype(object).mask(
+                loose, cells.astype(str) + ranks.map(" {}".format)
+            )
         return frame[~again]
 
     def _meet_limits(

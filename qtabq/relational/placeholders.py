@@ -1,18 +1,22 @@
 """Cells that no circuit draws: keys, placeholders that fit their column, and Faker's."""
 
 import re
+import string
 import uuid
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qtabq.database import ColumnDefinition
+from qtabq.database import ColumnDefinition, Structure
 from qtabq.database.cells import is_time, scale_of
-from qtabq.database.constraints import misfits
+from qtabq.database.constraints import TEXTS, broken_rows, misfits
+from qtabq.storage import storable
 from qtabq.table.columns.dtypes import plain
 from qtabq.table.columns.scales import Grid, Scale
+from qtabq.table.thresholds import CROWD, Population
 
 _FIRST_DAY = pd.Timestamp("2000-01-01")
 _POOL = 5_000  # of Faker's cells, which take a tenth of a millisecond each
@@ -24,6 +28,10 @@ _TYPED = {
     "Uuid": lambda n: str(uuid.UUID(int=n, version=4)),
     "INET": lambda n: f"2001:db8::{n >> 16:x}:{n & 0xFFFF:x}",
 }
+_TYPED |= {f"{x}RANGE": lambda n: "empty" for x in ("INT4", "INT8", "NUM", "DATE", "TS", "TSTZ")}
+_ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
+_NO_SHAPE = (*TEXTS, "Enum", *_TYPED)
+_ROWS_FOR_A_SHAPE = 1_000
 _FAKES = {
     r".*e?mail(address)?": "safe_email",
     r".*(first|given|fore)name|namefirst": "first_name",
@@ -36,6 +44,76 @@ _FAKES = {
     r".*(phone|fax|mobile)(number)?": "phone_number",
     r"company(name)?": "company",
 }
+
+
+@storable
+@dataclass(frozen=True)
+class Shape:
+    """Placeholders that count from `first`: as numbers, or in text with an alphabet for each place.
+
+    The `steady` places are the last to leave their first character.
+    """
+
+    first: int = 0
+    alphabets: tuple[str, ...] = ()
+    steady: tuple[bool, ...] = ()
+
+    @classmethod
+    def of(cls, texts: pd.Series, subjects: np.ndarray) -> "Shape":
+        """Keep the usual punctuation and lengths, and each character that a whole crowd shares."""
+        frames = texts.str.replace(r"[^\W_]+", "x", regex=True)
+        usual = frames.eq(frames.mode()[0]).to_numpy()
+        crowded = Population(subjects=subjects).count(usual) >= CROWD
+        alphabets, steady = [], []
+        for runs in zip(*texts[usual].str.findall(r"[^\W_]+|[\W_]"), strict=True):
+            for place in range(int(np.median(list(map(len, runs))))):
+                seen = {run[place : place + 1] for run in runs}
+                known = (x for x in _ALPHABETS if seen & set(x))
+                alphabet = next(known, string.ascii_lowercase if runs[0].isalnum() else runs[0])
+                steady.append(crowded and len(seen) == 1)
+                alphabets.append("".join(dict.fromkeys(steady[-1] * min(seen) + alphabet)))
+        return cls(0, tuple(alphabets), tuple(steady))
+
+    def write(self, like: pd.Series) -> pd.Series:
+        """Return a cell for each that is present in `like`."""
+        cells = numbers = self.first + np.arange(len(like))
+        if self.alphabets:
+            letters = np.empty((len(self.alphabets), len(like)), object)
+            for place in np.argsort(self.steady[::-1], stable=True):
+                numbers, digits = np.divmod(numbers, len(alphabet := self.alphabets[~place]))
+                letters[~place] = np.array(list(alphabet), object)[digits]
+            cells = letters.sum(axis=0)
+        dtype = object if self.alphabets else like.dtype
+        return pd.Series(cells, like.index, dtype, like.name).where(like.notna())
+
+
+def fit_shape(
+    real: pd.Series, plain_ones: pd.Series, subjects: np.ndarray, structure: Structure, table: str
+) -> Shape | None:
+    """Return a shape for a column whose type or checks refuse its `plain_ones` as placeholders."""
+    if (column := structure.tables[table].columns.get(real.name)) is None:
+        return None
+
+    def refused(cells: pd.Series) -> int:
+        return broken_rows(
+            fitted(cells, column, real.name).to_frame(real.name), structure, table
+        ).sum()
+
+    present = np.flatnonzero(real.notna())
+    some = present[:: len(present) // _ROWS_FOR_A_SHAPE + 1]
+    is_text = pd.api.types.infer_dtype(real) == "string"
+    # A server reads a type such as MACADDR from text, and only from text of the right shape.
+    is_typed = is_text and structure.dialect != "sqlite" and column.generic_type not in _NO_SHAPE
+    if not len(some) or not (is_typed or refused(plain_ones)):
+        return None
+    if is_text:
+        shapes = [Shape.of(real.iloc[some].astype(object), subjects[some])]
+    else:
+        digits = len(str(int(real.abs().max()))) if real.dtype.kind in "iuf" else 0
+        shapes = [Shape(10**power) for power in range(digits)]
+    faults = {shape: refused(shape.write(plain_ones)) for shape in shapes}
+    better = [x for x in shapes if is_typed or faults[x] < refused(plain_ones)]
+    return min(better, key=faults.__getitem__, default=None)
 
 
 def made_up(like: pd.Series, column: ColumnDefinition | None, rows: int, offset: int) -> pd.Series:

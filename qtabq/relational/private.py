@@ -21,7 +21,6 @@ from qtabq.privacy.settings import PrivacySettings
 from qtabq.relational.fitting import DatabaseSettings
 from qtabq.relational.references import count_name
 from qtabq.sequences import fit_children
-from qtabq.sequences.past import Derived
 from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric
 from qtabq.table.columns.codecs import NumericColumn
 
@@ -73,7 +72,7 @@ def stand_in_database(
     specs = {table: _specs(database, table, settings, links) for table in tables}
     wide = one_row_each(database, root, links, specs)
     declared: dict[Hashable, ColumnSpec] = {
-        Derived(t, name): x for t in tables for name, x in specs[t].items() if x
+        _full(t, name): x for t in tables for name, x in specs[t].items() if x
     }
     frames = {name: database[name] for name in settings.kept}
     heads = {table: _numbered(database, table) for table in tables}
@@ -83,16 +82,14 @@ def stand_in_database(
 
     kinds: dict[str, ColumnSpec] = {"identifier": Identifier(), "categorical": Categorical()}
     columns = {
-        table: {
-            name: kinds.get(draft.columns[Derived(table, name)].kind, Numeric()) for name in own
-        }
+        table: {name: kinds.get(draft.columns[_full(table, name)].kind, Numeric()) for name in own}
         for table, own in specs.items()
     }
     examples = {
-        t: wide[[Derived(t, x) for x in specs[t]]].set_axis(list(specs[t]), axis=1) for t in tables
+        t: wide[[_full(t, x) for x in specs[t]]].set_axis(list(specs[t]), axis=1) for t in tables
     }
     for link in links:
-        if not isinstance(draft.columns[Derived(link.parent, count_name(link))], NumericColumn):
+        if not isinstance(draft.columns[_full(link.parent, count_name(link))], NumericColumn):
             raise ValueError(
                 f"At epsilon={privacy.epsilon:g} the noise hides the number of children in {link}. "
                 "Raise epsilon, or give more people or fewer tables."
@@ -128,6 +125,11 @@ def stand_in_database(
     stand_in = Database.of({name: frames[name] for name in structure.tables}, structure)
     plain = replace(settings, persons=(root,), columns=columns, private=False, detect_rules=False)
     return stand_in, plain, replace(report, subject=(root,), one_row_each=True)
+
+
+def _full(table: str, column: Hashable) -> str:
+    """Name a column among those of all tables. A dot in a table's name is doubled."""
+    return f"{table.replace('.', '..')}.{column}"
 
 
 def _specs(
@@ -172,7 +174,7 @@ def one_row_each(
             # The dtype must not depend on whether anyone lacks a child.
             cells = cells.convert_dtypes() if cells.dtype.kind in "iub" else cells
             own = cells.reset_index(drop=True).reindex(rows)
-            wide[Derived(table, name)] = own.reset_index(drop=True)
+            wide[_full(table, name)] = own.reset_index(drop=True)
     return pd.DataFrame(wide)
 
 

@@ -51,6 +51,8 @@ class NamedReference:
     link: Link
     used: int = 0
 
+    waits = False
+
     @property
     def name(self) -> Derived:
         return Derived("row of", str(self.link))
@@ -124,7 +126,8 @@ class MatchedReference:
 
     The parent must have the child's cells in the link's `shared` columns, which other links wrote.
     `kin` are paths from the child and from the parent that tend to end in the same row, or do
-    `always`. In a `layered` link to its own table, a row's parent is one level up.
+    `always`. The child's is empty if the parent links back to it, as a department's head does. In a
+    `layered` link to its own table, a row's parent is one level up.
     """
 
     link: Link
@@ -137,6 +140,11 @@ class MatchedReference:
 
     def name(self, what: Hashable) -> Derived:
         return Derived(f"{self.link}:", what)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the parent's own links must be written first."""
+        return self.kin is not None and not self.kin[0]
 
     def resolve(self, frames: Frames, optional: bool, rng: np.random.Generator) -> np.ndarray:
         """Return each child's parent, or `NO_PARENT`."""
@@ -167,10 +175,14 @@ class MatchedReference:
         # Where slots ran out, any parent of the block serves. Only kinship is ever given up.
         for needed in (blocks, blocks[:-1]) if self.always and not optional else (blocks,):
             if (left := wanting & (rows < 0)).any():
-                own, theirs = _joint_codes(
-                    [(x[left], y) for x, y in needed], left.sum(), len(parents)
-                )[-1]
-                rows[left] = _any_alike(own, theirs, rng)
+                free = np.setdiff1d(np.arange(len(parents)), rows if self.unique else [])
+                codes = [(x[left], y[free]) for x, y in needed], left.sum(), len(free)
+                found = (
+                    _pair_up(*codes, len(needed), rng)
+                    if self.unique
+                    else _any_alike(*_joint_codes(*codes)[-1], rng)
+                )
+                rows[left] = np.append(free, NO_PARENT)[found]
         return rows
 
     def _blocks(self, frames: Frames) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -185,7 +197,7 @@ class MatchedReference:
             depths = np.unique(children[self.name(DEPTH)].to_numpy(float), return_inverse=True)[1]
             yield depths - 1, depths
         if self.kin and self.always:
-            yield rows_along(frames, self.kin[0]), rows_along(frames, self.kin[1])
+            yield _ends(frames, self.link, self.kin)
 
     def _described(
         self, frames: Frames, counts: np.ndarray, slots: np.ndarray, rng: np.random.Generator
@@ -202,7 +214,7 @@ class MatchedReference:
             for trait in self.traits
         ]
         if self.kin and not self.always:
-            own, theirs = (rows_along(frames, path) for path in self.kin)
+            own, theirs = _ends(frames, self.link, self.kin)
             akin = children[self.name("akin")].to_numpy(bool)
             pairs.insert(1, (np.where(akin, own, -2), theirs[slots]))
         return pairs
@@ -240,7 +252,7 @@ def fit_matching(
         for trait, own in codes.items():
             columns[trait.column] = np.full(len(rows), np.nan)
             columns[trait.column][linked] = own
-        if closest := _closest_kin(real, kin, rows, rng):
+        if closest := _closest_kin(real, link, kin, rows, rng):
             paths, akin = closest
             reference = replace(reference, kin=paths, always=bool(akin[linked].mean() >= ALWAYS))
             columns |= {} if reference.always else {"akin": akin}
@@ -291,11 +303,25 @@ def kin_paths(
     above = structure.links_from(link.parent) if place(link.parent) < place(link.child) else []
     theirs = paths_from(structure, written if link.parent == link.child else above)
     pairs = product(paths_from(structure, written), theirs)
-    return [(own, other) for own, other in pairs if own[-1].parent == other[-1].parent]
+    found = [(own, other) for own, other in pairs if own[-1].parent == other[-1].parent]
+    named = {name for x in structure.links_to(link.child) for name in x.parent_columns}
+    if place(link.parent) > place(link.child) and not set(link.columns) <= named:
+        back = (x for x in structure.links_from(link.parent) if x.parent == link.child)
+        found += [((), (x,)) for x in back]
+    return found
+
+
+def _ends(
+    frames: Frames, link: Link, kin: tuple[LinkPath, LinkPath]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows in which the children's path ends, and those of the parents'."""
+    own = rows_along(frames, kin[0]) if kin[0] else np.arange(len(frames[link.child]))
+    return own, rows_along(frames, kin[1])
 
 
 def _closest_kin(
     real: Frames,
+    link: Link,
     kin: Sequence[tuple[LinkPath, LinkPath]],
     rows: np.ndarray,
     rng: np.random.Generator,
@@ -303,7 +329,8 @@ def _closest_kin(
     """Return the paths that meet most often beyond chance, and the rows in which they do."""
     best, most = None, _SIGNIFICANT * np.sqrt(len(rows)) / 2
     for paths in kin:
-        own, theirs = rows_along(real, paths[0]), np.append(rows_along(real, paths[1]), -1)[rows]
+        own, theirs = _ends(real, link, paths)
+        theirs = np.append(theirs, -1)[rows]
         akin, chance = ((own == x) & (own >= 0) for x in (theirs, rng.permutation(theirs)))
         if (gain := akin.sum() - chance.sum()) > most:
             best, most = (paths, akin), gain

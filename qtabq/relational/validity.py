@@ -8,7 +8,7 @@ import pandas as pd
 
 from qtabq.database import Link, Structure
 from qtabq.database.cells import patched, taken
-from qtabq.database.constraints import broken_cells
+from qtabq.database.constraints import broken_cells, broken_rows
 from qtabq.database.structure import ORPHAN, Names, repeats
 
 _ROUNDS = 20  # each mends the rows for which one random partner suits
@@ -20,9 +20,9 @@ def make_valid(
     """Mend the cells that break a constraint, and drop the rows that cannot be mended."""
     for table in frames:
         frame = mend_cells(frames[table], structure, table, rng)
-        broken = [rows for *_, rows in broken_cells(frame, structure, table)]
+        broken = [broken_rows(frame, structure, table)]
         broken += [repeats(frame, key) for key in structure.unique_keys(table)]
-        frames[table] = frame[~np.any([np.zeros(len(frame), bool), *broken], axis=0)]
+        frames[table] = frame[~np.any(broken, axis=0)]
     waiting = list(structure.links)
     while waiting:
         frame = frames[(link := waiting.pop()).child]
@@ -66,6 +66,45 @@ def mend_cells(
     return frame
 
 
+def mend_links(
+    frame: pd.DataFrame,
+    structure: Structure,
+    table: str,
+    movable: Sequence[Link],
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Meet the checks that read links, such as `a < b`, and keep each parent's number of rows.
+
+    A row's two links to one table change places, or else two rows exchange a `movable` link.
+    """
+    if not movable or not structure.tables[table].checks:
+        return frame
+    for _, names, broken in list(broken_cells(frame, structure, table)):
+        links = [x for x in structure.links_from(table) if set(x.columns) & set(names)]
+        if len(links) == 2 and len({(x.parent, x.parent_columns) for x in links}) == 1:
+            first, second = (x.columns for x in links)
+            turned = frame.rename(columns=dict(zip(first + second, second + first, strict=True)))
+            better = broken & ~broken_rows(turned[list(names)], structure, table)
+            frame, broken = frame.copy(deep=False), broken & ~better
+            for name in first + second:
+                frame[name] = patched(frame[name], better, turned[name][better])
+        for link in (x for x in links if x in movable):
+            sources, cells = np.arange(len(frame)), frame[list(dict.fromkeys(names + link.columns))]
+            for _ in range(_ROUNDS if broken.any() else 0):
+                rows = rng.permutation(np.flatnonzero(broken))[: len(frame) // 2]
+                others = rng.permutation(np.setdiff1d(np.arange(len(frame)), rows))[: len(rows)]
+                pairs = np.array([rows, others])
+                tried = cells.iloc[pairs.ravel()].reset_index(drop=True)
+                for name in link.columns:
+                    tried[name] = taken(cells[name], sources[pairs[::-1].ravel()])
+                pairs = pairs[:, ~broken_rows(tried, structure, table).reshape(2, -1).any(axis=0)]
+                sources[pairs], broken[pairs] = sources[pairs[::-1]], False
+                if not broken.any():
+                    break
+            frame = with_rows(frame, link.columns, sources)
+    return frame
+
+
 def mend_placeholders(frame: pd.DataFrame, structure: Structure, table: str) -> pd.DataFrame:
     """Where no made-up row passes a check, try the values that it names, and then empty cells."""
     for text, names, rows in list(broken_cells(frame, structure, table)):
@@ -102,7 +141,7 @@ def spread_repeats(
     An exchange keeps every column's distribution. What it cannot mend takes a copy instead.
     """
     staying = [name for name in key if name not in moving]
-    if not staying or not repeats(frame, key).any():
+    if not staying or not moving or not repeats(frame, key).any():
         return frame
     fixed, own = (
         frame.groupby(list(names), dropna=False, observed=True, sort=False).ngroup().to_numpy()

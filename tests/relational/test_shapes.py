@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qtabq import Database, RelationalSynthesizer, read_database, write_database
+from qtabq import Database, QtabqWarning, RelationalSynthesizer, load, read_database, write_database
 from tests.database.conftest import new_database, new_postgres  # noqa: F401
 from tests.database.servers import run
 
@@ -177,3 +177,94 @@ def test_rare_links_to_a_reference_table_use_as_few_of_its_rows():
     )
     copy = copy_of(frames, {"ports": "id", "trips": None}, links, scale=10, reference="ports")
     assert copy["trips"]["to"].nunique() == 12
+
+
+def copied(new, script, scale=1, **reading):
+    """Build a database, and return it beside a copy that the same kind of server has taken."""
+    run(source := new(), script)
+    model = RelationalSynthesizer(random_state=0).fit(read_database(source, **reading))
+    write_database(model.sample(scale, random_state=0), target := new())
+    return source, target
+
+
+def values(rows):
+    return ", ".join(map(str, rows)).replace("None", "NULL")
+
+
+def test_checks_that_read_links_cost_no_rows(new_database):  # noqa: F811
+    drawn = np.random.default_rng(0).integers(100, size=(400, 2)).tolist()
+    pairs = sorted({(min(pair), max(pair)) for pair in drawn if pair[0] != pair[1]})
+    script = f"""CREATE TABLE users (id INTEGER PRIMARY KEY);
+    CREATE TABLE friends (a INTEGER REFERENCES users, b INTEGER REFERENCES users,
+        PRIMARY KEY (a, b), CHECK (a < b));
+    INSERT INTO users VALUES {", ".join(f"({n})" for n in range(100))};
+    INSERT INTO friends VALUES {values(pairs)}"""
+    _, target = copied(new_database, script, 3)
+    assert run(target, "SELECT count(*) FROM friends") == [(pytest.approx(3 * len(pairs), 0.1),)]
+
+
+def test_placeholders_pass_checks_and_stay_missing_as_often(new_database):  # noqa: F811
+    rows = [
+        (n + 1, f"AB-{1000 + 7 * n}", f"0{31_415_926 * n % 10**8:08}" if n % 2 else None)
+        for n in range(100)
+    ]
+    script = f"""CREATE TABLE parts (id INTEGER PRIMARY KEY CHECK (id < 500),
+        code VARCHAR(7) NOT NULL UNIQUE CHECK (code LIKE 'AB-%' AND length(code) = 7),
+        phone TEXT UNIQUE CHECK (length(phone) = 9));
+    INSERT INTO parts VALUES {values(rows)}"""
+    _, target = copied(new_database, script, 4)
+    assert run(target, "SELECT count(*), count(phone) FROM parts") == [
+        (400, pytest.approx(200, abs=40))
+    ]
+    with pytest.warns(QtabqWarning, match="501 of the 1,000 rows drawn for 'parts' are left out"):
+        copied(new_database, script, 10)
+
+
+def test_the_checks_and_types_of_postgresql_are_met(new_postgres):  # noqa: F811
+    script = """CREATE TABLE stays (code TEXT CHECK (code ~ '^[A-Z]{2}[0-9]{4}$'), mac MACADDR,
+        a TIMESTAMP, b TIMESTAMP CHECK (b <= a + interval '2 days'), x INT, y INT, photo BYTEA,
+        kind TEXT CHECK (kind NOT IN ('', '(other)')), CHECK (num_nonnulls(x, y) = 1));
+    INSERT INTO stays SELECT 'QX' || 1000 + 37 * n, ('08:00:2b:01:02:' || to_hex(n + 16))::macaddr,
+        t, t + n % 48 * interval '1 hour', nullif(n % 2, 0), nullif(1 - n % 2, 0),
+        decode('ff' || to_hex(n + 16), 'hex'), CASE WHEN n > 9 THEN 'usual' ELSE chr(96 + n) END
+        FROM generate_series(1, 200) n,
+        LATERAL (SELECT '2020-01-01'::timestamp + n * interval '7 hours' AS t) times"""
+    run(source := new_postgres(), script)
+    real = read_database(source)
+    assert real.violations().empty
+    copy = RelationalSynthesizer(detect_rules=False, random_state=0).fit(real).sample()
+    write_database(copy, target := new_postgres())
+    assert run(target, "SELECT count(*) FROM stays") == [(200,)]
+    real["stays"].loc[0, ["code", "b", "y", "kind"]] = "Q1", pd.Timestamp("2021"), 1, ""
+    assert real.violations()["rows"].tolist() == [1] * 4
+
+
+def test_the_head_of_a_department_works_in_it():
+    frames = {
+        "departments": pd.DataFrame({"id": range(40), "head": range(40)}),
+        "staff": pd.DataFrame({"id": range(400), "department": np.arange(400) % 40}),
+    }
+    links = {("departments", "head"): "staff", ("staff", "department"): "departments"}
+    copy = copy_of(frames, dict.fromkeys(frames, "id"), links, 2)
+    heads = copy["departments"].merge(copy["staff"], left_on="head", right_on="id")
+    assert len(heads) == 80
+    assert (heads["id_x"] == heads["department"]).all()
+
+
+def test_a_key_of_few_labels_does_not_cap_a_table():
+    pairs = [(first, last) for first in "abcdefghij" for last in "klmnopqrst"]
+    frames = {"shelves": pd.DataFrame(pairs, columns=["aisle", "bay"])}
+    assert len(copy_of(frames, {"shelves": ["aisle", "bay"]}, {}, 3)["shelves"]) == 300
+
+
+def test_the_orphans_of_a_few_lost_parents_keep_their_rows():
+    logs = pd.DataFrame({"user": np.arange(500) // 5, "level": np.arange(500) % 3})
+    frames = {"users": pd.DataFrame({"id": range(80)}), "logs": logs}
+    logs = copy_of(frames, {"users": "id", "logs": None}, {("logs", "user"): "users"})["logs"]
+    assert (len(logs), logs["user"].isna().sum()) == (500, 100)
+
+
+def test_a_small_table_of_keys_alone_is_saved(tmp_path):
+    real = Database({"tags": pd.DataFrame({"id": range(5)})}, keys={"tags": "id"})
+    RelationalSynthesizer().fit(real).save(tmp_path / "tags.qtabq")
+    assert load(tmp_path / "tags.qtabq").sample()["tags"]["id"].nunique() == 5

@@ -11,7 +11,7 @@ from qtabq.database import Database
 from qtabq.database.cells import taken
 from qtabq.database.roles import owners_of_rows, subject_table
 from qtabq.display.report import BaseReport, Block, Table
-from qtabq.evaluation.audit.findings import VERDICTS
+from qtabq.evaluation.audit.findings import NO_LEAK, VERDICTS
 from qtabq.evaluation.audit.report import AuditReport
 from qtabq.evaluation.databases.report import PERSON, CodedDatabase, checked_like, coders_of
 from qtabq.table.thresholds import CROWD
@@ -47,8 +47,13 @@ class DatabaseAudit(BaseReport):
         return f"Privacy audit of the people in {self.subject!r}: {self.verdict}"
 
     def _blocks(self) -> Iterator[Block]:
-        attacks = pd.concat({name: report.attacks for name, report in self.reports.items()})
-        yield Table(attacks[["success", "low", "high", "baseline", "verdict"]].round(3))
+        rows = {}
+        for name, report in self.reports.items():
+            worst = report.attacks.index[report.attacks["verdict"] == report.verdict]
+            named = "" if report.verdict == NO_LEAK else ", ".join(worst).replace("_", " ")
+            rows[name] = {"attacks": len(report.attacks), "verdict": report.verdict, "by": named}
+        table = pd.DataFrame.from_dict(rows, "index")
+        yield Table(table if table["by"].any() else table.drop(columns="by"))
         yield "Details are in .reports. An audit can show a leak, but cannot rule one out."
 
 

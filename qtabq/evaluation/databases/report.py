@@ -49,7 +49,8 @@ class DatabaseReport(BaseReport):
     Attributes
     ----------
     summary : DataFrame
-        Each measure's mean over the tables, links or rules, as ``synthetic`` and ``shuffled``.
+        Each measure's mean over the tables, links or rules, as ``synthetic`` and ``shuffled``. In
+        ``cardinality`` a link counts by its number of parents.
     tables : DataFrame
         Each table's ``validity``, which is the share of rows that break no constraint, and its
         ``score``. For a parent, ``detection_auc`` tells real rows from synthetic ones by their
@@ -244,10 +245,11 @@ def compare_databases(
     ]
     rules = pd.DataFrame(shares, list(map(str, found)), list(rivals), float)
     joins = np.array([len(path) for path in paths])
+    parents = np.array([len(real[path[0].parent]) for path in paths])
     summary = {
         role: {
             **tables[role].mean(),
-            "cardinality": links[role, "cardinality"].mean(),
+            "cardinality": _mean(links[role, "cardinality"], parents),
             "trends_one_join": links[role, "trends"][joins == 1].mean(),
             "trends_two_joins": links[role, "trends"][joins == 2].mean(),
             "rules": rules[role].mean(),
@@ -256,6 +258,11 @@ def compare_databases(
     }
     means = pd.DataFrame(summary).loc[list(_ROWS)].dropna(how="all")
     return DatabaseReport(means, tables, links, rules, made.violations(), structure)
+
+
+def _mean(figures: pd.Series, weights: np.ndarray) -> float:
+    known = figures.notna().to_numpy()
+    return np.average(figures[known], weights=weights[known]) if known.any() else np.nan
 
 
 def _table_figures(
@@ -289,7 +296,10 @@ def _link_figures(
     clear = sizes > _CLEAR * noise + 1e-3  # single precision leaves a constant column that much
     figures = []
     for own in rivals.values():
-        counts = (x.counts(path[0]).astype(float) for x in (real, own))
+        counts = [x.counts(path[0]).astype(float) for x in (real, own)]
+        if real.database[path[0].parent].equals(own.database[path[0].parent]):
+            # A reference table keeps its size at any scale, so its rows share out the children.
+            counts[1] = np.rint(counts[1] * counts[0].sum() / max(counts[1].sum(), 1))
         is_link = len(path) == 1 and len(real.database[path[0].parent])
         found = own.dependence(path, rng)[clear]
         whole = np.abs(found).sum() + sizes[clear].sum()

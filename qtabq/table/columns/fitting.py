@@ -194,7 +194,7 @@ def fit_identifier(values: pd.Series) -> IdentifierColumn:
         if first > 2**52:  # placeholders pass through doubles, so they start below the real keys
             first = 1 if present.min() > 10**10 else -1
     else:
-        texts = present.astype(str)
+        texts = present.astype(object).map(str).astype(object)  # astype(str) would decode bytes
         stem = "synthetic-"
         while any(text.startswith(stem) for text in texts.tolist()):
             stem += "x-"
