@@ -212,8 +212,11 @@ def _spellings(
         return ()
     own = np.empty(len(distinct))
     own[codes] = scale.grid.nearest(numbers)
-    cells = distinct[common].astype(object)
-    written = plain(scale.write(own[common], np.random.default_rng(0))).astype(object)
+    written = plain(scale.write(own[common], np.random.default_rng(0)))
+    if written.dtype == distinct.dtype and written.dtype.kind in "mM":  # too many to box each
+        differs = written.array != distinct.array[common]
+        common, written = common[differs], written[differs]
+    cells, written = distinct[common].astype(object), written.astype(object)
     # A cell's share of its number's rows; the style writes the rest.
     shares = pd.Series(people.shares(codes))
     shares = (shares / shares.groupby(own).transform("sum")).fillna(1).to_numpy()

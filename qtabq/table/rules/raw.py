@@ -58,13 +58,20 @@ def crossing(
 ) -> np.ndarray:
     """Return where a monotone function of each row reaches its level, or else the nearer end.
 
-    Bisection finds it to a thousandth of `step`.
+    It is found to a thousandth of `step`: at once on a straight line, and else by bisection.
     """
     low, high = (np.full(len(levels), float(end)) for end in ends)
-    middle = function((low + high) / 2)
-    sign = np.where((function(high) < middle) | (middle < function(low)), -1, 1)
-    steps = (ends[1] - ends[0]) / step if step else np.inf
-    for _ in range(int(min(np.log2(1000 * max(steps, 1)) + 1, _HALVINGS))):
+    first, middle, last = tried = np.array([function(x) for x in (low, (low + high) / 2, high)])
+    parts = 1000 * max((ends[1] - ends[0]) / step if step else np.inf, 1)
+    with np.errstate(all="ignore"):
+        rise, missing = last - first, np.isnan(tried).all(axis=0)
+        way = np.nan_to_num((levels - first) / rise, nan=1).clip(0, 1)
+        found = (1 - way) * low + way * high
+        bends = np.abs([middle - first - rise / 2, function(found) - first - way * rise])
+        if ((bends <= np.abs(rise) / parts) | missing).all():
+            return found
+    sign = np.where((last < middle) | (middle < first), -1, 1)
+    for _ in range(int(min(np.log2(parts) + 1, _HALVINGS))):
         middle = (low + high) / 2
         reached = sign * function(middle) >= sign * levels
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
