@@ -166,10 +166,8 @@ def faked(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Return cells from one of Faker's methods, cut to the column's length."""
-    try:
-        from faker import Faker
-    except ImportError:
-        raise ImportError("fake= needs Faker. Install qtabq[faker].") from None
+    from faker import Faker
+
     faker = Faker()
     faker.seed_instance(int(rng.integers(1 << 62)))
     if method.startswith("_") or not any(hasattr(x, method) for x in faker.providers):

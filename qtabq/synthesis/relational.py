@@ -191,8 +191,7 @@ class RelationalSynthesizer(StoredEstimator):
             Its size against the real one. Reference tables and most placeholders keep theirs.
         fake : bool or dict, default False
             Let Faker fill the placeholders of columns that are named like names, addresses, phone
-            numbers and e-mails. Or map ``(table, column)`` to Faker's method, such as "city". It
-            needs the extra "faker".
+            numbers and e-mails. Or map ``(table, column)`` to Faker's method, such as "city".
         device : Device or str, optional
             Draw every circuit's rows from its shots. That takes a request for each table without
             an owner, and one for each step of the others. All are priced together first.

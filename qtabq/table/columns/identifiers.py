@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from qtabq.table.columns.names import are_names
 from qtabq.table.parsing import FEW_LABELS
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS
 
@@ -23,6 +24,7 @@ _PERSONAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SERIAL = re.compile(r"[A-Za-z]{0,12}[-_ #/]?\d{4,}|(?=.*\d[A-Za-z])[A-Za-z0-9]{8,}")
+_TOPIC = re.compile(r"[^\W\d_]{4}\D*")
 _PERSON = (
     "(person|subj(ect)?|patient|participant|respondent|individual|customer|client|employee"
     "|student|contact|member|user)"
@@ -55,10 +57,12 @@ def is_identifying_text(name: object, counts: pd.Series) -> bool:
         return True
     texts = [str(text).strip() for text in counts.index[:: max(1, len(counts) // _EXAMPLES)]]
     # Contact details are often mixed with notes such as "none", so a third of them is enough.
-    if _share_matching(_PERSONAL, texts) > 1 / 3:
+    if _share_matching(_PERSONAL, texts) > 1 / 3 or are_names(texts):
         return True
     # Codes that a crowd shares name products or places.
     serial = counts.mean() <= CROWD and _share_matching(_SERIAL, texts) > 0.9
+    if _words(name) == "subject" and _share_matching(_TOPIC, texts) > 1 / 2:
+        return False  # of a lesson or a message
     if has_person_name(name) or _OWN_NAME.fullmatch(_words(name)):
         return len(counts) >= _FEW_KINDS
     return len(counts) >= FEW_LABELS and bool(serial or has_key_name(name))

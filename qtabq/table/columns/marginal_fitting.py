@@ -224,13 +224,26 @@ def _onto_neighbours(
 
 
 def _group_means(entries: _Entries, edges: np.ndarray) -> np.ndarray:
-    """Every subject counts alike in a mean, or one with many rows or much weight would show."""
+    """Weigh the entries by their rows, but give no subject over a third of a mean."""
     groups = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    votes = np.ones(len(groups))
-    if entries.subjects is not None:
-        members = pd.factorize(entries.subjects * len(edges) + groups)[0]
-        votes /= np.bincount(members)[members]
+    votes = entries.masses
+    if entries.subjects is not None or np.ptp(votes) > 0:
+        who = np.arange(len(groups)) if entries.subjects is None else entries.subjects
+        members = pd.factorize(who * len(edges) + groups)[0]
+        own = np.bincount(members, votes)[members]
+        leaders = np.unique(members, return_index=True)[1]
+        votes = votes * np.minimum(_caps(own[leaders], groups[leaders])[groups] / own, 1)
     return np.bincount(groups, votes * entries.values) / np.bincount(groups, votes)
+
+
+def _caps(masses: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each group, the cap on its members' masses that is a third of their capped sum."""
+    masses = masses[np.lexsort((masses, groups))]
+    ends, caps = np.bincount(groups).cumsum(), np.full(groups[-1] + 1, np.inf)
+    for heaviest in range(MIN_SUBJECTS):
+        caps = np.minimum(caps, np.bincount(groups, masses) / (MIN_SUBJECTS - heaviest))
+        masses[ends - 1 - heaviest] = 0
+    return caps
 
 
 def _group_edges(entries: _Entries, size: int) -> np.ndarray:

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from qtabq.table.columns.identifiers import has_lifelong_name, has_person_name
 from qtabq.table.columns.kinds import ColumnType
 from qtabq.table.columns.scales import Grid
+from qtabq.table.parsing import FEW_LABELS
 
 _PAIRS = 2000  # of rows; they give a share to about two percent
 SLACK = 0.2  # of the changes that chance would bring: people move, and values are mistyped
@@ -46,8 +48,16 @@ class RankedTable:
             self.numbers.append(numbers)
         self.ordered = np.array([numbers is not None for numbers in self.numbers])
         self.kinds = [types[name].kind for name in cells]
+        # Text under such a header that is no identifier lists kinds, such as a school's subjects.
+        self.people = {
+            column
+            for column, name in enumerate(cells)
+            if has_person_name(name) and (self.ordered[column] or types[name].kind == "identifier")
+        }
         self.steps = [getattr(types[name].scale, "grid", Grid()).step for name in cells]
         self.sizes = np.array([np.count_nonzero(counts) for counts in self.counts])
+        # With many values, `male` is a share.
+        self.is_lifelong = (self.sizes <= FEW_LABELS) & list(map(has_lifelong_name, cells))
         shares = [counts / self.num_rows for counts in self.counts]
         self.chance_to_differ = np.array([1 - np.square(share).sum() for share in shares])
         twice_the_variance = np.array([(1 - (share**3).sum()) / 6 for share in shares])
@@ -139,10 +149,23 @@ class Grouping:
         """Whether a fixed column never changes at all, as it would if groups mixed subjects."""
         return bool((self.fixed & ~self._steps_within.any(axis=1)).any())
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether a group's rows differ in sex or the like half as often as any rows do."""
+        changes = np.count_nonzero(self._steps_within, axis=1)
+        expected = np.maximum(self.table.chance_to_differ * len(self._pairs[0]), _EXPECTED)
+        return bool((self.table.is_lifelong & (2 * changes > expected)).any())
+
     @cached_property
+    def waves(self) -> np.ndarray:
+        """The columns that count a group's rows off, as the year or the visit does."""
+        if self.repeats < 1 / 3:
+            return np.zeros(len(self.table.names), bool)
+        return self._never_repeats() | self._rises_and_restarts()
+
+    @property
     def has_waves(self) -> bool:
-        """Whether some column counts a group's rows off, as the year or the visit does."""
-        return self.repeats >= 1 / 3 and (self._never_repeats() or self._rises_and_restarts())
+        return bool(self.waves.any())
 
     @property
     def traits(self) -> np.ndarray:
@@ -159,17 +182,17 @@ class Grouping:
         """The columns in which groups differ gradually, as days or price levels do."""
         return self._alike & self._nearer_to_the_next
 
-    def _never_repeats(self) -> bool:
+    def _never_repeats(self) -> np.ndarray:
         expected = (1 - self.table.chance_to_differ) * len(self._pairs[0])
         repeats = np.count_nonzero(self._steps_within == 0, axis=1)
-        return bool(((expected >= _EXPECTED) & (repeats <= (1 - MOSTLY) * expected)).any())
+        return (expected >= _EXPECTED) & (repeats <= (1 - MOSTLY) * expected)
 
-    def _rises_and_restarts(self) -> bool:
-        steps = np.diff(self.table.ranks[self.table.ordered, :_PAIRS], axis=1)
+    def _rises_and_restarts(self) -> np.ndarray:
+        steps = np.diff(self.table.ranks[:, :_PAIRS], axis=1)
         within = np.diff(self.groups[:_PAIRS]) == 0
         rises = (steps[:, within] > 0).sum(axis=1) >= max(MOSTLY * within.sum(), _EXPECTED)
         restarts = (steps[:, ~within] < 0).sum(axis=1) > (~within).sum() / 2
-        return self.is_contiguous and bool((rises & restarts).any())
+        return self.table.ordered & rises & restarts & self.is_contiguous
 
     @cached_property
     def _others(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qtabq.table.columns.identifiers import has_person_name
+from qtabq.table.columns.identifiers import has_time_name
 from qtabq.table.columns.kinds import ColumnType, count_labels, find_scale, infer_type
 from qtabq.table.frames import TableLike, split_columns
 from qtabq.table.parsing import FEW_LABELS
@@ -41,6 +41,7 @@ from qtabq.table.thresholds import CROWD
 
 _PROBES = 48  # rows whose best match is sought; each costs a pass over the table
 _BLOCK_ROWS = 2048  # their comparisons with the probes stay in the processor's cache
+_FEWEST_TRAITS = 3  # two coarse ones fit many people, and mostly name an experiment's cells
 _MOST_TRAITS = 30  # pruning more would take long, and they tell subjects apart as they are
 _SPLITS = 0.05  # a trait that adds fewer groups only tells apart subjects who are much alike
 
@@ -83,7 +84,8 @@ def _by_traits(table: RankedTable) -> Iterator[Grouping]:
     """Group by traits that are each too coarse to show a person."""
     shared = _lasting(table, _shared_traits(table))
     # Rows that agree mainly in months, weekdays and the like share a place in the calendar.
-    if len(shared) < max(2, 2 * sum(is_coordinate(table, column) for column in shared)):
+    coordinates = sum(is_coordinate(table, column) for column in shared)
+    if len(shared) < max(_FEWEST_TRAITS, 2 * coordinates):
         return
     finest = shared[table.sizes[shared].argmax()]
     # In the order of the finest trait, a column that is computed from it is smooth.
@@ -257,19 +259,23 @@ def _group(table: RankedTable, keys: list[int] | None, labels: set[int], keyless
     """Search unless `keys` is empty. The declared `labels` name no subjects."""
     if keys == []:
         return _Found()
-    barred = labels | {column for column in range(len(table.names)) if is_coordinate(table, column)}
+    barred = labels | {
+        column
+        for column, name in enumerate(table.names)
+        if is_coordinate(table, column) or has_time_name(name)
+    }
     keyed = list(keyed_groupings(table, barred))
     best = by_columns(table, keys) if keys else _most_surely_people(table, keyed)
-    is_known = bool(keys) or (best is not None and has_person_name(table.names[best.key or 0]))
+    is_known = bool(keys) or (best is not None and best.key in table.people)
     if not keyless:
         return _Found(best, is_known)
     pointers = {column for column, kind in enumerate(table.kinds) if kind == "identifier"}
     pointers |= {
         grouping.key for grouping in keyed if grouping.key is not None and grouping.traits.any()
     }
-    repeats = find_repeats(table, pointers - labels, only_identifiers=is_known)
-    is_panel = best is not None and best.has_waves and not best.has_identifier
     is_a_row_each = best is not None and best.repeats == 0
+    repeats = find_repeats(table, pointers - labels, only_identifiers=is_known or is_a_row_each)
+    is_panel = best is not None and best.has_waves and not best.has_identifier
     if is_known or is_panel or is_a_row_each:
         return _Found(best, is_known, repeats)
     presumed = Grouping(table, repeats.people)
@@ -278,7 +284,7 @@ def _group(table: RankedTable, keys: list[int] | None, labels: set[int], keyless
         others = keyless_groupings(table, presumed)
     else:
         others = filter(share_traits, [presumed] if 2 * len(presumed) <= len(best) else [])
-    allowed = (g for g in others if not any(map(g.is_one_to_one, barred)))
+    allowed = (g for g in others if not g.is_mixed and not any(map(g.is_one_to_one, barred)))
     return _Found(next(allowed, best), False, repeats)
 
 
@@ -297,7 +303,7 @@ def _owners(
 
 
 def _most_surely_people(table: RankedTable, keyed: list[Grouping]) -> Grouping | None:
-    people = {column for column, name in enumerate(table.names) if has_person_name(name)}
+    people = table.people
 
     def rank(grouping: Grouping) -> tuple[int, ...]:
         assert grouping.key is not None

@@ -100,7 +100,7 @@ def is_key(grouping: Grouping, column: int) -> bool:
     name, numbers = grouping.table.names[column], grouping.table.numbers[column]
     if grouping.has_identifier:
         return _repeats_on_purpose(grouping, name)
-    if has_person_name(name) or has_key_name(name):
+    if column in grouping.table.people or has_key_name(name):
         return bool(grouping.is_contiguous or grouping.fixed.any() or grouping.has_waves)
     if str(name).lower().endswith("id") and grouping.has_waves and grouping.is_regular:
         return True  # such as hhid, but not paid
@@ -113,18 +113,29 @@ def is_subjects_key(grouping: Grouping) -> bool:
     """Whether a key's groups are the table's subjects, and not its districts or stray repeats."""
     assert grouping.key is not None
     name = grouping.table.names[grouping.key]
-    if has_person_name(name):
+    if grouping.key in grouping.table.people:
         return grouping.has_identifier or grouping.is_regular or bool(grouping.individual.any())
     if not has_few_rows(grouping) or grouping.repeats < _FEW_REPEATS:
         return False
     if grouping.has_identifier and has_key_name(name) and grouping.repeats >= TWO_ROWS:
         is_rank = grouping.smooth.any() and not (grouping.individual.any() or grouping.has_waves)
         return not is_rank and (_is_no_class(grouping) or bool(grouping.fixed.any()))
-    if _has_large_groups(grouping) and not grouping.has_identifier:
+    if not grouping.has_identifier and (_has_large_groups(grouping) or _lists_members(grouping)):
         return False
     if grouping.has_waves:
         return grouping.has_identifier or bool(grouping.individual.any())
     return _is_no_class(grouping) and _describes_rows(grouping)
+
+
+def _lists_members(grouping: Grouping) -> bool:
+    """Whether the rows of a group are different people, as those of a family or a class are.
+
+    They differ in sex, or are merely numbered: no trait, time or common length joins them.
+    """
+    table = grouping.table
+    waves = [(table.names[c], table.numbers[c]) for c in np.flatnonzero(grouping.waves)]
+    is_timed = any(has_time_name(name) if x is None else counts_time(name, x) for name, x in waves)
+    return grouping.is_mixed or not (is_timed or grouping.is_balanced or grouping.fixed.any())
 
 
 def _describes_rows(grouping: Grouping) -> bool:
@@ -148,7 +159,8 @@ def _has_large_groups(grouping: Grouping) -> bool:
 def has_few_rows(grouping: Grouping) -> bool:
     """Whether groups are small enough for subjects. A name or a long series lifts the limit."""
     name = None if grouping.key is None else grouping.table.names[grouping.key]
-    if grouping.typical_size <= MOST_ROWS or has_person_name(name) or str(name).lower() == "id":
+    is_named = grouping.key in grouping.table.people or str(name).lower() == "id"
+    if is_named or grouping.typical_size <= MOST_ROWS:
         return True
     series = grouping.is_balanced or (grouping.is_contiguous and grouping.has_waves)
     return series and len(grouping) >= ENOUGH_GROUPS
@@ -203,7 +215,8 @@ def _repeats_on_purpose(grouping: Grouping, name: Hashable) -> bool:
     """Free text and first names also repeat now and then, but say little about the row."""
     if has_person_name(name) or (has_key_name(name) and "name" not in str(name).lower()):
         return True
-    return grouping.repeats >= TWO_ROWS or grouping.traits.sum() > 1 or _count_fine(grouping) > 0
+    is_usual = grouping.repeats >= TWO_ROWS and grouping.has_few_singles
+    return is_usual or grouping.traits.sum() > 1 or _count_fine(grouping) > 0
 
 
 def _is_unnamed_key(grouping: Grouping) -> bool:

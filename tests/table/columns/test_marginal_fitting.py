@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from qtabq.table.columns.marginal_fitting import fit_marginal
+from qtabq.table.columns.marginal_fitting import fit_marginal, tame_extremes
 from qtabq.table.columns.scales import Grid
 from qtabq.table.thresholds import Population
 
@@ -80,7 +80,14 @@ def test_weights_shape_the_distribution_but_pass_no_threshold():
     marginal = stored(values, weights=weights)
     expected = [np.average(values < x, weights=weights) for x in (-1, 0, 1)]
     np.testing.assert_allclose(marginal.share_below(np.array([-1, 0, 1])), expected, atol=0.01)
-    np.testing.assert_allclose(marginal.points, stored(values).points)
+    assert len(marginal.points) == len(stored(values).points)
+
+
+def test_nobody_has_over_a_third_of_a_stored_mean():
+    values = np.array([1.0, 2.0, 4.5, 7.0, 20.0])
+    marginal = fit_marginal(values, Grid(), Population(weights=np.array([1, 1, 1000, 1, 1.0])))
+    others = tame_extremes(values, None, 0.0)[[0, 1, 3, 4]]
+    assert marginal.points == pytest.approx([4.5 / 3 + 2 * others.mean() / 3])
 
 
 def test_a_measurement_with_a_sparse_tail_is_no_list_of_codes():

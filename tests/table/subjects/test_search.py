@@ -169,3 +169,32 @@ def test_named_people_are_not_grouped_by_what_they_share():
     rows["state"] = [f"state {k}" for k in state]
     rows["turnout"] = rng.normal(50, 9, 60).round(4)[state]
     assert find_subjects(rows) is None
+
+
+def groups_of_people():
+    rng, family = np.random.default_rng(7), np.arange(200).repeat(np.arange(200) % 5 + 2)
+    size, order = len(family), pd.Series(family).groupby(family).cumcount()
+    height, sex = rng.normal(170, 9, size).round(), rng.choice(["f", "m"], size)
+    father, mother = rng.normal(170, 9, (2, 200)).round()[:, family]
+    yield "families", {"family": family, "father": father, "mother": mother, "sex": sex}
+    yield (
+        "numbered",
+        pd.DataFrame({"home": family, "place": order, "cm": height + father}).sample(
+            frac=1, random_state=0
+        ),
+    )
+    topics = [f"{a} {b}" for a in ("Applied", "Modern") for b in ("Art", "Law", "Music", "Maths")]
+    yield "lessons", {"subject": np.sort(rng.choice(topics, size)), "mark": height}
+
+
+@pytest.mark.parametrize("columns", dict(groups_of_people()).values(), ids=dict(groups_of_people()))
+def test_groups_of_different_people_are_no_subjects(columns):
+    draft = infer(pd.DataFrame(columns))
+    assert draft.subjects is None and not kinds(draft, "identifier")
+
+
+def test_people_with_a_row_each_lose_nothing_that_they_share():
+    rng, kind = np.random.default_rng(8), np.arange(120) % 8
+    rows = pd.DataFrame({"name": [f"Figure {k}" for k in range(120)], "cm": rng.normal(size=120)})
+    rows = rows.assign(species=[f"kind {k}" for k in kind], sex=np.where(kind < 3, "f", "m"))
+    assert len(infer(rows).columns["species"].labels) == 8

@@ -5,7 +5,8 @@ import pytest
 from qtabq import Categorical
 from qtabq.table import infer
 
-NAMES = [f"{a} {b}" for a in ("Ana", "Ben", "Cy", "Dee", "Eli") for b in ("Xan", "Yor", "Zed")]
+# Nothing in their text says that these are people.
+ALIASES = [f"{a}{b}" for a in ("ka", "mu", "zo", "pe", "wi") for b in ("xan", "yor", "zed")]
 
 
 def days(rng, count):
@@ -38,17 +39,17 @@ def with_visits(rng, people, counts):
 def test_a_small_staff_keeps_its_names_and_pay(size, most, decimals, even):
     rng = np.random.default_rng([size, most])
     pay = rng.lognormal(10.5, 0.5, size).round(decimals)
-    staff = pd.DataFrame({"who": NAMES[:size], "pay": pay})
+    staff = pd.DataFrame({"who": ALIASES[:size], "pay": pay})
     draft = infer(with_visits(rng, staff, most if even else rng.integers(most // 2, most, size)))
     assert kept(draft, staff["who"]) == kept(draft, staff["pay"]) == 0
 
 
 def test_a_typo_and_gaps_hide_nobody():
     rng = np.random.default_rng(0)
-    staff = pd.DataFrame({"who": NAMES, "born": days(rng, 15)})
+    staff = pd.DataFrame({"who": ALIASES, "born": days(rng, 15)})
     rows = with_visits(rng, staff, 40)
     rows["born"] = rows["born"].mask(rng.random(600) < 0.2)
-    rows.iloc[[50, 300], 0] = "Ann Xan"
+    rows.iloc[[50, 300], 0] = "kaxen"
     draft = infer(rows)
     assert kept(draft, staff["who"]) == kept(draft, staff["born"]) == 0
 
@@ -124,7 +125,7 @@ def test_what_different_people_share_is_kept():
 
 def test_what_the_user_declares_is_kept():
     rng = np.random.default_rng(4)
-    shops = pd.DataFrame({"shop": NAMES, "rent": rng.lognormal(8, 0.5, 15).round(2)})
+    shops = pd.DataFrame({"shop": ALIASES, "rent": rng.lognormal(8, 0.5, 15).round(2)})
     rows = with_visits(rng, shops, 40)
     assert kept(infer(rows, {"shop": Categorical()}), shops["shop"]) == 15
     draft = infer(rows, subject=False)
@@ -142,14 +143,14 @@ def test_the_years_of_a_panel_are_nobody():
 
 def test_a_row_for_each_day_hides_nobody():
     rng = np.random.default_rng(6)
-    staff = pd.DataFrame({"who": NAMES, "pay": rng.lognormal(10.5, 0.5, 15).round(2)})
+    staff = pd.DataFrame({"who": ALIASES, "pay": rng.lognormal(10.5, 0.5, 15).round(2)})
     draft = infer(with_visits(rng, staff, 40).assign(day=pd.date_range("2020", periods=600)))
     assert kept(draft, staff["who"]) == kept(draft, staff["pay"]) == 0
 
 
 def test_a_province_of_both_sexes_is_no_person():
     rng = np.random.default_rng(7)
-    provinces = pd.DataFrame({"where": NAMES, "people": rng.integers(10**5, 10**7, 15)})
+    provinces = pd.DataFrame({"where": ALIASES, "people": rng.integers(10**5, 10**7, 15)})
     rows = with_visits(rng, provinces, 120)
     mixed = infer(rows.assign(sex=rng.choice(["f", "m"], len(rows))))
     assert kept(mixed, provinces["where"]) == 15
@@ -159,7 +160,7 @@ def test_a_province_of_both_sexes_is_no_person():
 def coarse_staff(rng, size):
     return pd.DataFrame(
         {
-            "who": [f"{NAMES[k % 15]}{'ski' * (k // 15)}" for k in range(size)],
+            "who": [f"{ALIASES[k % 15]}{'ski' * (k // 15)}" for k in range(size)],
             "sex": rng.choice(["f", "m"], size),
             "age": rng.integers(20, 65, size),
             "team": rng.choice(list("abcde"), size),
@@ -174,7 +175,7 @@ def with_labels(rng, rows, count):
     return rows.assign(**{f"v{k}": rng.choice(list("abcd"), len(rows)) for k in range(count)})
 
 
-@pytest.mark.parametrize("traits", [["sex"], ["age", "team"], ["team", "grade", "union"], ["pay"]])
+@pytest.mark.parametrize("traits", [["sex"], ["age", "team"], ["pay"]])
 @pytest.mark.parametrize(("size", "visits", "labels"), [(12, 30, 0), (24, 120, 12), (40, 20, 12)])
 def test_a_column_of_names_is_judged_as_a_whole(traits, size, visits, labels):
     rng = np.random.default_rng([size, visits])
@@ -208,7 +209,7 @@ def test_categories_with_traits_are_no_names(traits):
 @pytest.mark.parametrize("step", [1, 0.5, 0.25])
 def test_stray_values_make_no_measurement_personal(step):
     rng = np.random.default_rng(9)
-    pressure = 1001 + step * rng.integers(0, 40, 8000)
+    pressure = 1001.0 + step * rng.integers(0, 40, 8000)
     rows = pd.DataFrame({"pressure": pressure, "wind": rng.choice(list("nesw"), 8000)})
     rows["heat"] = (rng.normal(0, 1, 8000) - 10 * (pressure > 1001 + 20 * step)).round()
     rows.loc[:3, "pressure"] = 1001 + step * np.array([18.5, 20.6666, 23.3334, 26.5])
@@ -226,3 +227,22 @@ def test_a_value_that_is_left_out_keeps_its_weight_nearby():
     assert not np.isin([1030, 1034], marginal.points).any()
     assert marginal.moments()[0] == pytest.approx(values.mean(), abs=0.25)
     assert np.isin(marginal.quantile(np.linspace(0, 1, 500)), others).mean() > 0.99
+
+
+@pytest.mark.parametrize("trait", ["pay", "born"])
+def test_many_changing_labels_do_not_clear_a_rare_fine_value(trait):
+    rng, size = np.random.default_rng(11), 2000
+    people = pd.DataFrame({"pay": rng.lognormal(10.5, 0.5, size).round(2), "born": days(rng, size)})
+    people = people[[trait]].assign(age=rng.integers(18, 90, size))
+    rows = with_labels(rng, with_visits(rng, people, np.where(np.arange(size) < 20, 8, 1)), 20)
+    assert kept(infer(rows, detect_rules=False), people[trait][:20]) <= 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mean_counts_rows_where_subjects_have_unequally_many(seed):
+    rng = np.random.default_rng(seed)
+    level = rng.normal(50, 10, 24).round(3)
+    who = np.arange(24).repeat(np.where(level.argsort().argsort() % 6 > 3, 30, 3))
+    rows = pd.DataFrame({"who": who, "x": level[who]})
+    marginal = infer(rows, subject="who", detect_rules=False).columns["x"].marginal
+    assert marginal.moments()[0] == pytest.approx(rows["x"].mean(), abs=0.1 * rows["x"].std())
