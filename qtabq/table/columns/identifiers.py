@@ -32,7 +32,7 @@ _PERSON = (
 _PERSON_NAME = re.compile(rf"{_PERSON}(_?(id|key|name|number|n[or]))?")
 _KEY_NAME = re.compile(
     r"(.*_)?(id|key|uuid|guid|ssn|mrn|phone|account|acct|(sur|first_?|last_?|full_?|user_?)name)"
-    rf"|unnamed_\d+|index|.*{_PERSON}_?(id|name|number|n[or])"
+    rf"|unnamed_\d+|index|row_?(names?|number)|.*{_PERSON}_?(id|name|number|n[or])"
 )
 _OWN_NAME = re.compile(r"(.*_)?(sur|first_?|last_?|full_?|user_?)name")
 _CODE_NAME = re.compile(

@@ -43,6 +43,7 @@ class Roles(NamedTuple):
     is_lifelong: np.ndarray  # rows that differ in it are
     is_axis: np.ndarray
     is_measure: np.ndarray
+    is_popular: np.ndarray  # its values' counts are more uneven than those of people's visits
 
 
 class Agreement(NamedTuple):

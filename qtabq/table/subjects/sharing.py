@@ -77,8 +77,7 @@ def find_repeats(
     is_repeated = (values.counts >= 2) & (values.counts <= LARGEST_SHARE * table.num_rows)
     is_person = is_repeated & np.isin(values.columns, identifiers)
     if not only_identifiers:
-        is_popular = np.array([_is_popular(counts[1:]) for counts in table.counts])
-        is_crowd = is_popular[values.columns] & (values.counts > MOST_ROWS)
+        is_crowd = roles.is_popular[values.columns] & (values.counts > MOST_ROWS)
         grades = _grade(table, roles, keys)
         suspects = np.flatnonzero(is_repeated & ~is_person & ~is_crowd)
         is_heaped = np.array([FINE in grades[c] and _is_heaped(table, c, roles) for c in columns])
@@ -106,6 +105,7 @@ def _are_people(
     # One trait of its own is only another name for a value, as a code's name is.
     is_specific = agreement.bits >= np.log2(_SPECIFIC * values.cells.shape[1])
     is_specific &= (sizes >= MIN_SUBJECTS) & (~has_own_trait | (agreement.measures > 1))
+    is_specific &= ~roles.is_popular[values.columns[suspects]]  # models of cars have traits too
     # To lose a rare fine value costs next to nothing, so no difference in labels clears it.
     is_rare = is_fine & (sizes <= MOST_PLAIN_ROWS)
     needed = np.select([is_heaped, is_rare], [0, np.inf], _WITNESSES)
@@ -124,7 +124,7 @@ def _is_roster(table: RankedTable, column: int, roles: Roles, is_person: np.ndar
     """
     counts = table.counts[column][1:]
     is_label = not table.ordered[column] and not roles.is_axis[column]
-    if not is_label or len(counts) < MIN_SUBJECTS_FOR_A_NUMBER or _is_popular(counts):
+    if not is_label or len(counts) < MIN_SUBJECTS_FOR_A_NUMBER or roles.is_popular[column]:
         return False
     if counts.max() < MIN_SUBJECTS:
         return False
@@ -157,6 +157,7 @@ def _find_roles(table: RankedTable) -> Roles:
         is_lifelong=table.is_lifelong,
         is_axis=is_axis,
         is_measure=table.ordered & (table.sizes >= MIN_SUBJECTS_FOR_A_NUMBER) & ~is_axis,
+        is_popular=np.array([_is_popular(counts[1:]) for counts in table.counts]),
     )
 
 
