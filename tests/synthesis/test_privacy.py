@@ -145,7 +145,7 @@ def test_rows_of_one_person_count_once(spell, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::qtabq.IndependentRowsWarning")
-@pytest.mark.filterwarnings("error", "ignore:These columns look", "ignore:Some values may be")
+@pytest.mark.filterwarnings("error", "ignore:These columns look", "ignore:For privacy")
 def test_subjects_that_no_identifier_names_are_announced():
     rng = np.random.default_rng(0)
     people = pd.DataFrame({"salary": rng.lognormal(10.5, 0.4, 150), "height": rng.normal(size=150)})

@@ -177,12 +177,8 @@ def groups_of_people():
     height, sex = rng.normal(170, 9, size).round(), rng.choice(["f", "m"], size)
     father, mother = rng.normal(170, 9, (2, 200)).round()[:, family]
     yield "families", {"family": family, "father": father, "mother": mother, "sex": sex}
-    yield (
-        "numbered",
-        pd.DataFrame({"home": family, "place": order, "cm": height + father}).sample(
-            frac=1, random_state=0
-        ),
-    )
+    numbered = pd.DataFrame({"home": family, "place": order, "cm": height + father})
+    yield "numbered", numbered.sample(frac=1, random_state=0)
     topics = [f"{a} {b}" for a in ("Applied", "Modern") for b in ("Art", "Law", "Music", "Maths")]
     yield "lessons", {"subject": np.sort(rng.choice(topics, size)), "mark": height}
 
