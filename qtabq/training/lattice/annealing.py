@@ -12,9 +12,9 @@ import numpy as np
 from scipy.sparse.csgraph import depth_first_order, minimum_spanning_tree
 
 from qtabq.hardware.compiling.embedding import embed
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.training.lattice.bits import Bits
-from qtabq.training.lattice.objective import Workspace, objective
+from qtabq.training.lattice.objective import Workspace, circuit_key, objective
 from qtabq.training.lattice.routing import (
     ENDING,
     LINKS,
@@ -42,6 +42,11 @@ _WIDEN, _NARROW, _END, _UNLINK, _RELINK, _LINK, _REORDER, _APPROACH, _JOIN, _DRI
 _CHANGES = np.repeat(np.arange(11), [8, 2, 5, 7, 8, 30, 12, 15, 8, 4, 1])
 _REACH = 4  # random steps, which on heavy hex end one or two couplers away
 _USUALLY = 0.75  # the chance of the option that more often helps
+# A quarter of all changes add more steps than this. One in 2,500 of those would be accepted.
+_MOST_NEW_STEPS = 20
+# In temperatures, for each coupler that a bit crosses before its first gate. That is free on the
+# chip, so without a price bits stray to where routing is slow and moving them changes nothing.
+_LEAD_IN_PRICE = 1.0
 
 
 def first_design(
@@ -125,7 +130,7 @@ class Annealing:
         self.steps, self.worst_misfit = walks.steps[:count], float(self._work.misfit.max())
 
 
-@compiled(_nrt=False)
+@compiled(allocates=False)
 def _anneal(
     design: np.ndarray,
     trial: np.ndarray,
@@ -140,20 +145,36 @@ def _anneal(
     start: int,
 ) -> None:
     seed(start)
-    value = objective(design, walks, route(design, lattice, walks), bits, lattice, work, caution)
+    steps = route(design, lattice, walks)
+    value = objective(design, walks, steps, bits, lattice, work, caution)
+    circuit, lead_in = circuit_key(design, walks, steps), _lead_in(design, walks, lattice)
     for temperature in temperatures:
         _copy(design, trial)
         if not _change(trial, bits, lattice, most_qubits):
             continue
         count = route(trial, lattice, walks)
-        if _fits(count, walks.steps, most_gates):
+        if count > steps + _MOST_NEW_STEPS or not _fits(count, walks.steps, most_gates):
+            continue
+        key, found = circuit_key(trial, walks, count), value
+        if key != circuit:  # a third of all changes leave the circuit as it is
             found = objective(trial, walks, count, bits, lattice, work, caution)
-            if found >= value + temperature * math.log(1 - random()):
-                value = found
-                _copy(trial, design)
+        longer = _lead_in(trial, walks, lattice) - lead_in
+        if found >= value + temperature * (math.log(1 - random()) + _LEAD_IN_PRICE * longer):
+            value, steps, circuit, lead_in = found, count, key, lead_in + longer
+            _copy(trial, design)
 
 
-@compiled(_nrt=False)
+@subroutine
+def _lead_in(design: np.ndarray, walks: Walks, lattice: Lattice) -> int:
+    """Count the couplers between where the bits start and where they take their first gate."""
+    total = 0
+    for bit in range(len(design)):
+        if design[bit, SITE] != NONE:
+            total += lattice.distance[design[bit, SITE], walks.birthplace[bit]]
+    return total
+
+
+@subroutine
 def _fits(count: int, steps: np.ndarray, most_gates: int) -> bool:
     gates = count
     for index in range(count):
@@ -161,7 +182,7 @@ def _fits(count: int, steps: np.ndarray, most_gates: int) -> bool:
     return count != NONE and gates <= most_gates
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _change(design: np.ndarray, bits: Bits, lattice: Lattice, most_qubits: int) -> bool:
     """Make one random change; False if it came to nothing."""
     bit = _any(len(design))
@@ -199,7 +220,7 @@ def _change(design: np.ndarray, bits: Bits, lattice: Lattice, most_qubits: int) 
     return _place(design, bit, _near(design[other, SITE], _any(2), lattice), lattice)
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _resize(
     design: np.ndarray, bit: int, widen: bool, bits: Bits, lattice: Lattice, most_qubits: int
 ) -> bool:
@@ -233,7 +254,7 @@ def _resize(
     return True
 
 
-@compiled(_nrt=False)
+@subroutine
 def _link(design: np.ndarray, bit: int, other: int, keep: bool) -> bool:
     """Let the earlier of two bits control the later. Unless `keep`, it may replace a link."""
     if _turn(design, bit) < _turn(design, other):
@@ -248,7 +269,7 @@ def _link(design: np.ndarray, bit: int, other: int, keep: bool) -> bool:
     return True
 
 
-@compiled(_nrt=False)
+@subroutine
 def _reorder(design: np.ndarray, bit: int, other: int) -> bool:
     """Move a bit's turn just past another's, and reverse the links that it overtakes."""
     turn, goal = _turn(design, bit), _turn(design, other)
@@ -265,7 +286,7 @@ def _reorder(design: np.ndarray, bit: int, other: int) -> bool:
     return True
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _place(design: np.ndarray, bit: int, site: int, lattice: Lattice) -> bool:
     """Start a bit at `site`. Its occupant swaps with it, or pushes others towards a free site."""
     old, occupant = design[bit, SITE], _bit_at(design, site)
@@ -288,7 +309,7 @@ def _place(design: np.ndarray, bit: int, site: int, lattice: Lattice) -> bool:
     return True
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _near(site: int, steps: int, lattice: Lattice) -> int:
     """Return the end of a random walk."""
     for _ in range(steps):
@@ -296,7 +317,7 @@ def _near(site: int, steps: int, lattice: Lattice) -> int:
     return site
 
 
-@compiled(_nrt=False)
+@subroutine
 def _bit_at(design: np.ndarray, site: int) -> int:
     for bit in range(len(design)):
         if design[bit, SITE] == site:
@@ -304,7 +325,7 @@ def _bit_at(design: np.ndarray, site: int) -> int:
     return NONE
 
 
-@compiled(_nrt=False)
+@subroutine
 def _turn(design: np.ndarray, bit: int) -> int:
     turn = 0
     while design[turn, ORDER] != bit:
@@ -312,13 +333,13 @@ def _turn(design: np.ndarray, bit: int) -> int:
     return turn
 
 
-@compiled(_nrt=False)
+@subroutine
 def _copy(source: np.ndarray, destination: np.ndarray) -> None:
     for bit in range(len(source)):
         for field in range(LINKS + MOST_LINKS):
             destination[bit, field] = source[bit, field]
 
 
-@compiled
+@subroutine
 def _any(count: int) -> int:
     return int(random() * count)

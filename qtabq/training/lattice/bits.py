@@ -14,7 +14,7 @@ from scipy.special import entr
 
 from qtabq.ansatz import Ansatz
 from qtabq.engines.intrinsics import count_bits, pack_rows
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 
 _SEARCH_ROWS = 8192  # enough to see a gain of 0.001 nats a row, which is the price of one gate
 _FRIENDS = 64  # draws for each bit; links to bits at random leave a wide search 10% lower
@@ -135,9 +135,11 @@ def fit_terms(counts: np.ndarray, terms: np.ndarray, steps: int) -> tuple[float,
     The start is least squares on the cells' own angles. Up to `steps` of Fisher scoring follow.
     """
     cells, size = counts.shape[1], len(terms)
-    work = counts[0].copy()
+    work = np.zeros(cells)
+    for cell in range(cells):
+        work[cell] = counts[0, cell]
     _transform(work)
-    inverse = np.empty((size, size))
+    inverse = np.zeros((size, size))
     for i in range(size):
         for j in range(size):
             inverse[i, j] = work[terms[i] ^ terms[j]] + _RIDGE * (i == j)
@@ -174,17 +176,17 @@ def fit_terms(counts: np.ndarray, terms: np.ndarray, steps: int) -> tuple[float,
     return best, weights
 
 
-@compiled
+@subroutine(allocates=True)
 def merge_cells(counts: np.ndarray, kept: int) -> np.ndarray:
     """Return the counts as if only the controls in the mask `kept` were known."""
-    merged = np.zeros_like(counts)
+    merged = np.zeros(counts.shape)
     for cell in range(counts.shape[1]):
         merged[0, cell & kept] += counts[0, cell]
         merged[1, cell & kept] += counts[1, cell]
     return merged
 
 
-@compiled(_nrt=False)
+@subroutine
 def _transform(values: np.ndarray) -> None:
     """The Walsh-Hadamard transform, in place: between values by cell and by parity."""
     half = 1
@@ -196,7 +198,7 @@ def _transform(values: np.ndarray) -> None:
         half *= 2
 
 
-@compiled(_nrt=False, fastmath=True)
+@subroutine(fastmath=True)
 def invert(matrix: np.ndarray) -> None:
     """Invert a positive definite matrix in place. At this size a LAPACK call costs more."""
     for pivot in range(len(matrix)):

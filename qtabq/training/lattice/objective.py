@@ -3,9 +3,6 @@
 Two measures are added. The gain in log-likelihood sees interactions, but only between a bit and
 its own controls. The gain in covariances is linear, but follows every chain of links, so it
 knows that cutting one link parts all the columns on its two sides.
-
-Functions marked `_nrt=False` allocate nothing, and so skip numba's reference counting, which
-would take most of their time.
 """
 
 import math
@@ -13,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.training.lattice.bits import Bits, count_cells, fit_terms, invert, merge_cells
 from qtabq.training.lattice.routing import (
     HERE,
@@ -79,7 +76,7 @@ class Workspace(NamedTuple):
         )
 
 
-@compiled(_nrt=False)
+@compiled(allocates=False, forceinline=True)
 def objective(
     design: np.ndarray,
     walks: Walks,
@@ -118,7 +115,7 @@ def objective(
     return total
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _count_flips(
     walks: Walks,
     count: int,
@@ -151,7 +148,7 @@ def _count_flips(
         clock[here] = clock[there] = end + gates
 
 
-@compiled(_nrt=False, fastmath=True)
+@subroutine(fastmath=True, forceinline=True)
 def _covariance_gain(bit: int, turn: int, slot: int, bits: Bits, work: Workspace) -> float:
     """Return how much of a bit's covariances with all earlier bits its controls pass on to it."""
     implied, fading = work.implied, work.fading
@@ -176,7 +173,7 @@ def _covariance_gain(bit: int, turn: int, slot: int, bits: Bits, work: Workspace
     return gain  # type: ignore[return-value]  # numba keeps single precision
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _key(bit: int, design: np.ndarray, joint: np.ndarray) -> np.uint64:
     """Hash a bit with its terms, in whatever order its links list them."""
     key = _mix(np.uint64(bit + 1) << np.uint64(32))
@@ -189,14 +186,28 @@ def _key(bit: int, design: np.ndarray, joint: np.ndarray) -> np.uint64:
     return key
 
 
-@compiled
+@subroutine
+def circuit_key(design: np.ndarray, walks: Walks, count: int) -> np.uint64:
+    """Hash all that `objective` reads of a routed design: its links, its steps and their ends."""
+    key, steps = np.uint64(0), walks.steps
+    for bit in range(len(design)):
+        key += _mix(np.uint64(~(bit << 32 | walks.site_of[bit] + 1)))
+        for link in range(LINKS, LINKS + MOST_LINKS):
+            key += _mix(np.uint64(bit << 32 | design[bit, link] + 1))
+    for i in range(count):
+        step = i << 45 | steps[i, WALKER] << 31 | steps[i, HERE] << 16 | steps[i, THERE] << 1
+        key += _mix(np.uint64(1 << 62 | step | steps[i, MOVES]))
+    return key
+
+
+@subroutine
 def _mix(value: np.uint64) -> np.uint64:
     value *= np.uint64(0x9E3779B97F4A7C15)  # the multipliers of SplitMix64
     value = (value ^ value >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
     return value ^ value >> np.uint64(29)
 
 
-@compiled(_nrt=True)
+@subroutine(allocates=True)
 def _fit(
     bit: int, design: np.ndarray, walks: Walks, bits: Bits, fit: np.ndarray, listed: np.ndarray
 ) -> None:

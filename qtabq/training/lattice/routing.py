@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qtabq.engines.intrinsics import lowest_bit
-from qtabq.jit import compiled
+from qtabq.jit import compiled, subroutine
 from qtabq.training.lattice.sites import Lattice
 
 ORDER, SITE, ENDING, LINKS = range(4)
@@ -45,7 +45,7 @@ class Walks(NamedTuple):
         return cls(*(np.zeros(shape, np.int64) for shape in shapes))
 
 
-@compiled(_nrt=False)
+@compiled(allocates=False, forceinline=True)
 def route(design: np.ndarray, lattice: Lattice, walks: Walks) -> int:
     """Fill `walks`, and return the number of steps, or `NONE` if a walk is too long."""
     for site in range(len(walks.bit_at)):
@@ -54,7 +54,7 @@ def route(design: np.ndarray, lattice: Lattice, walks: Walks) -> int:
         walks.site_of[bit], walks.finished[bit] = design[bit, SITE], False
         if design[bit, SITE] != NONE:
             walks.bit_at[design[bit, SITE]] = bit
-    count: Any = np.int64(0)  # for a plain 0, numba would compile `_walk` a second time
+    count = 0
     for bit in design[:, ORDER]:
         if design[bit, SITE] != NONE:
             count = _walk(bit, design, lattice, walks, count)
@@ -64,7 +64,7 @@ def route(design: np.ndarray, lattice: Lattice, walks: Walks) -> int:
     return count
 
 
-@compiled(_nrt=False)
+@subroutine(forceinline=True)
 def _walk(bit: int, design: np.ndarray, lattice: Lattice, walks: Walks, count: int) -> int:
     """Append the steps of one bit, which always heads for its nearest control."""
     steps, site_of, bit_at = walks.steps, walks.site_of, walks.bit_at
@@ -133,7 +133,7 @@ def _walk(bit: int, design: np.ndarray, lattice: Lattice, walks: Walks, count: i
 @compiled
 def terms_of(bit: int, design: np.ndarray, walks: Walks) -> tuple[np.ndarray, np.ndarray]:
     """Return a routed bit's controls, and masks over them: the constant, singles and pairs."""
-    controls, terms = np.empty(MOST_LINKS, np.int64), np.zeros(2 * MOST_LINKS, np.int64)
+    controls, terms = np.zeros(MOST_LINKS, np.int64), np.zeros(2 * MOST_LINKS, np.int64)
     masks, count = np.zeros(MOST_LINKS, np.int64), 0
     for link in range(MOST_LINKS):
         if design[bit, LINKS + link] != NONE:
@@ -148,7 +148,7 @@ def terms_of(bit: int, design: np.ndarray, walks: Walks) -> tuple[np.ndarray, np
     return controls[:count], terms[:size]
 
 
-@compiled(_nrt=False)
+@subroutine
 def _shorten(steps: np.ndarray, first: int, count: int) -> int:
     """Drop the first CZ: on a qubit that is still 0 it does nothing, so that hold is free."""
     spare = first + steps[first, MOVES]
