@@ -3,27 +3,39 @@
     python -m benchmarks.learned_noise FOLDER [--tables adult] [--forms static] [--seeds 0 1] ...
 
 Each cell of the grid is saved in FOLDER as it ends, and the same command goes on from there. The
-summary covers every cell in the folder. Only the oracle's fit knows the true noise.
+summary covers every cell in the folder. Only the oracle's fit knows the true noise. Each seed tries
+another kind of unmodelled noise, and seed 0 also tries `fine_tune` in place of learning.
 """
 
 import argparse
 import json
-from functools import cache
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from qiskit.circuit.library import RZGate
-from qiskit_aer.noise import NoiseModel, ReadoutError, coherent_unitary_error, depolarizing_error
+from qiskit_aer.noise import (
+    NoiseModel,
+    ReadoutError,
+    coherent_unitary_error,
+    depolarizing_error,
+)
 
 import qtabq
 from benchmarks.datasets import split
 from benchmarks.timing import verdict
 from qtabq import Device, Noise, QuantumSynthesizer
 from qtabq.evaluation import Scorer, shuffle_columns
+from qtabq.hardware.forms.bundle import Bundle
+from qtabq.noise.fitting import SIGNIFICANCE
 from qtabq.noise.parameters import NoiseParameters, Rate
 from qtabq.storage import atomic_path
+from qtabq.training.growth.grow import grow
 
 GRID = {
     "seeds": [0, 1, 2, 3, 4],
@@ -42,9 +54,20 @@ def table_of(name: str) -> pd.DataFrame:
     return split(name)[0]
 
 
+_GROWN = {}
+
+
 def fitted(name: str, device: Device, seed: int) -> QuantumSynthesizer:
+    """Feed-forward chooses among circuits that know nothing of the chip, so each is grown once."""
+
+    def grown_once(schema, draft, rng, prices):
+        if (key := (name, seed, schema.layout, prices.angle)) not in _GROWN:
+            _GROWN[key] = grow(schema, draft, rng, prices)
+        return _GROWN[key]
+
     model = QuantumSynthesizer(optimize_for=device, progress=False, random_state=seed)
-    return model.fit(table_of(name))
+    with patch("qtabq.training.chip_search.grow", grown_once):
+        return model.fit(table_of(name))
 
 
 @cache
@@ -56,9 +79,7 @@ def first_fit(
     return device, fitted(name, device, seed)
 
 
-def true_noise(
-    kind: str, device: Device, model: QuantumSynthesizer, seed: int
-) -> Noise | NoiseModel:
+def true_noise(kind: str, device: Device, model: QuantumSynthesizer, seed: int) -> Noise:
     noise = device.noise
     if kind == "gates":
         return noise.scaled(3, "one_qubit", "two_qubit")
@@ -68,42 +89,92 @@ def true_noise(
         phases = {} if device.feed_forward else {"zz": 4e3, "detuning": 1e4}
         noise = noise.replace(over_rotation=0.01, **phases)
         return noise.drifted(0.5, bad_qubits=3, qubits=device.layout(model), random_state=seed)
-    if kind == "unmodelled":  # every sx gate also turns about Z
-        other = NoiseModel(["rz", "sx", "x", "cz"])
-        other.add_all_qubit_quantum_error(coherent_unitary_error(RZGate(0.05).to_matrix()), "sx")
-        other.add_all_qubit_quantum_error(depolarizing_error(0.002, 2), "cz")
-        other.add_all_qubit_readout_error(ReadoutError([[0.99, 0.01], [0.01, 0.99]]))
-        return other
     return noise
 
 
-def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str, float]:
+def with_phase(device: Device) -> Device:
+    """Hide usual gate and readout errors, and a turn by 0.05 about Z after each sx gate."""
+    other = NoiseModel(["rz", "sx", "x", "cz"])
+    other.add_all_qubit_quantum_error(coherent_unitary_error(RZGate(0.05).to_matrix()), "sx")
+    other.add_all_qubit_quantum_error(depolarizing_error(0.002, 2), "cz")
+    other.add_all_qubit_readout_error(ReadoutError([[0.99, 0.01], [0.01, 0.99]]))
+    return device.replace(actual_noise=other)
+
+
+def with_flips(chance: Callable[..., np.ndarray], device: Device) -> Device:
+    """Also flip each bit that is read (rows, shots, bits), with `chance(bits, program)`."""
+    rng = np.random.default_rng(0)
+
+    class Disturbed(Device):
+        def run(self, program, *call, **options):
+            bits = (shots := super().run(program, *call, **options)).bits
+            return replace(shots, bits=bits ^ (rng.random(bits.shape) < chance(bits, program)))
+
+    return Disturbed(**device.settings)
+
+
+def heating(bits: np.ndarray, program: object) -> np.ndarray:
+    """The gates of a probe excite all qubits: the longest probe's, with a chance of 2%."""
+    if not isinstance(program, Bundle):
+        return np.zeros(1)
+    gates = np.array([each.program.template().circuit.size() for each in program.members])
+    return 0.02 * ~bits * (gates / gates.max())[program.angles][..., None]
+
+
+def bursts(bits: np.ndarray, _: object) -> np.ndarray:
+    """In 1% of the shots, every 1 decays with a chance of 30%."""
+    return 0.3 * bits * (np.random.default_rng(1).random((*bits.shape[:2], 1)) < 0.01)
+
+
+def warming(bits: np.ndarray, _: object) -> np.ndarray:
+    """Readout errors grow by 2% from a job's first shot to its last."""
+    return np.linspace(0, 0.02, bits.shape[1])[:, None]
+
+
+def crosstalk(bits: np.ndarray, _: object) -> np.ndarray:
+    """A bit is misread 3% more often where the next one is 1."""
+    return 0.03 * np.roll(bits, -1, axis=2)
+
+
+UNMODELLED = {"phase": with_phase} | {
+    each.__name__: partial(with_flips, each) for each in (heating, bursts, warming, crosstalk)
+}
+
+
+def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str, object]:
     # Untwirled ZZ on 30 qubits takes seconds a shot, so no true chip could be simulated with it.
     device, model = first_fit(name, chip, form, form == "static" and kind == "drift", seed)
-    truth = true_noise(kind, device, model, seed)
-    hidden = device.replace(actual_noise=truth)
-    found = qtabq.learn_noise(model, hidden, qpu_seconds=QPU_SECONDS, random_state=seed)
-    cell = {"explained": found.explained, "qpu_seconds": found.provenance["qpu_seconds"]}
-    if kind == "unmodelled":
-        return cell
-    table = table_of(name)
-    scorer, learned, known = (
-        Scorer(table),
-        hidden.replace(noise=found.noise),
-        device.replace(noise=truth),
+    truth, other = true_noise(kind, device, model, seed), list(UNMODELLED)[seed]
+    hidden = (
+        UNMODELLED[other](device) if kind == "unmodelled" else device.replace(actual_noise=truth)
     )
+    found = qtabq.learn_noise(model, hidden, qpu_seconds=QPU_SECONDS, random_state=seed)
+    failed = ", ".join(found.checks.index[found.checks["p_value"] < SIGNIFICANCE])
+    cell = {"failed": failed, "qpu_seconds": found.provenance["qpu_seconds"]}
+    if kind == "unmodelled":
+        return cell | {"kind": other}
+    table = table_of(name)
+    scorer, learned = Scorer(table), hidden.replace(noise=found.noise)
+
+    def rows(model: QuantumSynthesizer, device: Device) -> pd.DataFrame:
+        return model.sample(ROWS, device=device, random_state=seed)
 
     def score(model: QuantumSynthesizer, device: Device) -> float:
-        return scorer.overall_score(model.sample(ROWS, device=device, random_state=seed))
+        return scorer.overall_score(rows(model, device))
 
-    refitted = fitted(name, learned, seed)
-    shots = max(
-        n
-        for n in range(100, 30_000, 100)
-        if hidden.estimate_seconds(model, [(1, n)] * 3) <= QPU_SECONDS
-    )
-    against_exact = Scorer(refitted.sample(FORECAST_ROWS, random_state=seed + 100))
-    measured = refitted.sample(FORECAST_ROWS, device=learned, random_state=seed + 200)
+    refitted = model if found.noise == device.noise else fitted(name, learned, seed)
+    measured, known = rows(refitted, learned), device.replace(noise=truth)
+    oracle = model if kind == "calibrated" else fitted(name, known, seed)
+    # The mean over two pairs of samples, as one pair's score varies by about 0.001.
+    against_exact = [
+        Scorer(refitted.sample(FORECAST_ROWS, random_state=100 + i)).overall_score(part)
+        for i, part in enumerate([measured[:FORECAST_ROWS], measured[-FORECAST_ROWS:]])
+    ]
+    if seed == 0:
+        calls = {n: hidden.estimate_seconds(model, [(1, n)] * 3) for n in range(100, 30_000, 100)}
+        shots = max(n for n, seconds in calls.items() if seconds <= QPU_SECONDS)
+        tuned = model.fine_tune(table, hidden, shots=shots, random_state=seed)
+        cell |= {"fine_tune": score(tuned, hidden), "same model": score(model, learned)}
     rates = found.rates[found.rates["in_use"]]
     parameters = NoiseParameters(truth, tuple(map(Rate, rates["kind"], rates["qubits"])))
     true = parameters.in_units(vector := parameters.vector())
@@ -111,24 +182,23 @@ def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str,
     return cell | {
         "shuffled": scorer.overall_score(shuffle_columns(table, random_state=seed)),
         "no learning": score(model, hidden),
-        "fine_tune": score(model.fine_tune(table, hidden, shots=shots, random_state=seed), hidden),
-        "same model": score(model, learned),
-        "refitted": score(refitted, learned),
-        "oracle": score(model, hidden)
-        if kind == "calibrated"
-        else score(fitted(name, known, seed), known),
-        "forecast error": qtabq.resources(refitted, learned).outlook.score
-        - against_exact.overall_score(measured),
+        "refitted": scorer.overall_score(measured),
+        "oracle": score(oracle, known),
+        "forecast error": qtabq.resources(refitted, learned).outlook.score - np.mean(against_exact),
         "rates": len(inside),
         "inside": int(inside.sum()),
     }
 
 
 def summarise(cells: pd.DataFrame) -> None:
-    modelled = cells[cells["noises"] != "unmodelled"].astype({"explained": float})
+    modelled = cells[cells["noises"] != "unmodelled"]
     modelled = modelled.assign(lost=modelled["oracle"] - modelled["refitted"])
     groups = modelled.groupby(["tables", "chips", "forms", "noises"])
-    means = groups.mean().drop(columns=["seeds", "rates", "inside"]).assign(seeds=groups.size())
+    means = (
+        groups.mean(numeric_only=True)
+        .drop(columns=["seeds", "rates", "inside"])
+        .assign(seeds=groups.size())
+    )
     print(means.round(4).to_string())
     lost, as_calibrated = means["lost"], means.index.get_level_values("noises") == "calibrated"
     verdict("Score lost, worst mean over seeds", lost[~as_calibrated].max(), at_most=0.002)
@@ -144,9 +214,11 @@ def summarise(cells: pd.DataFrame) -> None:
     )
     verdict("Score lost on a chip as calibrated, worst mean", lost[as_calibrated].max(), at_most=0)
     verdict("QPU seconds", cells["qpu_seconds"].max(), at_most=QPU_SECONDS)
-    flagged = ~cells.loc[cells["noises"] == "unmodelled", "explained"].astype(bool)
+    others = cells[cells["noises"] == "unmodelled"]
+    print(others.value_counts(["kind", "failed"], sort=False).to_string() if len(others) else "")
+    flagged = others["failed"] != ""
     verdict(f"Share of {len(flagged)} unmodelled noises reported", np.mean(flagged), at_least=1)
-    print(f"False alarms: {int((1 - modelled['explained']).sum())} of {len(modelled)} cells")
+    print(f"False alarms: {(modelled['failed'] != '').sum()} of {len(modelled)} cells")
 
 
 if __name__ == "__main__":

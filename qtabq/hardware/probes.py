@@ -99,6 +99,22 @@ class NoiseProbes:
             for experiment, own in found.items()
         ]
 
+    def by_experiment(self, bits: np.ndarray) -> dict[str, list[np.ndarray]]:
+        """Return each probe's shots, as (shots, qubits), under the name of its experiment."""
+        found = defaultdict(list)
+        for probe, shots in zip(self.probes, self.bundle.split(bits), strict=True):
+            found[probe[0][0].name].append(shots)
+        return found
+
+    def at_rest(self, bits: np.ndarray) -> dict[str, np.ndarray]:
+        """Tally the qubits that an experiment leaves in |0>: their 1s and shots, as (2, qubits)."""
+        found: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((2, len(self.qubits)), int))
+        for probe, shots in zip(self.probes, self.bundle.split(bits), strict=True):
+            turned = [site[step.side] for each, site in probe for step in each.steps]
+            tally = np.array([shots.sum(axis=0), np.full(len(self.qubits), len(shots))])
+            found[probe[0][0].name] += tally * ~np.isin(self.qubits, turned)
+        return dict(found)
+
 
 def _readings(singles: list[Qubits], pairs: list[Qubits]) -> Iterator[tuple[int, list[Probe]]]:
     """Yield the shares and the probes of each pattern of two bits. Every qubit is in every one."""

@@ -22,11 +22,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OWN_CIRCUIT = "the model's circuit"
+STEADY, UNCOUPLED, IDLE = "early and late shots", "uncoupled qubits", "idle qubits"
+_SUSPECTS = {
+    STEADY: "The noise changed while the shots were taken.",
+    UNCOUPLED: "Qubits that share no coupler err together, as in bursts or on a readout line.",
+    IDLE: "Qubits that should rest in |0> are excited, as by crosstalk from gates or by heating.",
+    "readout": "A qubit's reading depends on the state of others, or changes between circuits.",
+    "two-qubit gates": "Repeated two-qubit gates show a coherent error, or leakage.",
+}
 
 _FALSE_DISCOVERIES = 0.05  # the share of the listed changes that may be chance
 _LISTED = 10  # rows of a table in the text
 _DRAWN = 2  # kinds of rate in a plot, unless they are named
 _UNITS = {"t1": "s", "t2": "s", "zz": "Hz", "detuning": "Hz"}
+_CHECKS_CAPTION = "Standard errors between predicted and measured counts (chance gives about 1)"
 _SHOWN = ["calibration", "estimate", "low", "high"]
 
 
@@ -48,12 +57,15 @@ class LearnedNoise(BaseReport):
     checks : pandas.DataFrame
         For each kind of probe and for the model's circuit: the `shots` of a qubit, how many
         standard errors the counts typically lie from what the `calibration` and the `learned`
-        rates predict, and the latter's `p_value`. Chance alone gives up to about 1.
+        rates predict, and the latter's `p_value`. Chance alone gives up to about 1. Three more
+        rows need no rates: they compare early with late shots, and look for uncoupled qubits that
+        err together and for idle qubits that are excited.
     shares : pandas.DataFrame
         How often each bit of the model's circuit is 1: as predicted from the `calibration`, from
         the `learned` noise and if `noiseless`, and as `measured`.
     scores : pandas.Series
         For a synthesizer, the scores of those four against the model's exact rows, unrestored.
+        It is empty if the circuit got under 2,000 shots.
     changes : pandas.DataFrame or None
         With `earlier`, the rates that have moved by more than chance, the largest first.
     provenance : dict
@@ -81,7 +93,6 @@ class LearnedNoise(BaseReport):
     def of(
         cls,
         fit: NoiseFit,
-        noise: Noise,
         in_use: set[frozenset[int]],
         checks: pd.DataFrame,
         shares: pd.DataFrame,
@@ -106,7 +117,8 @@ class LearnedNoise(BaseReport):
             error=fit.error,
         )
         changes = None if earlier is None else _changes(earlier.rates, rates)
-        return cls(noise, rates, checks.astype({"shots": int}), shares, scores, changes, provenance)
+        checks = checks.astype({"shots": int})
+        return cls(fit.noise, rates, checks, shares, scores, changes, provenance)
 
     @property
     def explained(self) -> bool:
@@ -149,7 +161,7 @@ class LearnedNoise(BaseReport):
             own = local[local["kind"] == kind]
             for pair in couplers:
                 on_map.plot(*places[list(pair)].T, color=GREY, linewidth=0.8, zorder=0)
-            _draw_map(on_map, own, places, f"{kind} {_UNITS.get(kind, '')}".strip())
+            _draw_map(on_map, own, places, _label(kind))
             entries = _draw_intervals(beside, own[own["in_use"]], kind)
         add_legend(axes[1:], entries, inside=ax is not None)
         return figure
@@ -183,11 +195,12 @@ class LearnedNoise(BaseReport):
         return f"{backend} differs from its calibration in {', '.join(changed.unique())}"
 
     def _blocks(self) -> Iterator[Block]:
-        rates = self.rates[self.rates["in_use"]]
+        rates = self.rates[self.rates["in_use"]].assign(kind=lambda own: own["kind"].map(_label))
         if self._failed:
+            suspects = "".join(f"{_SUSPECTS[name]} " for name in self._failed if name in _SUSPECTS)
             yield (
-                f"No rates explain the shots of: {', '.join(self._failed)}. So the intervals and "
-                "forecasts may be wrong. fine_tune corrects a bias whatever its cause."
+                f"These checks fail: {', '.join(self._failed)}. {suspects}So the intervals and "
+                "forecasts may be wrong. fine_tune corrects a steady bias whatever its cause."
             )
         else:
             yield "The learned noise explains the shots of every check."
@@ -205,7 +218,7 @@ class LearnedNoise(BaseReport):
         yield Table(rates.loc[furthest, columns], "Furthest from the calibration", index=False)
         yield Picture(self.plot, "Rates on the chip's map, and their 95% intervals")
         yield Table(rates[columns], "Every rate in use", index=False, folded=True)
-        yield Table(self.checks, "Standard errors between predicted and measured counts")
+        yield Table(self.checks, _CHECKS_CAPTION)
         if not self.shares.empty:
             yield Picture(self.plot_shares, "Each bit's predicted and measured change")
         if not self.scores.empty:
@@ -213,12 +226,17 @@ class LearnedNoise(BaseReport):
             yield Table(scores, "Scores of the model's shots against its exact rows", index=False)
         if self.changes is not None:
             yield f"{len(self.changes)} rates have changed since the earlier report."
-            yield Table(self.changes.head(_LISTED), index=False)
+            first = self.changes.head(_LISTED)
+            yield Table(first.assign(kind=first["kind"].map(_label)), index=False)
         yield describe_provenance(self.provenance)
         text = f"The shots were priced at {self.provenance['qpu_seconds']:g} QPU seconds."
         if reused := self.provenance["reused_job_ids"]:
             text += f" Those of the earlier jobs {', '.join(reused)} were used too."
         yield text
+
+
+def _label(kind: str) -> str:
+    return f"{kind} ({_UNITS[kind]})" if kind in _UNITS else kind
 
 
 def _changes(earlier: pd.DataFrame, now: pd.DataFrame) -> pd.DataFrame:
@@ -269,5 +287,5 @@ def _draw_intervals(panel: "Axes", rates: pd.DataFrame, kind: str) -> dict[str, 
     named = slice(None, None, 1 + len(rates) // 30)  # as many as can be read
     labels = ["-".join(map(str, qubits)) for qubits in rates["qubits"]]
     panel.set_xticks(x[named], labels[named], rotation=90, fontsize=6)
-    panel.set_ylabel(kind, fontsize=9)
+    panel.set_ylabel(_label(kind), fontsize=9)
     return {"learned, with its 95% interval": learned, "calibration": calibration}

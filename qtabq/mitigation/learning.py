@@ -1,29 +1,35 @@
-"""Learn a chip's noise from probe circuits, and test it on the shots of a model's own circuit."""
+"""Learn a chip's noise from probe circuits, and from the shots of a model's own circuit."""
 
 from bisect import bisect_right
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from qtabq.arguments import RandomState, positive_number, random_generator
-from qtabq.hardware import Device, check_device
+from qtabq.hardware import Device, Shots, check_device
 from qtabq.hardware.compiling.regions import regions
 from qtabq.hardware.pricing import Tariff
 from qtabq.hardware.probes import NoiseProbes
-from qtabq.mitigation.forecast import can_simulate, score_of_shots, simulated_bits
-from qtabq.mitigation.learned_noise import OWN_CIRCUIT, LearnedNoise
+from qtabq.mitigation.forecast import can_simulate
+from qtabq.mitigation.learned_noise import IDLE, OWN_CIRCUIT, STEADY, UNCOUPLED, LearnedNoise
+from qtabq.mitigation.own_circuit import OwnCircuit, StaticShares, agree, deviations
+from qtabq.noise.assumptions import coincidences, drift, excitations
 from qtabq.noise.chip import DEAD, REP_DELAY
-from qtabq.noise.experiments import ExperimentCounts
-from qtabq.noise.fitting import NoiseFit, fit_noise, p_value, p_value_of_largest, residuals
+from qtabq.noise.experiments import ExperimentCounts, reading
+from qtabq.noise.fitting import (
+    SIGNIFICANCE,
+    NoiseFit,
+    fit_noise,
+    p_value,
+    p_value_of_largest,
+    residuals,
+)
 from qtabq.noise.model import Noise
 from qtabq.noise.parameters import KINDS, NoiseParameters
 from qtabq.storage import fingerprint
-from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
     from qtabq.hardware import DeviceLike
@@ -32,10 +38,6 @@ _OWN_SHARE = 0.25  # of the time goes to the model's circuit: its shares are the
 _LEAST_SHOTS = 100  # of each probe; with fewer, most rates would show no error at all
 _MOST_SECONDS = 600  # a month of IBM's Open Plan; the chip drifts more than further shots tell
 _MOST_SPARE_QUBITS = 200  # every IBM chip is probed whole, but not a stand-in line of thousands
-_PREDICTED_SHOTS = 40_000  # so that most of a difference from the measured shots is their own
-# The share of the noise's effect on a bit that a right model may miss, as its rates have intervals
-# of about that width.
-_RATE_ERROR = 0.1
 _ENTANGLERS = ("cz", "ecr", "cx")
 _NOT_UNDER_FEED_FORWARD = ("two_qubit", "zz", "detuning")
 
@@ -94,7 +96,7 @@ def learn_noise(
         raise ValueError(f"qpu_seconds is at most {_MOST_SECONDS}; got {qpu_seconds!r}.")
     if earlier is not None:
         _check_earlier(earlier, device)
-    own = _OwnCircuit.of(model, device, angles)
+    own = OwnCircuit.of(model, device, angles)
     in_use = {frozenset(qubits) for _, qubits in own.device.sites(own.program)}
     parameters, plain = _parameters(device, in_use), own.device.unprotected()
     probes = NoiseProbes.of(parameters, device.num_qubits or 1 + max(map(max, in_use)))
@@ -110,89 +112,56 @@ def learn_noise(
         1 << 62, size=2
     )
     taken = [plain.run(probes.bundle, probes.bundle.angles, shots, random_state=seeds[0])]
-    counts, bits, paid, others = probes.counts(taken[0].bits), None, [], []
+    counts, paid = probes.counts(taken[0].bits), []
+    fit, own_check, predicted = fit_noise(parameters, counts), None, {}
     if own_shots:
         # Sent only now: until the probes end, the budget counts them at twice their price.
         taken.append(own.device.run(own.program, own.angles, own_shots, random_state=seeds[1]))
         paid = own.device.paid_shots(own.program, own.angles, since=since, until=taken[0])
+        paid = [each for each in paid if agree(each.bits[0], taken[1].bits[0])]
         bits = np.concatenate([each.bits[0] for each in (taken[1], *paid)])
-        likelihood = own.device.likelihood(own.program, own.angles, bits, parameters)
-        others = [] if likelihood is None else [likelihood]
-    with threadpool_limits(1, "blas"):  # sums in one order, so that a replay finds the same noise
-        fit = fit_noise(parameters, counts, others)
-    noise = parameters.noise(fit.supported, rounded=True)
-    checks, shares, scores = _probe_checks(counts, fit), pd.DataFrame(), pd.Series(dtype=float)
-    if bits is not None and (compared := own.compare(bits, parameters.base, noise)):
-        checks.loc[OWN_CIRCUIT], shares, scores = compared
+        fit, own_check, predicted = _with_own_shots(own, bits, counts, fit)
+    rows = _probe_checks(counts, fit) | _assumption_checks(probes, taken, device.chip.couplers)
+    rows |= {OWN_CIRCUIT: own_check} if own_check else {}
+    columns = ["shots", "calibration", "learned", "p_value"]
+    checks = pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+    shares, scores = own.summary(predicted)
     provenance = own.device.provenance(own.program, taken) | {
         "qpu_seconds": _price(plain, *plan[0]) + _price(own.device, own.program, [(1, own_shots)]),
         "reused_job_ids": [job_id for each in paid for job_id in each.job_ids],
     }
-    return LearnedNoise.of(fit, noise, in_use, checks, shares, scores, provenance, earlier)
+    return LearnedNoise.of(fit, in_use, checks, shares, scores, provenance, earlier)
 
 
-@dataclass(frozen=True, eq=False)
-class _OwnCircuit:
-    """The model's circuit as it runs on `device`. `table` is None if it stands for no rows."""
+def _with_own_shots(
+    own: OwnCircuit, bits: np.ndarray, counts: list[ExperimentCounts], fit: NoiseFit
+) -> tuple[NoiseFit, list[float] | None, dict[str, np.ndarray]]:
+    """Return the fit with the circuit's shots, their row of the checks, and predicted shots.
 
-    device: Device
-    program: Any
-    angles: Any
-    table: TableCircuit | None = None
-
-    @classmethod
-    def of(cls, model: Any, device: Device, angles: ArrayLike | None) -> "_OwnCircuit":
-        is_estimator = hasattr(model, "placed_on") or hasattr(model, "typical_call")
-        if angles is not None and is_estimator:
-            raise ValueError("angles= is for an Ansatz or a QuantumCircuit; a model has its own.")
-        if hasattr(model, "typical_call"):
-            return cls(*model.typical_call(device))
-        if is_estimator:
-            placed = model.placed_on(device)
-            table = getattr(model, "model_", model)
-            return cls(placed, model.program(), model.angles_for(placed), table)
-        device.compile(model, () if angles is None else angles)  # one row, and the right angles
-        return cls(device, model, angles)
-
-    def compare(
-        self, bits: np.ndarray, prior: Noise, learned: Noise
-    ) -> tuple[list[float], pd.DataFrame, pd.Series] | None:
-        """Return a row of the checks, then the shares of 1s and the scores under each noise."""
-        call = self.device, self.program, self.angles, _PREDICTED_SHOTS
-        noises = {"calibration": prior, "learned": learned, "noiseless": Noise()}
-        predicted = {
-            name: found.bits
-            for name, noise in noises.items()
-            if (found := simulated_bits(*call, noise=noise)) is not None
-        }
-        if len(predicted) < len(noises):
-            return None
-        shots = predicted | {"measured": bits}
-        parities = {name: _odd_shares(own) for name, own in shots.items()}
-
-        def z(name: str) -> np.ndarray:
-            expected, seen, counts = (
-                parities[name],
-                parities["measured"],
-                (len(shots[name]), len(bits)),
-            )
-            pooled = (counts[0] * expected + counts[1] * seen + 0.5) / (sum(counts) + 1)
-            variance = pooled * (1 - pooled) * (1 / counts[0] + 1 / counts[1])
-            variance += (_RATE_ERROR * (expected - parities["noiseless"])) ** 2
-            return (seen - expected) / np.sqrt(variance)
-
-        row = [
-            len(bits),
-            _size(z("calibration")),
-            _size(z("learned")),
-            p_value_of_largest(z("learned")),
-        ]
-        shares = pd.DataFrame({name: own.mean(axis=0) for name, own in shots.items()})
-        scores = {}
-        if self.table is not None:  # on equally many shots, as a score grows with their number
-            count = min(map(len, shots.values()))
-            scores = score_of_shots(self.table, {name: own[:count] for name, own in shots.items()})
-        return row, shares, pd.Series(scores, dtype=float)
+    Shots whose likelihood is approximate first test the probes' fit, and join it if they pass.
+    """
+    parameters = fit.parameters
+    exact = own.device.likelihood(own.program, own.angles, bits, parameters)
+    if exact is not None:
+        fit = fit_noise(parameters, counts, [exact], start=fit)
+    noises = {"calibration": parameters.base, "learned": fit.noise, "noiseless": Noise()}
+    shots = {
+        name: found
+        for name, noise in noises.items()
+        if (found := own.predict(noise, len(bits))) is not None
+    }
+    if len(shots) < len(noises):
+        return fit, None, {}
+    before, after = (deviations(bits, shots[name], shots["noiseless"]) for name in list(noises)[:2])
+    if (chance := p_value_of_largest(after)) >= SIGNIFICANCE and exact is None:
+        call = fit.supported, bits, shots["learned"], shots["noiseless"]
+        fit = fit_noise(parameters, counts, [StaticShares(own, parameters, *call)], start=fit)
+        if (
+            fit.noise != noises["learned"]
+            and (new := own.predict(fit.noise, len(bits))) is not None
+        ):
+            shots["learned"] = new
+    return fit, [len(bits), _size(before), _size(after), chance], shots | {"measured": bits}
 
 
 def _check_earlier(earlier: object, device: Device) -> None:
@@ -233,7 +202,7 @@ def _parameters(device: Device, in_use: set[frozenset[int]]) -> NoiseParameters:
 
 
 def _planned_shots(
-    probes: NoiseProbes, plain: Device, own: _OwnCircuit, seconds: float
+    probes: NoiseProbes, plain: Device, own: OwnCircuit, seconds: float
 ) -> tuple[int, int]:
     """Return the shots of each row of probes, and those of the model's circuit.
 
@@ -269,7 +238,7 @@ def _price(device: Device, program: Any, calls: list[tuple[int, int]]) -> float:
     )
 
 
-def _probe_checks(counts: list[ExperimentCounts], fit: NoiseFit) -> pd.DataFrame:
+def _probe_checks(counts: list[ExperimentCounts], fit: NoiseFit) -> dict[str, list[float]]:
     """Return, by experiment, how far the counts lie from the calibration and from the fit."""
     rows = {}
     for name in dict.fromkeys(each.experiment.name for each in counts):
@@ -280,18 +249,32 @@ def _probe_checks(counts: list[ExperimentCounts], fit: NoiseFit) -> pd.DataFrame
         )
         sites = [qubit for each in own for site in each.sites for qubit in site]
         shots = sum(each.counts.sum() * each.experiment.size for each in own) // len(set(sites))
-        rows[name] = shots, _size(before), _size(after), p_value(after)
-    columns = ["shots", "calibration", "learned", "p_value"]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+        rows[name] = [shots, _size(before), _size(after), p_value(after)]
+    return rows
+
+
+def _assumption_checks(
+    probes: NoiseProbes, taken: list[Shots], couplers: Iterable[tuple[int, int]]
+) -> dict[str, list[float]]:
+    """Test the shots for noise that no rates could describe, so the fit makes no difference."""
+    bits, place = taken[0].bits, {qubit: index for index, qubit in enumerate(probes.qubits)}
+    pairs = {*couplers, *(rate.qubits for rate in probes.parameters.rates)}
+    coupled = [[place[q] for q in pair] for pair in pairs if len(place.keys() & pair) == 2]
+    groups, rested = list(probes.by_experiment(bits).values()), probes.at_rest(bits)
+    undisturbed = rested.pop(reading(0).name)
+    # A chip may run the rows one after another, or give each its first shot before any its second.
+    by_row = [shots for group in groups for shots in group]
+    found = {
+        STEADY: drift([by_row, list(bits), *(list(each.bits) for each in taken[1:])]),
+        UNCOUPLED: coincidences(groups, np.array(coupled, int).reshape(-1, 2)),
+        IDLE: excitations(np.array(list(rested.values())), undisturbed),
+    }
+    return {
+        name: [bits[..., 0].size, _size(z), _size(z), p_value_of_largest(z)]
+        for name, z in found.items()
+        if z.size
+    }
 
 
 def _size(z: np.ndarray) -> float:
     return float(np.sqrt(np.square(z).mean()))
-
-
-def _odd_shares(bits: np.ndarray) -> np.ndarray:
-    """Return how often each bit is 1, and how often each two differ."""
-    signs = np.ones((len(bits), bits.shape[1] + 1), np.float32)
-    signs[:, 1:] -= 2 * bits
-    products = (signs.T @ signs).astype(float) / len(bits)
-    return (1 - products[np.triu_indices(len(products), 1)]) / 2

@@ -136,6 +136,12 @@ class ExperimentCounts:
     def log_likelihood(self, vector: np.ndarray) -> float:
         return float(xlogy(self.counts, self.chances(vector)).sum())
 
+    def scan(self, vector: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the log-likelihoods (values, sites) at `values` of the experiment's own kind."""
+        local = np.repeat(self._local(vector)[None], len(values), axis=0)
+        local[..., self._names.index((self.experiment.kind, 0))] = values[:, None]
+        return xlogy(self.counts, self._chances(local)).sum(axis=2)
+
     def scoring_terms(self, vector: np.ndarray) -> tuple[np.ndarray, sparse.sparray]:
         """Return the log-likelihood's gradient, and the Fisher information."""
         shifts = np.vstack([np.zeros_like(self._steps), np.diag(self._steps)])

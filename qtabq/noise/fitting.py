@@ -2,24 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse, stats
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.sparse.linalg import splu
+from threadpoolctl import threadpool_limits
 
 from qtabq.noise.experiments import ExperimentCounts
-from qtabq.noise.parameters import NoiseParameters
+from qtabq.noise.model import Noise
+from qtabq.noise.parameters import KINDS, NoiseParameters, Rate
 
 SIGNIFICANCE = 1e-3
-"""How often chance alone may pass for a finding, in each of a report's ten or so tests."""
+"""How often chance alone may pass for a finding, in each of a report's dozen tests."""
 
 _MOST_STEPS = 30  # of Fisher scoring, which needs about six
 _LONGEST_STEP = 1.5  # prior standard deviations; further on the quadratic model says little
 _TOLERANCE = 0.05  # nats: no parameter is then a third of its standard error from the optimum
 _Z_95 = 1.96
+_ZZ_GRID = np.linspace(-156e3, 156e3, 105)  # hertz: all that the probes tell apart, 3 kHz a step
 
 
 class Likelihood(Protocol):
@@ -100,27 +103,50 @@ class NoiseFit:
         changed = np.isin(self.parameters.kinds, self.changed_kinds)
         return np.where(changed, self.vector, self.parameters.vector())
 
+    @cached_property
+    def noise(self) -> Noise:
+        """The supported rates, rounded so that they name the same paid requests everywhere."""
+        return self.parameters.noise(self.supported, rounded=True)
+
 
 def fit_noise(
     parameters: NoiseParameters,
     counts: Sequence[ExperimentCounts],
     others: Sequence[Likelihood] = (),
+    *,
+    start: NoiseFit | None = None,
 ) -> NoiseFit:
-    """Fit the counts of experiments, and then `others` with them, whose likelihood is slower."""
-    scale = _PriorScale.of(parameters)
+    """Fit the counts of experiments together with `others`, from the prior or from `start`."""
     plain = [each for each in counts if not each.experiment.periodic]
-    stages: list[Sequence[Likelihood]] = [plain, counts, [*counts, *others]]
-    position = scale.position(parameters.vector())
-    for evidence in {len(stage): stage for stage in stages if stage}.values():
-        position, information = _climb(parameters, evidence, position)
-    lower = np.linalg.cholesky(information)
-    inverse = solve_triangular(lower, np.eye(len(lower)), lower=True)
-    return NoiseFit(parameters, position, np.linalg.norm(inverse, axis=0))
+    position = _PriorScale.of(parameters).position(parameters.vector())
+    with threadpool_limits(1, "blas"):  # sums in one order, so that a replay finds the same noise
+        if start is not None:
+            position = start.position
+        elif len(plain) < len(counts):
+            position = _with_best_zz(parameters, counts, _climb(parameters, plain, position)[0])
+        position, information = _climb(parameters, [*counts, *others], position)
+        covariance = splu(information).solve(np.eye(len(position)))
+    return NoiseFit(parameters, position, np.sqrt(covariance.diagonal()))
+
+
+def _with_best_zz(
+    parameters: NoiseParameters, counts: Sequence[ExperimentCounts], position: np.ndarray
+) -> np.ndarray:
+    """Start each coupler's ZZ on its highest peak. With few shots, the nearest can be an alias."""
+    scale, prior = _PriorScale.of(parameters), parameters.vector()
+    vector, unit = scale.vector(position), KINDS["zz"].scale
+    posterior = -0.5 * ((_ZZ_GRID[:, None] - prior) / unit) ** 2
+    scanned = np.zeros(len(vector), bool)
+    for each in (each for each in counts if each.experiment.kind == "zz"):
+        own = [parameters.index[Rate("zz", site)] for site in each.sites]
+        posterior[:, own] += each.scan(vector, _ZZ_GRID)
+        scanned[own] = True
+    return np.where(scanned, _ZZ_GRID[posterior.argmax(axis=0)] / unit, position)
 
 
 def _climb(
     parameters: NoiseParameters, evidence: Sequence[Likelihood], position: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, sparse.csc_array]:
     """Return the mode of the posterior within the bounds, and the information there."""
     scale = _PriorScale.of(parameters)
     prior = scale.position(parameters.vector())
@@ -137,11 +163,12 @@ def _climb(
         gradients, informations = zip(*(e.scoring_terms(vector) for e in evidence), strict=True)
         slope = scale.slope(vector)
         gradient = slope * sum(gradients) - (position - prior)
-        information = reduce(add, informations).toarray() * np.outer(slope, slope)
-        information += np.eye(len(slope))
+        stretch = sparse.diags_array(slope)
+        information = stretch @ reduce(add, informations) @ stretch + sparse.eye_array(len(slope))
+        information = sparse.csc_array(information)
         free = np.where(gradient > 0, position < high, position > low)
         step = np.zeros(len(position))
-        step[free] = cho_solve(cho_factor(information[np.ix_(free, free)]), gradient[free])
+        step[free] = splu(information[free][:, free]).solve(gradient[free])
         before = best
         for share in 0.5 ** np.arange(8):
             trial = (position + (share * step).clip(-_LONGEST_STEP, _LONGEST_STEP)).clip(low, high)
@@ -154,14 +181,20 @@ def _climb(
 
 
 def residuals(counts: ExperimentCounts, vector: np.ndarray) -> np.ndarray:
-    """Return how far each count is from its prediction, in standard deviations of a normal.
+    """Return how far each count is from its prediction. The first follows from the others."""
+    seen = counts.counts
+    z = binomial_z(seen, seen.sum(axis=1, keepdims=True), counts.chances(vector).clip(max=1))
+    return z[:, 1:]
+
+
+def binomial_z(seen: np.ndarray, trials: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Return how far each count is from its mean, in standard deviations of a normal.
 
     These come from the binomial's own tails, as most outcomes of a good qubit are rare.
     """
-    seen = counts.counts
-    law = stats.binom(seen.sum(axis=1, keepdims=True), counts.chances(vector).clip(max=1))
+    law = stats.binom(trials, chance)
     tail = np.minimum(law.cdf(seen - 1), law.sf(seen)) + law.pmf(seen) / 2
-    return stats.norm.isf(tail.clip(min=1e-300))[:, 1:]  # the first count follows from the others
+    return stats.norm.isf(tail.clip(min=1e-300))
 
 
 def p_value(z: np.ndarray) -> float:
@@ -172,4 +205,4 @@ def p_value(z: np.ndarray) -> float:
 
 def p_value_of_largest(z: np.ndarray) -> float:
     """Bound the chance that one of `z` is as large as the largest, however they are correlated."""
-    return float(min(1.0, 2 * z.size * stats.norm.sf(np.abs(z).max())))
+    return float(min(1.0, 2 * z.size * stats.norm.sf(np.abs(z).max()))) if z.size else 1.0

@@ -79,8 +79,11 @@ def on_pairs(rates: PairRates, qubits: Iterable[int], chip: Chip) -> dict[Pair, 
 
 
 def refuse_elsewhere(name: str, rates: QubitRates | PairRates, qubits: set[int]) -> None:
-    """Raise if the rates are listed only for qubits that a circuit does not use."""
-    listed = [key for key, rate in as_table(rates).items() if rate]
+    """Raise if the rates are listed only for qubits that a circuit does not use.
+
+    A table with a rate for all other qubits, even of 0, leaves none out.
+    """
+    listed = [key for key, rate in as_table(rates).items() if rate or key is None]
     sites = ({*key} if isinstance(key, tuple) else {key} for key in listed)
     if listed and not any(site <= qubits | {None} for site in sites):
         raise ValueError(

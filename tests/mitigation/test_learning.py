@@ -5,12 +5,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit import QuantumCircuit
 from qiskit.circuit.library import RZGate, real_amplitudes
 from qiskit_aer.noise import NoiseModel, coherent_unitary_error
 
 import qtabq
+from benchmarks.learned_noise import UNMODELLED
 from qtabq import Ansatz, BudgetError, Device, QuantumKMeans, QuantumSynthesizer, learn_noise
 from qtabq.evaluation import overall_score
+from qtabq.mitigation.own_circuit import OwnCircuit, StaticShares
+from qtabq.noise.experiments import EXPERIMENTS, ExperimentCounts
 from qtabq.noise.fitting import fit_noise
 from qtabq.noise.parameters import NoiseParameters
 from tests.hardware.standin import stand_in
@@ -111,6 +115,51 @@ def test_noise_of_another_kind_is_reported(model, gate):
     )
     found = learn_noise(model, Device("line", num_qubits=6, actual_noise=noise), random_state=0)
     assert not found.explained and "does not model" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("kind", "check"),
+    [
+        ("heating", "idle qubits"),
+        ("bursts", "uncoupled qubits"),
+        ("warming", "early and late shots"),
+        ("crosstalk", "readout"),
+    ],
+)
+def test_noise_that_is_not_steady_or_not_local_fails_its_check(model, kind, check):
+    found = learn_noise(model, UNMODELLED[kind](Device("line", num_qubits=8)), random_state=0)
+    assert found.checks["p_value"][check] < 1e-3 and "does not model" in str(found)
+
+
+def test_a_chance_error_in_the_short_zz_probe_leads_to_no_alias():
+    parameters = NoiseParameters.on(qtabq.Noise.uniform(), [0, 1], [(0, 1)], kinds=["zz"])
+    counts = []
+    for probe, seen in zip(EXPERIMENTS[-2:], (21e3, 0.0), strict=True):  # two standard errors off
+        counts.append(each := ExperimentCounts(probe, [(0, 1)], np.zeros((1, 4)), parameters))
+        each.counts = (100 * each.chances(np.array([seen]))).round()
+    assert abs(fit_noise(parameters, counts).vector[0]) < 2e3
+
+
+def test_zz_that_was_learned_on_other_qubits_is_no_slip():
+    noise = qtabq.Noise.uniform(readout=0.1).replace(zz={None: 0.0, (5, 6): 1e4})
+    assert Device("line", layout=[0], noise=noise).run(Ansatz.layered("n1"), [1], 5).bits.size == 5
+
+
+@pytest.mark.parametrize("twirling", [None, "measure"])
+def test_a_static_circuits_own_shots_give_its_readout_errors(twirling):
+    device = Device(
+        "line", num_qubits=3, twirling=twirling, noise=qtabq.Noise.uniform(readout=0.03)
+    )
+    circuit = QuantumCircuit(3)
+    circuit.x([0, 2])
+    own, true = OwnCircuit.of(circuit, device, None), device.noise.replace(readout=0.08)
+    parameters = NoiseParameters.on(device.noise, range(3), kinds=["readout_0", "readout_1"])
+    shots = [own.predict(noise, 20_000) for noise in (true, device.noise, qtabq.Noise())]
+    fit = fit_noise(parameters, [], [StaticShares(own, parameters, parameters.vector(), *shots)])
+    found, layout = parameters.noise(fit.vector), device.layout(circuit)
+    errors = np.array([found.misread(qubit) for qubit in layout])
+    seen = errors.mean(axis=1) if twirling else errors[range(3), [1, 0, 1]]
+    assert seen == pytest.approx([0.08] * 3, abs=0.006)
 
 
 def test_layered_own_and_k_means_circuits_are_learned_for():

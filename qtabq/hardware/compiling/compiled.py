@@ -22,7 +22,7 @@ from qtabq.hardware.compiling.schedule import Durations, Operation, Schedule
 from qtabq.noise.chip import Chip
 
 _ROUNDING = 1e-10  # the slack that Runtime's own check of rzz angles allows
-_KEPT = 64  # compiled circuits; enough for the candidates of a search or the cells of a study
+_KEPT = 96  # compiled circuits; enough for a search's candidates, a study, or a chip's probes
 _RECENT: "OrderedDict[tuple, Compiled]" = OrderedDict()
 
 
@@ -184,7 +184,9 @@ def compile_once(
     """Transpile a template, unless any device with this chip and these settings did so lately."""
     key = (template.key, chip.key, (profile.layout, profile.routing, profile.optimization), layout)
     compiled = _RECENT.pop(key, None) or Compiled(template, chip, profile, layout)
-    _RECENT[key] = _RECENT[(*key[:3], compiled.layout)] = compiled
+    _RECENT[key] = compiled
+    if not compiled.is_derived:  # two entries each would push a set of probes out of the cache
+        _RECENT[(*key[:3], compiled.layout)] = compiled
     while len(_RECENT) > _KEPT:
         _RECENT.popitem(last=False)
     return compiled
