@@ -37,10 +37,13 @@ class Budget:
             named = {"max_qpu_seconds": self.seconds, "max_resource_units": self.units}
             limits = " and ".join(f"{k}={v:g}" for k, v in named.items() if v is not None)
             scope = f"of its {self.seconds:g} left" if self.units is None else f"left by {limits}"
+            cure = " and ".join(name for name, limit in named.items() if limit is not None)
+            if self.seconds is not None and self.units is None:
+                cure += f" to at least {math.ceil(self.seconds + price - left)}"
             raise BudgetError(
                 f"This needs about {price:g} QPU seconds, and run {self.journal.run!r} has "
                 f"{max(left, 0):g} {scope}; unfinished jobs count at their limit. {why}"
-                f"Raise {limits}, or ask for fewer shots or steps."
+                f"Raise {cure}, or ask for fewer shots or steps."
             )
 
     def plan(self, prices: dict[str, float], in_session: float) -> None:

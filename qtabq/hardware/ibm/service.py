@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 from typing import Any
 
 from qiskit.exceptions import QiskitError
@@ -236,7 +237,9 @@ def _bill(usage: dict[str, Any], seconds: float | None) -> Bill:
 
 
 def _tagged(connection: Any, crn: str, tag: str) -> list[Any]:
-    """Ask for one page. Before 0.53, the client's `jobs` never ends if a page's count is off."""
+    if not version("qiskit-ibm-runtime").startswith("0.52."):
+        return connection.jobs(_MOST_TWINS, instance=crn, job_tags=[tag], descending=False)
+    # In those releases `jobs` never ends if the service counts a job that it does not list.
     connection._get_or_create_cloud_client(crn)
     page = connection._get_api_client(crn).jobs_get(_MOST_TWINS, job_tags=[tag], descending=False)
     return [connection._decode_job(job) for job in page["jobs"]]
