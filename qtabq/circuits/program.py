@@ -24,6 +24,7 @@ from qtabq.ansatz.steps import GateStep, append_steps, free_angles, rotate
 from qtabq.circuits.lean import lean_steps
 from qtabq.circuits.own_gates import own_steps
 from qtabq.circuits.template import PLANNED, Template
+from qtabq.collector import collector_paused
 
 _AXES = {"rx": (1, 0, 0), "ry": (0, 1, 0), "rz": (0, 0, 1), "h": (0.5**0.5, 0, 0.5**0.5)}
 _AXES |= dict.fromkeys(("x", "sx", "sxdg"), _AXES["rx"])
@@ -187,6 +188,7 @@ class AnsatzProgram:
 
 
 @lru_cache(maxsize=8)
+@collector_paused()
 def _template(ansatz: Ansatz, fractional: bool) -> Template:
     if ansatz.gates:
         return _own_template(ansatz.gates, fractional)

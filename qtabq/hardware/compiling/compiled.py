@@ -14,6 +14,7 @@ from qiskit.utils import apply_prefix
 from scipy import sparse
 
 from qtabq.circuits.template import Template
+from qtabq.collector import collector_paused
 from qtabq.hardware.compiling.derived import PLACED
 from qtabq.hardware.compiling.gate_counts import GateCounts
 from qtabq.hardware.compiling.placement import place
@@ -33,6 +34,7 @@ class Compiled:
     serve counting and pricing, for which a million `steps` would take too long to read.
     """
 
+    @collector_paused()
     def __init__(
         self, template: Template, chip: Chip, profile: Profile, layout: tuple[int, ...] | None
     ) -> None:
