@@ -45,8 +45,7 @@ GRID = {
     "noises": ["readout", "gates", "drift", "calibrated", "unmodelled"],
 }
 QPU_SECONDS = 30
-ROWS = 30_000  # chance then moves a score by about 0.0005
-FORECAST_ROWS = 20_000  # as many as a forecast has
+ROWS = 40_000  # as many as a forecast has
 
 
 @cache
@@ -165,11 +164,8 @@ def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str,
     refitted = model if found.noise == device.noise else fitted(name, learned, seed)
     measured, known = rows(refitted, learned), device.replace(noise=truth)
     oracle = model if kind == "calibrated" else fitted(name, known, seed)
-    # The mean over two pairs of samples, as one pair's score varies by about 0.001.
-    against_exact = [
-        Scorer(refitted.sample(FORECAST_ROWS, random_state=100 + i)).overall_score(part)
-        for i, part in enumerate([measured[:FORECAST_ROWS], measured[-FORECAST_ROWS:]])
-    ]
+    exact = (refitted.sample(ROWS, random_state=other) for other in (100 + seed, 200 + seed))
+    against_exact = [Scorer(each).overall_score(measured) for each in exact]
     if seed == 0:
         calls = {n: hidden.estimate_seconds(model, [(1, n)] * 3) for n in range(100, 30_000, 100)}
         shots = max(n for n, seconds in calls.items() if seconds <= QPU_SECONDS)

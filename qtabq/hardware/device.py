@@ -48,7 +48,7 @@ from qtabq.hardware.settings import (
 from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.noise.aer import AerNoise, AnyNoise, noise_key
 from qtabq.noise.chip import Chip
-from qtabq.noise.model import Noise, calibrated_noise
+from qtabq.noise.model import INCOHERENT_NOTE, Noise, calibrated_noise
 from qtabq.noise.parameters import NoiseParameters
 from qtabq.noise.rates import Site
 from qtabq.storage import StrPath, fingerprint
@@ -280,12 +280,14 @@ class Device:
     @property
     def note(self) -> str:
         """What a report must say about this device's results; often nothing."""
-        if not self.feed_forward:
-            return ""
-        simulated = self.is_simulator and self.noise is not None and self._actual is None
-        if simulated and self.profile.feed_forward.compensate:
-            return f"{FEED_FORWARD_NOTE} {KNOWN_NOISE_NOTE}"
-        return FEED_FORWARD_NOTE
+        notes, noise = [], self.actual_noise if self.is_simulator else None
+        if self.feed_forward:
+            notes.append(FEED_FORWARD_NOTE)
+            if noise is not None and self._actual is None and self.profile.feed_forward.compensate:
+                notes.append(KNOWN_NOISE_NOTE)
+        if isinstance(noise, Noise) and noise.has_coherent_errors and not noise.coherent:
+            notes.append(INCOHERENT_NOTE)
+        return " ".join(notes)
 
     @property
     def settings(self) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """Predict a model's shots on a device, and how good their rows are, without running anything."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,17 +9,18 @@ from qtabq.engines import has_engine
 from qtabq.errors import TooLargeError
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.mitigation.restoring import restore_columns
+from qtabq.noise.model import INCOHERENT_NOTE, Noise
 from qtabq.notices import QtabqWarning, warn
 from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
-    from qtabq.hardware import Device, Noise
+    from qtabq.hardware import Device
 
 # By the simulator's quote and not by a clock, so that a replay plans the same job.
 _MOST_SECONDS = 5.0
 _MOST_GATES = 100_000  # even to prepare a simulation of more takes that long
 _LEAST_SHOTS = 1000  # fewer could not tell a good circuit from shuffled columns
-_SHOTS = 20_000  # chance then moves a score by about 0.003
+_SHOTS = 40_000  # chance then moves a score by under 0.001
 _CHANCE_ERROR = 0.4  # two samples of n rows differ in score by about this over sqrt(n)
 _LEAST_ROWS = 100  # with fewer, that error is as large as the score's whole useful range
 
@@ -54,26 +55,24 @@ def simulated_bits(
     shots: int,
     seed: int = 0,
     *,
-    noise: "Noise | None" = None,
+    noise: Noise | None = None,
 ) -> PredictedShots | None:
     """Simulate as many of `shots` as are quick, under `noise` or else the device's own.
 
     Coherent errors can keep all of a routed circuit entangled. They then count as random ones.
     """
     options, assumed = [noise], device.noise if noise is None else noise
-    if getattr(assumed, "idle_phases", False) or getattr(assumed, "over_rotation", 0):
-        options.append(cast("Noise", assumed).replace(coherent=False))
-    for approximate, each in enumerate(options):
+    if isinstance(assumed, Noise) and assumed.has_coherent_errors:
+        options = [noise] * assumed.coherent + [assumed.replace(coherent=False)]
+    for each in options:
         if count := _affordable_shots(device, program, angles, shots, each):
             bits = device.simulate(program, angles, count, noise=each, random_state=seed).bits[0]
-            return PredictedShots(bits, True, bool(approximate))
+            return PredictedShots(bits, True, each is not noise)
     return None
 
 
 def can_simulate(device: "Device", program: Any, angles: Any) -> bool:
     """Say whether the circuit is quick to simulate, at least without noise."""
-    from qtabq.hardware import Noise
-
     return bool(_affordable_shots(device, program, angles, _LEAST_SHOTS, Noise()))
 
 
@@ -91,7 +90,7 @@ def score_of_shots(model: TableCircuit, shots: dict[str, np.ndarray]) -> dict[st
 
 
 def _affordable_shots(
-    device: "Device", program: Any, angles: Any, shots: int, noise: "Noise | None"
+    device: "Device", program: Any, angles: Any, shots: int, noise: Noise | None
 ) -> int:
     if device.resources(program).transpiled.gates > _MOST_GATES:
         return 0
@@ -148,7 +147,7 @@ class Forecast:
         False if the circuit is too large to simulate, so that the prediction is a rough
         estimate from its fidelity.
     approximate : bool
-        Whether the simulation had to take over-rotation, ZZ and detuning for random errors.
+        Whether the simulation took over-rotation, ZZ and detuning for random errors.
     """
 
     backend: str
@@ -208,7 +207,7 @@ class Forecast:
         if not self.simulated:
             text += " It is too large to simulate, so this is a rough estimate from its fidelity."
         if self.approximate:
-            text += " Its coherent errors take too long to simulate, so they count as random ones."
+            text += f" {INCOHERENT_NOTE}"
         if self.worse_than_shuffled:
             text += (
                 " Fit with QuantumSynthesizer(optimize_for=device), or with fewer columns or "

@@ -14,7 +14,7 @@ from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, panels
 from qtabq.display.provenance import describe_provenance
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.noise.fitting import SIGNIFICANCE, NoiseFit
-from qtabq.noise.model import Noise
+from qtabq.noise.model import INCOHERENT_NOTE, Noise
 from qtabq.storage import StrPath, write_document
 
 if TYPE_CHECKING:
@@ -204,8 +204,10 @@ class LearnedNoise(BaseReport):
             )
         else:
             yield "The learned noise explains the shots of every check."
-        if OWN_CIRCUIT not in self.checks.index:
+        if self.shares.empty:
             yield "The model's circuit is too large to simulate, so it is not among the checks."
+        elif OWN_CIRCUIT not in self.checks.index:
+            yield f"The model's circuit is not among the checks. {INCOHERENT_NOTE}"
         summary = rates.groupby("kind", sort=False).agg(
             sites=("kind", "size"),
             calibration=("calibration", "median"),

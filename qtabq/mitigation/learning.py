@@ -113,7 +113,8 @@ def learn_noise(
     )
     taken = [plain.run(probes.bundle, probes.bundle.angles, shots, random_state=seeds[0])]
     counts, paid = probes.counts(taken[0].bits), []
-    fit, own_check, predicted = fit_noise(parameters, counts), None, {}
+    fit, own_check = fit_noise(parameters, counts), None
+    predicted: dict[str, np.ndarray] = {}
     if own_shots:
         # Sent only now: until the probes end, the budget counts them at twice their price.
         taken.append(own.device.run(own.program, own.angles, own_shots, random_state=seeds[1]))
@@ -145,23 +146,19 @@ def _with_own_shots(
     if exact is not None:
         fit = fit_noise(parameters, counts, [exact], start=fit)
     noises = {"calibration": parameters.base, "learned": fit.noise, "noiseless": Noise()}
-    shots = {
-        name: found
-        for name, noise in noises.items()
-        if (found := own.predict(noise, len(bits))) is not None
-    }
-    if len(shots) < len(noises):
+    found = {name: each for name, noise in noises.items() if (each := own.predict(noise, bits))}
+    if len(found) < len(noises):
         return fit, None, {}
+    shots = {name: each.bits for name, each in found.items()} | {"measured": bits}
+    if found["learned"].approximate:  # a difference could be the simulation's own
+        return fit, None, shots
     before, after = (deviations(bits, shots[name], shots["noiseless"]) for name in list(noises)[:2])
     if (chance := p_value_of_largest(after)) >= SIGNIFICANCE and exact is None:
         call = fit.supported, bits, shots["learned"], shots["noiseless"]
         fit = fit_noise(parameters, counts, [StaticShares(own, parameters, *call)], start=fit)
-        if (
-            fit.noise != noises["learned"]
-            and (new := own.predict(fit.noise, len(bits))) is not None
-        ):
-            shots["learned"] = new
-    return fit, [len(bits), _size(before), _size(after), chance], shots | {"measured": bits}
+        if fit.noise != noises["learned"] and (again := own.predict(fit.noise, bits)):
+            shots["learned"] = again.bits
+    return fit, [len(bits), _size(before), _size(after), chance], shots
 
 
 def _check_earlier(earlier: object, device: Device) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from qtabq.hardware import Device
-from qtabq.mitigation.forecast import score_of_shots, simulated_bits
+from qtabq.mitigation.forecast import PredictedShots, score_of_shots, simulated_bits
 from qtabq.noise.fitting import SIGNIFICANCE, p_value_of_largest
 from qtabq.noise.model import Noise
 from qtabq.noise.parameters import NoiseParameters, Rate
@@ -45,11 +45,10 @@ class OwnCircuit:
         device.compile(model, () if angles is None else angles)  # one row, and the right angles
         return cls(device, model, angles)
 
-    def predict(self, noise: Noise, measured: int) -> np.ndarray | None:
-        """Simulate enough shots to compare so many `measured` ones with, if that is quick."""
-        shots = max(_PREDICTED_SHOTS, 2 * measured)
-        found = simulated_bits(self.device, self.program, self.angles, shots, noise=noise)
-        return None if found is None else found.bits
+    def predict(self, noise: Noise, measured: np.ndarray) -> PredictedShots | None:
+        """Simulate enough shots to compare the `measured` ones with, if that is quick."""
+        shots = max(_PREDICTED_SHOTS, 2 * len(measured))
+        return simulated_bits(self.device, self.program, self.angles, shots, noise=noise)
 
     def summary(self, shots: dict[str, np.ndarray]) -> tuple[pd.DataFrame, pd.Series]:
         """Return the shares of 1s and the scores of each set of shots."""

@@ -86,7 +86,7 @@ def basis_of(model: "NoiseModel") -> list[str]:
 def noise_key(noise: Any) -> str | None:
     """Hash a `Noise` or an Aer model, the same way in every process."""
     if noise is None or isinstance(noise, Noise):
-        return None if noise is None else fingerprint(noise)
+        return None if noise is None else noise.key
     # Aer gives each error a random id, and leaves decay during delays out of `to_dict`.
     errors = [{k: v for k, v in e.items() if k != "id"} for e in noise.to_dict()["errors"]]
     delays = [

@@ -95,7 +95,7 @@ EXPERIMENTS = (
         periodic=True,
     ),
     _zz(1.6e-6, periodic=False),  # unambiguous up to 156 kHz
-    _zz(12.8e-6, periodic=True),
+    _zz(8e-6, periodic=True),  # 100 shots of the former rule out its aliases, from 62 kHz on
 )
 
 _FLIPS = "flips"  # a qubit's share of the correlated readout of couplers outside its experiment
@@ -135,12 +135,6 @@ class ExperimentCounts:
 
     def log_likelihood(self, vector: np.ndarray) -> float:
         return float(xlogy(self.counts, self.chances(vector)).sum())
-
-    def scan(self, vector: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Return the log-likelihoods (values, sites) at `values` of the experiment's own kind."""
-        local = np.repeat(self._local(vector)[None], len(values), axis=0)
-        local[..., self._names.index((self.experiment.kind, 0))] = values[:, None]
-        return xlogy(self.counts, self._chances(local)).sum(axis=2)
 
     def scoring_terms(self, vector: np.ndarray) -> tuple[np.ndarray, sparse.sparray]:
         """Return the log-likelihood's gradient, and the Fisher information."""

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from qtabq.noise.experiments import ExperimentCounts
 from qtabq.noise.model import Noise
-from qtabq.noise.parameters import KINDS, NoiseParameters, Rate
+from qtabq.noise.parameters import NoiseParameters
 
 SIGNIFICANCE = 1e-3
 """How often chance alone may pass for a finding, in each of a report's dozen tests."""
@@ -22,7 +22,6 @@ _MOST_STEPS = 30  # of Fisher scoring, which needs about six
 _LONGEST_STEP = 1.5  # prior standard deviations; further on the quadratic model says little
 _TOLERANCE = 0.05  # nats: no parameter is then a third of its standard error from the optimum
 _Z_95 = 1.96
-_ZZ_GRID = np.linspace(-156e3, 156e3, 105)  # hertz: all that the probes tell apart, 3 kHz a step
 
 
 class Likelihood(Protocol):
@@ -123,25 +122,10 @@ def fit_noise(
         if start is not None:
             position = start.position
         elif len(plain) < len(counts):
-            position = _with_best_zz(parameters, counts, _climb(parameters, plain, position)[0])
+            position = _climb(parameters, plain, position)[0]
         position, information = _climb(parameters, [*counts, *others], position)
         covariance = splu(information).solve(np.eye(len(position)))
     return NoiseFit(parameters, position, np.sqrt(covariance.diagonal()))
-
-
-def _with_best_zz(
-    parameters: NoiseParameters, counts: Sequence[ExperimentCounts], position: np.ndarray
-) -> np.ndarray:
-    """Start each coupler's ZZ on its highest peak. With few shots, the nearest can be an alias."""
-    scale, prior = _PriorScale.of(parameters), parameters.vector()
-    vector, unit = scale.vector(position), KINDS["zz"].scale
-    posterior = -0.5 * ((_ZZ_GRID[:, None] - prior) / unit) ** 2
-    scanned = np.zeros(len(vector), bool)
-    for each in (each for each in counts if each.experiment.kind == "zz"):
-        own = [parameters.index[Rate("zz", site)] for site in each.sites]
-        posterior[:, own] += each.scan(vector, _ZZ_GRID)
-        scanned[own] = True
-    return np.where(scanned, _ZZ_GRID[posterior.argmax(axis=0)] / unit, position)
 
 
 def _climb(

@@ -7,7 +7,7 @@ after each gate, depolarising error and then relaxation for the gate's duration.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import permutations
 from numbers import Real
 from typing import Any
@@ -29,12 +29,17 @@ from qtabq.noise.rates import (
     with_coherence,
     with_gate_rate,
 )
-from qtabq.storage import added, storable
+from qtabq.storage import added, fingerprint, storable
 
 UNCALIBRATED = ("zz", "detuning", "correlated_readout")  # by site, and in no chip's calibration
 SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *UNCALIBRATED)
 RATES: tuple[str, ...] = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
 RATES += UNCALIBRATED
+
+INCOHERENT_NOTE = (
+    "In this simulation over-rotation, ZZ and detuning count as random errors. On a chip they add "
+    "up from gate to gate, and can do far more harm."
+)
 
 NO_GATES = ("rz", "measure")  # neither has a gate's error
 _GONE_BAD = 10.0  # times its errors: it takes a good qubit to the worst few of an IBM chip
@@ -131,7 +136,13 @@ class Noise:
         found["readout"] = [sum(pair) / 2 for pair in self.readout.values()]
         found |= {name: [*as_table(getattr(self, name)).values()] for name in self.uncalibrated}
         medians = "".join(f"{name}={np.median(v):.3g}, " for name, v in found.items() if v)
-        return f"<Noise: median {medians}over_rotation={self.over_rotation:g}>"
+        mode = "" if self.coherent else ", coherent=False"
+        return f"<Noise: median {medians}over_rotation={self.over_rotation:g}{mode}>"
+
+    @cached_property
+    def key(self) -> str:
+        """A hash that is the same in every process."""
+        return fingerprint(self)
 
     @property
     def uncalibrated(self) -> list[str]:
@@ -142,6 +153,11 @@ class Noise:
     def idle_phases(self) -> bool:
         """Whether there is ZZ or detuning, which dynamical decoupling can echo."""
         return not {"zz", "detuning"}.isdisjoint(self.uncalibrated)
+
+    @property
+    def has_coherent_errors(self) -> bool:
+        """Whether there is over-rotation, ZZ or detuning, for which `coherent` matters."""
+        return bool(self.over_rotation) or self.idle_phases
 
     @classmethod
     def uniform(
@@ -387,6 +403,16 @@ class Noise:
     def error(self, name: str, qubits: tuple[int, ...]) -> float:
         """Return the average infidelity that depolarising adds to a gate."""
         return self._site(name, qubits)[0]
+
+    def infidelity(self, name: str, qubits: tuple[int, ...]) -> float:
+        """Return the average infidelity of a gate's `channel`, relaxation included."""
+        (error, seconds), d = self._site(name, qubits), 2 ** len(qubits)
+        traces = (
+            1 + math.exp(-seconds / t1) + 2 * math.exp(-seconds / t2)
+            for t1, t2 in map(self.times, qubits)
+        )
+        mixed = error * d / (d - 1)
+        return (d - ((1 - mixed) * math.prod(traces) + mixed) / d) / (d + 1)
 
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
         """Return an instruction's seconds."""

@@ -13,6 +13,7 @@ import qtabq
 from benchmarks.learned_noise import UNMODELLED
 from qtabq import Ansatz, BudgetError, Device, QuantumKMeans, QuantumSynthesizer, learn_noise
 from qtabq.evaluation import overall_score
+from qtabq.hardware.compiling.regions import regions
 from qtabq.mitigation.own_circuit import OwnCircuit, StaticShares
 from qtabq.noise.experiments import EXPERIMENTS, ExperimentCounts
 from qtabq.noise.fitting import fit_noise
@@ -131,13 +132,14 @@ def test_noise_that_is_not_steady_or_not_local_fails_its_check(model, kind, chec
     assert found.checks["p_value"][check] < 1e-3 and "does not model" in str(found)
 
 
-def test_a_chance_error_in_the_short_zz_probe_leads_to_no_alias():
-    parameters = NoiseParameters.on(qtabq.Noise.uniform(), [0, 1], [(0, 1)], kinds=["zz"])
-    counts = []
-    for probe, seen in zip(EXPERIMENTS[-2:], (21e3, 0.0), strict=True):  # two standard errors off
-        counts.append(each := ExperimentCounts(probe, [(0, 1)], np.zeros((1, 4)), parameters))
-        each.counts = (100 * each.chances(np.array([seen]))).round()
-    assert abs(fit_noise(parameters, counts).vector[0]) < 2e3
+def test_the_fewest_shots_find_no_alias_of_zz():
+    pairs, rng = [(q, q + 1) for q in range(0, 1000, 2)], np.random.default_rng(0)
+    parameters, counts = NoiseParameters.on(qtabq.Noise.uniform(), [], pairs, kinds=["zz"]), []
+    for probe in (each for each in EXPERIMENTS if each.kind == "zz"):
+        counts.append(each := ExperimentCounts(probe, pairs, np.empty(0), parameters))
+        chances = each.chances(parameters.vector())
+        each.counts = rng.multinomial(100, chances / chances.sum(axis=1, keepdims=True))
+    assert abs(fit_noise(parameters, counts).vector).max() < 1e4
 
 
 def test_zz_that_was_learned_on_other_qubits_is_no_slip():
@@ -154,7 +156,7 @@ def test_a_static_circuits_own_shots_give_its_readout_errors(twirling):
     circuit.x([0, 2])
     own, true = OwnCircuit.of(circuit, device, None), device.noise.replace(readout=0.08)
     parameters = NoiseParameters.on(device.noise, range(3), kinds=["readout_0", "readout_1"])
-    shots = [own.predict(noise, 20_000) for noise in (true, device.noise, qtabq.Noise())]
+    shots = [own.predict(noise, []).bits for noise in (true, device.noise, qtabq.Noise())]
     fit = fit_noise(parameters, [], [StaticShares(own, parameters, parameters.vector(), *shots)])
     found, layout = parameters.noise(fit.vector), device.layout(circuit)
     errors = np.array([found.misread(qubit) for qubit in layout])
@@ -275,8 +277,26 @@ def test_coherent_errors_that_take_too_long_count_as_random_ones_and_the_forecas
     assert not qtabq.resources(model, device).outlook.approximate
 
     def slow_if_coherent(self, *call, noise=None):
-        return 1e3 if (noise or self.noise).coherent else quote(self, *call, noise=noise)
+        slow = (noise or self.noise).coherent and (noise or self.noise).idle_phases
+        return 1e3 if slow else quote(self, *call, noise=noise)
 
     monkeypatch.setattr(Device, "simulation_seconds", slow_if_coherent)
     forecast = qtabq.resources(model, device).outlook
     assert forecast.simulated and forecast.approximate and "count as random" in str(forecast)
+    device = Device("line", num_qubits=8, actual_noise=device.noise)
+    found = learn_noise(model, device, random_state=0)
+    assert found.explained and "not among the checks" in str(found) and not found.shares.empty
+
+
+def test_shots_under_noise_that_is_not_coherent_say_so(model):
+    device = Device("line", noise=qtabq.Noise.uniform(over_rotation=0.02).replace(coherent=False))
+    assert "coherent=False" in repr(device) and qtabq.resources(model, device).outlook.approximate
+    assert "count as random" in model.sample(10, device=device).attrs["note"]
+
+
+def test_errors_that_rose_on_every_usable_qubit_move_no_circuit():
+    device, (ansatz, _) = Device("fake_fez", profile="heron_dynamic"), factorised("c3,n2,c2")
+    probed = next(regions(device.chip, device.profile)).good
+    readout = device.noise.readout | dict.fromkeys(probed, (0.01, 0.08))
+    learned = device.replace(noise=device.noise.replace(readout=readout))
+    assert len(probed) < device.num_qubits / 2 and learned.layout(ansatz) == device.layout(ansatz)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
-from qiskit.quantum_info import DensityMatrix, Operator, average_gate_fidelity
+from qiskit.quantum_info import DensityMatrix, Operator, SuperOp, average_gate_fidelity
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeJakartaV2
@@ -321,3 +321,10 @@ def test_bad_qubits_are_drawn_from_those_given_and_take_their_couplers_along():
         noise.drifted(bad_qubits=3, qubits=[0, 1])
     with pytest.raises(ValueError, match="spread"):
         noise.drifted(-1, qubits=[0])
+
+
+@pytest.mark.parametrize(("name", "qubits"), [("sx", (0,)), ("cz", (0, 1))])
+def test_infidelity_is_qiskits(name, qubits):
+    noise = Noise.uniform(one_qubit=0.01, two_qubit=0.03, t1=2e-6, t2=1e-6)
+    fidelity = average_gate_fidelity(SuperOp(noise.channel(name, qubits)))
+    assert noise.infidelity(name, qubits) == pytest.approx(1 - fidelity)

@@ -82,10 +82,10 @@ def with_failures(chip: Chip, noise: Noise, profile: Profile) -> Chip:
     errors: dict[tuple[int, ...], float]
     for name, sites in chip.gates.items():
         if name == "measure":
-            errors = {site: float(np.mean(noise.misread(*site))) for site in qubits}
+            errors = {site: sum(noise.misread(*site)) / 2 for site in qubits}
             limit = limits.max_readout_error
         else:
-            errors = {site: _infidelity(noise.channel(name, site)) for site in sites if site}
+            errors = {site: noise.infidelity(name, site) for site in sites if site}
             limit = limits.max_two_qubit_error
         failed = _outliers(errors, [chip.site(name, site)[0] for site in errors], limit)
         # Poor, not dead: a circuit that is pinned there must still run.
@@ -102,16 +102,15 @@ def with_failures(chip: Chip, noise: Noise, profile: Profile) -> Chip:
     return replace(chip, gates=gates, readout=tuple(readout), coherence=tuple(coherence))
 
 
-def _infidelity(channel: np.ndarray) -> float:
-    d = math.isqrt(len(channel))
-    return float(d - np.trace(channel).real / d) / (d + 1)
-
-
 def _outliers(found: dict[T, float], calibrated: list[float], limit: float) -> dict[T, float]:
-    """Return the errors that stand out, on the calibration's scale."""
+    """Return the errors that stand out, on the calibration's scale.
+
+    Sites that were too poor to use set no standard, as `learn_noise` leaves their rates alone.
+    """
     if not found:
         return {}
-    usual, level = float(np.median(calibrated)), float(np.median(list(found.values())))
+    both = np.array([calibrated, list(found.values())])
+    usual, level = np.median(both[:, both[0] <= max(limit, both[0].min())], axis=1).tolist()
     scale = usual / level if level > usual else 1.0
     return {
         site: error * scale
