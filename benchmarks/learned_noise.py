@@ -5,6 +5,7 @@
 Each cell of the grid is saved in FOLDER as it ends, and the same command goes on from there. The
 summary covers every cell in the folder. Only the oracle's fit knows the true noise. Each seed tries
 another kind of unmodelled noise, and seed 0 also tries `fine_tune` in place of learning.
+Without a FOLDER, it compares learning with readout calibration and `fine_tune` on a small circuit.
 """
 
 import argparse
@@ -91,10 +92,10 @@ def true_noise(kind: str, device: Device, model: QuantumSynthesizer, seed: int) 
     return noise
 
 
-def with_phase(device: Device) -> Device:
-    """Hide usual gate and readout errors, and a turn by 0.05 about Z after each sx gate."""
+def with_phase(device: Device, angle: float = 0.05) -> Device:
+    """Hide usual gate and readout errors, and a turn about Z after each sx gate."""
     other = NoiseModel(["rz", "sx", "x", "cz"])
-    other.add_all_qubit_quantum_error(coherent_unitary_error(RZGate(0.05).to_matrix()), "sx")
+    other.add_all_qubit_quantum_error(coherent_unitary_error(RZGate(angle).to_matrix()), "sx")
     other.add_all_qubit_quantum_error(depolarizing_error(0.002, 2), "cz")
     other.add_all_qubit_readout_error(ReadoutError([[0.99, 0.01], [0.01, 0.99]]))
     return device.replace(actual_noise=other)
@@ -140,6 +141,12 @@ UNMODELLED = {"phase": with_phase} | {
 }
 
 
+def tuning_shots(model: QuantumSynthesizer, device: Device) -> int:
+    """Return the shots a round at which `fine_tune` costs as much as learning."""
+    prices = {n: device.estimate_seconds(model, [(1, n)] * 3) for n in range(100, 30_000, 100)}
+    return max(n for n, seconds in prices.items() if seconds <= QPU_SECONDS)
+
+
 def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str, object]:
     # Untwirled ZZ on 30 qubits takes seconds a shot, so no true chip could be simulated with it.
     device, model = first_fit(name, chip, form, form == "static" and kind == "drift", seed)
@@ -167,9 +174,7 @@ def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str,
     exact = (refitted.sample(ROWS, random_state=other) for other in (100 + seed, 200 + seed))
     against_exact = [Scorer(each).overall_score(measured) for each in exact]
     if seed == 0:
-        calls = {n: hidden.estimate_seconds(model, [(1, n)] * 3) for n in range(100, 30_000, 100)}
-        shots = max(n for n, seconds in calls.items() if seconds <= QPU_SECONDS)
-        tuned = model.fine_tune(table, hidden, shots=shots, random_state=seed)
+        tuned = model.fine_tune(table, hidden, shots=tuning_shots(model, hidden), random_state=seed)
         cell |= {"fine_tune": score(tuned, hidden), "same model": score(model, learned)}
     rates = found.rates[found.rates["in_use"]]
     parameters = NoiseParameters(truth, tuple(map(Rate, rates["kind"], rates["qubits"])))
@@ -184,6 +189,33 @@ def run_cell(seed: int, name: str, chip: str, form: str, kind: str) -> dict[str,
         "rates": len(inside),
         "inside": int(inside.sum()),
     }
+
+
+def alternatives() -> None:
+    """Compare learning with readout calibration and with `fine_tune`, on three columns."""
+    table = table_of("adult")[["age", "education", "income"]]
+    device, scorer, scores = Device("fake_boston"), Scorer(table), []
+    model = QuantumSynthesizer(optimize_for=device, progress=False, random_state=0).fit(table)
+    plain = model.with_angles(model.angles_)
+    chips = {"readout": device.replace(actual_noise=true_noise("readout", device, model, 0))}
+    chips["unmodelled"] = with_phase(device, 0.2)
+    for (name, hidden), seed in product(chips.items(), GRID["seeds"]):
+        found = qtabq.learn_noise(model, hidden, qpu_seconds=QPU_SECONDS, random_state=seed)
+        learned, call = hidden.replace(noise=found.noise), {"n": ROWS, "random_state": seed}
+        shots = tuning_shots(model, hidden)
+        tuned = model.fine_tune(table, hidden, shots=shots, random_state=seed)
+        errors = learned.replace(layout=hidden.layout(plain)).readout_errors(plain)
+        rows = {
+            "neither": model.sample(device=hidden, **call),
+            "fine_tune": tuned.sample(device=hidden, **call),
+            "learned noise": model.sample(device=learned, **call),
+            "ideal angles": plain.sample(device=hidden, **call),
+            "calibrated readout": plain.sample(device=hidden, readout_mitigation=True, **call),
+            "learned readout": plain.sample(device=hidden, readout_mitigation=errors, **call),
+        }
+        scores += [(name, way, scorer.overall_score(own)) for way, own in rows.items()]
+    frame = pd.DataFrame(scores, columns=["noise", "way", "score"])
+    print(frame.groupby(["noise", "way"], sort=False)["score"].agg(["mean", "sem"]).round(4))
 
 
 def summarise(cells: pd.DataFrame) -> None:
@@ -219,12 +251,14 @@ def summarise(cells: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     for axis, values in GRID.items():
         parser.add_argument(
             f"--{axis}", nargs="*", type=type(values[0]), choices=values, default=values
         )
     options = parser.parse_args()
+    if options.folder is None:
+        raise SystemExit(alternatives())
     options.folder.mkdir(parents=True, exist_ok=True)
     for key in product(*(getattr(options, axis) for axis in GRID)):
         if not (path := options.folder / f"{'-'.join(map(str, key))}.json").exists():
