@@ -143,7 +143,8 @@ class ExperimentCounts:
         slopes = (np.array(moved) - chances) / self._steps[:, None, None]
         gradient = np.einsum("kso,so->sk", slopes, self.counts / chances)
         weights = self.counts.sum(axis=1, keepdims=True) / chances
-        blocks = sparse.block_diag(list(np.einsum("kso,lso,so->skl", slopes, slopes, weights)))
+        each = np.einsum("kso,lso,so->skl", slopes, slopes, weights)
+        blocks = sparse.bsr_array((each, np.arange(len(each)), np.arange(len(each) + 1))).tocsr()
         return self._select.T @ gradient.ravel(), self._select.T @ blocks @ self._select
 
     def _local(self, vector: np.ndarray) -> np.ndarray:
