@@ -137,7 +137,7 @@ class Forecast:
         The device's name.
     score, shuffled_score : float
         The overall scores of those shots' rows and of shuffled columns, both against the model's
-        exact rows. They are NaN if too few shots are valid to tell.
+        exact rows, at up to 40,000 rows a side. They are NaN if too few shots are valid to tell.
     valid_share : float
         The share of shots that stand for a row.
     worse_than_shuffled : bool

@@ -42,15 +42,15 @@ def test_costs_are_those_of_the_calls(monkeypatch):
 @pytest.mark.parametrize(("error", "hopeless"), [(0.001, False), (0.2, True)])
 def test_the_outlook_agrees_with_shots(error, hopeless):
     model, device = weather_model(), noisy(two_qubit=error)
-    report, rows = resources(model, device), model.sample(20_000, device=device, random_state=0)
+    report, rows = resources(model, device), model.sample(40_000, device=device, random_state=0)
     assert report.outlook.score == pytest.approx(Scorer(weather()).overall_score(rows), abs=0.015)
     assert ("worse than shuffled" in repr(report)) == hopeless
 
 
 def test_over_rotation_is_in_the_forecast():
     model, device = weather_model("layered"), noisy(over_rotation=0.1)
-    rows = model.sample(20_000, device=device, random_state=0)
-    score = Scorer(model.sample(20_000, random_state=1)).overall_score(rows)
+    rows = model.sample(40_000, device=device, random_state=0)
+    score = Scorer(model.sample(40_000, random_state=1)).overall_score(rows)
     assert resources(model, device).outlook.score == pytest.approx(score, abs=0.02) and score < 0.95
 
 

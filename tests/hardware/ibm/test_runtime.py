@@ -117,7 +117,7 @@ def test_copies_and_new_devices_share_the_budget_by_actual_usage(ibm):
     device = ibm.device(max_qpu_seconds=12)
     run(copy.deepcopy(device), random_state=0)
     run(pickle.loads(pickle.dumps(device)), random_state=1)
-    with pytest.raises(BudgetError, match="has 2 of its 12 left"):
+    with pytest.raises(BudgetError, match=r"has 2 of its 12 left.*seconds to at least 1[3-9]"):
         run(ibm.device(max_qpu_seconds=12), random_state=2)
     assert list_jobs().usage.sum() == ibm.billed == 10
 
