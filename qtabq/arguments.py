@@ -20,6 +20,12 @@ def positive_number(name: str, value: object) -> float:
     return float(value)
 
 
+def finite(name: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite; got {values[~np.isfinite(values)][0]}.")
+    return values
+
+
 def random_generator(random_state: RandomState) -> np.random.Generator:
     """Return the generator that a user's `random_state` stands for. A generator is not copied."""
     try:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from qtabq.ansatz.parts import Register, Rotation, Routes, binary_registers, layer, parse_registers
 from qtabq.ansatz.plain import PlainCircuit
+from qtabq.arguments import finite
 from qtabq.storage import added, storable
 
 if TYPE_CHECKING:
@@ -243,9 +244,7 @@ class Ansatz:
         vector = np.ascontiguousarray(angles, dtype=float)
         if vector.shape != (self.num_angles,):
             raise ValueError(f"Expected {self.num_angles} angles; got shape {vector.shape}.")
-        if not np.isfinite(vector).all():
-            raise ValueError(f"Angles must be finite; got {vector[~np.isfinite(vector)][0]}.")
-        return vector
+        return finite("Angles", vector)
 
     def to_bits(self, values: np.ndarray) -> np.ndarray:
         """Turn values (rows, registers) into bits (rows, qubits)."""

@@ -17,7 +17,7 @@ from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
 from qtabq import __version__
-from qtabq.arguments import RandomState, random_generator, whole_number
+from qtabq.arguments import RandomState, finite, random_generator, whole_number
 from qtabq.circuits.portable import portable_circuit
 from qtabq.errors import TooLargeError
 from qtabq.hardware.compiling.feed_forward import for_feed_forward
@@ -612,8 +612,7 @@ class Device:
         rows = np.atleast_2d(np.asarray(angles, dtype=float))
         if rows.ndim != 2 or not len(rows):
             raise ValueError(f"Expected angles of shape (rows, angles); got {rows.shape}.")
-        if not np.isfinite(rows).all():
-            raise ValueError(f"Angles must be finite; got {rows[~np.isfinite(rows)][0]}.")
+        finite("Angles", rows)
         form = self._form(program)
         return form.under(noise) if noise else form, form.values(rows)
 

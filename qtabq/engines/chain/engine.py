@@ -232,8 +232,8 @@ def _draw_given(
     found, exact = np.ones((2, len(values)), bool)
     evidence, empty = _reachable(wiring, evidence)
     runs = []
-    for group, end in enumerate(ends.tolist()):
-        start, count = end - counts[group], counts[group]
+    for group, (count, end) in enumerate(zip(counts.tolist(), ends.tolist(), strict=True)):
+        start = end - count
         if empty[group]:
             found[start:end] = False
             continue
@@ -246,7 +246,7 @@ def _draw_given(
 
     def run(own: slice) -> None:
         scratch = sampling.Scratch.of(splits)
-        for (group, rows), (seed, again) in zip(runs[own], seeds[own], strict=True):
+        for (group, rows), seed, again in zip(runs[own], *seeds[own].T, strict=True):
             task, out = (splits, wiring, angles, scratch, evidence, group), values[rows]
             room = -(-len(out) * particles // 64) * 64
             alive, whole = run_filter(*task, room, 0.0, seed, out)

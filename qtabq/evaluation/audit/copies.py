@@ -153,15 +153,17 @@ def _copies(
     tried = pd.DataFrame({"who": subjects[rows], "right": right, "member": people.is_member[rows]})
     members, others = (tried[tried["member"] == side] for side in (True, False))
 
-    def alike(order: np.ndarray, step: int) -> tuple[Any, np.ndarray]:
-        a, b = order[:-step], order[step:]
-        apart = (subjects[a] != subjects[b]) & (codes[a] >= 0) & (codes[b] >= 0)
-        a, b = a[apart], b[apart]
-        return is_right(real[rest][:, a], real[rest][:, b]).all(axis=0), codes[a] == codes[b]
-
     places = [people.coder.names.index(name) for name in key if name in people.coder.names]
     order = np.lexsort([codes[:split], *real[places[::-1]]])
-    pairs = [alike(order, step) for step in range(1, _NEIGHBOURS + 1)]
+    who, keys, points = subjects[order], codes[order], real[rest].take(order, axis=1)
+
+    def alike(step: int) -> tuple[np.ndarray, np.ndarray]:
+        a, b = slice(-step), slice(step, None)
+        apart = (who[a] != who[b]) & (keys[a] >= 0) & (keys[b] >= 0)
+        right: Any = is_right(points[:, a], points[:, b]).all(axis=0)
+        return right[apart], (keys[a] == keys[b])[apart]
+
+    pairs = [alike(step) for step in range(1, _NEIGHBOURS + 1)]
     near, tied = map(np.concatenate, zip(*pairs, strict=True))
     if not len(near):
         return 0, 0, 1.0
