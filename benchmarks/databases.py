@@ -1,19 +1,21 @@
 """Whole databases beside SDV's HMA and TabularARGN: validity, children, detection, queries, time.
 
-    python -m benchmarks.databases [NAME ...] [--peers hma argn] [--million]
+    python -m benchmarks.databases [NAME ...] [--million]
+    python -m benchmarks.databases [NAME ...] --peers PYTHON [--subjects N] [--limit SECONDS]
 
-The peers need their packages; see `external_peers.py` for TabularARGN's. A peer gets each database
-without its orphans, which HMA refuses.
+PYTHON is that of the peers' environment; see `database_peers.py`. With `--subjects` all get the
+rows of so many subjects, without orphans, which HMA refuses.
 """
 
 import argparse
+import pickle
 import resource
 import sqlite3
+import subprocess
 import tempfile
 import time
 import warnings
 from contextlib import closing
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -23,55 +25,53 @@ import qtabq
 from benchmarks.public_databases import DATABASES, PublicDatabase
 from benchmarks.timing import verdict
 from qtabq.database.keys import as_metadata
+from qtabq.database.roles import find_roles, owners_of_rows, person_tables, split_people
 from qtabq.relational.validity import make_valid
 
-SAMPLES, BOOTSTRAPS = 3, 100
+PEERS, BOOTSTRAPS = ("hma", "argn"), 100
 
 
-def ours(real: qtabq.Database, public: PublicDatabase):
+def ours(real: qtabq.Database, public: PublicDatabase, samples: int):
+    """Return the copies, and the CPU seconds of the fit and the first."""
+    start = time.process_time()
     model = qtabq.RelationalSynthesizer(reference=public.reference, progress=False, random_state=0)
-    model.fit(real)
-    return lambda seed: model.sample(random_state=seed)
+    first = model.fit(real).sample(random_state=0)
+    seconds = time.process_time() - start
+    return [first, *(model.sample(random_state=seed) for seed in range(1, samples))], seconds
 
 
-def hma(real: qtabq.Database, public: PublicDatabase):
-    from sdv.metadata import Metadata
-    from sdv.multi_table import HMASynthesizer
+def theirs(peer: str, real: qtabq.Database, public: PublicDatabase, python: str, limit: int):
+    owners = find_roles(real, public.reference, person_tables(real), private=False).owners
+    job = {
+        "real": {name: real[name] for name in real.structure.parents_first()},
+        "metadata": as_metadata(real.tables, real.structure),
+        "owners": {name: (*x.columns, x.parent, *x.parent_columns) for name, x in owners.items()},
+        "kept": public.reference,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "job")).write_bytes(pickle.dumps(job))
+        command = [
+            python,
+            "-I",
+            Path(__file__).with_name("database_peers.py"),
+            peer,
+            file,
+            str(limit),
+        ]
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+        if run.returncode:
+            raise RuntimeError(f"stopped at {limit} s" if run.returncode < 0 else run.stderr[-900:])
+        frames, seconds = pickle.loads(file.read_bytes())
+    return [qtabq.Database.of(frames, real.structure)], seconds
 
-    described = as_metadata(real.tables, real.structure)
-    for table in described["tables"].values():
-        if isinstance(table.get("primary_key"), list):
-            del table["primary_key"]
-    model = HMASynthesizer(Metadata.load_from_dict(described), verbose=False)
-    model.fit(real.tables)
-    return lambda seed: qtabq.Database.of(model.sample_scale(), real.structure)
 
-
-def tabular_argn(real: qtabq.Database, public: PublicDatabase):
-    from mostlyai.engine import TabularARGN
-
-    if len(real.links) > 1:
-        raise ValueError("its engine takes one parent and one child")
-    (link,) = real.links
-    (key,), parents = link.columns, real[link.parent]
-    own = [name for name in real.primary_keys[link.child] if name != key]
-    top = TabularARGN(random_state=0, verbose=0).fit(parents.drop(columns=key))
-    context = {"ctx_data": parents, "ctx_primary_key": key, "tgt_context_key": key}
-    below = TabularARGN(**context, random_state=0, verbose=0).fit(
-        real[link.child].drop(columns=own)
-    )
-
-    def sample(seed: int) -> qtabq.Database:
-        made = top.sample(n_samples=len(parents)).assign(**{key: parents[key].to_numpy()})
-        children = below.sample(ctx_data=made)
-        children = children.assign(**{name: np.arange(len(children)) for name in own})
-        frames = {link.parent: made, link.child: children}
-        plain = {
-            x: y.astype(object).where(y.notna(), None).infer_objects() for x, y in frames.items()
-        }
-        return qtabq.Database.of(plain, real.structure)
-
-    return sample
+def part_of(real: qtabq.Database, subject: str, subjects: int) -> qtabq.Database:
+    """Return the rows of so many random subjects, and no orphans."""
+    rng, owners = np.random.default_rng(0), owners_of_rows(real, subject)
+    owned = {name: real[name][rows >= 0] for name, rows in owners.items()}
+    real = qtabq.Database.of(real.tables | owned, real.structure)
+    make_valid(real.tables, real.structure, rng)
+    return split_people(real, subject, lambda rows: rng.permutation(len(rows)) >= subjects)[0]
 
 
 def answers(database: qtabq.Database, queries) -> list[pd.DataFrame]:
@@ -108,12 +108,7 @@ def loads(database: qtabq.Database) -> bool:
     return True
 
 
-def measure(generator, real: qtabq.Database, public: PublicDatabase, samples: int) -> dict:
-    start = time.process_time()
-    sample = generator(real, public)
-    copies = [sample(0)]
-    seconds = time.process_time() - start
-    copies += [sample(seed) for seed in range(1, samples)]
+def measure(real: qtabq.Database, public: PublicDatabase, copies: list, seconds: float) -> dict:
     report, truths = qtabq.evaluate(real, copies[0]), answers(real, public.queries)
     errors = [list(map(query_error, truths, answers(x, public.queries))) for x in copies]
     chance = [bootstrap_error(truth, np.random.default_rng(0)) for truth in truths]
@@ -158,7 +153,11 @@ def million() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(DATABASES))
-    parser.add_argument("--peers", nargs="*", choices=["hma", "argn"], default=[])
+    parser.add_argument("--peers", metavar="PYTHON")
+    parser.add_argument("--only", choices=PEERS, help="run this peer alone")
+    parser.add_argument("--subjects", type=int)
+    parser.add_argument("--limit", type=int, default=600, help="a peer's CPU seconds")
+    parser.add_argument("--samples", type=int, default=3)
     parser.add_argument("--million", action="store_true")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -167,20 +166,18 @@ def main() -> None:
         million()
         return
     results = {}
+    ours(DATABASES["mimic"].load(), DATABASES["mimic"], 1)  # imports and compiling are not timed
     for name in args.names:
         real = (public := DATABASES[name]).load()
-        results[name, "qtabq"] = measure(ours, real, public, SAMPLES)
-        make_valid(real.tables, real.structure, np.random.default_rng(0))
-        for peer in args.peers:
+        real = part_of(real, public.subject, args.subjects) if args.subjects else real
+        results[name, "qtabq"] = measure(real, public, *ours(real, public, args.samples))
+        for peer in (x for x in PEERS if args.peers and args.only in (x, None)):
             try:
-                import_module(
-                    {"hma": "sdv.multi_table", "argn": "mostlyai.engine"}[peer]
-                )  # untimed
-                results[name, peer] = measure(
-                    {"hma": hma, "argn": tabular_argn}[peer], real, public, 1
-                )
-            except Exception as error:  # each refuses some databases, with errors of its own
-                print(f"{peer} did not run on {name}: {error!s:.300}")
+                made = theirs(peer, real, public, args.peers, args.limit)
+            except RuntimeError as error:
+                print(f"{peer} did not run on {name}: {error}")
+            else:
+                results[name, peer] = measure(real, public, *made)
     table = pd.DataFrame(results).T.infer_objects()
     print(table.round(3))
     own = table.xs("qtabq", level=1)

@@ -18,12 +18,13 @@ import qtabq
 
 @dataclass(frozen=True)
 class PublicDatabase:
-    """`reference` has the public tables, which a user would keep.
+    """`subject` owns most rows. `reference` has the public tables, which a user would keep.
 
     A query gives a row's topmost parent, its group and a value. Its answer is each group's mean.
     """
 
     load: Callable[[], qtabq.Database]
+    subject: str
     reference: tuple[str, ...]
     queries: tuple[str, ...]
 
@@ -83,6 +84,7 @@ _SOLD = "FROM InvoiceLine l JOIN Invoice USING (InvoiceId) JOIN Track t USING (T
 DATABASES = {
     "berka": PublicDatabase(
         berka,
+        "account",
         ("district",),
         (
             "SELECT account_id, frequency, amount FROM loan JOIN account USING (account_id)",
@@ -96,6 +98,7 @@ DATABASES = {
     ),
     "baseball": PublicDatabase(
         baseball,
+        "players",
         (),
         (
             f"SELECT playerID, POS, throws = 'L' {_FIELDED}",
@@ -106,6 +109,7 @@ DATABASES = {
     ),
     "mimic": PublicDatabase(
         mimic,
+        "PATIENTS",
         (),
         (
             f"SELECT subject_id, gender, hospital_expire_flag {_ADMITTED}",
@@ -116,6 +120,7 @@ DATABASES = {
     ),
     "chinook": PublicDatabase(
         lambda: _read("chinook.sqlite"),
+        "Customer",
         ("Genre", "MediaType"),
         (
             "SELECT CustomerId, Country = 'USA', Total FROM Invoice "
@@ -128,6 +133,7 @@ DATABASES = {
     ),
     "flights": PublicDatabase(
         flights,
+        "planes",
         ("airlines", "airports"),
         (
             f"SELECT tailnum, seats / 100, distance {_FLOWN}",
