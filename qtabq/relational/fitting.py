@@ -9,7 +9,7 @@ import pandas as pd
 from qtabq.database import Database, Link
 from qtabq.database.cells import is_time
 from qtabq.database.roles import FEWEST_ROWS, Roles, find_roles
-from qtabq.database.rules import find_cross_rules
+from qtabq.database.rules import CrossRule, ParentCopy, find_cross_rules
 from qtabq.database.structure import Names
 from qtabq.model import Model
 from qtabq.notices import progress_bar
@@ -60,11 +60,13 @@ def fit_database(
     database: Database, settings: DatabaseSettings, rng: np.random.Generator
 ) -> DatabaseModel:
     roles = find_roles(database, settings.kept, settings.persons, private=settings.private)
-    fit, order, tables = (
-        _DatabaseFit(database, settings, roles, rng),
-        database.structure.parents_first(),
-        {},
+    rules = (
+        find_cross_rules(database.tables, database.structure, roles.small)
+        if settings.detect_rules
+        else []
     )
+    fit = _DatabaseFit(database, settings, roles, rules, rng)
+    order, tables = database.structure.parents_first(), {}
     with progress_bar(len(order), "table", settings.progress) as bar:
         for name in order:
             try:
@@ -72,11 +74,6 @@ def fit_database(
             except ValueError as error:
                 raise ValueError(f"In table {name!r}: {error}") from error
             bar.update()
-    rules = (
-        find_cross_rules(database.tables, database.structure, roles.small)
-        if settings.detect_rules
-        else []
-    )
     own = tuple(rule for rule in rules if rule.table not in roles.kept)
     return DatabaseModel(
         database.structure,
@@ -116,10 +113,16 @@ class _DatabaseFit:
     """Fits the tables, parents first. It remembers what is modelled of each, and its subjects."""
 
     def __init__(
-        self, database: Database, settings: DatabaseSettings, roles: Roles, rng: np.random.Generator
+        self,
+        database: Database,
+        settings: DatabaseSettings,
+        roles: Roles,
+        rules: Sequence[CrossRule],
+        rng: np.random.Generator,
     ) -> None:
         self.database, self.structure, self.settings = database, database.structure, settings
         self.roles, self.rng = roles, rng
+        self.copies = [rule for rule in rules if isinstance(rule, ParentCopy)]
         self.keys = {name: _key_columns(database, name) for name in database}
         self.modelled = {name: self._own_columns(name) for name in database}
         self.contexts: dict[str, pd.DataFrame] = {}
@@ -328,6 +331,7 @@ class _DatabaseFit:
                     self.subjects.get(link.parent),
                     context,
                     kin,
+                    [x.source for x in self.copies if x.link == link],
                     self.rng,
                 )
                 specs |= {

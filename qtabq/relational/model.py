@@ -219,11 +219,9 @@ class DatabaseModel:
             owners = np.repeat(np.arange(len(above)), counts)
             if table.children is not None:
                 # Without a model of their own, rows that have no owner are extra families.
-                extra = _families(counts, size if table.free is None else 0, rng)
-                parents = above.iloc[np.append(np.arange(len(above)), extra[0])]
-                rows, owners = table.children.sample(
-                    parents, np.append(counts, extra[1]), rng, draw
-                )
+                extra, sizes = _families(counts, size if table.free is None else 0, rng)
+                parents = above.iloc[np.append(np.arange(len(above)), extra)]
+                rows, owners = table.children.sample(parents, np.append(counts, sizes), rng, draw)
                 parts.append(rows)
                 owners = np.where(owners < len(above), owners, -1)
                 size = 0 if table.free is None else size

@@ -4,7 +4,7 @@ The child's circuit draws a description of the parent, and a parent that fits is
 Each parent has drawn its number of children, and offers so many *slots*.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -230,12 +230,13 @@ def fit_matching(
     subjects: np.ndarray | None,
     context: pd.DataFrame,
     kin: Sequence[tuple[LinkPath, LinkPath]],
+    copied: Collection[Hashable],
     rng: np.random.Generator,
 ) -> tuple[MatchedReference, dict[Hashable, pd.Series]]:
     """Choose what describes a parent, and return it as columns for the child's model.
 
     `parents` has the columns that will be drawn for them, and `subjects` says whose they are.
-    `context` has the columns of the children.
+    `context` has the columns of the children, which repeat the parents' `copied` ones.
     """
     link = reference.link
     rows = rows_along(real, (link,))
@@ -247,7 +248,8 @@ def fit_matching(
         columns["present"] = rows >= 0
     linked = np.flatnonzero(rows >= 0)
     if len(linked) >= CROWD:
-        codes = _telling_traits(link, parents, subjects, rows[linked], context.iloc[linked], rng)
+        own_rows = context.iloc[linked]
+        codes = _telling_traits(link, parents, subjects, rows[linked], own_rows, copied, rng)
         reference = replace(reference, traits=tuple(codes))
         for trait, own in codes.items():
             columns[trait.column] = np.full(len(rows), np.nan)
@@ -265,6 +267,7 @@ def _telling_traits(
     subjects: np.ndarray | None,
     rows: np.ndarray,
     context: pd.DataFrame,
+    copied: Collection[Hashable],
     rng: np.random.Generator,
 ) -> dict[Trait, np.ndarray]:
     """Return the traits that are most associated with the children, with each child's class."""
@@ -279,7 +282,8 @@ def _telling_traits(
     ones = np.ones(len(some))
     own = [Trait.of(cells, ones).codes(some, ones, rng) for _, cells in some.items()]
     scores = {trait: sum(_association(x[chosen], y) for y in own) for trait, x in offered.items()}
-    best = sorted(scores, key=scores.__getitem__, reverse=True)[:_MOST_TRAITS]
+    # What the child copies is matched first, as a miss there overwrites the cell that it drew.
+    best = sorted(scores, key=lambda x: (x.column not in copied, -scores[x]))[:_MOST_TRAITS]
     return {trait: offered[trait] for trait in best if scores[trait] > 0}
 
 
