@@ -54,6 +54,12 @@ def broken_rows(frame: pd.DataFrame, structure: Structure, table: str) -> np.nda
     return np.any([np.zeros(len(frame), bool), *broken], axis=0)
 
 
+def literals(sql: str) -> tuple[list[str], list[float]]:
+    """Return the texts and the numbers that a check names."""
+    words = [x.replace("''", "'") for x in re.findall(r"'((?:[^']|'')*)'", sql)]
+    return words, list(map(float, re.findall(r"-?\d+\.?\d*", sql)))
+
+
 def misfits(cells: pd.Series, column: ColumnDefinition) -> np.ndarray:
     """Mark the cells that are too long or too large for their type, or are not of it."""
     size, present = column.arguments, cells.notna().to_numpy()

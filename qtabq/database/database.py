@@ -203,4 +203,9 @@ def _checked_table(name: object, table: TableLike, infer: bool) -> pd.DataFrame:
     if frame.columns.has_duplicates:
         column = frame.columns[frame.columns.duplicated()][0]
         raise ValueError(f"Table {name!r} has several columns named {column!r}. Rename them.")
+    if nested := [column for column in frame if isinstance(column, tuple)]:
+        raise ValueError(
+            f"Table {name!r} has the column {nested[0]!r}, but a tuple names a composite key. "
+            "Give its columns plain names."
+        )
     return frame.reset_index(drop=True)

@@ -12,7 +12,8 @@ import pandas as pd
 
 from qtabq.database import ColumnDefinition, Structure
 from qtabq.database.cells import is_time, scale_of
-from qtabq.database.constraints import TEXTS, broken_rows, misfits
+from qtabq.database.constraints import TEXTS, broken_rows, literals, misfits
+from qtabq.database.structure import repeats
 from qtabq.storage import storable
 from qtabq.table.columns.dtypes import plain
 from qtabq.table.columns.scales import Grid, Scale
@@ -32,6 +33,7 @@ _TYPED |= {f"{x}RANGE": lambda n: "empty" for x in ("INT4", "INT8", "NUM", "DATE
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _NO_SHAPE = (*TEXTS, "Enum", *_TYPED)
 _ROWS_FOR_A_SHAPE = 1_000
+_USUAL_LENGTH, _LONGEST = 12, 255
 _FAKES = {
     r".*e?mail(address)?": "safe_email",
     r".*(first|given|fore)name|namefirst": "first_name",
@@ -74,6 +76,13 @@ class Shape:
                 alphabets.append("".join(dict.fromkeys(steady[-1] * min(seen) + alphabet)))
         return cls(0, tuple(alphabets), tuple(steady))
 
+    @classmethod
+    def like(cls, pattern: str, length: int) -> "Shape":
+        """Fill the wildcards of a LIKE pattern with digits, up to `length`."""
+        pattern = pattern.replace("%", "_" * max(length - len(pattern) + 1, 1), 1)
+        alphabets = tuple(string.digits if x in "_%" else x for x in pattern)
+        return cls(0, alphabets, (False,) * len(alphabets))
+
     def write(self, like: pd.Series) -> pd.Series:
         """Return a cell for each that is present in `like`."""
         cells = numbers = self.first + np.arange(len(like))
@@ -95,25 +104,31 @@ def fit_shape(
         return None
 
     def refused(cells: pd.Series) -> int:
-        return broken_rows(
-            fitted(cells, column, real.name).to_frame(real.name), structure, table
-        ).sum()
+        frame = fitted(cells, column, real.name).to_frame(real.name)
+        again = repeats(frame, (real.name,)) & ((real.name,) in structure.unique_keys(table))
+        return (broken_rows(frame, structure, table) | again).sum()
 
     present = np.flatnonzero(real.notna())
     some = present[:: len(present) // _ROWS_FOR_A_SHAPE + 1]
     is_text = pd.api.types.infer_dtype(real) == "string"
     # A server reads a type such as MACADDR from text, and only from text of the right shape.
     is_typed = is_text and structure.dialect != "sqlite" and column.generic_type not in _NO_SHAPE
-    if not len(some) or not (is_typed or refused(plain_ones)):
+    is_checked = structure.tables[table].checks and refused(plain_ones)
+    if not len(some) or not (is_typed or is_checked):
         return None
     if is_text:
         shapes = [Shape.of(real.iloc[some].astype(object), subjects[some])]
+        # Under epsilon the cells are stand-ins, and only the checks themselves tell the shape.
+        words, numbers = literals(" ".join(structure.tables[table].checks))
+        lengths = [int(x) for x in numbers if 0 < x <= _LONGEST]
+        lengths.append(min(column.arguments.get("length", _USUAL_LENGTH), _USUAL_LENGTH))
+        shapes += [Shape.like(x, n) for x in ("%", *words) if "%" in x or "_" in x for n in lengths]
     else:
         digits = len(str(int(real.abs().max()))) if real.dtype.kind in "iuf" else 0
         shapes = [Shape(10**power) for power in range(digits)]
     faults = {shape: refused(shape.write(plain_ones)) for shape in shapes}
-    better = [x for x in shapes if is_typed or faults[x] < refused(plain_ones)]
-    return min(better, key=faults.__getitem__, default=None)
+    most = np.inf if is_typed else refused(plain_ones)
+    return min((x for x in shapes if faults[x] < most), key=faults.__getitem__, default=None)
 
 
 def made_up(like: pd.Series, column: ColumnDefinition | None, rows: int, offset: int) -> pd.Series:

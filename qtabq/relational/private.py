@@ -75,7 +75,7 @@ def stand_in_database(
         _full(t, name): x for t in tables for name, x in specs[t].items() if x
     }
     frames = {name: database[name] for name in settings.kept}
-    heads = {table: _numbered(database, table) for table in tables}
+    heads = {table: _declared_types(database, table) for table in tables}
     del database
     Database.of(frames, structure).check_keys()
     wide, draft, report = release(wide, privacy, declared, None, None, rng, settings.progress)
@@ -204,22 +204,22 @@ def _present(examples: pd.DataFrame, has_child: pd.Series) -> pd.DataFrame:
     return examples[has_child & examples.loc[:, whole].notna().all(axis=1)]
 
 
-def _keyed(rows: pd.DataFrame, numbered: dict[Hashable, bool]) -> pd.DataFrame:
+def _keyed(rows: pd.DataFrame, types: dict[Hashable, str]) -> pd.DataFrame:
     """Return stand-in rows with the table's columns. Its keys count them, as numbers or as text."""
     cells = dict(rows.reset_index(drop=True).items())
     numbers = pd.Series(np.arange(1, len(rows) + 1))
-    for name, is_number in numbered.items():
+    for name, kind in types.items():
         if name not in cells:
+            is_number = not kind or kind.endswith(("Integer", "Numeric"))
             cells[name] = numbers if is_number else "key " + numbers.astype(str)
-        elif cells[name].dtype.kind in "iub" and not cells[name].hasnans:
+        if kind.endswith(("Integer", "Boolean")) and cells[name].dtype.kind == "f":
+            cells[name] = cells[name].round().convert_dtypes()
+        if cells[name].dtype.kind in "iub" and not cells[name].hasnans:
             cells[name] = pd.Series(cells[name].to_numpy())  # only absent children were missing
-    return pd.DataFrame({name: cells[name] for name in numbered})
+    return pd.DataFrame({name: cells[name] for name in types})
 
 
-def _numbered(database: Database, table: str) -> dict[Hashable, bool]:
-    """Say which columns may hold numbers. One cell can decide a dtype, so none is looked at."""
+def _declared_types(database: Database, table: str) -> dict[Hashable, str]:
+    """Return each column's SQL type, or "". One cell can decide a dtype, so none is looked at."""
     declared = database.structure.tables[table].columns
-    return {
-        name: name not in declared or declared[name].generic_type.endswith(("Integer", "Numeric"))
-        for name in database[table]
-    }
+    return {x: declared[x].generic_type if x in declared else "" for x in database[table]}

@@ -1,6 +1,5 @@
 """Make drawn tables obey what their database declares: unique keys, links, types and checks."""
 
-import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from qtabq.database import Link, Structure
 from qtabq.database.cells import patched, taken
-from qtabq.database.constraints import broken_cells, broken_rows
+from qtabq.database.constraints import broken_cells, broken_rows, literals
 from qtabq.database.structure import ORPHAN, Names, repeats
 
 _ROUNDS = 20  # each mends the rows for which one random partner suits
@@ -109,10 +108,8 @@ def mend_placeholders(frame: pd.DataFrame, structure: Structure, table: str) -> 
     """Where no made-up row passes a check, try the values that it names, and then empty cells."""
     for text, names, rows in list(broken_cells(frame, structure, table)):
         if rows.all() and _free(names, structure, table):
-            numbers = [
-                float(x) + step for x in re.findall(r"-?\d+\.?\d*", text) for step in (0, 1, -1)
-            ]
-            words = [x.replace("''", "'") for x in re.findall(r"'((?:[^']|'')*)'", text)]
+            words, bounds = literals(text)
+            numbers = [bound + step for bound in bounds for step in (0, 1, -1)]
             for name, value in ((x, y) for y in (*words, *numbers, None) for x in names):
                 tried = frame.copy()
                 if value is None or isinstance(value, str) == (frame[name].dtype.kind == "O"):

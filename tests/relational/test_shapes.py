@@ -268,3 +268,15 @@ def test_a_small_table_of_keys_alone_is_saved(tmp_path):
     real = Database({"tags": pd.DataFrame({"id": range(5)})}, keys={"tags": "id"})
     RelationalSynthesizer().fit(real).save(tmp_path / "tags.qtabq")
     assert load(tmp_path / "tags.qtabq").sample()["tags"]["id"].nunique() == 5
+
+
+def test_under_epsilon_the_checks_alone_shape_the_placeholders(tmp_path):
+    rows = [(n, f"a{n}@b.org", str(10**8 + 977 * n), 20 + n % 50) for n in range(1000)]
+    script = f"""CREATE TABLE people (id INTEGER PRIMARY KEY, mail TEXT UNIQUE
+        CHECK (mail LIKE '%@%'), number TEXT UNIQUE CHECK (length(number) = 9), age INTEGER);
+    INSERT INTO people VALUES {values(rows)}"""
+    run(source := f"sqlite:///{tmp_path}/real.db", script)
+    copy = RelationalSynthesizer(epsilon=10).fit(read_database(source, infer=False)).sample()
+    write_database(copy, tmp_path / "copy.db")
+    assert len(copy["people"]) == pytest.approx(1000, abs=100)
+    assert copy["people"]["age"].dtype.kind == "i"

@@ -53,6 +53,11 @@ def test_rules_across_tables_hold(copy):
     )
 
 
+def test_a_reference_table_does_not_lower_the_score_of_children_at_another_scale(model):
+    report = qtabq.evaluate(REAL, model.sample(2, random_state=0))
+    assert report.summary.at["cardinality", "synthetic"] > 0.9
+
+
 def test_only_reference_tables_are_copied(model, copy, tmp_path):
     assert copy["categories"].equals(REAL["categories"])
     assert (
