@@ -22,7 +22,7 @@ def test_a_fresh_draw_of_the_same_shop_beats_shuffled_links():
     oracle = CardinalityShapeSimilarity.compute(
         REAL.tables, fresh.tables, as_metadata(REAL.tables, REAL.structure)
     )
-    assert ours["cardinality"] == pytest.approx(oracle)
+    assert report.links["synthetic", "cardinality"].mean() == pytest.approx(oracle)
     assert {
         "orders.total = sum(lines.amount)",
         "lines.price = products.price",
