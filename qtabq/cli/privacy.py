@@ -85,19 +85,14 @@ def read_privately(args: argparse.Namespace) -> "pd.DataFrame":
 def check_reading(schema: "Schema", args: argparse.Namespace) -> None:
     """Refuse a misread file by what the private model shows, as no real row may stop the fit."""
     from qtabq.table.files import is_text
+    from qtabq.table.files.formats import LABELLED, suffix_of
 
     labels = {name: getattr(column, "labels", None) for name, column in schema.visible.items()}
     texts = [*labels, *(label for own in labels.values() for label in own or ())]
-    if is_text(args.input) and any("\ufffd" in str(text) for text in texts):
+    is_decoded = is_text(args.input) or suffix_of(Path(args.input))[0] in LABELLED
+    if is_decoded and any("\ufffd" in str(text) for text in texts):
         raise ValueError(
             f"{args.input} is not {args.encoding}. Pass its encoding, as in --encoding cp1252."
-        )
-    # A first row of words passes for a header, until they turn out to be their columns' labels.
-    recur = [name in (own or ()) for name, own in labels.items()]
-    if args.header_line is None and all(labels.values()) and 2 * sum(recur) >= len(recur):
-        raise ValueError(
-            f"Line 1 of {args.input} looks like data, and would be published as the columns' "
-            "names. Pass --header-line 0 if it has none, or --header-line 1 if these are they."
         )
 
 

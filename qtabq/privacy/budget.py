@@ -17,6 +17,9 @@ _ROW_OCTAVES, _WEIGHT_OCTAVES = 2.0 ** np.arange(25), 2.0 ** np.arange(-40, 64)
 # A higher cap adds noise to every count. So it is as low as leaves few subjects above it: in
 # standard deviations just enough to learn what they are like, and a third of all at most.
 _ABOVE_THE_CAP, _MOST_ABOVE = 10, 1 / 3
+# Survey weights have long tails, where the noise falls about as fast as the share above the cap
+# grows, and with it the bias. The two balance at a multiple of this root, found by trial.
+_ABOVE_A_WEIGHT = 2
 _EXCESS_STARTS = np.append(1, 2 ** (np.arange(40) / 2) * (1 + 1e-9))
 _EXCESS_LEVELS = 3
 # Relations are worth little until the columns are known, so a weak signal goes to these first.
@@ -102,7 +105,8 @@ def _cap(curator: Curator, subjects: float, *, weighted: bool) -> float:
     topic = f"cap on a subject's {'weight' if weighted else 'rows'}", ()
     octaves = _WEIGHT_OCTAVES if weighted else _ROW_OCTAVES
     counts, noise = curator.subjects_by_size(octaves, rho, topic, weighted=weighted)
-    few = min(_ABOVE_THE_CAP * noise, _MOST_ABOVE * subjects)
+    balanced = _ABOVE_A_WEIGHT * sqrt(noise * subjects) if weighted else 0
+    few = min(max(_ABOVE_THE_CAP * noise, balanced), _MOST_ABOVE * subjects)
 
     def lowest(limits: np.ndarray, counts: np.ndarray) -> float:
         above = counts[:0:-1].cumsum()[::-1]

@@ -18,7 +18,7 @@ from qtabq.privacy.report import PrivacyReport, SmallBudgetWarning
 from qtabq.privacy.settings import PrivacySettings
 from qtabq.table import Categorical, ColumnSpec, Draft, FixedBy, Identifier, Numeric, Rule, infer
 from qtabq.table.columns.identifiers import has_person_name
-from qtabq.table.frames import TableLike, as_frame, split_columns
+from qtabq.table.frames import UNCHECKED_HEADER, TableLike, as_frame, split_columns
 from qtabq.table.specs import checked_specs, implied_specs
 from qtabq.table.subjects.search import declared_keys
 
@@ -58,6 +58,7 @@ def release(
     frame = as_frame(table, infer=False)
     header, rules = frame.columns, rules or ()
     specs = _checked(header, settings, specs, rules, target)
+    may_be_a_row = frame.attrs.get(UNCHECKED_HEADER, False)
     weights = _aligned(sample_weight, frame.index, by_index=frame is table)
     lookups = sum(isinstance(rule, FixedBy) for rule in rules)
     accountant = accountant or open_accountant(settings, len(header), lookups)
@@ -74,6 +75,8 @@ def release(
             f"No column could be learnt at epsilon={settings.epsilon:g}: the table is too short "
             f"for any value to show through the noise. Raise epsilon, or {_DECLARE}."
         )
+    if may_be_a_row:
+        _check_header(columns)
     mixture = fit_relations(budget, columns.levels, target, rng, progress)
     levels = mixture.sample(count, budget.excess.factors if budget.excess else None)
 
@@ -170,6 +173,18 @@ def _check_columns(
         warn(
             f"Each row is protected on its own. If {keys[0]!r} can have several rows, pass "
             f"subject={keys[0]!r}; if not, declare the column."
+        )
+
+
+def _check_header(columns: LearntColumns) -> None:
+    """Refuse names that are mostly their columns' own labels. These have passed the noise."""
+    named = [x for x, own in columns.labels.items() if x in set(own.cells.dropna().astype(str))]
+    # A word over numbers is a name, so such a column counts twice.
+    if 2 * len(named) >= len(columns.levels) + len(columns.numbers):
+        raise ValueError(
+            f"Cannot read the file: its first line looks like data, as {named[0]!r} is a label of "
+            "its own column. Read it with header_line=1 if these are the names, or header_line=0 "
+            "if the file has none."
         )
 
 

@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 MAX_COLUMNS = 1000
+UNCHECKED_HEADER = "unchecked_header"
+"""The key in `DataFrame.attrs` that says a file's first line was taken for names on trust."""
 
 TableLike: TypeAlias = Any
 """A pandas or Polars DataFrame, an Arrow table, or a two-dimensional or structured NumPy array."""

@@ -371,3 +371,20 @@ def test_the_command_refuses_a_misread_file_by_its_header_or_its_model(tmp_path,
     )
     assert main(private_command(source, tmp_path / "out.csv")) == 1
     assert cure in capsys.readouterr().err and not (tmp_path / "out.csv").exists()
+
+
+def test_a_first_row_of_words_is_not_published_as_the_names(tmp_path):
+    lines = (f"Ann {i},{'FM'[i % 2]},{['Leeds', 'York'][i % 3 > 0]}\n" for i in range(3000))
+    (path := tmp_path / "t.csv").write_text("".join(lines))
+    with pytest.raises(ValueError, match="first line looks like data"):
+        fitted(qtabq.read_table(path, infer=False))
+    assert list(fitted(qtabq.read_table(path, infer=False, header_line=1)))[1:] == ["F", "Leeds"]
+
+
+def test_a_long_tail_of_weights_does_not_set_the_noise():
+    weights = np.random.default_rng(0).lognormal(0, 1.7, 20_000)
+    table = pd.DataFrame({"heavy": weights > 5})
+    model = QuantumSynthesizer(epsilon=5).fit(table, sample_weight=weights)
+    assert model.privacy_.effective_rows > 1800
+    share = np.average(table["heavy"], weights=weights)
+    assert model.sample(random_state=0)["heavy"].mean() == pytest.approx(share, abs=0.08)

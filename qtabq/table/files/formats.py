@@ -50,6 +50,11 @@ def damaged(program: str) -> Iterator[None]:
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
+        if isinstance(error, UnicodeError) or "encoding" in str(error):
+            raise ValueError(
+                f"its text cannot be decoded ({error}). Pass its encoding, such as "
+                "encoding='cp1252'."
+            ) from error
         raise ValueError(
             f"it is not a whole {program} file ({error}). Save it again without a password, or "
             "give it the suffix of its format."

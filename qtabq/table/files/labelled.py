@@ -1,8 +1,11 @@
 """Read the files of Stata, SPSS and SAS with their value labels, and write Stata's."""
 
+import codecs
 import datetime as dt
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,8 @@ CODES = "value_labels"
 """The key in `DataFrame.attrs` of each label's code. It is JSON text, as pandas copies it often."""
 
 _PROGRAMS = {"dta": "Stata", "sav": "SPSS", "sas7bdat": "SAS", "xport": "SAS"}
+_BYTES = "latin1"  # has a character for every byte
+_UNICODE_STATA = 118  # the first release of the format in UTF-8
 _STATA_INTEGERS = 2_147_483_620  # past this, its integers mean missing values
 
 
@@ -25,7 +30,9 @@ def read_labelled(file: Path, suffix: str, encoding: str | None, *, infer: bool)
     import pyreadstat
 
     kind = LABELLED[suffix]
-    read, options = getattr(pyreadstat, f"read_{kind}"), {"encoding": encoding}
+    read = getattr(pyreadstat, f"read_{kind}")
+    # ReadStat stops at a cell that it cannot decode, so a private read takes the bytes as they are.
+    options = {"encoding": encoding if infer else _BYTES}
     check_size(unpacked=file.stat().st_size)
     with damaged(_PROGRAMS[kind]):
         about = read(str(file), metadataonly=True, **options)[1]
@@ -33,7 +40,12 @@ def read_labelled(file: Path, suffix: str, encoding: str | None, *, infer: bool)
     missing = {} if kind == "xport" else {"user_missing": True}
     with damaged(_PROGRAMS[kind]):
         columns, about = read(str(file), output_format="dict", **options, **missing)
-        labels = about.variable_value_labels
+        stated = None if infer else encoding or _stated_encoding(file, kind, read)
+        text = partial(_decoded, encoding=stated)
+        labels = {
+            name: {text(code): text(label) for code, label in own.items()}
+            for name, own in about.variable_value_labels.items()
+        }
         if kind in ("sas7bdat", "xport") and (catalog := _catalog(file)):
             formats = pyreadstat.read_sas7bcat(str(catalog), encoding=encoding)[1].value_labels
             named = about.original_variable_types.items()
@@ -43,8 +55,8 @@ def read_labelled(file: Path, suffix: str, encoding: str | None, *, infer: bool)
     table, codes = {}, {}
     for name, values in columns.items():
         own = {code: label.strip() for code, label in labels.get(name, {}).items() if label.strip()}
-        cells = _labelled(values, own, name, about)
-        table[name] = _typed(cells, own) if infer else cells
+        cells = _labelled(values, own, name, about, text)
+        table[text(name)] = _typed(cells, own) if infer else cells
         whole = [code for code in own if not isinstance(code, str) and code % 1 == 0]
         codes[name] = {own[code]: int(code) for code in reversed(whole)}
     frame = pd.DataFrame(table)
@@ -53,19 +65,34 @@ def read_labelled(file: Path, suffix: str, encoding: str | None, *, infer: bool)
     return frame
 
 
+def _stated_encoding(file: Path, kind: str, read: Callable[..., Any]) -> str:
+    if kind != "dta":
+        return codecs.lookup(read(str(file), metadataonly=True)[1].file_encoding or "utf-8").name
+    with file.open("rb") as stream:
+        release = re.search(rb"<release>(\d+)", stream.read(40))
+    return "utf-8" if release and int(release[1]) >= _UNICODE_STATA else "cp1252"
+
+
+def _decoded(value: Any, encoding: str | None) -> Any:
+    is_bytes = encoding and isinstance(value, str)
+    return value.encode(_BYTES).decode(encoding, "replace") if is_bytes else value
+
+
 def _catalog(file: Path) -> Path | None:
     """SAS keeps labels in a file of their own, named after the table or else `formats`."""
     beside = (file.with_suffix(".sas7bcat"), file.with_name("formats.sas7bcat"))
     return next(filter(Path.is_file, beside), None)
 
 
-def _labelled(values: Any, labels: Mapping[Any, str], name: str, about: Any) -> pd.Series:
+def _labelled(
+    values: Any, labels: Mapping[Any, str], name: str, about: Any, text: Callable[[Any], Any]
+) -> pd.Series:
     stored = about.readstat_variable_types[name]
     ranges = about.missing_ranges.get(name, ())
 
     def cell(value: Any) -> Any:
-        if value in labels:
-            return labels[value]
+        if text(value) in labels:
+            return labels[text(value)]
         if isinstance(value, str) and (stored != "string" or not value.strip()):
             return np.nan  # in a column of numbers, this is .a or the like
         if any(own["lo"] <= value <= own["hi"] for own in ranges if not isinstance(value, dt.date)):
@@ -73,7 +100,7 @@ def _labelled(values: Any, labels: Mapping[Any, str], name: str, about: Any) -> 
         if isinstance(value, float):
             value = float(as_typed(np.array([value], "f"))[0]) if stored == "float" else value
             return int(value) if value.is_integer() else value
-        return value.strip() if isinstance(value, str) else value
+        return text(value).strip() if isinstance(value, str) else value
 
     codes, distinct = pd.factorize(np.array(values, object))
     return pd.Series(np.array([*map(cell, distinct), np.nan], object)[codes], dtype=object)

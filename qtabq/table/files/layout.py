@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ SAMPLE_ROWS = 200  # the layout is judged from the top of the file, which bounds
 
 _BATCH = 512  # rows that are held as Python's strings at a time
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
+_FEW_ROWS = 20  # one of so many may be odd by chance
 _LONGEST_STEP = 10  # between numbers that name columns, as decades do
 
 Record = tuple[int, list[str]]
@@ -246,7 +247,8 @@ def _groups_columns(top: Record, *rows: Record) -> bool:
 def _check_header(line: int, header: list[str], rows: list[Record], *, titled: bool) -> None:
     """Refuse a first row that is like the rows under it, as names are published and no row is.
 
-    Each column has a say. A whole number, or a label that recurs below, is weak evidence of data,
+    Some name must stand out from its column, unless there are too few rows to tell. Beyond that,
+    each column has a say. A whole number, or a label that recurs below, is weak evidence of data,
     as years and words such as "smoker" name columns too. With no `rows`, the first is judged alone.
     """
     strong, numbers, labels = list[str](), list[str](), list[str]()
@@ -261,7 +263,7 @@ def _check_header(line: int, header: list[str], rows: list[Record], *, titled: b
         elif form == "word" and cell in below:
             labels.append(cell)
         elif form == "word":
-            unseen += len(below) > SAMPLE_ROWS // 10 and min(Counter(below).values()) > 1
+            unseen += len(below) > _FEW_ROWS and min(Counter(below).values()) > 1
         elif cell.isdecimal():
             numbers.append(cell)
             alike = len(cell) in map(len, below)
@@ -272,6 +274,10 @@ def _check_header(line: int, header: list[str], rows: list[Record], *, titled: b
     counting = len(steps) == 1 and 0 < min(steps) <= _LONGEST_STEP if steps else not alike
     if rows and counting and not labels and not (titled and len(numbers) == len(header)):
         numbers = []
+    counts_up = counting and sum(map(str.isdecimal, header)) > 2
+    odd = (_stands_out(cell, _column(rows, position)) for position, cell in enumerate(header))
+    if len(rows) > _FEW_ROWS and not (names or counts_up or any(odd)):
+        strong += filter(None, header)
     if not numbers and (unseen or 2 * len(labels) < len(header)):
         labels = []
     if (signs := strong + numbers + labels) and len(strong) >= names:
@@ -280,6 +286,25 @@ def _check_header(line: int, header: list[str], rows: list[Record], *, titled: b
             f"header_line={line} if these are the names, or header_line=0 if the file has none."
             + (" If it has one column with decimal commas, pass separator=';'." if numbers else "")
         )
+
+
+def _stands_out(cell: str, below: list[str]) -> bool:
+    """Whether a cell has a text, a shape or a length that a further row would hardly have.
+
+    The share of rows whose kind occurs once is the chance of a new kind (Good and Turing).
+    """
+    for kind in str, _shape, lambda text: len(text).bit_length():
+        counts = Counter(map(kind, below))
+        lone = list(counts.values()).count(1)
+        if cell and kind(cell) not in counts and _FEW_ROWS * lone <= len(below):
+            return True
+    return False
+
+
+def _shape(text: str) -> str:
+    """Keep one mark for each run of capitals, of other letters and of digits."""
+    marks = ("A" if c.isupper() else "a" if c.isalpha() else c for c in re.sub(r"\d", "9", text))
+    return "".join(mark for mark, _ in groupby(marks))
 
 
 def _forms(cells: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ from qtabq.table.files.delimited import cells_up_to, find_separator, records
 from qtabq.table.files.formats import check_marks, check_size, damaged, suffix_of
 from qtabq.table.files.labelled import read_labelled
 from qtabq.table.files.layout import TextTable, find_table, table_under_header
-from qtabq.table.frames import as_frame
+from qtabq.table.frames import UNCHECKED_HEADER, as_frame
 
 _UNREADABLE = (".xlsb", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".rds", ".rda", ".rdata")
 
@@ -139,6 +139,8 @@ def _read(path: StrPath, options: _Options) -> tuple[pd.DataFrame, TextTable | N
     if not options.infer:
         for name, cells in table.items():
             table[name] = respelt(cells, options.decimal, options.dayfirst)
+        if rows and options.header_line is None:
+            table.attrs[UNCHECKED_HEADER] = True
     if rows and rows.skipped:
         more = f" and {len(rows.skipped) - 5} more" if len(rows.skipped) > 5 else ""
         skipped = ", ".join(rows.skipped[:5]) + more

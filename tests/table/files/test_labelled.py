@@ -98,3 +98,22 @@ def test_synthetic_rows_keep_their_codes_and_name_no_unused_label(tmp_path, suff
         codes = pd.read_stata(output, convert_categoricals=False)
         assert set(codes["sex"]) == {1, 2} and codes["hours"].max() == 99
         assert pd.read_stata(output)["sex"].eq("female").equals(codes["sex"].eq(2))
+
+
+@pytest.mark.parametrize("name", ["t.dta", "old.dta", "t.sav", "t.xpt"])
+def test_a_cell_that_cannot_be_decoded_stops_no_private_read(tmp_path, name):
+    path, table = tmp_path / name, pd.DataFrame({"town": ["Zoë", "QQQQ"], "sex": [1, 2]})
+    labels = {} if name == "t.xpt" else {"sex": {1: "mâle", 2: "QQQQ"}}
+    if path.suffix == ".dta":
+        version = 118 if name == "t.dta" else 114
+        table.to_stata(path, write_index=False, value_labels=labels, version=version)
+    elif labels:
+        pyreadstat.write_sav(table, str(path), variable_value_labels={"sex": {1: "mâle"}})
+    else:
+        pyreadstat.write_xport(table, str(path))
+    path.write_bytes(path.read_bytes().replace(b"QQQQ", b"Q\x81QQ"))
+    rows = read_table(path, infer=False)
+    assert rows["town"].tolist() == ["Zoë", "Q\ufffdQQ"]
+    assert rows["sex"][0] == ("mâle" if labels else 1)
+    with pytest.raises(ValueError, match="Pass its encoding"):
+        read_table(path)

@@ -306,6 +306,9 @@ PEOPLE = {
     "one whole number": lambda i: f"Ann {chr(65 + i)},{52000 + 7 * i}",
     "a label of its own": lambda i: f"{'staff' if i else 'boss'},{i}.5",
     "a blank": lambda i: f"Ann {chr(65 + i)},{i or 'NA'},{i}.5",
+    "one label among words": lambda i: f"Ann {chr(65 + i)},{chr(65 + i) * 2},Lee {chr(90 - i)},EU",
+    "only words": lambda i: f"Ann {chr(65 + i)},Lee {chr(90 - i)}",
+    "two rising numbers": lambda i: f"{1 + i % 7},{6 + i % 3}",
     "labels": lambda i: f"Ann {chr(65 + i)},{'FM'[i % 2]},{['Leeds', 'York'][i % 3 > 0]}",
 }
 
