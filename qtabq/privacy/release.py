@@ -71,9 +71,10 @@ def release(
     columns = LearntColumns(budget, specs, rules)
     count = int(np.clip(budget.rows, _FEWEST_ROWS, _MOST_ROWS))
     if not columns.levels:
+        title = " If the file starts with a title, give its header line." if may_be_a_row else ""
         raise ValueError(
             f"No column could be learnt at epsilon={settings.epsilon:g}: the table is too short "
-            f"for any value to show through the noise. Raise epsilon, or {_DECLARE}."
+            f"for any value to show through the noise. Raise epsilon, or {_DECLARE}.{title}"
         )
     if may_be_a_row:
         _check_header(columns)

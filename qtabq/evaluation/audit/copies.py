@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ _SEARCHED_WORDS = 200  # of a cell
 _LEAST_CHARACTERS = 8  # shorter identifiers occur in other texts by chance
 _LOCAL_DIGITS = 9  # of a telephone number, which stay whatever prefix it is dialled with
 _WORD = re.compile(r"\d+|[^\W\d_]+")
+_MAIL_TAG = re.compile(r"(?<=\w)\+\w{1,64}(?=@)")  # ann+shop@ reaches ann@
 _SPELT_OUT = ("at", "dot")
 
 
@@ -65,6 +67,8 @@ def real_identifiers(people: AuditData, alpha: float) -> list[Finding]:
         codes, spelt = pd.factorize(cells.astype(object).map(spelling, na_action="ignore"))
         whole = set(map(spelling, _distinct(frame[name]) if name in frame else []))
         is_out = np.append([x in whole or x in inside for x in spelt], False)[codes].astype(bool)
+        joined = cells.astype(object).map(_run_together, na_action="ignore")
+        is_out |= joined.isin(whole | inside).to_numpy()
         hits = (is_out & people.is_own(codes))[people.targets]
         is_member = people.is_member[people.targets]
         found, others = int(hits[is_member].sum()), int(hits[~is_member].sum())
@@ -90,8 +94,13 @@ def spelling(cell: Hashable) -> str:
     return _joined(_words(cell))
 
 
+def _run_together(cell: Hashable) -> str:
+    return "".join(_words(cell))
+
+
 def _words(cell: Hashable) -> list[str]:
     text = f"{cell:.0f}" if isinstance(cell, float) and cell % 1 == 0 else str(cell)
+    text = _MAIL_TAG.sub("", unquote(text))
     if not text.isascii():
         parts = unicodedata.normalize("NFKD", text)
         text = "".join(part for part in parts if not unicodedata.combining(part))

@@ -62,6 +62,9 @@ def test_columns_that_follow_from_a_shared_value_make_no_copy():
     ("source", "target", "count", "spelt"),
     [
         ("mail", "mail", 1, str.upper),
+        ("mail", "mail", 1, lambda x: x.replace("@", "%40")),
+        ("mail", "mail", 1, lambda x: x.replace("@", "+shop@")),
+        ("name", "name", 5, lambda x: x.replace(" ", "")),
         ("mail", "mail", 1, lambda x: x.replace("@", " [at] ").replace(".", " dot ")),
         ("mail", "name", 1, "Write to <{}> today".format),
         ("phone", "phone", 1, lambda x: "+44" + x[1:].replace(" ", "")),
