@@ -109,7 +109,8 @@ def histories(step, table, folder: Path) -> None:
     step("`score_samples` of histories", model.score_samples, train)
     step("`evaluate` of histories", qtabq.evaluate, train, synthetic, model=model)
     step("`audit` of histories", qtabq.audit, model, train, holdout)
-    step("`fit` of histories with `epsilon=1`", make(epsilon=1.0).fit, train)
+    if len(table) > FEW:  # a few dozen drivers show nothing through the noise, and are refused
+        step("`fit` of histories with `epsilon=4`", make(epsilon=4.0).fit, train)
 
 
 def databases(step, table, folder: Path) -> None:
@@ -221,8 +222,9 @@ def python(*arguments: object, **environment: str) -> str:
 
 def print_table(corner: str, columns: dict[str, dict[str, float]]) -> None:
     print(f"| {corner} | {' | '.join(columns)} |\n" + "|---" * (len(columns) + 1) + "|")
-    for name in next(iter(columns.values())):
-        cells = (f"{max(float(f'{own[name]:.2g}'), 0.001):.3g}" for own in columns.values())
+    for name in max(columns.values(), key=len):
+        times = (own.get(name) for own in columns.values())
+        cells = (f"{max(round(float(f'{x:.2g}'), 3), 0.001):g}" if x else "" for x in times)
         print(f"| {name} | {' | '.join(cells)} |")
     print(flush=True)
 
