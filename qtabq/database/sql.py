@@ -77,11 +77,9 @@ def connected(url: sa.URL, failure: str) -> Iterator[sa.Connection]:
         engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
         with engine.begin() as connection:
             if engine.name == "sqlite":  # whose driver would commit each CREATE TABLE at once
-                for statement in (
-                    "PRAGMA foreign_keys=ON",
-                    "BEGIN",
-                    "PRAGMA defer_foreign_keys=ON",
-                ):
+                # Links are checked once, at the end. Enforced all along, they would have SQLite
+                # scan a child table for each row of a parent that it drops.
+                for statement in "PRAGMA foreign_keys=OFF", "BEGIN":
                     connection.exec_driver_sql(statement)
             yield connection
     except ImportError as error:
@@ -266,8 +264,8 @@ def write_tables(
     dialect, old = connection.dialect.name, sa.MetaData()
     metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
     old.reflect(connection, only=check_room(connection, frames, replace), resolve_fks=False)
+    quote = connection.dialect.identifier_preparer.format_table
     if old.tables:
-        quote = connection.dialect.identifier_preparer.format_table
         # PostgreSQL drops tables that link to each other only together, and SQLite one at a time.
         listed = [quote(table) for table in old.tables.values()]
         for names in listed if dialect == "sqlite" else [", ".join(listed)]:
@@ -283,10 +281,10 @@ def write_tables(
     }
     links = [_foreign_key(link, tables) for link in structure.links]
     for table in tables.values():
-        # SQLite cannot add links later, but checks them only at the end of the transaction.
         for column in table.columns:
             if dialect == "postgresql" and isinstance(column.type, sa.Enum):
                 column.type.create(connection, checkfirst=True)
+        # SQLite cannot add links later, but they are not enforced yet.
         inline: list[Any] | None = None if dialect == "sqlite" else []
         connection.execute(sa.schema.CreateTable(table, include_foreign_key_constraints=inline))
     for name in structure.parents_first():
@@ -295,6 +293,9 @@ def write_tables(
             index.create(connection)
     for constraint in links if dialect != "sqlite" else ():
         connection.execute(sa.schema.AddConstraint(constraint))
+    for table in tables.values() if dialect == "sqlite" else ():
+        if connection.exec_driver_sql(f"PRAGMA foreign_key_check({quote(table)})").first():
+            raise sa.exc.IntegrityError(None, None, ValueError("FOREIGN KEY constraint failed"))
 
 
 def _declared(
