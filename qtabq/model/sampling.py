@@ -313,9 +313,9 @@ def _row_for_each(
     schema, raw = model.schema, _joined(batches)
     if len(rows := np.flatnonzero(np.concatenate(broken))):
         warn(
-            f"In {len(rows):,} rows, first {wanted.names[rows[0]]}, the cells that are present "
-            "leave no way to keep all the rules that schema_ lists, or none was found. They are "
-            "filled as nearly as they allow. Check those cells, or blank them too."
+            f"No values were found that keep all of schema_'s rules in {len(rows):,} of the rows, "
+            f"first {wanted.names[rows[0]]}. Check the cells that are present there, or blank "
+            "them too."
         )
     make_distinct(raw, schema.rules, schema.by_name, rng, known=wanted.known)
     return _marked(schema.write(raw, rng), exact)

@@ -213,8 +213,15 @@ class Conditions:
                 if isinstance(rule, Lookup) and rule.replaces_draw:
                     limits.pop(rule.target, None)
                 if own.options and not self.known[rule.sources[0]].all():
+                    source = rule.sources[0]
                     options = [rule.sources_for(option, columns) for option in own.options]
-                    narrow(rule.sources[0], options, own.which)
+                    if self.lenient and isinstance(rule, Lookup) and source in self.required:
+                        # A label that only a missing source gives leaves that gap unfilled.
+                        fills = [_has_any(both(x, self.required[source])) for x in options]
+                        kept, which = limits[source]
+                        is_gap = ~np.append(fills, True)[own.which]
+                        limits[source] = Limit(kept, np.where(is_gap, -1, which))
+                    narrow(source, options, own.which)
         return limits
 
     def _known_values(self, rule: Computed) -> Limit:
@@ -233,6 +240,10 @@ class Conditions:
         if isinstance(column, NumericColumn):
             return Limit([Ranges([(x, x)], False) for x in given], which)
         return Limit([np.arange(len(column.labels)) == x for x in given], which)
+
+
+def _has_any(allowed: Allowed) -> bool:
+    return bool(allowed.intervals if isinstance(allowed, Ranges) else allowed.any())
 
 
 def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

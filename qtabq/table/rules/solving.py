@@ -280,7 +280,8 @@ class _Solver:
         """
         columns, roots = self._schema.by_name, self._roots(rule)
         concerned = self._known[rule.column] & ~np.isnan(self._amounts(rule.column))
-        if rule.inverted:  # its result stays as it was drawn, as far as the free roots allow
+        # A drawn result stays as it is, as far as the roots that known results leave free allow.
+        if rule.inverted and not lone:
             concerned |= self._known[rule.target] & ~np.isnan(self._raw[rule.column])
         if lone:
             concerned &= np.sum(list(roots.values()), axis=0) == 1

@@ -110,3 +110,28 @@ def test_impute_says_where_the_given_cells_contradict_a_rule():
     row = pd.DataFrame({"a": [90.0], "b": [np.nan], "c": [20.0]}, index=["third"])
     with pytest.warns(qtabq.QtabqWarning, match="first in row 'third'"):
         assert model_of("orderings").impute(row, random_state=0).notna().all().all()
+
+
+def test_a_gap_that_a_given_label_requires_stays_a_gap():
+    code = np.random.default_rng(3).choice(["TC", "SC", None], ROWS)
+    names = {"TC": "turbo", "SC": "super", None: "plain"}
+    table = pd.DataFrame({"code": code, "name": [names[x] for x in code]})
+    model = fit(table, rules=[FixedBy("name", "code")])
+    assert (
+        model.impute(table.assign(code=None), random_state=0)["code"]
+        .fillna("")
+        .equals(table["code"].fillna(""))
+    )
+
+
+def test_a_divisor_follows_the_given_rate_before_a_drawn_one():
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame({"area": rng.lognormal(5, 1, ROWS).round(2)})
+    for year in "ab":
+        table[year] = (table["area"] * rng.uniform(20, 40, ROWS)).round()
+        table[f"{year}_rate"] = (table[year] / table["area"]).round(2)
+    model = fit(table, rules=[Formula(f"{x}_rate", f"{x} / area") for x in "ab"])
+    for blank in "a_rate", "b_rate":
+        rows = model.impute(table.assign(area=np.nan, **{blank: np.nan}), random_state=0)
+        for year in "ab":
+            assert rows.eval(f"abs({year}_rate - {year} / area) < 0.0051").all()
