@@ -8,6 +8,7 @@ one only decides whether a rotation's angle counts, so each row of given values 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -39,6 +40,18 @@ def after_given(schema: Schema, given: Schema | None) -> tuple[Schema, int]:
     ), count
 
 
+class _Folding(NamedTuple):
+    """Rotations that differ only in their controls on given qubits merge into one of `rotations`.
+
+    `angles[i, j]` is the angle of rotation j if it merges into i. Row j of `controls` marks the
+    given qubits that rotation j needs at 0, and in its second half those that it needs at 1.
+    """
+
+    rotations: list[Rotation]
+    angles: sparse.csr_array
+    controls: sparse.csr_array
+
+
 @storable
 @dataclass(frozen=True, eq=False)
 class ConditionalModel:
@@ -55,7 +68,7 @@ class ConditionalModel:
 
     @classmethod
     def of(cls, grown: Model, given: Schema) -> "ConditionalModel":
-        """Take what growth made of a draft that has `given` columns."""
+        """Split a model that was grown with `given` columns. This undoes `after_given`."""
         wide, count = grown.schema, len(given.registers)
         fields = wide.fields[len(given.fields) :]
         schema = replace(
@@ -80,7 +93,7 @@ class ConditionalModel:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return `values` with these `registers` drawn anew, given those before them."""
-        start, drawn = np.hstack([given, values]), self._placed(registers)
+        start, drawn = np.hstack([given, values]), self._in_ansatz(registers)
         start[:, drawn] = 0
         return self._engine.extend(self.angles, start, drawn, rng)[:, given.shape[1] :]
 
@@ -88,46 +101,48 @@ class ConditionalModel:
         self, given: np.ndarray, values: np.ndarray, registers: Iterable[int] | None = None
     ) -> np.ndarray:
         """Return the log-probability of each row of `values`, or of only these `registers`."""
-        drawn = self._placed(range(values.shape[1]) if registers is None else registers)
+        drawn = self._in_ansatz(range(values.shape[1]) if registers is None else registers)
         return self._engine.log_probabilities(self.angles, np.hstack([given, values]), drawn)
 
     @cached_property
     def folded(self) -> Ansatz:
         """The circuit on the drawn registers alone. `folded_angles` are its angles."""
-        return Ansatz(self.schema.registers, self._folding[0], borrows=True)
+        return Ansatz(self.schema.registers, self._folding.rotations, borrows=True)
 
     def folded_angles(self, given: np.ndarray) -> np.ndarray:
         """Return the angles of `folded` for each row: the sums of those whose controls hold."""
-        rotations, sums, tests = self._folding
-        front = Ansatz(self.given.registers, ())
-        angles = np.empty((len(given), len(rotations)))
-        height = max(1, _CELLS_PER_BATCH // len(self.angles))
-        for start in range(0, len(given), height):
-            bits = front.to_bits(given[start : start + height]).T
-            failed = tests @ np.vstack([bits, ~bits]).astype(np.int8)
-            angles[start : start + height] = (sums @ (failed == 0)).T
+        folding, given_qubits = self._folding, Ansatz(self.given.registers, ())
+        angles = np.empty((len(given), len(folding.rotations)))
+        batch = max(1, _CELLS_PER_BATCH // len(self.angles))
+        for start in range(0, len(given), batch):
+            bits = given_qubits.to_bits(given[start : start + batch]).T
+            unmet = folding.controls @ np.vstack([bits, ~bits]).astype(np.int8)
+            angles[start : start + batch] = (folding.angles @ (unmet == 0)).T
         return angles
 
     @cached_property
-    def _folding(self) -> tuple[list[Rotation], sparse.csr_array, sparse.csr_array]:
-        """The folded rotations, the angles that each adds up, and the bits that fail each angle."""
-        width, count = sum(r.size for r in self.given.registers), len(self.angles)
+    def _folding(self) -> _Folding:
+        width = sum(register.size for register in self.given.registers)
         folded: dict[Rotation, int] = {}
-        places, tests = [], []
+        merged_into, controls_on_given = [], []
         for index, rotation in enumerate(self.ansatz.rotations):
             targets = tuple(qubit - width for qubit in rotation.targets)
-            controls = tuple((q - width, value) for q, value in rotation.controls if q >= width)
-            own = Rotation(rotation.kind, targets, controls)
-            places.append(folded.setdefault(own, len(folded)))
-            tests += [(index, q + width * value) for q, value in rotation.controls if q < width]
-        failing = np.ones(len(tests), np.int8), np.array(tests, int).reshape(-1, 2).T
-        return (
+            kept = tuple((q - width, bit) for q, bit in rotation.controls if q >= width)
+            merged_into.append(
+                folded.setdefault(Rotation(rotation.kind, targets, kept), len(folded))
+            )
+            controls_on_given += [
+                (index, q + width * bit) for q, bit in rotation.controls if q < width
+            ]
+        count, entries = len(self.angles), np.array(controls_on_given, int).reshape(-1, 2)
+        return _Folding(
             list(folded),
-            sparse.csr_array((self.angles, (places, range(count))), (len(folded), count)),
-            sparse.csr_array(failing, (count, 2 * width)),
+            sparse.csr_array((self.angles, (merged_into, range(count))), (len(folded), count)),
+            sparse.csr_array((np.ones(len(entries), np.int8), entries.T), (count, 2 * width)),
         )
 
-    def _placed(self, registers: Iterable[int]) -> list[int]:
+    def _in_ansatz(self, registers: Iterable[int]) -> list[int]:
+        """Renumber registers of `schema` as those of `ansatz`."""
         return [len(self.given.registers) + register for register in registers]
 
     @cached_property
