@@ -128,6 +128,8 @@ def evaluate(  # type: ignore[misc]
     columns = _column_table(scorer, sample.values, *parts)
     rebinned = scorer.similarity.rebinned(sample.values)
     compared = {"real": training, "synthetic": sample, "shuffled": rivals[1]}
+    histories = compare_histories(tables, sample, rng) if tables.has_histories else None
+    notes = _notes(tables, figures, parts, columns, downstream, rebinned)
     return Report(
         summary=pd.DataFrame.from_dict(figures, "index", float, ["synthetic", "shuffled"]),
         columns=columns,
@@ -137,9 +139,9 @@ def evaluate(  # type: ignore[misc]
         downstream=downstream,
         regression=compare_coefficients(coder, target, training, sample, rng) if task else None,
         identifiers=tuple(coder.identifiers),
-        notes=(*_notes(tables, figures, parts, columns, downstream, rebinned), *bins_note),
+        notes=(*(histories.notes() if histories else ()), *notes, *bins_note),
         history=getattr(model, "history_", None),
-        histories=compare_histories(tables, sample, rng) if tables.has_histories else None,
+        histories=histories,
         _tables=tables,
     )
 

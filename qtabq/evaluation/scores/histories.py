@@ -1,5 +1,6 @@
 """Measures of whole histories, each beside real rows that were dealt at random to subjects."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +13,8 @@ from qtabq.evaluation.tables import Coder, Comparison, Ranks, Rows
 LAGS = (1, 4)  # the second shows what a model forgets that remembers only the row before
 _NUMBER_CLASSES = 5  # for a number's transitions: 25 cells, which a few hundred subjects fill
 _MOST_LABELS = 10
+_CLEAR_ERROR = 0.15  # in a correlation: what chance gives with about thirty pairs of rows
+_MOSTLY_LOST = 0.75  # of the error of dealt rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +86,23 @@ class HistoryScores:
     summary: pd.DataFrame
     columns: pd.DataFrame
     _panels: tuple[Panel, Panel]
+
+    def notes(self) -> Iterator[str]:
+        """Say so if the sample is independent rows, which the measures of single rows miss."""
+        real, synthetic = self._panels
+        made, dealt = self.summary.reindex(["autocorrelation_error"]).iloc[0]
+        if synthetic.lengths.max() == 1:
+            finding = (
+                f"Real subjects have {real.lengths.mean():.1f} rows, and synthetic ones have one"
+            )
+        elif dealt > _CLEAR_ERROR and made > _MOSTLY_LOST * dealt:
+            finding = "A synthetic subject's rows are hardly more alike than rows dealt at random"
+        else:
+            return
+        yield (
+            f"{finding}, so analyses within subjects will be wrong. To keep histories, use "
+            "SequenceSynthesizer(subject=, time=)."
+        )
 
 
 def compare_histories(tables: Comparison, sample: Rows, rng: np.random.Generator) -> HistoryScores:

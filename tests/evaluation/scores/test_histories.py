@@ -49,6 +49,19 @@ def test_rows_of_strangers_are_seen(real):
     assert qtabq.evaluate(real, real, subject=False).histories is None
 
 
+@pytest.mark.parametrize("keys", ["new", "shuffled", "dropped", "kept"])
+def test_the_notes_name_independent_rows_without_being_told_the_subject(real, keys):
+    real = real.rename(columns={"patient": "patient_id"})
+    rows = {
+        "new": real.assign(patient_id=10_000 + real.index),
+        "shuffled": real.assign(patient_id=real["patient_id"].sample(frac=1, random_state=0).array),
+        "dropped": real.iloc[:, 1:].apply(np.random.default_rng(0).permutation),
+        "kept": real,
+    }[keys]
+    said = " ".join(qtabq.evaluate(real, rows).notes)
+    assert ("SequenceSynthesizer" in said) == (keys != "kept")
+
+
 def test_the_audit_finds_copied_histories_whose_rows_are_all_common():
     rng = np.random.default_rng(0)
     train, holdout, fresh = (
