@@ -1,6 +1,8 @@
 """SequenceSynthesizer at default settings: six public panels, two large tables, and its growth.
 
-`large` needs `--python`, an interpreter that can run `sequence_peers.py`.
+`large` needs `--python`, an interpreter that can run `sequence_peers.py`. The peers can take
+hours, so `--minutes` caps TabularARGN's training and `--par-subjects` PAR's table. With
+`--keep FOLDER`, a peer that has run with the same caps is not run again.
 """
 
 import argparse
@@ -10,8 +12,10 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,8 +37,6 @@ def fitted(
     table: pd.DataFrame, subject: str, time: str | None, seed: int = 0
 ) -> qtabq.SequenceSynthesizer:
     settings = {"subject": subject, "time": time, "progress": False, "random_state": seed}
-    # By default a column that is named like a key is replaced, as a doctor's would have to be.
-    settings["columns"] = {"teamID": qtabq.Categorical()} if "teamID" in table else None
     return qtabq.SequenceSynthesizer(**settings).fit(table)
 
 
@@ -86,24 +88,30 @@ def large(args: argparse.Namespace) -> None:
     for name in args.tables or LARGE:
         load, subject, order, accuracy, coherence = LARGE[name]
         train, holdout = load()
+        (folder := Path(args.keep, name)).mkdir(parents=True, exist_ok=True)
+        train.to_parquet(folder / "real")
+        holdout.to_parquet(folder / "holdout")
+        fixed = train.groupby(subject).nunique(dropna=False).max() == 1
+        names = ["--subject", subject, "--traits", *fixed.index[fixed]]
+        outside = partial(_outside, args.python, folder / "real", names)
+
+        caps = {"TabularARGN": args.minutes, "PAR": args.par_subjects}
+        files = {peer: folder / f"{peer}-{caps[peer]}" for peer in args.peers}
+        found = {}
+        for peer, file in files.items():
+            if not (record := file.with_name(f"{file.name}.json")).exists():
+                record.write_text(json.dumps(outside(peer, file, "--cap", str(caps[peer]))))
+            found[peer] = json.loads(record.read_text())
+
         start = time.process_time()
         model = fitted(train, subject, order)
         rows = model.sample(random_state=0)
-        found = {"qtabq": {"cpu_seconds": time.process_time() - start}, "holdout": {}}
-        traits = model.roles_.index[model.roles_["role"] == "trait"]
-        with tempfile.TemporaryDirectory() as folder:
-            for role, table in {"real": train, "qtabq": rows, "holdout": holdout}.items():
-                table.to_parquet(Path(folder, role))
-            options = ["--subject", subject, "--traits", *traits, "--minutes", str(args.minutes)]
-            found |= {
-                peer: _outside(args.python, peer, folder, peer, options) for peer in args.peers
-            }
-            for role, figures in found.items():
-                figures |= _outside(args.python, "score", folder, role, options)
-                if role != "holdout":
-                    figures["detection"] = detection(
-                        train, pd.read_parquet(Path(folder, role)), model
-                    )
+        found |= {"qtabq": {"cpu_seconds": time.process_time() - start}, "holdout": {}}
+        rows.to_parquet(folder / "qtabq")
+        files |= {role: folder / role for role in ("qtabq", "holdout")}
+        for role, scores in zip(files, outside("score", *files.values()), strict=True):
+            found[role] |= scores
+            found[role]["detection"] = detection(train, pd.read_parquet(files[role]), model)
         print(name, pd.DataFrame(found).T.round(3).to_string(), sep="\n")
         ours = found["qtabq"]
         verdict(f"{name} accuracy", ours["accuracy"], at_least=accuracy)
@@ -114,9 +122,9 @@ def large(args: argparse.Namespace) -> None:
             verdict(f"{name} speed", peer["cpu_seconds"] / ours["cpu_seconds"], at_least=20)
 
 
-def _outside(python: str, job: str, folder: str, role: str, options: list[str]) -> dict[str, float]:
+def _outside(python: str, real: Path, names: list[str], job: str, *arguments: Path | str) -> Any:
     script = Path(__file__).with_name("sequence_peers.py")
-    command = [python, "-P", script, job, Path(folder, "real"), Path(folder, role), *options]
+    command = [python, "-P", script, job, real, *arguments, *names]
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -160,7 +168,11 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--python")
     parser.add_argument("--peers", nargs="*", default=["TabularARGN", "PAR"])
-    parser.add_argument("--minutes", type=float, default=14_400, help="TabularARGN's limit")
+    parser.add_argument("--minutes", type=int, default=14_400, help="of CPU, for each training")
+    parser.add_argument("--par-subjects", type=int, default=500)
+    parser.add_argument("--keep")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    {"panels": small, "large": large, "scale": scale}[arguments.part](arguments)
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments.keep = arguments.keep or scratch
+        {"panels": small, "large": large, "scale": scale}[arguments.part](arguments)
