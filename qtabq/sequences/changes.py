@@ -5,18 +5,18 @@ the subjects for that. A change needs none. Each class here has `store`, which r
 in a dict that also holds what is known, and `restore`, which undoes that.
 """
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
-from qtabq.sequences.past import ELAPSED, GAP, ROWS_BEFORE, TICK, Derived, score, value_of
+from qtabq.sequences.forecasts import Index, Spread, fit_index, fit_spread
+from qtabq.sequences.past import ROWS_BEFORE, Derived, has_many_values, score, score_at, value_of
 from qtabq.storage import storable
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.scales import Grid
-from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.raw import Raw
-from qtabq.table.thresholds import CROWD, Population
 
 # A change must cut a column's spread to this share. An offset costs it its exact shape; a residual
 # only hides its value from the row's later columns.
@@ -28,102 +28,8 @@ _ROWS_FOR_A_VALUE = 1_000  # the same for the repeats of one value
 _FEW_VALUES = 5  # fewer get a rotation each
 _LEAST_REPEATS = 0.03  # of rows; a few hundred subjects do not show fewer
 _COMMON = 0.25  # of rows: a step that is worth keeping exactly
-_LAST_STAGE = 4  # from the eighth row on, one more row hardly changes the weights of the past
-_MOST_PARENTS = 12  # each factor favours the training subjects a little
-_PRIOR_ROWS = 30.0  # a stage's weights lean towards those of all stages as if by so many rows
-
-
-@storable
-@dataclass(frozen=True, eq=False)
-class LinearForecast:
-    """A linear forecast of a column's score, from its own past and its parent's columns.
-
-    Those count as one number, the sum of their scores times the factors in `parents`. The `weights`
-    differ by *stage*: the first row, the second, the next two, the next four, and the rest. That
-    gives each history its own level and slope. `effects` has, for each tick of the clock, what all
-    histories share then, such as a holiday.
-    """
-
-    column: Column
-    parents: tuple[tuple[Derived, float], ...]
-    weights: np.ndarray
-    effects: np.ndarray | None = None
-
-    @property
-    def name(self) -> Derived:
-        return Derived("forecast", self.column.name)
-
-    def of(self, known: Raw) -> np.ndarray:
-        forecast = np.einsum("ij,ij->i", self.features(known), self.weights[_stages(known)])
-        return (
-            forecast if self.effects is None else forecast + self.effects[known[TICK].astype(int)]
-        )
-
-    def features(self, known: Raw) -> np.ndarray:
-        before = known[ROWS_BEFORE]
-        expected = sum((factor * known[key] for key, factor in self.parents), 0 * before)
-        features = [np.ones(len(before)), expected]
-        if before.any():
-            roles = "latest", "before", "mean", "first"
-            own = [known[Derived(role, self.column.name)] for role in roles]
-            gap = known.get(Derived("previous", GAP))
-            ahead = 1 / before if gap is None else gap / np.where(gap, known[ELAPSED], 1)
-            unseen = known[Derived("cells", self.column.name)] == 0
-            features += [*own, unseen, (own[0] - own[-1]) * ahead]
-        return np.column_stack(features)
-
-
-def fit_forecast(column: Column, raw: Raw, population: Population, ticks: int) -> LinearForecast:
-    """Fit by least squares. `ticks` counts the clock's, and is 0 if it has no list."""
-    scores = score(column, raw[column.name])
-    present = ~np.isnan(scores)
-    scores = scores[present]
-    keys = [key for key in raw if isinstance(key, Derived) and key.role == "score"]
-    parents = _parent_factors(scores, {key: raw[key][present] for key in keys})
-    forecast, stages = (
-        LinearForecast(column, tuple(parents.items()), np.empty(0)),
-        _stages(raw)[present],
-    )
-    features = forecast.features(raw)[present]
-
-    def fitted(rows: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:
-        gram = features[rows].T @ features[rows] + prior * np.eye(len(usual))
-        return usual + np.linalg.solve(
-            gram, (scores[rows] - features[rows] @ usual) @ features[rows]
-        )
-
-    usual = fitted(stages >= 0, np.zeros(features.shape[1]), 1.0)
-    weights = np.array([fitted(stages == k, usual, _PRIOR_ROWS) for k in range(_LAST_STAGE + 1)])
-    forecast = replace(forecast, weights=weights)
-    if not ticks or not len(scores):
-        return forecast
-    missed, at = scores - forecast.of(raw)[present], raw[TICK][present].astype(int)
-    holders = population[present].holders(at, ticks)
-    means = np.bincount(at, missed, ticks) / np.maximum(np.bincount(at, minlength=ticks), 1)
-    # Of so many ticks, chance alone takes none past this.
-    chance = 2 * np.log(ticks) * (missed - means[at]).var() / np.maximum(holders, 1)
-    kept = (holders >= CROWD) & (means**2 > chance)
-    return replace(forecast, effects=kept * (means - chance / np.where(kept, means, 1)))
-
-
-def _parent_factors(scores: np.ndarray, parents: dict[Derived, np.ndarray]) -> dict[Derived, float]:
-    """Regress on the closest of the parent's columns.
-
-    A forecast that ignored them would pull every history towards the overall mean, by steps too
-    small for the circuit to learn, and the traits' effects would fade.
-    """
-    if not parents or not len(scores):
-        return {}
-    table = np.column_stack(list(parents.values()))
-    table = table - table.mean(axis=0)
-    sums, squares = scores @ table, np.square(table).sum(axis=0)
-    best = np.argsort(-(sums**2) / (squares + 1), stable=True)[:_MOST_PARENTS]
-    factors = np.linalg.solve(table[:, best].T @ table[:, best] + np.eye(len(best)), sums[best])
-    return dict(zip([list(parents)[place] for place in best], factors.tolist(), strict=True))
-
-
-def _stages(known: Raw) -> np.ndarray:
-    return np.minimum(np.frexp(known[ROWS_BEFORE])[1], _LAST_STAGE)
+_MOST_LINKS = 8  # each favours the training subjects a little
+_NARROWEST = 1e-6  # of a column: keeps the log of a bin far out in a tail finite
 
 
 @storable
@@ -157,9 +63,18 @@ class Offset:
 @storable
 @dataclass(frozen=True, eq=False)
 class Residual:
-    """A number is stored as its score less the forecast, which keeps it within its own values."""
+    """A number is stored as its score's distance from the forecast, in units of its `spread`.
+
+    The forecast moves with the errors of those of the row's `linked` columns, by their factors in
+    `links`. Scores keep the number within its own values. If it `never_repeats`, because a `Repeat`
+    has taken those rows, the previous value is cut out of the scale.
+    """
 
     column: NumericColumn
+    linked: tuple[Column, ...]
+    links: Index
+    spread: Spread
+    never_repeats: bool
 
     grid = Grid()
 
@@ -168,11 +83,49 @@ class Residual:
 
     def store(self, raw: Raw, rng: np.random.Generator | None) -> None:
         name = self.column.name
-        raw[name] = score(self.column, raw[name], rng) - raw[Derived("forecast", name)]
+        scores = score(self.column, raw[name], rng)
+        if self.never_repeats:
+            low, middle, high = self._cut(raw)
+            scores -= np.nan_to_num(scores.clip(low, high) - middle)
+        raw[name] = (scores - self._centre(raw)) / self.spread.of(raw)
 
     def restore(self, raw: Raw) -> None:
         name = self.column.name
-        raw[name] = value_of(self.column, raw[name] + raw[Derived("forecast", name)])
+        raw[name] = value_of(self.column, self._scores(raw, raw[name]))
+
+    def log_widths(self, raw: Raw, residuals: np.ndarray, stored: NumericColumn) -> np.ndarray:
+        """Return the log of the share of the column that each residual's bin covers in its row.
+
+        It is relative to even bins, and 0 where there is no residual.
+        """
+        edges = np.concatenate([[-np.inf], stored.starts[1:], [np.inf]])
+        bins = stored.starts[1:].searchsorted(residuals, "right")
+        low, high = (ndtr(self._scores(raw, edges[end])) for end in (bins, bins + 1))
+        widths = (high - low).clip(_NARROWEST) * len(stored.starts)
+        return np.where(np.isnan(residuals), 0, np.log(widths))
+
+    def _scores(self, raw: Raw, residuals: np.ndarray) -> np.ndarray:
+        scores = self._centre(raw) + residuals * self.spread.of(raw)
+        if self.never_repeats:
+            low, middle, high = self._cut(raw)
+            scores += np.nan_to_num(np.where(scores < middle, low, high) - middle)
+        return scores
+
+    def _cut(self, raw: Raw) -> np.ndarray:
+        previous = raw[Derived("previous", self.column.name)]
+        return score_at(self.column, previous, np.array([[0], [0.5], [1]]))
+
+    def _centre(self, raw: Raw) -> np.ndarray:
+        forecast = raw[Derived("forecast", self.column.name)]
+        return forecast + self.links.of(_errors(self.linked, raw), len(forecast))
+
+
+def _errors(columns: Iterable[Column], raw: Raw) -> Raw:
+    """Return each column's score less its forecast, and 0 for a missing cell."""
+    return {
+        c.name: np.nan_to_num(score(c, raw[c.name]) - raw[Derived("forecast", c.name)])
+        for c in columns
+    }
 
 
 @storable
@@ -210,31 +163,79 @@ Change = Offset | Residual | Repeat
 
 
 def choose_changes(
-    column: Column, raw: Raw, bases: Iterable[Hashable], rng: np.random.Generator
+    columns: Sequence[Column],
+    raw: Raw,
+    bases: Callable[[Column], Iterable[Hashable]],
+    rng: np.random.Generator,
 ) -> list[Change]:
-    """Return how to store a column. `bases` are the known numbers in its unit."""
-    name = column.name
-    changes: list[Change] = [Repeat(column)] if _is_sticky(column, raw) else []
-    if not isinstance(column, NumericColumn) or np.isnan(raw[name]).all():
-        return changes
-    affordable = np.sqrt(_ROWS_FOR_A_BAND / len(raw[name]))
-    spreads = {offset: _spread(offset, raw) for offset in (Offset(column, base) for base in bases)}
-    if min(spreads.values(), default=np.inf) < min(_TIGHT, affordable) * _deviation(raw[name]):
-        return [min(spreads, key=spreads.__getitem__)]
-    if column.marginal.is_discrete and len(column.marginal.points) <= MAX_ONE_HOT:
-        return changes
-    moved = ~np.isnan(raw[name])
-    if changes:
-        moved &= raw[name] != raw[Derived("previous", name)]
-    scores = score(column, raw[name][moved], rng)
-    missed = scores - raw[Derived("forecast", name)][moved]
-    if moved.any() and _deviation(missed) < min(_LOOSE, affordable) * _deviation(scores):
-        changes.append(Residual(column))
+    """Return the changes in the order of storing. `bases` gives the known numbers in a unit."""
+    changes: list[Change] = []
+    earlier: dict[Hashable, Column] = {}
+    errors = _errors(columns, raw)
+    for column in sorted(columns, key=has_many_values):
+        own: list[Change] = [Repeat(column)] if _is_sticky(column, raw) else []
+        if offset := _offset(column, raw, bases(column)):
+            own = [offset]
+        elif isinstance(column, NumericColumn) and has_many_values(column):
+            rows = fresh_rows(column, raw)
+            own += _residual(column, raw, rows, earlier, errors, rng) if rows.any() else []
+        changes = own + changes  # a residual needs its linked columns as they really are
+        earlier[column.name] = column
     return changes
 
 
+def fresh_rows(column: Column, raw: Raw) -> np.ndarray:
+    """Mark the rows that have a value, and of a number whose repeats are flagged, a new one."""
+    rows = ~np.isnan(raw[column.name])
+    if has_many_values(column) and _is_sticky(column, raw):
+        rows &= raw[column.name] != raw[Derived("previous", column.name)]
+    return rows
+
+
+def _widest_change(raw: Raw) -> float:
+    """Return the share of a column's spread above which so many rows learn it better unchanged."""
+    return float(np.sqrt(_ROWS_FOR_A_BAND / len(raw[ROWS_BEFORE])))
+
+
+def _offset(column: Column, raw: Raw, bases: Iterable[Hashable]) -> Offset | None:
+    if not isinstance(column, NumericColumn) or np.isnan(cells := raw[column.name]).all():
+        return None
+    spreads = {offset: _spread(offset, raw) for offset in (Offset(column, base) for base in bases)}
+    if min(spreads.values(), default=np.inf) < min(_TIGHT, _widest_change(raw)) * _deviation(cells):
+        return min(spreads, key=spreads.__getitem__)
+    return None
+
+
+def _residual(
+    column: NumericColumn,
+    raw: Raw,
+    rows: np.ndarray,
+    earlier: Mapping[Hashable, Column],
+    errors: Raw,
+    rng: np.random.Generator,
+) -> list[Residual]:
+    """Return the column's residual in these `rows`, if that narrows it enough."""
+    scores = score(column, raw[column.name][rows], rng)
+    missed = scores - raw[Derived("forecast", column.name)][rows]
+    errors = {name: errors[name][rows] for name in earlier}
+    links = fit_index(missed, errors, _MOST_LINKS)
+    missed -= links.of(errors, len(missed))
+    if not _deviation(missed) < min(_LOOSE, _widest_change(raw)) * _deviation(scores):
+        return []
+    linked = tuple(earlier[name] for name, _ in links.factors)
+    return [
+        Residual(
+            column,
+            linked,
+            links,
+            fit_spread(column.name, raw, rows, missed),
+            _is_sticky(column, raw),
+        )
+    ]
+
+
 def _is_sticky(column: Column, raw: Raw) -> bool:
-    """Whether rare values repeat, and far more often than they step to a neighbouring one."""
+    """Whether rare values repeat more often than their steps to neighbouring ones suggest."""
     if not raw[ROWS_BEFORE].any():
         return False
     cells, previous = raw[column.name], raw[Derived("previous", column.name)]
@@ -243,7 +244,9 @@ def _is_sticky(column: Column, raw: Raw) -> bool:
     counts = np.bincount(before)
     rare = counts < min(_ROWS_FOR_A_VALUE, len(before) / _FEW_VALUES)
     steps = np.abs(now - before)[rare[before]]
-    surplus = np.count_nonzero(steps == 0) - np.count_nonzero(steps == 1)
+    beside = np.convolve(np.pad(counts, 1), [1, 0, 1])[2:-2]  # the rows of each value's neighbours
+    odds = counts[rare] @ counts[rare] / max(int(counts[rare] @ beside[rare]), 1)
+    surplus = np.count_nonzero(steps == 0) - odds * np.count_nonzero(steps == 1)
     return bool(rare.sum() >= _FEW_VALUES and surplus > _LEAST_REPEATS * len(cells))
 
 

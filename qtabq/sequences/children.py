@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from qtabq.model.given import ConditionalModel
-from qtabq.sequences.changes import Change, LinearForecast
+from qtabq.sequences.changes import Change, Residual
+from qtabq.sequences.forecasts import LinearForecast
 from qtabq.sequences.invariants import Invariant, KnownLimit
 from qtabq.sequences.past import EARLIEST, GAP, LATEST, ROWS_AFTER, Derived, Past, joined, take
 from qtabq.storage import storable
 from qtabq.table.frames import split_columns
 from qtabq.table.rules.constraints import Gap
-from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.raw import Raw, numeric_column
 from qtabq.table.rules.relations import computing
 
 Draw = Callable[[ConditionalModel, np.ndarray, np.random.Generator], np.ndarray]
@@ -38,16 +39,33 @@ class Step:
 
     def encode(self, raw: Raw) -> np.ndarray:
         """Return the register values of modelled rows, which `raw` holds beside what is known."""
-        raw = dict(raw)
+        return self.model.schema.encode_raw(self._stored(raw))[0]
+
+    def log_probabilities(self, known: Raw, row: Raw) -> np.ndarray:
+        """Score modelled rows. A residual's bin counts as if it were an even bin of its column.
+
+        Its bins are equally likely and unequally wide, so a wild jump would otherwise score well.
+        """
+        known, given = self.given(known)
+        schema, stored = self.model.schema, self._stored(raw := known | row)
+        logs = self.model.log_probabilities(given, schema.encode_raw(stored)[0])
         for change in self.changes:
-            change.store(raw, None)
-        return self.model.schema.encode_raw(raw)[0]
+            if isinstance(change, Residual):
+                name = change.column.name
+                logs -= change.log_widths(raw, stored[name], numeric_column(schema.by_name, name))
+        return logs
 
     def decode(self, known: Raw, values: np.ndarray, rng: np.random.Generator) -> Raw:
         """Return `known` with the modelled rows that `values` stand for."""
         raw = known | self.model.schema.draw(values, rng)
         for change in reversed(self.changes):
             change.restore(raw)
+        return raw
+
+    def _stored(self, raw: Raw) -> Raw:
+        raw = dict(raw)
+        for change in self.changes:
+            change.store(raw, None)
         return raw
 
 
@@ -199,15 +217,12 @@ class ChildModel:
         return Histories.of(raw, parent_of_row, parents, self.past.time)
 
     def log_probabilities(self, histories: Histories, parents: pd.DataFrame) -> np.ndarray:
-        """Return the log-probability of each row's stored bins, given what came before it."""
+        """Return the log-probability of each row's bins, given what came before it."""
         logs = np.zeros(len(histories.order))
         steps = histories.replay(self.past, self._start(parents, histories.lengths))
         for position, (rows, known, row) in enumerate(steps):
             step = self.later if position and self.later else self.first
-            known, given = step.given(known)
-            logs[histories.order[rows]] = step.model.log_probabilities(
-                given, step.encode(known | row)
-            )
+            logs[histories.order[rows]] = step.log_probabilities(known, row)
         return logs
 
     def weigh_beginnings(

@@ -17,6 +17,7 @@ from qtabq.table.thresholds import Population
 
 _LISTED_ROWS = 0.99  # the other rows' times move to the nearest listed one
 _BUSY_GRID = Grid(1e-9, 9)  # of a week: finer than a millisecond, and coarser than rounding errors
+_PAST_IDLE = 1e-5  # of a week's busy time: more than its idle hours hold together
 
 
 @storable
@@ -81,7 +82,11 @@ class Clock:
         even = self.gap_grid.down(room / np.maximum(rows_after, 1))
         gaps = np.where(gaps <= room - (rows_after - 1) * least, gaps, even).clip(least)
         later = self.time(self.position(times) + gaps)
-        return np.maximum(later, times if self.ties else self.grid.after(times))
+        soonest = times if self.ties else self.grid.after(times)
+        if self.rhythm is not None and not self.ties:  # the day after a Friday may be idle
+            busy = self.time(self.position(soonest - self.grid.step / 2) + _PAST_IDLE)
+            soonest = np.where(later < soonest, np.maximum(soonest, busy), soonest)
+        return np.maximum(later, soonest)
 
 
 def fit_clock(

@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 
 from qtabq.model.given import ConditionalModel
-from qtabq.sequences.changes import LinearForecast, Repeat, Residual, choose_changes, fit_forecast
+from qtabq.sequences.changes import Change, Offset, Repeat, Residual, choose_changes, fresh_rows
 from qtabq.sequences.children import ChildModel, Histories, Step, Timeline, check_times
 from qtabq.sequences.clock import fit_clock
+from qtabq.sequences.forecasts import LinearForecast, fit_forecast
 from qtabq.sequences.invariants import (
     Invariant,
+    SignedBalance,
     declared_limit,
     find_limits,
     find_running_totals,
     find_signed_balances,
     find_totals,
     find_transitions,
+    in_range,
     lagged_source,
 )
 from qtabq.sequences.past import (
@@ -82,6 +85,7 @@ def fit_children(
     subjects: np.ndarray | None = None,
     private: bool = True,
     detect_rules: bool = True,
+    check_rules: bool = True,
     bounds: Bounds = Bounds(),  # noqa: B008
     progress: bool = False,
     on_draft: Callable[[Draft], None] = lambda draft: None,
@@ -91,13 +95,10 @@ def fit_children(
     Row i belongs to the parent at position `parent_of_row[i]`. `subjects` numbers the person of
     each parent, by default the parent itself. `columns` and `rules` are for `rows`, and
     `parent_columns` for `parents`. Neither frame has keys. `on_draft` sees what was inferred.
+    The other options are those of `infer`.
     """
     subjects = np.arange(len(parents)) if subjects is None else np.asarray(subjects)
-    if unique := [rule for rule in rules or () if isinstance(rule, Unique)]:
-        raise ValueError(
-            f"{unique[0]} cannot be kept across histories. Leave it out: if no real history has "
-            "two rows at one time, no synthetic one has."
-        )
+    refuse_unique(rules)
     known: dict[Hashable, Hashable] = {
         name: Derived("parent", name) for name in parents if name not in rows
     }
@@ -111,7 +112,7 @@ def fit_children(
     if time is not None:
         numbers[time] = _time_spec(rows[time], (columns or {}).get(time))
     specs = {name: spec for name, spec in numbers.items() if name in rows} | dict(columns or {})
-    options = {"private": private, "detect_rules": detect_rules}
+    options = {"private": private, "detect_rules": detect_rules, "check_rules": check_rules}
     draft = infer_by_subject(rows, specs, within, subjects[parent_of_row], **options)
     check_times(rows, draft.raw, time)
     on_draft(draft)
@@ -121,7 +122,7 @@ def fit_children(
     specs = {name: spec for name, spec in numbers.items() if name not in rows}
     given, parents_raw = _parents(parents, specs | dict(parent_columns or {}), subjects, private)
     wide = histories.raw | take(parents_raw, histories.parent_of_row)
-    limits = [declared_limit(rule, known, wide) for rule in across]
+    limits = [declared_limit(rule, known, wide, check_rules) for rule in across]
     past, timeline = _past(draft, histories, given, wide, time, everyone, detect_rules)
     on_time = [limit for limit in limits if limit.target == time]
     timeline = replace(timeline, limits=(*timeline.limits, *on_time))
@@ -135,6 +136,14 @@ def fit_children(
             invariants += [limit for limit in limits if limit not in on_time]
             steps.append(fit.step(raw, invariants, bounds, progress))
     return ChildModel(past, timeline, *steps)
+
+
+def refuse_unique(rules: Sequence[Rule] | None) -> None:
+    if unique := [rule for rule in rules or () if isinstance(rule, Unique)]:
+        raise ValueError(
+            f"{unique[0]} cannot be kept across histories. Leave it out: if no real history has "
+            "two rows at one time, no synthetic one has."
+        )
 
 
 def prices_for(subjects: int, private: bool) -> Prices:
@@ -286,7 +295,7 @@ class _StepFit:
         outwards = {(rule.target, rule.sign) for rule in past.table.rules if isinstance(rule, Gap)}
         limits = find_limits(drawn, known, raw, population)
         limits = [limit for limit in limits if (limit.target, limit.sign) not in outwards]
-        balances: list[Invariant] = []
+        balances: list[SignedBalance] = []
         if not self.is_first:
             kinds = [c for c in past.table.columns if isinstance(c, CategoricalColumn)]
             balances += find_signed_balances(drawn, kinds, raw)
@@ -301,8 +310,10 @@ class _StepFit:
                 limits += find_limits({name: column}, last, raw, population)
         computed = {total.target for total in totals}
         moves = [rule for column in columns for rule in find_transitions(column, raw, population)]
-        mending: list[Invariant] = [*moves, *limits]
-        return [*(rule for rule in mending if rule.target not in computed), *balances, *totals]
+        sums: list[Equation | SignedBalance] = [*balances, *totals]
+        amounts = [rule for total in sums for rule in in_range(total, drawn)]
+        mending: list[Invariant] = [*amounts, *moves, *limits]
+        return [*(rule for rule in mending if rule.target not in computed), *sums]
 
     def step(self, raw: Raw, invariants: list[Invariant], bounds: Bounds, progress: bool) -> Step:
         past, draft, raw = self.past, self.draft, dict(raw)
@@ -317,27 +328,28 @@ class _StepFit:
             drawn += [] if past.clock is None else [past.table.by_name[past.time]]
             drawn = [self._refitted(column, raw) for column in drawn]
         listed = None if self.is_first or past.clock is None else past.clock.ticks
+        ticks = 0 if listed is None else len(listed)
         forecasts = [
-            fit_forecast(c, raw, self.population, 0 if listed is None else len(listed))
-            for c in drawn
+            fit_forecast(c, raw, fresh_rows(c, raw), self.population, ticks) for c in drawn
         ]
         raw |= {forecast.name: forecast.of(raw) for forecast in forecasts}
-        changes = []
+        changes = choose_changes(drawn, raw, self._bases, self.rng)
+        for change in changes:
+            change.store(raw, self.rng)
+        grids = {c.column.name: c.grid for c in changes if not isinstance(c, Repeat)}
+        flags = {c.column.name: c.flag for c in changes if isinstance(c, Repeat) and c.flag in raw}
         for column in drawn:
-            own = choose_changes(column, raw, self._bases(column), self.rng)
-            for change in own:
-                change.store(raw, self.rng)
-                if isinstance(change, Repeat) and change.flag in raw:
-                    columns[change.flag] = self._plain(change.flag, raw, Grid(1.0))
-            if own and not isinstance(own[-1], Repeat):
-                columns[column.name] = self._plain(column.name, raw, own[-1].grid)
+            if flag := flags.get(name := column.name):
+                columns[flag] = self._plain(flag, raw, Grid(1.0))
+            if name in grids:
+                columns[name] = self._plain(name, raw, grids[name])
             else:
-                columns[column.name] = column if self.is_first else self._refitted(column, raw)
-            changes += own
+                columns[name] = column if self.is_first else self._refitted(column, raw)
         if self.is_first:  # without a past, a forecast only repeats a parent's column
-            needed = [change.column for change in changes if isinstance(change, Residual)]
+            residuals = [change for change in changes if isinstance(change, Residual)]
+            needed = [column for own in residuals for column in (own.column, *own.linked)]
             forecasts = [forecast for forecast in forecasts if forecast.column in needed]
-        given = self._given(raw, forecasts)
+        given = self._given(raw, forecasts, changes)
         changed = {change.column.name for change in changes}
         specs = {name: spec for name, spec in draft.specs.items() if name not in changed}
         rows, subjects = len(raw[ROWS_AFTER]), self.population.subjects
@@ -349,7 +361,7 @@ class _StepFit:
         model = replace(model, schema=replace(model.schema, rules=()))
         return Step(model, tuple(forecasts), tuple(changes), tuple(invariants))
 
-    def _given(self, raw: Raw, forecasts: list[LinearForecast]) -> Schema:
+    def _given(self, raw: Raw, forecasts: list[LinearForecast], changes: list[Change]) -> Schema:
         past, rows = self.past, len(raw[ROWS_AFTER])
         columns, numbers = list(past.parents), [ROWS_AFTER, *(f.name for f in forecasts)]
         sets: dict[Hashable, ColumnSpec] = {}
@@ -358,6 +370,8 @@ class _StepFit:
             if past.clock is not None:
                 columns.append(past.table.by_name[past.time])
                 numbers += [ELAPSED, ROOM, *past.calendar]
+            offsets = [change.column.name for change in changes if isinstance(change, Offset)]
+            numbers += [Derived(role, name) for name in offsets for role in ("step", "pace")]
             for column in past.tracked:
                 roles = (
                     ["previous"]
@@ -367,7 +381,7 @@ class _StepFit:
                 columns += [replace(column, name=Derived(role, column.name)) for role in roles]
                 numbers += [Derived(role, column.name) for role in ("mean", "volatility")]
                 if isinstance(column, NumericColumn):
-                    numbers.append(Derived("before", column.name))
+                    numbers.append(Derived("move", column.name))
                 elif 2 < len(column.labels) <= MAX_ONE_HOT:
                     # In even bins, each label of the set has a qubit of its own.
                     bits = int(label_bits(column).max()).bit_length()

@@ -4,7 +4,7 @@ The circuit learns these nearly. Each rule moves the rare draw that breaks it, a
 rules do. Sums, such as counters and running balances, are computed and need no qubits.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -18,7 +18,7 @@ from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.computed import Equation
 from qtabq.table.rules.equations import find_exact_sums, summed
 from qtabq.table.rules.orderings import find_orderings
-from qtabq.table.rules.raw import Raw
+from qtabq.table.rules.raw import Raw, numeric_column
 from qtabq.table.rules.search import Search, is_informative
 from qtabq.table.thresholds import CROWD, MIN_SUBJECTS, Population
 
@@ -92,14 +92,70 @@ class SignedBalance:
     def __str__(self) -> str:
         return f"= last {self.target} + {self.amount}, signed by {self.kind}"
 
+    def value(self, raw: Raw, columns: Mapping[Hashable, Column]) -> np.ndarray:
+        step = self.signs[raw[self.kind]] * raw[self.amount]
+        grid = numeric_column(columns, self.target).scale.grid
+        return grid.nearest(raw[Derived("last", self.target)] + step)
+
     def apply(self, raw: Raw, columns: Mapping[Hashable, Column], rng: np.random.Generator) -> None:
-        column, step = columns[self.target], self.signs[raw[self.kind]] * raw[self.amount]
-        assert isinstance(column, NumericColumn)
-        total = column.scale.grid.nearest(raw[Derived("last", self.target)] + step)
+        """Where an amount is too large for the balance's range, give it the other sign."""
+        kinds = columns[self.kind]
+        assert isinstance(kinds, CategoricalColumn)
+        opposite = ((self.signs != self.signs[:, None]) * kinds.shares).argmax(axis=1)
+        turned = raw | {self.kind: opposite[raw[self.kind]]}
+        own, other = (np.abs(_excess(self, rows, columns)) for rows in (raw, turned))
+        raw[self.kind] = np.where(other < own, turned[self.kind], raw[self.kind])
+        total = self.value(raw, columns)
         raw[self.target] = np.where(np.isnan(total), raw[self.target], total)
 
 
-Invariant = Equation | KnownLimit | SignedBalance | Transitions
+@storable
+@dataclass(frozen=True, eq=False)
+class Affordable:
+    """Shrinks the amount `target` where it would carry a running `balance` out of its range.
+
+    The amount keeps its sign, and stays among its own column's values.
+    """
+
+    target: Hashable
+    balance: Equation | SignedBalance
+
+    def __str__(self) -> str:
+        return f"keeps {self.balance.target} in range"
+
+    def apply(self, raw: Raw, columns: Mapping[Hashable, Column], rng: np.random.Generator) -> None:
+        column, amounts = numeric_column(columns, self.target), raw[self.target]
+        without = self.balance.value(raw | {self.target: 0 * amounts}, columns)
+        pushes = self.balance.value(raw, columns) - without
+        excess = _excess(self.balance, raw, columns)
+        rows = np.flatnonzero(excess * pushes > 0)
+        most = amounts[rows] * (1 - excess[rows] / pushes[rows]).clip(0)
+        # Any of the column's values that fit, as the largest would pile balances up at their end.
+        grid, marginal = column.scale.grid, column.marginal
+        low, high = np.sort([0 * most, np.sign(most) * grid.down(np.abs(most))], axis=0)
+        shares = rng.uniform(*marginal.share_below(np.array([low, np.nextafter(high, np.inf)])))
+        raw[self.target] = amounts.copy()
+        raw[self.target][rows] = grid.nearest(marginal.quantile(shares))
+
+
+def _excess(
+    balance: Equation | SignedBalance, raw: Raw, columns: Mapping[Hashable, Column]
+) -> np.ndarray:
+    """Return how far a balance goes past its range, or past its last value if that is outside."""
+    low, high = numeric_column(columns, balance.target).bounds
+    total, last = balance.value(raw, columns), raw[Derived("last", balance.target)]
+    return total - total.clip(np.fmin(low, last), np.fmax(high, last))
+
+
+def in_range(balance: Equation | SignedBalance, drawn: Collection[Hashable]) -> list[Affordable]:
+    """Return the rules for those amounts of a running balance that are `drawn`."""
+    if isinstance(balance, SignedBalance):
+        return [Affordable(balance.amount, balance)]
+    runs = Derived("last", balance.target) in balance.sources
+    return [Affordable(name, balance) for name in balance.sources if runs and name in drawn]
+
+
+Invariant = Affordable | Equation | KnownLimit | SignedBalance | Transitions
 
 
 def find_limits(
@@ -116,7 +172,9 @@ def find_limits(
     ]
 
 
-def declared_limit(rule: Rule, known: Mapping[Hashable, Hashable], raw: Raw) -> KnownLimit:
+def declared_limit(
+    rule: Rule, known: Mapping[Hashable, Hashable], raw: Raw, check: bool
+) -> KnownLimit:
     """Turn a rule on a `known` column into a limit. `known` has the names of those in `raw`."""
     if not isinstance(rule, Ordering):
         raise ValueError(
@@ -124,11 +182,11 @@ def declared_limit(rule: Rule, known: Mapping[Hashable, Hashable], raw: Raw) -> 
             "Only an Ordering can. Leave it out: sums that hold in every row are found."
         )
     low, high = (known.get(name, name) for name in rule.names)
-    if (broken := raw[low] > raw[high]).any():
+    if check and (broken := raw[low] > raw[high]).any():
         raise ValueError(f"{rule} is broken in {broken.sum():,} rows. Mend or drop those rows.")
     # Of the time and a parent's column, the time is the one that is drawn.
     is_high = isinstance(low, Derived) or (rule.lower in known and not isinstance(high, Derived))
-    strict = not (raw[low] == raw[high]).any()
+    strict = bool((raw[low] < raw[high]).any() and not (raw[low] >= raw[high]).any())
     return KnownLimit(high, low, 1, strict) if is_high else KnownLimit(low, high, -1, strict)
 
 

@@ -17,6 +17,7 @@ from qtabq.table import Schema
 from qtabq.table.columns.calendars import CYCLES, cycle_of, from_months, to_months, wall_clock
 from qtabq.table.columns.codecs import CategoricalColumn, Column, NumericColumn
 from qtabq.table.columns.marginals import DAY, Marginal
+from qtabq.table.layouts.grown import MAX_ONE_HOT
 from qtabq.table.rules.raw import Raw
 from qtabq.training.growth.variables import MOST_SEARCHED_BITS
 
@@ -57,11 +58,16 @@ def score(column: Column, raw: np.ndarray, rng: np.random.Generator | None = Non
     """
     if not isinstance(column, NumericColumn):
         return (raw == column.shares.argmax()).astype(float)
+    return score_at(column, raw, 0.5 if rng is None else rng.random(len(raw)))
+
+
+def score_at(column: NumericColumn, raw: np.ndarray, along: float | np.ndarray) -> np.ndarray:
+    """Return the scores that lie so far `along` each value's range of them, from 0 to 1."""
     grid, below = column.scale.grid, column.marginal.share_below
     raw = raw.clip(*grid.nearest(column.marginal.points[[0, -1]]))
     low, high = below(raw - grid.step / 2), below(grid.after(raw) - grid.step / 2)
-    shares = low + (high - low) * (0.5 if rng is None else rng.random(len(raw)))
-    return np.where(np.isnan(raw), np.nan, ndtri(shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)))
+    shares = (low + (high - low) * along).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+    return np.where(np.isnan(raw), np.nan, ndtri(shares))
 
 
 def smoothed(column: Column, before: np.ndarray, after: np.ndarray) -> Column:
@@ -85,6 +91,12 @@ def smoothed(column: Column, before: np.ndarray, after: np.ndarray) -> Column:
     return replace(column, marginal=Marginal(points, below, upto))
 
 
+def has_many_values(column: Column) -> bool:
+    return isinstance(column, NumericColumn) and not (
+        column.marginal.is_discrete and len(column.marginal.points) <= MAX_ONE_HOT
+    )
+
+
 def label_bits(column: CategoricalColumn) -> np.ndarray:
     """Return each label's bit in a set of labels: the highest for the commonest, none if rare."""
     ranks = np.argsort(-column.shares, stable=True).argsort()
@@ -101,10 +113,11 @@ def value_of(column: NumericColumn, scores: np.ndarray) -> np.ndarray:
 class Past:
     """Keeps the summary of the `tracked` columns, in the form in which the `table` models them.
 
-    For each it holds the `previous` cell, the last one that was `seen`, and of the scores the
-    `latest`, the one `before`, the `first`, their `mean`, and their mean step, the `volatility`.
-    Labels also have a `usual` one, the `other` one that came before the present run, and the set
-    of those `visited`.
+    For each it holds the `previous` cell, and of the scores the `first`, the `latest`, the `move`
+    to it, their `mean`, how far the latest is `above` that, and their mean step, the `volatility`.
+    Numbers also have the last one that was `seen`, the `step` to it, and the mean step or `pace`.
+    Labels have a `usual` one, the `other` one that came before the present run, and the set of
+    those `visited`.
     """
 
     table: Schema
@@ -131,9 +144,10 @@ class Past:
                     flags = (parents[column.name] == label) - column.shares[label]
                     known[Derived("score", (column.name, label))] = flags
         for column in self.tracked:
-            own = dict.fromkeys(["cells", "latest", "before", "first", "mean", "volatility"], zeros)
+            roles = "cells", "latest", "move", "first", "mean", "above", "volatility"
+            own = dict.fromkeys(roles, zeros)
             if isinstance(column, NumericColumn):
-                own["seen"] = zeros + np.nan
+                own |= {"seen": zeros + np.nan, "step": zeros, "pace": zeros}
             else:
                 own |= dict.fromkeys(
                     ["previous", "usual", "other", "votes", "visited"], zeros.astype(int)
@@ -186,8 +200,10 @@ class Past:
         scores = score(column, cells)
         present, is_first = ~np.isnan(scores), old("cells") == 0
         scores, count = np.where(present, scores, old("latest")), old("cells") + present
+        weight = (present & ~is_first) / np.maximum(count - 1, 1)
         if isinstance(column, NumericColumn):
-            step = np.abs(scores - old("latest"))
+            step, own = np.abs(scores - old("latest")), np.nan_to_num(cells - old("seen"))
+            yield from {"step": own, "pace": old("pace") + weight * (own - old("pace"))}.items()
             yield "seen", np.where(present, cells, old("seen"))
         else:
             step = cells != old("previous")
@@ -196,11 +212,11 @@ class Past:
             yield from {"usual": usual, "votes": old("votes") + 2 * (cells == usual) - 1}.items()
             yield "visited", old("visited") | label_bits(column)[cells]
             yield "other", np.where(is_first, cells, np.where(step, old("previous"), old("other")))
-        weight = (present & ~is_first) / np.maximum(count - 1, 1)
         yield "volatility", old("volatility") + weight * (step - old("volatility"))
-        yield "mean", old("mean") + present * (scores - old("mean")) / np.maximum(count, 1)
+        mean = old("mean") + present * (scores - old("mean")) / np.maximum(count, 1)
+        yield from {"mean": mean, "above": scores - mean}.items()
         yield "first", np.where(is_first, scores, old("first"))
-        yield "before", np.where(is_first, scores, np.where(present, old("latest"), old("before")))
+        yield "move", np.where(weight > 0, scores - old("latest"), old("move"))
         yield from {"previous": cells, "latest": scores, "cells": count}.items()
 
 

@@ -21,12 +21,13 @@ from qtabq.privacy.questions import Cells, Style, readable
 from qtabq.privacy.release import open_accountant, release
 from qtabq.privacy.settings import PrivacySettings
 from qtabq.sequences.children import ChildModel
-from qtabq.sequences.fitting import fit_children
+from qtabq.sequences.fitting import fit_children, refuse_unique
 from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
-from qtabq.table import Categorical, ColumnSpec, Identifier, Numeric
+from qtabq.table import Categorical, ColumnSpec, FixedBy, Identifier, Numeric, Rule
 from qtabq.table.columns.codecs import Column, NumericColumn
 from qtabq.table.columns.kinds import DIGITS
 from qtabq.table.columns.scales import NumberStyle, TimeStyle
+from qtabq.table.specs import implied_specs
 
 _ISO_TIMES = tuple(f"%Y-%m-%d{gap}%H:%M{end}" for gap in " T" for end in (":%S", ""))
 _OWN_STYLES = {"m": (TimeStyle("span"),), "M": (TimeStyle(),)}
@@ -47,25 +48,34 @@ def stand_in_histories(
     settings: PrivacySettings,
     time: Hashable,
     specs: Mapping[Hashable, ColumnSpec],
+    rules: Sequence[Rule],
     rng: np.random.Generator,
     progress: bool,
 ) -> tuple[pd.DataFrame, dict[Hashable, ColumnSpec], PrivacyReport]:
-    """Spend the budget, and return stand-in histories, their columns' kinds, and the cost."""
+    """Spend the budget, and return stand-in histories, their columns' kinds, and the cost.
+
+    The histories keep the `rules` only nearly. The model that is fitted to them keeps them all.
+    """
+    refuse_unique(rules)
+    rules = [rule for rule in rules if time not in rule.names]  # a pair has only the first time
+    lookups = [rule for rule in rules if isinstance(rule, FixedBy)]
     keys, header = settings.subject, list(table.columns)
     names = [name for name in header if name != time and name not in keys]
     names = [name for name in names if not isinstance(specs.get(name), Identifier)]
     declared: dict[Hashable, ColumnSpec] = {
-        Derived("next", name): specs[name] for name in names if name in specs
+        Derived("next", name): spec
+        for name, spec in (implied_specs(rules) | dict(specs)).items()
+        if name in names
     }
     declared |= dict.fromkeys(_OF_A_HISTORY, Numeric())
     declared |= ({} if time is None else {time: Numeric()}) | dict(specs)
     width = len(header) + 2 * len(names) + len(_OF_A_HISTORY)
-    accountant = open_accountant(settings, width + 1)  # the time is asked about twice
+    accountant = open_accountant(settings, width + 1, len(lookups))  # the time is asked about twice
     style = None if time is None else _voted_style(table, time, settings, accountant, width)
     pairs = one_row_each(table, keys, time, names, style)
     del table
     pairs, draft, report = release(
-        pairs, settings, declared, None, None, rng, progress, accountant=accountant
+        pairs, settings, declared, rules, None, rng, progress, accountant=accountant
     )
 
     for name in (*_OF_A_HISTORY, *([] if time is None else [time])):
@@ -86,6 +96,10 @@ def stand_in_histories(
     for key in keys:
         pairs[key] = draft.columns[key].write(np.zeros(len(pairs), int), rng)
     rows = _walk(pairs, header, moving, time, draft.columns.get(time), kinds, rng)
+    for rule in lookups:  # the next rows' labels were learnt apart from their source
+        pairing = pairs.drop_duplicates(rule.source).set_index(rule.source)[rule.column]
+        places = pairing.index.get_indexer(rows[rule.source])
+        rows[rule.column] = rows[rule.column].where(places < 0, pairing.array[places])
     return rows, kinds, replace(report, one_row_each=True)
 
 

@@ -46,7 +46,7 @@ class SequenceSynthesizer(StoredEstimator):
         Replace identifiers, and keep no label or number that only a few subjects have.
     epsilon : float, optional
         Make the model differentially private, for adding or removing one subject. It needs the
-        extra "privacy", and takes no `rules`.
+        extra "privacy".
     delta : float, optional
         The guarantee's other parameter, as for `QuantumSynthesizer`.
     detect_rules : bool, default True
@@ -143,9 +143,9 @@ class SequenceSynthesizer(StoredEstimator):
             checked_specs(self.columns, self.rules),
         )
         timed = [] if self.time is None else [self.time]
-        split_columns(
-            pd.DataFrame([[0] * table.shape[1]], columns=table.columns), [*keys, *timed, *specs]
-        )
+        # The names are checked on a blank row, as `epsilon` allows no look at the real ones.
+        index = pd.MultiIndex.from_tuples([(0,) * table.index.nlevels], names=table.index.names)
+        split_columns(pd.DataFrame(0, index, table.columns), [*keys, *timed, *specs])
         options = {name: boolean(name, getattr(self, name)) for name in ("private", "detect_rules")}
         bounds, progress = (
             Bounds(self.max_qubits, self.max_two_qubit_gates),
@@ -160,14 +160,12 @@ class SequenceSynthesizer(StoredEstimator):
             if privacy is not None:
                 from qtabq.sequences.private import stand_in_histories  # OpenDP is an extra
 
-                if self.rules:
-                    raise ValueError("epsilon takes no rules for sequences. Fit without them.")
                 self._warn_if_changed({"private": "epsilon decides what is kept"})
                 # From here on, `table` holds no real row.
                 table, specs, report = stand_in_histories(
-                    table, privacy, self.time, specs, rng, progress
+                    table, privacy, self.time, specs, self.rules or (), rng, progress
                 )
-                options["private"] = False
+                options |= {"private": False, "check_rules": False}
             model = fit_sequences(
                 table,
                 keys,

@@ -84,9 +84,9 @@ def split_columns(
         )
     columns = dict(table.items())
     if lacking := [name for name in expected or () if name not in columns]:
-        raise ValueError(
-            f"The table has no column {lacking[0]!r}; it has {list(columns)}. Check the spelling."
-        )
+        in_index = lacking[0] is not None and lacking[0] in table.index.names
+        cure = "It is in the index, so call reset_index()" if in_index else "Check the spelling"
+        raise ValueError(f"The table has no column {lacking[0]!r}; it has {list(columns)}. {cure}.")
     return columns
 
 

@@ -77,12 +77,12 @@ def test_times_keep_their_grid_and_one_row_each(kind):
     }[kind]
     places = position if len(calendar) == 8 else steps + 9 * start * (kind == "working days")
     table = table.assign(time=calendar[places], x=rng.normal(size=len(table)))
-    rows = resampled(table, time="time")
+    rows = resampled(table, 5000, time="time")
     assert rows.dtypes.equals(table.dtypes)
     made = pd.Series(calendar.get_indexer(rows["time"]))
     assert made.min() >= 0
     assert made.groupby(rows["id"]).diff().min() == 1
-    assert len(rows) / 500 == pytest.approx(len(table) / 200, rel=0.1)
+    assert len(rows) / 5000 == pytest.approx(len(table) / 200, rel=0.1)
 
 
 def test_ties_in_time_are_kept():
@@ -127,6 +127,28 @@ def test_a_label_gives_an_amount_its_sign():
     np.testing.assert_allclose(steps, signed(rows)[steps.index], atol=1e-6)
 
 
+@pytest.mark.parametrize("form", ["signed", "two columns", "label"])
+def test_an_account_that_is_never_overdrawn_stays_so(form):
+    rng, table, position = ragged(300, longest=20)
+    steps, balances = rng.choice([-90, -50, -20, 20, 50, 90], len(table)), []
+    for row, is_first in enumerate(position == 0):
+        last = rng.integers(100) if is_first else balances[-1]
+        steps[row] *= -1 if last + steps[row] < 0 else 1
+        balances.append(last + steps[row])
+    amounts = {
+        "signed": {"paid": steps},
+        "two columns": {"paid": steps.clip(0), "taken": (-steps).clip(0)},
+        "label": {"paid": np.abs(steps), "kind": np.where(steps < 0, "debit", "credit")},
+    }[form]
+    rows = resampled(table.assign(**amounts, balance=balances), 3000)
+    made = rows["paid"] - rows.get("taken", 0)
+    made *= np.where(rows.get("kind") == "debit", -1, 1)
+    assert (rows.groupby("id")["balance"].diff() - made).abs().max() == 0
+    assert rows["balance"].between(0, max(balances)).all()
+    assert set(rows["paid"][rows["id"].duplicated()]) == set(amounts["paid"])
+    assert (rows["balance"] == 0).mean() < 0.03
+
+
 @pytest.mark.parametrize("time", ["start", "stop", None])
 def test_intervals_follow_each_other(time):
     rng, table, _ = ragged()
@@ -159,6 +181,34 @@ def test_a_label_among_many_stays_for_as_long_as_it_really_does():
     rows = resampled(table, 2000)
     before = rows.groupby("id")["town"].shift().dropna()
     assert (before == rows["town"][before.index]).mean() == pytest.approx(0.8, abs=0.04)
+
+
+def test_heaped_numbers_repeat_as_often_as_they_really_do():
+    rng, table, position = ragged(500)
+    hours = pd.Series(rng.normal(40, 6, 500)[table["id"]] + rng.normal(0, 3, len(table))).round()
+    table["hours"] = hours.where((position == 0) | (rng.random(len(table)) < 0.85)).ffill()
+    real, made = (
+        (x.groupby("id")["hours"].diff().dropna() == 0).mean()
+        for x in (table, resampled(table, 3000))
+    )
+    assert made == pytest.approx(real, abs=0.02)
+
+
+def test_calm_subjects_stay_calm_and_slow_columns_move_together():
+    rng, table = np.random.default_rng(0), pd.DataFrame({"id": np.arange(4000) // 10})
+    sizes = np.exp(rng.normal(-2, 0.7, 400))[table["id"]]
+    shocks = pd.Series(rng.normal(size=4000) * sizes).groupby(table["id"]).cumsum()
+    table["x"] = rng.normal(0, 2, 400)[table["id"]] + shocks
+    table["y"] = rng.normal(0, 2, 400)[table["id"]] + shocks + rng.normal(0, 0.03, 4000)
+
+    def description(rows):
+        steps = rows.groupby("id").diff().dropna()
+        sizes = steps["x"].abs().groupby(rows["id"]).mean()
+        return steps["x"].corr(steps["y"], "spearman"), np.log(sizes).std()
+
+    real, made = description(table), description(resampled(table, 2000))
+    assert made[0] == pytest.approx(real[0], abs=0.12)
+    assert made[1] == pytest.approx(real[1], rel=0.25)  # equal spreads would give a third of it
 
 
 def test_a_holiday_and_the_weekend_are_kept():

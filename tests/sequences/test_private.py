@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtabq import SequenceSynthesizer, SmallBudgetWarning
+from qtabq import FixedBy, Ordering, SequenceSynthesizer, SmallBudgetWarning, Sum
 from qtabq.sequences.past import GAP, LENGTH, ROWS_BEFORE, Derived
 from qtabq.sequences.private import one_row_each
 from tests.sequences.panels import fitted, ragged
@@ -83,3 +83,20 @@ def test_day_first_text_times_keep_their_gaps_and_messages_name_plain_columns():
     assert "Derived" not in said
     assert "intervals" not in said
     assert "Subjects: about" in said
+
+
+def test_declared_rules_hold_in_a_private_model_though_real_rows_break_them():
+    rng, table, position = ragged(1000, longest=3)
+    table["day"], table["end"] = 10 * position, rng.choice([15, 40, 50], 1000)[table["id"]]
+    table["rent"], table["food"] = rng.integers(3, size=(2, len(table)))
+    table["spent"] = table["rent"] + table["food"]
+    table["ward"] = rng.choice(["a1", "a2", "b1", "b2"], len(table))
+    table["wing"] = table["ward"].str[0]
+    rules = [Ordering("day", "end"), Sum("spent", ["rent", "food"])]
+    model = fitted(table, time="day", epsilon=50.0, rules=[*rules, FixedBy("wing", "ward")])
+    rows = model.sample(1000, random_state=0)
+    assert rows.eval("day <= end and spent == rent + food").all()
+    assert (rows["wing"] == rows["ward"].str[0]).all()
+    assert rows.groupby("id")["spent"].nunique().mean() > 1.5
+    for name in ("day", "spent"):
+        assert rows[name].mean() == pytest.approx(table[name].mean(), rel=0.2)

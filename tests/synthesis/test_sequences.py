@@ -57,7 +57,7 @@ def test_real_histories_score_higher_than_shuffled_ones(model):
     fresh = cohort(100, seed=1)
     dealt = fresh.assign(marker=np.random.default_rng(0).permutation(fresh["marker"]))
     scores = model.score_samples(fresh)
-    assert (scores > model.score_samples(dealt)).mean() > 0.6
+    assert (scores > model.score_samples(dealt)).mean() > 0.75
     np.testing.assert_allclose(model.score_samples(fresh[::-1])[::-1], scores)
 
 
@@ -125,3 +125,8 @@ def test_what_one_subject_repeats_is_not_kept():
 def test_bad_input_is_named(real, change, settings, message):
     with pytest.raises(ValueError, match=message):
         SequenceSynthesizer(**{"subject": "patient", "time": "day"} | settings).fit(change(real))
+
+
+def test_a_subject_in_the_index_is_met_with_the_cure():
+    with pytest.raises(ValueError, match=r"'patient'.*in the index, so call reset_index"):
+        fitted(cohort(20).set_index(["patient", "day"]), "patient", "day")
