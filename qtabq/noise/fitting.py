@@ -61,11 +61,12 @@ class _PriorScale:
 
 @dataclass(frozen=True, eq=False)
 class NoiseFit:
-    """The most probable `position` of each parameter, and its standard `error` there."""
+    """Each parameter's most probable `position`, with its standard `error` and `information`."""
 
     parameters: NoiseParameters
     position: np.ndarray
     error: np.ndarray
+    information: sparse.csc_array
 
     @property
     def vector(self) -> np.ndarray:
@@ -97,10 +98,16 @@ class NoiseFit:
         """The vector, with the prior's values for each kind that has not changed.
 
         So a chip that is as calibrated gains no sampling error, and no trace of ZZ that would make
-        its simulation slow.
+        its simulation slow. The other kinds take over what those had explained by chance.
         """
-        changed = np.isin(self.parameters.kinds, self.changed_kinds)
-        return np.where(changed, self.vector, self.parameters.vector())
+        parameters, changed = self.parameters, np.isin(self.parameters.kinds, self.changed_kinds)
+        if not changed.any():
+            return parameters.vector()
+        rows, position = self.information[changed], self.position.copy()
+        position[changed] += splu(rows[:, changed]).solve(rows[:, ~changed] @ self.shift[~changed])
+        found = _PriorScale.of(parameters).vector(position)
+        found = found.clip(parameters.figures("least"), parameters.figures("most"))
+        return np.where(changed, found, parameters.vector())
 
     @cached_property
     def noise(self) -> Noise:
@@ -125,7 +132,7 @@ def fit_noise(
             position = _climb(parameters, plain, position)[0]
         position, information = _climb(parameters, [*counts, *others], position)
         covariance = splu(information).solve(np.eye(len(position)))
-    return NoiseFit(parameters, position, np.sqrt(covariance.diagonal()))
+    return NoiseFit(parameters, position, np.sqrt(covariance.diagonal()), information)
 
 
 def _climb(

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from qtabq import Device
+from qtabq import Device, Noise
 from qtabq.hardware.probes import NoiseProbes
+from qtabq.noise.experiments import EXPERIMENTS, ExperimentCounts, reading
 from qtabq.noise.fitting import SIGNIFICANCE, fit_noise, p_value, residuals
 from qtabq.noise.parameters import KINDS, NoiseParameters
 
@@ -83,3 +84,15 @@ def test_only_the_kinds_that_differ_leave_their_calibration():
         fit = fit_noise(probes.parameters, counts_under(noise, device, probes, 1000))
         assert fit.changed_kinds == changed
         assert probes.parameters.noise(fit.supported).replace(gates=noise.gates) == noise
+
+
+def test_the_adopted_rates_are_the_likeliest_with_the_others_at_the_prior():
+    parameters = NoiseParameters.on(Noise.uniform(t1=1e-4), [0], kinds=["readout_1", "t1"])
+    counts = [
+        ExperimentCounts(probe, [(0,)], np.array([[10_000 - ones, ones]]), parameters)
+        for probe, ones in [(reading(1), 9000), (EXPERIMENTS[0], 4880)]
+    ]
+    fit, grid = fit_noise(parameters, counts), np.arange(0.09, 0.11, 1e-4)
+    best = max(grid, key=lambda x: sum(each.log_likelihood(np.array([x, 1e4])) for each in counts))
+    assert fit.changed_kinds == ["readout_1"] and abs(fit.vector[0] - best) > 1e-3
+    assert fit.supported == pytest.approx([best, 1e4], abs=5e-4)
