@@ -209,5 +209,6 @@ def test_a_database_of_version_3_gives_valid_copies_that_obey_its_rules(tmp_path
     copy = qtabq.load(Path(__file__).parent / "v3" / "database.qtabq").sample(random_state=0)
     qtabq.write_database(copy, tmp_path / "copy.db")
     assert len(copy["customers"]) == 60 and copy["categories"]["name"][0] == "tea"
+    assert copy["customers"]["email"].str.endswith(".test").all()
     totals = copy["lines"].groupby("order")["amount"].sum()
     np.testing.assert_allclose(copy["orders"].set_index("id")["total"][totals.index], totals)

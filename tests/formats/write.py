@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from qiskit.circuit.library import real_amplitudes
@@ -75,6 +76,8 @@ def database():
     with tempfile.TemporaryDirectory() as scratch:  # so that it has SQL's types
         qtabq.write_database(shop(60), Path(scratch, "shop.db"))
         real = qtabq.read_database(Path(scratch, "shop.db"))
+    tables = real.structure.tables
+    tables["customers"] = replace(tables["customers"], checks=("email LIKE '%.test'",))
     model = qtabq.RelationalSynthesizer(reference="categories", random_state=0)
     model.fit(real).save(FOLDER / "database.qtabq")
 
