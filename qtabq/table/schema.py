@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -227,18 +226,11 @@ class Schema:
         """Return one row for each outcome, drawing within bins."""
         return self.write(self.draw(values, rng), rng)
 
-    def draw(
-        self,
-        values: np.ndarray,
-        rng: np.random.Generator,
-        allowed: Mapping[Hashable, Any] | None = None,
-    ) -> Raw:
+    def draw(self, values: np.ndarray, rng: np.random.Generator) -> Raw:
         levels = {field.name: field.level_of(values[:, field.register]) for field in self.fields}
         raw = {
             name: column.draw(
-                levels[name] if name in levels else np.zeros(len(values), np.int64),
-                rng,
-                (allowed or {}).get(name),
+                levels[name] if name in levels else np.zeros(len(values), np.int64), rng
             )
             for name, column in self.by_name.items()
             if not isinstance(self.rule_for.get(name), Lookup)
