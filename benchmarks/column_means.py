@@ -44,7 +44,7 @@ def moves(name: str) -> pd.DataFrame:
         "table": name,
         "errors": deviations * np.sqrt(real.count()),
         "deviations": deviations,
-        "named": [f"{column!r} loses" in said for column in real],
+        "named": [repr(column) in said for column in real],
         "rule": model.schema_.to_frame()["rule"][real.columns].str[:60],
     }
     return pd.DataFrame(found, real.columns).rename_axis("column").reset_index()

@@ -19,6 +19,7 @@ from qtabq.privacy.settings import PrivacySettings, refuse_init
 from qtabq.table import ColumnSpec, Draft, Rule, infer
 from qtabq.table.draft import checked_weights
 from qtabq.table.frames import TableLike, as_frame, in_row_order, quoted_cell, split_columns
+from qtabq.table.losses import gravest_first
 from qtabq.table.specs import SubjectSpec, subject_names
 from qtabq.training.bounds import Bounds
 from qtabq.training.chip_search import fit_for_chip
@@ -212,10 +213,10 @@ def warn_of_omissions(draft: Draft, subject: SubjectSpec, *, needs_subjects: boo
             f"{replaced}. To keep one, declare it Categorical() or Numeric() in columns=.",
             ReplacedColumnsWarning,
         )
-    if draft.losses:
-        lines = [f"{name!r} loses {loss}." for name, loss in draft.losses.items()]
+    if losses := gravest_first(draft.losses):
+        lines = [f"{name!r} loses {loss}." for name, loss in losses.items()]
         if len(lines) > _DETAILED_LOSSES + 1:
-            rest = ", ".join(map(repr, list(draft.losses)[_DETAILED_LOSSES:]))
+            rest = ", ".join(map(repr, list(losses)[_DETAILED_LOSSES:]))
             lines[_DETAILED_LOSSES:] = [f"{rest} lose values too."]
         alone = "" if needs_subjects else "subject=False if each row is a different person, or "
         warn(

@@ -1,5 +1,7 @@
 """What protection took out of a column, where a user would miss it."""
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -29,6 +31,11 @@ def describe_loss(
     values = _lost_numbers(raw, population, len(cells)) if guessed else None
     shift = _shifted_mean(column, raw, population) if column.kind == "numeric" else None
     return f"{values or 'outliers'}, {shift}" if shift else values
+
+
+def gravest_first(losses: Mapping[Hashable, str]) -> dict[Hashable, str]:
+    """Put the columns whose values are merely smoothed after those that lose a label or a mean."""
+    return dict(sorted(losses.items(), key=lambda loss: loss[1].endswith(" rows")))
 
 
 def _lost_numbers(raw: np.ndarray, population: Population, length: int) -> str | None:

@@ -77,14 +77,13 @@ def find_repeats(
     is_repeated = (values.counts >= 2) & (values.counts <= LARGEST_SHARE * table.num_rows)
     is_person = is_repeated & np.isin(values.columns, identifiers)
     if not only_identifiers:
-        is_crowd = roles.is_popular[values.columns] & (values.counts > MOST_ROWS)
-        grades = _grade(table, roles, keys)
+        is_crowd = np.concatenate([_are_crowds(counts[1:]) for counts in table.counts])
+        by_column = _grade(table, roles, keys)
+        heaped = [c for c in columns if FINE in by_column[c] and _is_heaped(table, c, roles)]
+        grades = np.where(is_crowd, np.int8(COARSE), np.concatenate(by_column))
         suspects = np.flatnonzero(is_repeated & ~is_person & ~is_crowd)
-        is_heaped = np.array([FINE in grades[c] and _is_heaped(table, c, roles) for c in columns])
-        is_person[suspects] = _are_people(
-            values, suspects, roles, np.concatenate(grades), is_heaped[values.columns[suspects]]
-        )
-        marked = np.split(is_person, np.cumsum(list(map(len, grades))))
+        is_person[suspects] = _are_people(values, suspects, roles, grades, heaped)
+        marked = np.split(is_person, np.cumsum(list(map(len, by_column))))
         rosters = [column for column in columns if _is_roster(table, column, roles, marked[column])]
         is_person |= np.isin(values.columns, rosters) & (values.counts >= 2)
     people = np.flatnonzero(is_person)
@@ -95,7 +94,7 @@ def find_repeats(
 
 
 def _are_people(
-    values: Values, suspects: np.ndarray, roles: Roles, grades: np.ndarray, is_heaped: np.ndarray
+    values: Values, suspects: np.ndarray, roles: Roles, grades: np.ndarray, heaped: list[int]
 ) -> np.ndarray:
     """Mark the suspected values whose rows are presumed to be one person's."""
     agreement, sizes = compare(values, suspects, roles, grades), values.counts[suspects]
@@ -105,10 +104,13 @@ def _are_people(
     # One trait of its own is only another name for a value, as a code's name is.
     is_specific = agreement.bits >= np.log2(_SPECIFIC * values.cells.shape[1])
     is_specific &= (sizes >= MIN_SUBJECTS) & (~has_own_trait | (agreement.measures > 1))
-    is_specific &= ~roles.is_popular[values.columns[suspects]]  # models of cars have traits too
+    # A popular model of car, or a large group, has related traits too.
+    is_specific &= ~roles.is_popular[values.columns[suspects]] & (sizes <= MOST_ROWS)
     # To lose a rare fine value costs next to nothing, so no difference in labels clears it.
     is_rare = is_fine & (sizes <= MOST_PLAIN_ROWS)
-    needed = np.select([is_heaped, is_rare], [0, np.inf], _WITNESSES)
+    needed = np.select(
+        [np.isin(values.columns[suspects], heaped), is_rare], [0, np.inf], _WITNESSES
+    )
     are_many = agreement.witnesses >= needed + agreement.bits * (is_fine | is_specific)
     are_many |= agreement.is_mixed & (sizes >= _PAST_A_HOUSEHOLD)
     doubted = np.flatnonzero(is_specific & ~is_pointed & ~are_many)
@@ -195,6 +197,14 @@ def _is_heaped(table: RankedTable, column: int, roles: Roles) -> bool:
         return False
     fixed = by_columns(table, [column], counts.max()).fixed
     return not fixed[roles.twin != roles.twin[column]].any()
+
+
+def _are_crowds(counts: np.ndarray) -> np.ndarray:
+    """Nobody has both very many rows, and far more than the others who came back."""
+    is_large = counts > MOST_ROWS
+    if not is_large.any() or _is_popular(counts):
+        return is_large
+    return is_large & (counts > CROWD * np.median(counts[counts >= MIN_SUBJECTS]))
 
 
 def _is_popular(counts: np.ndarray) -> bool:

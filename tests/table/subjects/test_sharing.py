@@ -246,3 +246,20 @@ def test_a_mean_counts_rows_where_subjects_have_unequally_many(seed):
     rows = pd.DataFrame({"who": who, "x": level[who]})
     marginal = infer(rows, subject="who", detect_rules=False).columns["x"].marginal
     assert marginal.moments()[0] == pytest.approx(rows["x"].mean(), abs=0.1 * rows["x"].std())
+
+
+def test_a_top_code_and_its_flag_are_nobody():
+    rng = np.random.default_rng(12)
+    pay = rng.choice(rng.lognormal(3, 0.6, 900), 3000).round(4).clip(max=57.1428)
+    rows = pd.DataFrame({"pay": pay, "capped": pay == 57.1428, "age": rng.integers(18, 65, 3000)})
+    draft = infer(rows, detect_rules=False)
+    assert rows["capped"].sum() > 100 and kept(draft, rows["capped"]) == 2
+
+
+def test_a_large_group_with_related_flags_is_nobody():
+    rng = np.random.default_rng(13)
+    trained, idle = np.arange(3000) < 200, rng.random((8, 3000)) < 0.2
+    idle[:, :120] = True
+    rows = pd.DataFrame({f"idle {k}": flags for k, flags in enumerate(idle)})
+    rows = rows.assign(trained=trained, both=trained & idle.all(axis=0), pay=rng.normal(size=3000))
+    assert kept(infer(rows, detect_rules=False), rows["both"]) == 2
