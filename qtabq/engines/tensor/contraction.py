@@ -5,36 +5,93 @@ the slopes times the change of the tensors.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from qtabq.engines.tensor.sites import Sites
+from qtabq.engines.tensor.products import multiply
+from qtabq.engines.tensor.rows import Blocks, plan_blocks, row_logs
 from qtabq.jit import compiled
 from qtabq.threads import thread_map
 
-_FEWEST_ROWS, _MOST_ROWS = 64, 512  # at a time; the matrix products reach their speed between
-_KEPT_BYTES = 30 << 20  # of those rows, for the way back; from 32 MiB on, malloc maps pages anew
-_RESCALED_EVERY = 8  # sites; even amplitudes of 1e-17 a site then stay within a double's range
+_SHARED_ROWS = 400  # fewer are not worth a second thread, which multiplies the blocks out again
+_MOST_ROWS = 8192  # at a time; longer blocks gain little more
+_KEPT_BYTES = 30 << 20  # for the way back; from 32 MiB on, malloc maps pages anew
+_TINY = 1e-50  # smaller density matrices are scaled up
+
+
+class Layout(NamedTuple):
+    """Site t's tensor is (`dims[t]`, `bonds[t]`, `bonds[t + 1]`), and all lie in one flat array."""
+
+    dims: tuple[int, ...]
+    bonds: tuple[int, ...]
+
+    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+        """Return a view of each site's tensor."""
+        tensors, start = [], 0
+        for shape in zip(self.dims, self.bonds, self.bonds[1:], strict=False):
+            end = start + shape[0] * shape[1] * shape[2]
+            tensors.append(flat[start:end].reshape(shape))
+            start = end
+        return tensors
+
+
+class _Step(NamedTuple):
+    """Matrix `sources[k]` crosses a site at its digit `digits[k]`, and is added to `targets[k]`."""
+
+    sources: np.ndarray
+    digits: np.ndarray
+    targets: np.ndarray
+
+
+class Walk(NamedTuple):
+    """Leads a density matrix for each distinct beginning of some rows across their sites.
+
+    It takes one of `steps` at each site from `first` on, and then `rows` has each row's matrix.
+    """
+
+    first: int
+    steps: list[_Step]
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, dims: Sequence[int], at: np.ndarray, digits: np.ndarray) -> "Walk":
+        """Sites that are not among the ascending ones `at` are summed over."""
+        branches, steps, count = dict(zip(at.tolist(), prefixes(digits), strict=True)), [], 1
+        for t in range(at[0], at[-1] + 1):
+            if t in branches:
+                parents, values, rows = branches[t]
+                steps.append(_Step(parents, values, np.arange(count := len(parents))))
+            else:
+                steps.append(_summing(count, dims[t]))
+        return cls(int(at[0]), steps, rows)
+
+
+@lru_cache(maxsize=64)
+def _summing(count: int, size: int) -> _Step:
+    matrices, digits = np.divmod(np.arange(count * size), size)
+    return _Step(matrices, digits, matrices)
 
 
 class State:
     """The `tensors` of a state, and its density matrices on the bond before each site."""
 
-    def __init__(self, sites: Sites, flat: np.ndarray) -> None:
-        self.sites, self.flat = sites, flat
+    def __init__(self, layout: Layout, flat: np.ndarray) -> None:
+        self.layout, self.flat = layout, flat
 
     @cached_property
     def tensors(self) -> list[np.ndarray]:
-        return self.sites.split(self.flat)
+        return self.layout.split(self.flat)
+
+    @cached_property
+    def _adjoints(self) -> list[np.ndarray]:
+        return [np.conj(tensor.swapaxes(1, 2), order="C") for tensor in self.tensors]
 
     @cached_property
     def lefts(self) -> list[np.ndarray]:
-        """The sum over all sites before each cut."""
-        found = [np.ones((1, 1), self.flat.dtype)]
-        for tensor in self.tensors:
-            found.append((_adjoint(tensor) @ found[-1] @ tensor).sum(axis=0))
-        return found
+        """The sum over all sites before each cut, as a stack of one matrix."""
+        return _sums(self.tensors, self._adjoints)
 
     @cached_property
     def flat_lefts(self) -> np.ndarray:
@@ -42,11 +99,8 @@ class State:
 
     @cached_property
     def rights(self) -> list[np.ndarray]:
-        """The sum over all sites after each cut."""
-        found = [np.ones((1, 1), self.flat.dtype)]
-        for tensor in reversed(self.tensors):
-            found.append((tensor @ found[-1] @ _adjoint(tensor)).sum(axis=0))
-        return found[::-1]
+        """The sum over all sites after each cut, as a stack of one matrix."""
+        return _sums(self._adjoints[::-1], self.tensors[::-1])[::-1]
 
     def schmidt_values(self) -> list[np.ndarray]:
         """Return the singular values at each cut between two sites."""
@@ -60,100 +114,86 @@ class State:
         return found[::-1]
 
     def row_logs(
-        self, at: np.ndarray, digits: np.ndarray, weights: np.ndarray | None, floor: float
+        self,
+        at: np.ndarray,
+        digits: np.ndarray,
+        weights: np.ndarray | None = None,
+        floors: np.ndarray | float = -np.inf,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the logarithm of each row's probability plus exp(`floor`), and the slopes of
-        their weighted sum, if there are `weights`. Sites that are not `at` are summed over.
+        """Return each row's log-probability. Sites that are not `at` are summed over.
+
+        With `weights`, also return the slopes of the weighted sum of log(probability + exp(floor)).
         """
-        sites, is_whole = self.sites, len(at) == len(self.sites.dims)
-        kept = self.flat.itemsize * (sites.bonds if is_whole else sites.bonds**2).sum()
-        size = int(np.clip(_KEPT_BYTES // kept, _FEWEST_ROWS if is_whole else 1, _MOST_ROWS))
-        logs, total = (
-            np.empty(digits.shape[1]),
-            np.zeros_like(self.flat[: 0 if weights is None else None]),
-        )
+        count, is_whole = digits.shape[1], len(at) == len(self.layout.dims)
+        logs, floors = np.empty(count), np.full(count, floors)
+        shares = np.empty(0) if weights is None else np.ascontiguousarray(weights, float)
+        if is_whole:
+            size, blocks = _whole_batches(self.layout, count, self.flat.itemsize)
+        else:
+            size = max(_KEPT_BYTES // (self.flat.itemsize * np.square(self.layout.bonds).sum()), 1)
 
         def work(rows: slice) -> np.ndarray:
-            own, slopes = np.ascontiguousarray(digits[:, rows]), np.zeros_like(total)
-            shares = np.empty(0) if weights is None else np.ascontiguousarray(weights[rows], float)
+            own = np.ascontiguousarray(digits[:, rows])
             if is_whole:
-                shapes = sites.starts, sites.dims, sites.bonds
-                logs[rows] = _row_logs(self.flat, *shapes, own, shares, floor, slopes)
+                slopes = np.empty_like(self.flat[: 0 if weights is None else None])
+                logs[rows] = row_logs(self.flat, blocks, own, shares[rows], floors[rows], slopes)
                 return slopes
-            (chances,), (scale,), pull_back = self.chances([(at, own)])
+            (chances,), (scale,), pull_back = self.chances([Walk.of(self.layout.dims, at, own)])
             with np.errstate(divide="ignore"):
-                logs[rows] = np.logaddexp(np.log(chances) + scale, floor)
-            return slopes if weights is None else pull_back([shares * np.exp(scale - logs[rows])])
+                logs[rows] = np.log(chances) + scale
+            if weights is None:
+                return shares
+            raised = np.logaddexp(logs[rows], floors[rows])
+            return pull_back([shares[rows] * np.exp(scale - raised)])
 
-        for slopes in thread_map(work, [slice(k, k + size) for k in range(0, len(logs), size)]):
+        parts = thread_map(work, [slice(k, k + size) for k in range(0, count, size)])
+        total = next(parts) if count else np.zeros_like(self.flat)
+        for slopes in parts:
             total += slopes
         return logs, total
 
     def chances(
-        self, groups: Sequence[tuple[np.ndarray, np.ndarray]]
+        self, walks: Sequence[Walk]
     ) -> tuple[list[np.ndarray], list[float], Callable[[Sequence[np.ndarray]], np.ndarray]]:
-        """Take groups of ascending sites, each with digits. Return each row's probability over
-        exp(scale), each group's scale, and a function from slopes by the former to the tensors'.
+        """Return each row's probability over exp(scale), each walk's scale, and a function from
+        slopes by the former to the tensors'.
         """
-        walks = [_Walk(self, at, digits) for at, digits in groups]
+        tensors, adjoints, lefts, rights = self.tensors, self._adjoints, self.lefts, self.rights
+        trails, found = [], []
+        for first, steps, rows in walks:
+            matrices, sizes = [lefts[first]], []
+            for t, step in enumerate(steps, first):
+                matrices.append(_carry(tensors[t], adjoints[t], matrices[-1], *step))
+                sizes.append(_scale_up(matrices[-1]))
+            traces = matrices[-1].reshape(len(matrices[-1]), -1) @ rights[t + 1].ravel().conj()
+            trails.append((matrices, sizes))
+            found.append(traces.real.clip(min=0)[rows])
 
         def pull_back(by_chance: Sequence[np.ndarray]) -> np.ndarray:
             flat = np.zeros_like(self.flat)
-            slopes = self.sites.split(flat)
-            by_left, by_right = ([np.zeros_like(x) for x in self.lefts] for _ in range(2))
-            for walk, own in zip(walks, by_chance, strict=True):
-                walk.pull_back(own, slopes, by_left, by_right)
-            for t, tensor in enumerate(self.tensors):
-                by_right[t + 1] += (_adjoint(tensor) @ (half := by_right[t] @ tensor)).sum(axis=0)
-                slopes[t] += half @ self.rights[t + 1]
-            for t, tensor in reversed(list(enumerate(self.tensors))):
-                by_left[t] += ((half := tensor @ by_left[t + 1]) @ _adjoint(tensor)).sum(axis=0)
-                slopes[t] += self.lefts[t] @ half
+            slopes = self.layout.split(flat)
+            by_left, by_right = ([np.zeros_like(x) for x in lefts] for _ in range(2))
+
+            def back_over(t: int, before: np.ndarray, after: np.ndarray, step: _Step) -> np.ndarray:
+                return _carry_back(tensors[t], adjoints[t], before, after, *step, slopes[t])
+
+            for walk, (matrices, sizes), own in zip(walks, trails, by_chance, strict=True):
+                weights = np.bincount(walk.rows, own, len(matrices[-1]))[:, None, None]
+                by_right[end := walk.first + len(sizes)] += (weights * matrices[-1]).sum(axis=0)
+                back = weights * rights[end]
+                for k in reversed(range(len(sizes))):
+                    back = back_over(walk.first + k, matrices[k], back / sizes[k], walk.steps[k])
+                by_left[walk.first] += back
+            # A slope by the sum after a cut crosses the sites as the sum before it does.
+            for t, tensor in enumerate(tensors):
+                step = _summing(1, len(tensor))
+                by_right[t + 1] += _carry(tensor, adjoints[t], by_right[t], *step)
+                back_over(t, by_right[t], rights[t + 1], step)
+            for t in reversed(range(len(tensors))):
+                by_left[t] += back_over(t, lefts[t], by_left[t + 1], _summing(1, len(tensors[t])))
             return 2 * flat.conj()
 
-        return [walk.chances for walk in walks], [walk.scale for walk in walks], pull_back
-
-
-class _Walk:
-    """Carries a density matrix for each distinct beginning of the rows, across their sites."""
-
-    def __init__(self, state: State, at: np.ndarray, digits: np.ndarray) -> None:
-        self.state, self.first, self.end, self.scale = state, at[0], at[-1] + 1, 0.0
-        branches = dict(zip(at.tolist(), prefixes(digits), strict=True))
-        matrices, self.steps = state.lefts[self.first][None], []
-        for t in range(self.first, self.end):
-            tensor, count = state.tensors[t], len(matrices)
-            if t in branches:
-                parents, values, self.rows = branches[t]
-                children = np.arange(len(parents))
-            else:
-                parents, values = np.divmod(np.arange(count * len(tensor)), len(tensor))
-                children = parents
-            half = matrices[parents] @ (chosen := tensor[values])
-            matrices = _sums(_adjoint(chosen) @ half, children)
-            size = float(np.abs(matrices).max()) or 1.0
-            matrices, self.scale = matrices / size, self.scale + np.log(size)
-            self.steps.append((t, parents, values, children, half, size))
-        self.matrices = matrices
-        traces = np.einsum("bij,ji->b", matrices, state.rights[self.end])
-        self.chances = traces.real.clip(min=0)[self.rows]
-
-    def pull_back(
-        self,
-        by_chance: np.ndarray,
-        slopes: list[np.ndarray],
-        by_left: list[np.ndarray],
-        by_right: list[np.ndarray],
-    ) -> None:
-        weights = np.bincount(self.rows, by_chance, len(self.matrices))
-        by_right[self.end] += np.tensordot(weights, self.matrices, 1)
-        back = weights[:, None, None] * self.state.rights[self.end]
-        for t, parents, values, children, half, size in reversed(self.steps):
-            back, chosen = back[children] / size, self.state.tensors[t][values]
-            is_value = np.arange(len(slopes[t]))[:, None] == values
-            slopes[t] += np.tensordot(is_value, half @ back, 1)
-            back = _sums(chosen @ back @ _adjoint(chosen), parents)
-        by_left[self.first] += back[0]
+        return found, [float(np.log(sizes).sum()) for _, sizes in trails], pull_back
 
 
 def prefixes(digits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -164,111 +204,82 @@ def prefixes(digits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.nd
         yield *np.divmod(keys, radix), rows
 
 
-def _sums(matrices: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Add up the matrices by their `groups`, which ascend from 0 without a gap."""
-    if groups[-1] == len(groups) - 1:
-        return matrices
-    return np.add.reduceat(matrices, groups.searchsorted(np.arange(groups[-1] + 1)))
+@lru_cache(maxsize=32)
+def _whole_batches(layout: Layout, rows: int, itemsize: int) -> tuple[int, Blocks]:
+    """Return how many rows to take at a time, and the blocks for so many."""
+    count = max(-(-rows // _MOST_ROWS), 1 + (rows >= 2 * _SHARED_ROWS))
+    while True:
+        size = max(-(-rows // count), 1)
+        blocks = _blocks(layout, int(2 ** (round(2 * np.log2(size)) / 2)))  # for like sizes too
+        kept = itemsize * (blocks.room + size * blocks.nodes[blocks.roots, 2].sum())
+        if kept <= _KEPT_BYTES or size < 2 * _SHARED_ROWS:
+            return size, blocks
+        count += count // 2 or 1
+
+
+@lru_cache(maxsize=32)
+def _blocks(layout: Layout, rows: int) -> Blocks:
+    return plan_blocks(layout.dims, layout.bonds, rows)
+
+
+def _sums(tensors: list[np.ndarray], adjoints: list[np.ndarray]) -> list[np.ndarray]:
+    found = [np.ones((1, 1, 1), tensors[0].dtype)]
+    for tensor, adjoint in zip(tensors, adjoints, strict=True):
+        found.append(_carry(tensor, adjoint, found[-1], *_summing(1, len(tensor))))
+    return found
 
 
 def _triangle(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(matrix, "r"))
 
 
-def _adjoint(matrices: np.ndarray) -> np.ndarray:
-    return matrices.conj().swapaxes(-1, -2)
-
-
-@compiled(fastmath={"reassoc", "contract"})
-def _row_logs(
-    flat: np.ndarray,
-    starts: np.ndarray,
-    dims: np.ndarray,
-    bonds: np.ndarray,
+@compiled
+def _carry(
+    tensor: np.ndarray,
+    adjoint: np.ndarray,
+    matrices: np.ndarray,
+    sources: np.ndarray,
     digits: np.ndarray,
-    weights: np.ndarray,
-    floor: float,
+    targets: np.ndarray,
+) -> np.ndarray:
+    out = np.zeros((targets[-1] + 1, tensor.shape[2], tensor.shape[2]), tensor.dtype)
+    half = np.empty_like(tensor[0])
+    for k, digit in enumerate(digits):
+        multiply(half, matrices[sources[k]], tensor[digit], False, None, None)
+        multiply(out[targets[k]], adjoint[digit], half, True, None, None)
+    return out
+
+
+@compiled
+def _carry_back(
+    tensor: np.ndarray,
+    adjoint: np.ndarray,
+    before: np.ndarray,
+    by_after: np.ndarray,
+    sources: np.ndarray,
+    digits: np.ndarray,
+    targets: np.ndarray,
     slopes: np.ndarray,
 ) -> np.ndarray:
-    """Carry a vector for each row along the sites, and back if there are `weights`.
-
-    At each site the rows are sorted by their digit, so that each digit is one matrix product.
-    """
-    count, rows = digits.shape
-    kept = np.empty(rows * bonds.sum(), flat.dtype)
-    vectors = np.ones(rows * bonds.max(), flat.dtype)
-    sources, scales = np.empty((count, rows), np.uint32), np.ones((count, rows))
-    edges, places = np.zeros((count, dims.max() + 2), np.int64), np.arange(rows)
-    logs, at = np.zeros(rows), 0
-    for t in range(count):
-        left, right = bonds[t], bonds[t + 1]
-        old, new = _matrix(vectors, 0, rows, left), _matrix(kept, at, rows, left)
-        if t % _RESCALED_EVERY == _RESCALED_EVERY - 1:
-            _measure(old, places, logs, scales[t])
-        _sort_rows(digits[t], places, sources[t], edges[t])
-        for k in range(rows):
-            source = sources[t, k]
-            scale = scales[t, source]
-            for i in range(left):
-                new[k, i] = old[source, i] * scale
-        out, at = _matrix(vectors, 0, rows, right), at + rows * left
-        for digit in range(dims[t]):
-            first, end = edges[t, digit], edges[t, digit + 1]
-            if first < end:
-                tensor = _matrix(flat, starts[t] + digit * left * right, left, right)
-                np.dot(new[first:end], tensor, out[first:end])
-    for row in range(rows):
-        amplitude = vectors[places[row]]
-        exact = logs[row] + 2 * np.log(abs(amplitude))
-        logs[row] = np.logaddexp(exact, floor)
-        if len(weights) and amplitude != 0:
-            vectors[places[row]] = 2 * weights[row] * np.exp(exact - logs[row]) / amplitude
-    for t in range(count - 1 if len(weights) else -1, -1, -1):
-        left, right = bonds[t], bonds[t + 1]
-        at -= rows * left
-        new, back = _matrix(kept, at, rows, left), _matrix(vectors, 0, rows, right)
-        for digit in range(dims[t]):
-            first, end = edges[t, digit], edges[t, digit + 1]
-            if first < end:
-                start = starts[t] + digit * left * right
-                np.dot(new[first:end].T, back[first:end], _matrix(slopes, start, left, right))
-                np.dot(back[first:end], _matrix(flat, start, left, right).T, new[first:end])
-        old = _matrix(vectors, 0, rows, left)
-        for k in range(rows):
-            source = sources[t, k]
-            scale = scales[t, source]
-            for i in range(left):
-                old[source, i] = new[k, i] * scale
-    return logs
+    """Add to the tensor's `slopes`, and return those by the matrices `before` it."""
+    out, half = np.zeros_like(before), np.empty_like(tensor[0])
+    for k, digit in enumerate(digits):
+        multiply(half, tensor[digit], by_after[targets[k]], False, None, None)
+        multiply(slopes[digit], before[sources[k]], half, True, None, None)
+        multiply(out[sources[k]], half, adjoint[digit], True, None, None)
+    return out
 
 
 @compiled
-def _matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
-    return flat[start : start + rows * columns].reshape(rows, columns)
-
-
-@compiled(fastmath={"reassoc", "contract"})
-def _measure(vectors: np.ndarray, places: np.ndarray, logs: np.ndarray, scales: np.ndarray) -> None:
-    """Find the `scales` that give the vectors length 1, and add what they take out to `logs`."""
-    for row, place in enumerate(places):
-        norm = 1e-300
-        for entry in vectors[place]:
-            norm += entry.real**2 + entry.imag**2
-        logs[row] += np.log(norm)
-        scales[place] = 1 / np.sqrt(norm)
-
-
-@compiled
-def _sort_rows(
-    digits: np.ndarray, places: np.ndarray, sources: np.ndarray, edges: np.ndarray
-) -> None:
-    """Give each row a new place, by its digit. Note each place's former one, and digits' edges."""
-    for digit in digits:
-        edges[digit + 2] += 1
-    for k in range(2, len(edges)):
-        edges[k] += edges[k - 1]
-    for row, digit in enumerate(digits):
-        place = edges[digit + 1]
-        edges[digit + 1] = place + 1
-        sources[place] = places[row]
-        places[row] = place
+def _scale_up(matrices: np.ndarray) -> float:
+    """Divide density matrices by their largest entry if that is tiny, and return the divisor."""
+    largest = 0.0
+    for matrix in matrices:
+        for i in range(len(matrix)):
+            largest = max(largest, matrix[i, i].real)
+    if not 0 < largest < _TINY:
+        return 1.0
+    flat = matrices.ravel()
+    for i in range(len(flat)):
+        flat[i] /= largest
+    return largest

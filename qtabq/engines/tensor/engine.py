@@ -1,15 +1,15 @@
 """Exact likelihoods, gradients, marginals and draws at any width, where entanglement is low."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
-from math import log
+from functools import cache, cached_property, lru_cache
+from math import exp, log
 
 import numpy as np
 
 from qtabq.ansatz import Ansatz
 from qtabq.engines.draws import FLOOR, PARTICLES, ZERO, Draws, Evidence, Proposal, RowEvidence
-from qtabq.engines.engine import MarginalPullback, group_values
-from qtabq.engines.tensor.contraction import State
+from qtabq.engines.engine import MarginalPullback, Pullback, group_values
+from qtabq.engines.tensor.contraction import State, Walk
 from qtabq.engines.tensor.network import Line, Network, best_line
 from qtabq.engines.tensor.sampling import Automaton, Sampler
 from qtabq.engines.tensor.sites import Sites
@@ -20,6 +20,7 @@ MAX_BOND = 256  # a gradient of 1,000 rows on 100 qubits then takes seconds
 _MOST_NUMBERS = 1 << 26  # in all the tensors, and in the work on one: 1 GB
 _MOST_RUNS = 1 << 21  # of all distinct sites, which take some seconds to plan
 _TYPICAL_ROWS = 4096
+_KEPT_WALKS = 1024  # training asks for each column's marginal at every step
 _NUDGE = 1e-4  # radians; what the angles happen to rule out then has a chance of about 1e-8
 
 
@@ -37,9 +38,8 @@ class TensorEngine:
         if len(self.line.bits) and self.line.bits.max() > np.log2(MAX_BOND):
             raise TooLargeError(_too_entangled(ansatz, self.line))
         self.sites = sites = Sites(network, self.line)
-        efforts = {shape: shape.effort() for shape in set(sites.shapes)}
-        numbers = [efforts[shape][1] for shape in sites.shapes]
-        runs = sum(runs for runs, _ in efforts.values())
+        numbers = [sites.efforts(shape).numbers for shape in sites.shapes]
+        runs = sum(sites.efforts(shape).runs for shape in set(sites.shapes))
         if max(sites.starts[-1], *numbers) > _MOST_NUMBERS or runs > _MOST_RUNS:
             raise TooLargeError(
                 f"Its matrix product state has bond dimension {sites.bonds.max()}, but too many "
@@ -47,11 +47,19 @@ class TensorEngine:
             )
         products = _TYPICAL_ROWS * (sites.bonds[:-1] + 8) @ (sites.bonds[1:] + 8)
         self.cost = float(products / 4 + 4 * sum(numbers)) * (1 if sites.is_real else 4)
+        self._floor = log(FLOOR) - sum(map(log, sites.dims))  # of an even share
+        self._walk = lru_cache(_KEPT_WALKS)(self._plan_walk)
         axes, self._ones = np.transpose(qubit_homes(ansatz))
         self._homes = self.line.order.argsort()[axes]  # the site of each of the model's bits
 
     def state(self, angles: np.ndarray) -> State:
-        return State(self.sites, self.sites.build(self._slots.at(angles)[0]))
+        return self.differentiable_state(angles)[0]
+
+    def differentiable_state(self, angles: np.ndarray) -> tuple[State, Pullback]:
+        """Return the state, and what turns slopes by its tensors into a gradient."""
+        slots, chain = self._slots.at(angles)
+        state = State(self.sites.layout, self.sites.build(slots))
+        return state, lambda slopes: chain(self.sites.pull_back(slots, slopes))
 
     def shots(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         return self._bits(Sampler(self.state(angles), [], 0.0).draw(n, rng))
@@ -60,29 +68,33 @@ class TensorEngine:
         return self.ansatz.to_values(self.shots(angles, n, rng))
 
     def log_probabilities(self, angles: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self.state(angles).row_logs(*self._digits(values), None, -np.inf)[0]
+        return self.state(angles).row_logs(*self.digits(values))[0]
 
     def log_likelihood(
         self, angles: np.ndarray, values: np.ndarray, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        slots, chain = self._slots.at(angles)
-        floor = log(FLOOR) - sum(map(log, self.sites.dims))  # of an even share
-        logs, slopes = self.state(angles).row_logs(*self._digits(values), weights, floor)
-        return float(weights @ logs), chain(self.sites.pull_back(slots, slopes))
+        state, pull_back = self.differentiable_state(angles)
+        logs, slopes = state.row_logs(*self.digits(values), weights, self._floor)
+        return float(weights @ np.logaddexp(logs, self._floor)), pull_back(slopes)
 
     def marginals(
         self, angles: np.ndarray, groups: Sequence[Sequence[int]]
     ) -> tuple[list[np.ndarray], MarginalPullback]:
-        (slots, chain), shape = self._slots.at(angles), self.ansatz.shape
-        cells = [self._digits(group_values(self.ansatz, own), own) for own in groups]
-        chances, scales, pull_back = self.state(angles).chances(cells)
+        state, pull_back = self.differentiable_state(angles)
+        found, by_tensors = self.state_marginals(state, groups)
+        return found, lambda slopes: pull_back(by_tensors(slopes))
+
+    def state_marginals(
+        self, state: State, groups: Sequence[Sequence[int]]
+    ) -> tuple[list[np.ndarray], MarginalPullback]:
+        """Return `marginals`, with a pullback that ends at the slopes by the state's tensors."""
+        chances, scales, pull_back = state.chances([self._walk(tuple(own)) for own in groups])
 
         def pullback(slopes: Sequence[np.ndarray]) -> np.ndarray:
-            scaled = [np.ravel(own) * np.exp(s) for own, s in zip(slopes, scales, strict=True)]
-            return chain(self.sites.pull_back(slots, pull_back(scaled)))
+            return pull_back([np.ravel(x) * exp(s) for x, s in zip(slopes, scales, strict=True)])
 
-        found = zip(chances, scales, groups, strict=True)
-        return [(x * np.exp(s)).reshape([shape[r] for r in own]) for x, s, own in found], pullback
+        found, shape = zip(chances, scales, groups, strict=True), self.ansatz.shape
+        return [(x * exp(s)).reshape([shape[r] for r in own]) for x, s, own in found], pullback
 
     def condition(self, angles: np.ndarray, evidence: Evidence) -> Proposal:
         """No try is ever rejected."""
@@ -127,6 +139,10 @@ class TensorEngine:
                 digits[:, rows] = sampler.draw(counts[group], rng)
         return Draws(self._values(digits) * found[:, None], found, exact)
 
+    def _plan_walk(self, group: tuple[int, ...]) -> Walk:
+        cells = self.digits(group_values(self.ansatz, group), group)
+        return Walk.of(self.sites.layout.dims, *cells)
+
     def _sampler(self, state: State, automata: Mapping[int, Automaton], least: float) -> Sampler:
         return Sampler(state, list({**self._unbroken, **automata}.values()), least)
 
@@ -140,9 +156,9 @@ class TensorEngine:
         }
 
     def _automaton(self, register: int, values: np.ndarray, chances: np.ndarray) -> Automaton:
-        return Automaton.of(self.sites.dims, *self._digits(values[:, None], [register]), chances)
+        return Automaton.of(self.sites.dims, *self.digits(values[:, None], [register]), chances)
 
-    def _digits(
+    def digits(
         self, values: np.ndarray, registers: Sequence[int] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the ascending sites of `registers`, by default all, and the digits of `values`."""

@@ -70,15 +70,16 @@ class Sampler:
     """
 
     def __init__(self, state: State, automata: Sequence[Automaton], least: float) -> None:
-        sites = state.sites
-        reader = _joined(sites.dims, automata)
-        if (numbers := reader.counts @ sites.bonds.astype(float) ** 2) > _MOST_NUMBERS:
+        dims, bonds = map(np.array, state.layout)
+        starts = np.append(0, np.cumsum(dims * bonds[:-1] * bonds[1:]))
+        reader = _joined(dims, automata)
+        if (numbers := reader.counts @ bonds.astype(float) ** 2) > _MOST_NUMBERS:
             raise TooLargeError(
                 f"These conditions take {numbers:.2g} numbers on this circuit, and the limit is "
                 f"{_MOST_NUMBERS:.2g}. Give single values in place of ranges, or fewer conditions."
             )
-        ends = np.append(0, np.cumsum(reader.counts * sites.bonds**2))
-        self._shapes = state.flat, sites.starts, sites.dims, sites.bonds, reader, ends
+        ends = np.append(0, np.cumsum(reader.counts * bonds**2))
+        self._shapes = state.flat, starts, dims, bonds, reader, ends
         self._rights, self._masses = _sum_rights(*self._shapes, state.flat_lefts, least)
         self.is_possible = bool(self._masses.all())
         self.chance = float(self._masses.prod() * np.prod([own.scale for own in automata]))
