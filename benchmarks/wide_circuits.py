@@ -32,13 +32,19 @@ ADULT_COLUMNS = [
 Fitted = partial(QuantumSynthesizer, progress=False, random_state=0)
 
 
-def staircases(width: int, layers: int) -> QuantumCircuit:
-    """Layers of SO(4) gates that run down a line, each of two CX. The bond is 2**layers."""
-    circuit, angles = QuantumCircuit(width), iter(ParameterVector("t", 5 * width * layers))
+def staircases(width: int, layers: int, *, real: bool = True) -> QuantumCircuit:
+    """Layers of gates that run down a line, each of two CX. The bond is 2**layers.
+
+    The `real` gates are all of SO(4). The others also turn phases before each CX.
+    """
+    circuit, angles = QuantumCircuit(width), iter(ParameterVector("t", 9 * width * layers))
     for qubit in range(width):
         circuit.ry(next(angles), qubit)
     for qubit in list(range(width - 1)) * layers:
         for _ in range(2):
+            if not real:
+                circuit.rz(next(angles), qubit)
+                circuit.rx(next(angles), qubit + 1)
             circuit.cx(qubit, qubit + 1)
             circuit.ry(next(angles), qubit)
             circuit.ry(next(angles), qubit + 1)

@@ -103,19 +103,6 @@ CIRCUITS = {
 }
 
 
-def staircases(width, layers):
-    """Layers of SO(4) gates, each with two CX, that run down a line."""
-    circuit, t = QuantumCircuit(width), iter(ParameterVector("t", 6 * width * layers))
-    for qubit in range(width):
-        circuit.ry(next(t), qubit)
-    for qubit in list(range(width - 1)) * layers:
-        for _ in range(2):
-            circuit.cx(qubit, qubit + 1)
-            circuit.ry(next(t), qubit)
-            circuit.ry(next(t), qubit + 1)
-    return circuit
-
-
 def iqp(width, pairs):
     circuit, t = QuantumCircuit(width), iter(ParameterVector("t", width + len(pairs)))
     circuit.h(range(width))

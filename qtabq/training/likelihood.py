@@ -1,7 +1,6 @@
 """Fit a given circuit's angles by maximum likelihood."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from qtabq.ansatz import Ansatz
 from qtabq.ansatz.gate_angles import backing_off
 from qtabq.engines import Engine, engine_for
 from qtabq.engines.draws import tally
+from qtabq.engines.tensor.engine import TensorEngine
 from qtabq.model import Model
 from qtabq.notices import progress_bar, warn
 from qtabq.table import Schema
@@ -37,10 +37,9 @@ def fit_angles(
 
     A wide circuit is trained in rounds, whose likelihoods do not compare, and keeps its last.
     """
-    engine, (values, shares) = engine_for(ansatz), tally(values, weights)
+    engine, rng = engine_for(ansatz), rng or np.random.default_rng(0)
     log: list[tuple[int, int, float]] = []
     best, reason, wide = (-np.inf, starts[0]), "converged", is_wide(ansatz)
-    run = partial(train_wide, rng or np.random.default_rng(0)) if wide else maximise
 
     def record(angles: np.ndarray, log_likelihood: float) -> None:
         nonlocal best
@@ -53,7 +52,11 @@ def fit_angles(
         with progress_bar(len(starts) * (steps + 1), "step", progress) as bar:
             for restart, angles in enumerate(starts):
                 bar.update(restart * (steps + 1) - bar.n)
-                run(engine, angles, values, shares, steps, record)
+                if wide:
+                    assert isinstance(engine, TensorEngine)
+                    train_wide(engine, angles, values, weights, steps, record, rng)
+                else:
+                    maximise(engine, angles, *tally(values, weights), steps, record)
     except KeyboardInterrupt:
         if not keep_on_interrupt:
             raise

@@ -6,6 +6,7 @@ from qiskit.circuit.library import efficient_su2, real_amplitudes
 from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 
+from benchmarks.wide_circuits import staircases
 from qtabq import Ansatz
 from qtabq.ansatz import Rotation
 from qtabq.ansatz.plain import PHASE, standard_gates
@@ -15,7 +16,7 @@ from qtabq.engines.draws import RowEvidence
 from qtabq.engines.tensor.engine import TensorEngine
 from qtabq.errors import TooLargeError
 from tests.engines.test_engines import assert_drawn_from, assert_marginals, case
-from tests.own_circuits import CIRCUITS, iqp, one_gate, staircases
+from tests.own_circuits import CIRCUITS, iqp, one_gate
 from tests.random_circuits import all_values, random_ansatz
 
 

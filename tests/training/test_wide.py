@@ -5,6 +5,7 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit.library import real_amplitudes
 
 import qtabq
+from benchmarks.wide_circuits import staircases
 from qtabq import Ansatz, QuantumSynthesizer, TabularQGAN
 from qtabq.engines import engine_for, has_engine
 from qtabq.engines.draws import tally
@@ -15,7 +16,7 @@ from qtabq.studies.entanglement import entanglement_report
 from qtabq.table import infer
 from qtabq.table.layouts.line import line_layout
 from qtabq.training.wide import column_angles, column_loss
-from tests.own_circuits import iqp, staircases
+from tests.own_circuits import iqp
 
 QUIET = {"progress": False, "random_state": 0, "subject": False}
 

@@ -93,7 +93,8 @@ def _widths(schema: Schema, draft: Draft, binary_qubits: int | None) -> Sequence
     Telling bits come first, then the rest, and last those that only fill the circuit.
     """
     sizes, is_binary = np.array([(r.size, not r.one_hot) for r in schema.registers], int).T
-    is_free = is_binary & [draft.spec(field.name).bits is None for field in schema.fields] > 0
+    stated = is_binary * [draft.spec(field.name).bits or 0 for field in schema.fields]
+    is_free, sizes = is_binary > stated, np.maximum(sizes, stated)
     if binary_qubits is None:
         return np.asarray(np.where(is_free, np.minimum(sizes, _USUAL_BITS), sizes)).tolist()
     widths, values = np.where(is_free, 1, sizes), schema.encode_raw(draft.raw)[0][:_MOST_ROWS].T
