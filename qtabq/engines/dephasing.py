@@ -15,7 +15,7 @@ def dephased_shots(
 
     Successive rotations of the same targets are one gate, whose angle depends on their controls.
     """
-    dims, _, turns = circuit_turns(ansatz)
+    dims, _, turns = circuit_turns(ansatz, cancel=False)
     sums = AngleSums.of([turn.angle for turn in turns]).at(Slots(ansatz).at(angles)[0])
     digits = np.zeros((len(dims), n), np.int32)
 

@@ -117,10 +117,10 @@ def qubit_homes(ansatz: Ansatz) -> list[tuple[int, int]]:
     return homes
 
 
-def circuit_turns(ansatz: Ansatz, *, join: bool = False) -> Turns:
+def circuit_turns(ansatz: Ansatz, *, join: bool = False, cancel: bool = True) -> Turns:
     """Return an ansatz's turns; with `join`, in a form that takes fewer passes over a vector."""
     if ansatz.gates:
-        return _gate_turns(ansatz.gates)
+        return _gate_turns(ansatz.gates, cancel=cancel)
     homes = qubit_homes(ansatz)
     dims = list({axis: one + 1 for axis, one in homes}.values())
 
@@ -196,16 +196,18 @@ _REFLECTIONS = {
 }
 
 
-def _gate_turns(circuit: PlainCircuit) -> Turns:
+def _gate_turns(circuit: PlainCircuit, *, cancel: bool) -> Turns:
     """Return a user's Qiskit circuit as turns, up to a global phase."""
     from qtabq.ansatz.steps import GateStep, expand, rotate  # Qiskit loads slowly
+    from qtabq.engines.cancelling import cancelled
 
     # Qiskit's definition has fewer CX, but takes three times the passes.
     both = [GateStep(name, (0, 1), ({0: 0.5},)) for name in ("rxx", "ryy")]
     shortcuts = {"xx_plus_yy": [rotate("p", 0, {1: 1.0}), *both, rotate("p", 0, {1: -1.0})]}
     gates = (step for step in circuit.steps() if step.name != BARRIER)
     steps = expand(gates, _is_one_turn, shortcuts)
-    turns = [_turn(step) for step in steps if not step.angles or any(step.angles[0].values())]
+    acting = [step for step in steps if not step.angles or any(step.angles[0].values())]
+    turns = list(map(_turn, cancelled(acting) if cancel else acting))
     return Turns([2] * circuit.width, circuit.measured, turns)
 
 

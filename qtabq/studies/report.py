@@ -12,7 +12,7 @@ from scipy import stats
 
 from qtabq.display.figures import Panels
 from qtabq.display.report import BaseReport, Block, Picture, Table
-from qtabq.studies.scoring import LOWER_IS_BETTER, TITLES
+from qtabq.studies.scoring import LOWER_IS_BETTER, RANGES, TITLES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,7 +64,7 @@ class StudyReport(BaseReport):
     def _averaged(self, by: Sequence[str], columns: Sequence[str]) -> pd.DataFrame:
         """Return means over seeds, with the standard deviation of each of `metrics`.
 
-        `low` and `high` bound the first metric's mean at 95%, by Student's t.
+        `low` and `high` bound the first metric's mean at 95%, by Student's t, within its range.
         """
         groups = self._succeeded().groupby(list(by), sort=False, dropna=False)
         plan = {
@@ -77,7 +77,8 @@ class StudyReport(BaseReport):
         if (first := self.metrics[0]) in means:
             scored = groups[first].count().to_numpy()
             margin = stats.t.ppf(0.975, scored - 1) * means[f"{first}_sd"] / np.sqrt(scored)
-            means = means.assign(low=means[first] - margin, high=means[first] + margin)
+            ends = {"low": means[first] - margin, "high": means[first] + margin}
+            means = means.join(pd.DataFrame(ends).clip(*RANGES.get(first, (0, None))))
         return means
 
     def _blocks(self) -> Iterator[Block]:

@@ -27,6 +27,10 @@ TITLES = {
 }
 LOWER_IS_BETTER = ("joint_total_variation", "distance_from_ideal", "fidelity_error", "seconds")
 ROW_SCORES: tuple[str, ...] = ("score", "joint_total_variation", "column_shapes", "pair_trends")
+# Any other metric, such as a variance, is only known not to be negative.
+RANGES = dict.fromkeys(ROW_SCORES, (0, 1)) | dict.fromkeys(
+    ("ari", "agreement", "silhouette"), (-1, 1)
+)
 
 _SILHOUETTE_ROWS = 2000  # it compares every row with every other, in each cell of a study
 

@@ -182,7 +182,7 @@ def train_wide(
 
     kept, out = _held_out(weights, rng)
     trained, held = _Table(engine, values, kept), rows_of(*tally(values[out > 0], out[out > 0]))
-    count = int((1 - _LAST_SHARE) * steps / len(_SOFTENINGS))
+    count = int(max(steps - max(_LAST_SHARE * steps, 2 * _FEWEST), 0) / len(_SOFTENINGS))
     adam, total = _Adam(engine.ansatz, angles), count * len(_SOFTENINGS)
     lateness = _lateness(engine.ansatz)
     for number, soften in enumerate(_SOFTENINGS if count else ()):

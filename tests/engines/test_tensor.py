@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector
-from qiskit.circuit.library import efficient_su2, real_amplitudes
+from qiskit.circuit.library import efficient_su2, n_local, real_amplitudes
 from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 
@@ -94,6 +94,9 @@ def shuffled(circuit):
         (staircases(30, 3), 8),
         (shuffled(real_amplitudes(30, reps=3, entanglement="linear")), 8),
         (efficient_su2(30, reps=2, entanglement="circular"), 16),
+        (shuffled(real_amplitudes(30, reps=3, entanglement="full")), 8),
+        (n_local(30, "ry", "cz", "full", reps=2), 4),
+        (real_amplitudes(30, reps=2, skip_final_rotation_layer=True).inverse(), 2),
     ],
 )
 def test_the_bond_dimension_is_the_rank_of_the_state(circuit, bond):
@@ -102,6 +105,26 @@ def test_the_bond_dimension_is_the_rank_of_the_state(circuit, bond):
     spectra = engine.state(case(0, lambda _: ansatz)[1]).schmidt_values()
     assert engine.sites.bonds.max() == bond == max((own > 1e-12).sum() for own in spectra)
     np.testing.assert_allclose([own @ own for own in spectra], 1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_what_cancels_leaves_the_distribution_as_it_is(seed):
+    rng, circuit = np.random.default_rng(seed), QuantumCircuit(6)
+    t = iter(ParameterVector("t", 99))
+    kinds = [["cx"], ["cz"], ["cx", "cz", "x", "z", "h", "swap", "ccx", "s", "sdg", "sx", "sxdg"]]
+    for names in rng.permutation(3):
+        for qubit in rng.permutation(6)[:4].tolist():
+            circuit.ry(next(t), qubit)
+        gates = [standard_gates()[name] for name in rng.choice(kinds[names], 14)]
+        steps = [(gate, rng.permutation(6)[: gate.num_qubits].tolist()) for gate in gates]
+        undone = [(gate.inverse(), on) for gate, on in steps[::-1][: seed % 4 * 3]]
+        for gate, on in steps + undone:
+            circuit.append(gate, on)
+    circuit.compose(efficient_su2(6, reps=0), inplace=True)
+    ansatz, angles, _ = case(seed, lambda _: Ansatz.from_circuit(circuit))
+    expected = Statevector(circuit.assign_parameters(angles).reverse_bits()).probabilities()
+    found = TensorEngine(ansatz).log_probabilities(angles, all_values(ansatz))
+    np.testing.assert_allclose(np.exp(found), expected, atol=1e-12)
 
 
 def test_schmidt_values_match_statevector():

@@ -104,6 +104,29 @@ def test_an_own_circuit_with_hidden_qubits_learns():
     assert np.mean([rows[f"x{k}"].corr(rows[f"x{k + 1}"]) for k in range(10)]) > 0.1
 
 
+def test_held_out_rows_stop_a_fit_to_a_short_table():
+    rng = np.random.default_rng(0)
+    noise = pd.DataFrame(rng.random((1150, 26)) < 0.5).add_prefix("x")
+    model = QuantumSynthesizer(ansatz=staircases(26, 3), steps=180, **QUIET).fit(noise[:150])
+    print(len(model.history_), model.score(noise[150:]), model.score(noise[:150]))
+    assert len(model.history_) < 160
+    assert model.score(noise[150:]) > -26 * np.log(2) - 99
+
+
+def test_an_expression_with_a_narrow_range_stays_defined():
+    circuit = staircases(26, 1)
+    angles = circuit.parameters
+    circuit.assign_parameters({t: (4 * t).arcsin() for t in angles[::5]}, inplace=True)
+    model = QuantumSynthesizer(ansatz=circuit, steps=20, **QUIET).fit(TABLE[:300])
+    assert model.history_["log_likelihood"].iloc[-1] > model.history_["log_likelihood"].iloc[0]
+
+
+def test_stated_bits_are_kept_on_a_line():
+    draft = infer(TABLE[:60], {"x0": qtabq.Numeric(bits=8)})
+    schema = line_layout(draft, "boolean", None)
+    assert [schema.registers[f.register].size for f in schema.fields if f.name == "x0"] == [8]
+
+
 def test_a_wide_gan_trains_exactly():
     gan = TabularQGAN(ansatz=staircases(26, 1), epochs=4, batch_size=1000, **QUIET).fit(TABLE)
     assert gan.history_["kl"].min() < gan.history_["kl"][0] - 0.1
@@ -111,8 +134,10 @@ def test_a_wide_gan_trains_exactly():
 
 def test_a_circuit_that_no_engine_holds_trains_and_samples_from_shots():
     circuit = QuantumCircuit(25)
-    for _ in range(9):  # these count as a bond of 512, though they leave Aer's zeros as they are
+    circuit.h(range(25))
+    for _ in range(9):  # these count as a bond of 512, though they leave Aer's state as it is
         circuit.cx(range(24), range(1, 25))
+    circuit.h(range(25))
     circuit.compose(real_amplitudes(25, reps=0), inplace=True)
     with pytest.raises(TooLargeError, match="bond dimension"):
         QuantumSynthesizer(ansatz=circuit, **QUIET).fit(TABLE)

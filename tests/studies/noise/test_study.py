@@ -239,6 +239,13 @@ def test_feed_forward_makes_up_only_for_noise_that_it_knows(tmp_path):
     assert (untold > 1.5 * told).all() and untold[1] > 1.5 * untold[0]
 
 
+def test_an_interval_over_two_seeds_stays_within_the_range_of_the_score(model):
+    report = study(model, {"readout": [0.01]}, seeds=2)
+    report.table["score"] = [0.97, 0.99]
+    low = stats.t.interval(0.95, 1, 0.98, 0.01)[0]
+    assert report.summary.loc[0, ["low", "high"]].tolist() == pytest.approx([low, 1])
+
+
 def test_each_seed_draws_its_own_drift_on_the_qubits_in_use(model):
     vary = {"drift": {0: 0, 0.8: 0.8, "one bad": {"spread": 0, "bad_qubits": 1}}, "scale": [1]}
     report = study(model, vary, device="fake_fez", seeds=3)
