@@ -43,7 +43,8 @@ _HELD_SHARE, _MOST_HELD = 0.1, 2048  # of the rows; more would rank the steps no
 _HEAVIEST = 3  # mean weights; a row that stands for more than these is held out only in part
 # A log-likelihood is infinite at zero, so it keeps each real amplitude at the sign that it has.
 # Each round therefore adds so much of the row's chance with shuffled columns, and the next less.
-_SOFTENINGS = np.geomspace(5, 0.03, 6)
+# From over 1, a shallow circuit gives up the rows that it finds hard, and never regains them.
+_SOFTENINGS = np.geomspace(0.5, 0.01, 6)
 _OPENING = 0.1  # the share of Adam's steps in which the gates are taken in
 _LAST_SHARE, _LAST_BATCH, _LAST_SOFTENING = 0.2, 16_384, 0.01  # of the rounds of L-BFGS
 _FEWEST = 30  # steps, which bring the marginals within sampling error

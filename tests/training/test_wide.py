@@ -104,13 +104,12 @@ def test_an_own_circuit_with_hidden_qubits_learns():
     assert np.mean([rows[f"x{k}"].corr(rows[f"x{k + 1}"]) for k in range(10)]) > 0.1
 
 
-def test_held_out_rows_stop_a_fit_to_a_short_table():
-    rng = np.random.default_rng(0)
-    noise = pd.DataFrame(rng.random((1150, 26)) < 0.5).add_prefix("x")
-    model = QuantumSynthesizer(ansatz=staircases(26, 3), steps=180, **QUIET).fit(noise[:150])
-    print(len(model.history_), model.score(noise[150:]), model.score(noise[:150]))
-    assert len(model.history_) < 160
-    assert model.score(noise[150:]) > -26 * np.log(2) - 99
+def test_held_out_rows_stop_a_fit_to_a_short_table(monkeypatch):
+    noise = pd.DataFrame(np.random.default_rng(0).random((1150, 26)) < 0.5).add_prefix("x")
+    model = QuantumSynthesizer(ansatz=staircases(26, 3), steps=120, **QUIET)
+    stopped = model.fit(noise[:150]).score(noise[150:])
+    monkeypatch.setattr("qtabq.training.wide._STANDARD_ERRORS", 1e9)
+    assert stopped > model.fit(noise[:150]).score(noise[150:]) + 0.05
 
 
 def test_an_expression_with_a_narrow_range_stays_defined():

@@ -15,6 +15,7 @@ from qtabq.engines.tensor.sampling import Automaton, Sampler
 from qtabq.engines.tensor.sites import Sites
 from qtabq.engines.turns import Slots, circuit_turns, qubit_homes
 from qtabq.errors import TooLargeError
+from qtabq.jit import compiled
 
 MAX_BOND = 256  # a gradient of 1,000 rows on 100 qubits then takes seconds
 _MOST_NUMBERS = 1 << 26  # in all the tensors, and in the work on one: 1 GB
@@ -49,6 +50,7 @@ class TensorEngine:
         self.cost = float(products / 4 + 4 * sum(numbers)) * (1 if sites.is_real else 4)
         self._floor = log(FLOOR) - sum(map(log, sites.dims))  # of an even share
         self._walk = lru_cache(_KEPT_WALKS)(self._plan_walk)
+        self._reading = lru_cache(_KEPT_WALKS)(self._plan_reading)
         axes, self._ones = np.transpose(qubit_homes(ansatz))
         self._homes = self.line.order.argsort()[axes]  # the site of each of the model's bits
 
@@ -162,22 +164,44 @@ class TensorEngine:
         self, values: np.ndarray, registers: Sequence[int] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the ascending sites of `registers`, by default all, and the digits of `values`."""
+        at, columns, shifts, masks, ones, sizes = self._reading(tuple(registers or ()))
+        rows = np.ascontiguousarray(values.T, np.int64)
+        if rows.size and (rows.min() < 0 or (rows.max(axis=1) >= sizes).any()):
+            raise ValueError(f"Register values must lie within {self.ansatz.shape}.")
+        return at, _digits(rows, columns, shifts, masks, ones)
+
+    def _plan_reading(self, registers: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        """Return the sites, how `_digits` reads each, and the registers' sizes."""
         ansatz, found = self.ansatz, {}
-        for index, own in zip(registers or range(len(ansatz.shape)), values.T, strict=True):
-            register, homes = ansatz.registers[index], self._homes[ansatz.spans[index]]
-            if len(own) and not 0 <= own.min() <= own.max() < register.num_states:
-                raise ValueError(f"Register values must lie within {ansatz.shape}.")
-            if register.one_hot and not ansatz.gates:
-                found[homes[0]] = own
-            else:
-                found |= dict(zip(homes, register.bits(own), strict=True))
-        return np.array(at := sorted(found)), np.array([found[site] for site in at], np.int32)
+        registers = registers or tuple(range(len(ansatz.shape)))
+        for column, index in enumerate(registers):
+            register = ansatz.registers[index]
+            for k, site in enumerate(self._homes[ansatz.spans[index]]):
+                if register.one_hot:
+                    found[site] = column, 0, -1, k if ansatz.gates else -1
+                else:
+                    found[site] = column, register.size - 1 - k, 1, -1
+        table = np.array([(site, *found[site]) for site in sorted(found)])
+        return *table.T.copy(), np.array([ansatz.shape[index] for index in registers])
 
     def _bits(self, digits: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray((digits[self._homes] == self._ones[:, None]).T)
 
     def _values(self, digits: np.ndarray) -> np.ndarray:
         return self.ansatz.to_values(self._bits(digits))
+
+
+@compiled
+def _digits(
+    values: np.ndarray, columns: np.ndarray, shifts: np.ndarray, masks: np.ndarray, ones: np.ndarray
+) -> np.ndarray:
+    """A site has some bits of its column, or says whether that equals its one of `ones`."""
+    digits = np.empty((len(columns), values.shape[1]), np.int32)
+    for t, column in enumerate(columns):
+        own, shift, mask, one = values[column], shifts[t], masks[t], ones[t]
+        for row in range(len(own)):
+            digits[t, row] = own[row] >> shift & mask if one < 0 else own[row] == one
+    return digits
 
 
 def cut_spectra(
