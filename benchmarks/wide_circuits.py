@@ -82,13 +82,14 @@ def paper(name: str = "adult") -> None:
 
 
 def own(name: str = "adult") -> None:
-    quality(name, "4 staircases", (0.980, 0.88), ansatz=staircases(30, 4))
+    quality(name, "4 staircases", (0.980, 0.88), ansatz=staircases(30, 4, real=False), steps=2000)
 
 
 def chip(name: str = "adult") -> None:
     """Staircases against the grown circuit that `optimize_for` gives by default."""
     device = Device("fake_boston")
-    quality(name, "3 staircases on FakeBoston", (0.977, 0.86), device, ansatz=staircases(30, 3))
+    circuit = staircases(30, 4, real=False)
+    quality(name, "4 staircases on FakeBoston", (0.977, 0.86), device, ansatz=circuit)
     quality(name, "grown on FakeBoston", (), device)
 
 

@@ -116,7 +116,7 @@ def test_an_expression_with_a_narrow_range_stays_defined():
     circuit = staircases(26, 1)
     angles = circuit.parameters
     circuit.assign_parameters({t: (4 * t).arcsin() for t in angles[::5]}, inplace=True)
-    model = QuantumSynthesizer(ansatz=circuit, steps=20, **QUIET).fit(TABLE[:300])
+    model = QuantumSynthesizer(ansatz=circuit, steps=90, **QUIET).fit(TABLE[:300])
     assert model.history_["log_likelihood"].iloc[-1] > model.history_["log_likelihood"].iloc[0]
 
 

@@ -21,7 +21,7 @@ _KEPT_BYTES = 30 << 20  # for the way back; from 32 MiB on, malloc maps pages an
 _TINY = 1e-50  # smaller density matrices are scaled up
 
 
-class Layout(NamedTuple):
+class Extents(NamedTuple):
     """Site t's tensor is (`dims[t]`, `bonds[t]`, `bonds[t + 1]`), and all lie in one flat array."""
 
     dims: tuple[int, ...]
@@ -77,12 +77,12 @@ def _summing(count: int, size: int) -> _Step:
 class State:
     """The `tensors` of a state, and its density matrices on the bond before each site."""
 
-    def __init__(self, layout: Layout, flat: np.ndarray) -> None:
-        self.layout, self.flat = layout, flat
+    def __init__(self, extents: Extents, flat: np.ndarray) -> None:
+        self.extents, self.flat = extents, flat
 
     @cached_property
     def tensors(self) -> list[np.ndarray]:
-        return self.layout.split(self.flat)
+        return self.extents.split(self.flat)
 
     @cached_property
     def _adjoints(self) -> list[np.ndarray]:
@@ -124,13 +124,13 @@ class State:
 
         With `weights`, also return the slopes of the weighted sum of log(probability + exp(floor)).
         """
-        count, is_whole = digits.shape[1], len(at) == len(self.layout.dims)
+        count, is_whole = digits.shape[1], len(at) == len(self.extents.dims)
         logs, floors = np.empty(count), np.full(count, floors)
         shares = np.empty(0) if weights is None else np.ascontiguousarray(weights, float)
         if is_whole:
-            size, blocks = _whole_batches(self.layout, count, self.flat.itemsize)
+            size, blocks = _whole_batches(self.extents, count, self.flat.itemsize)
         else:
-            size = max(_KEPT_BYTES // (self.flat.itemsize * np.square(self.layout.bonds).sum()), 1)
+            size = max(_KEPT_BYTES // (self.flat.itemsize * np.square(self.extents.bonds).sum()), 1)
 
         def work(rows: slice) -> np.ndarray:
             own = np.ascontiguousarray(digits[:, rows])
@@ -138,7 +138,7 @@ class State:
                 slopes = np.empty_like(self.flat[: 0 if weights is None else None])
                 logs[rows] = row_logs(self.flat, blocks, own, shares[rows], floors[rows], slopes)
                 return slopes
-            (chances,), (scale,), pull_back = self.chances([Walk.of(self.layout.dims, at, own)])
+            (chances,), (scale,), pull_back = self.chances([Walk.of(self.extents.dims, at, own)])
             with np.errstate(divide="ignore"):
                 logs[rows] = np.log(chances) + scale
             if weights is None:
@@ -171,7 +171,7 @@ class State:
 
         def pull_back(by_chance: Sequence[np.ndarray]) -> np.ndarray:
             flat = np.zeros_like(self.flat)
-            slopes = self.layout.split(flat)
+            slopes = self.extents.split(flat)
             by_left, by_right = ([np.zeros_like(x) for x in lefts] for _ in range(2))
 
             def back_over(t: int, before: np.ndarray, after: np.ndarray, step: _Step) -> np.ndarray:
@@ -205,12 +205,12 @@ def prefixes(digits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.nd
 
 
 @lru_cache(maxsize=32)
-def _whole_batches(layout: Layout, rows: int, itemsize: int) -> tuple[int, Blocks]:
+def _whole_batches(extents: Extents, rows: int, itemsize: int) -> tuple[int, Blocks]:
     """Return how many rows to take at a time, and the blocks for so many."""
     count = max(-(-rows // _MOST_ROWS), 1 + (rows >= 2 * _SHARED_ROWS))
     while True:
         size = max(-(-rows // count), 1)
-        blocks = _blocks(layout, int(2 ** (round(2 * np.log2(size)) / 2)))  # for like sizes too
+        blocks = _blocks(extents, int(2 ** (round(2 * np.log2(size)) / 2)))  # for like sizes too
         kept = itemsize * (blocks.room + size * blocks.nodes[blocks.roots, 2].sum())
         if kept <= _KEPT_BYTES or size < 2 * _SHARED_ROWS:
             return size, blocks
@@ -218,8 +218,8 @@ def _whole_batches(layout: Layout, rows: int, itemsize: int) -> tuple[int, Block
 
 
 @lru_cache(maxsize=32)
-def _blocks(layout: Layout, rows: int) -> Blocks:
-    return plan_blocks(layout.dims, layout.bonds, rows)
+def _blocks(extents: Extents, rows: int) -> Blocks:
+    return plan_blocks(extents.dims, extents.bonds, rows)
 
 
 def _sums(tensors: list[np.ndarray], adjoints: list[np.ndarray]) -> list[np.ndarray]:

@@ -60,7 +60,7 @@ class TensorEngine:
     def differentiable_state(self, angles: np.ndarray) -> tuple[State, Pullback]:
         """Return the state, and what turns slopes by its tensors into a gradient."""
         slots, chain = self._slots.at(angles)
-        state = State(self.sites.layout, self.sites.build(slots))
+        state = State(self.sites.extents, self.sites.build(slots))
         return state, lambda slopes: chain(self.sites.pull_back(slots, slopes))
 
     def shots(self, angles: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -143,7 +143,7 @@ class TensorEngine:
 
     def _plan_walk(self, group: tuple[int, ...]) -> Walk:
         cells = self.digits(group_values(self.ansatz, group), group)
-        return Walk.of(self.sites.layout.dims, *cells)
+        return Walk.of(self.sites.extents.dims, *cells)
 
     def _sampler(self, state: State, automata: Mapping[int, Automaton], least: float) -> Sampler:
         return Sampler(state, list({**self._unbroken, **automata}.values()), least)

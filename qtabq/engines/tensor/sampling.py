@@ -70,7 +70,7 @@ class Sampler:
     """
 
     def __init__(self, state: State, automata: Sequence[Automaton], least: float) -> None:
-        dims, bonds = map(np.array, state.layout)
+        dims, bonds = map(np.array, state.extents)
         starts = np.append(0, np.cumsum(dims * bonds[:-1] * bonds[1:]))
         reader = _joined(dims, automata)
         if (numbers := reader.counts @ bonds.astype(float) ** 2) > _MOST_NUMBERS:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qtabq.engines.tensor.contraction import Layout
+from qtabq.engines.tensor.contraction import Extents
 from qtabq.engines.tensor.network import Entries, Factor, Line, Network
 from qtabq.engines.turns import AngleSums
 from qtabq.jit import compiled
@@ -102,7 +102,7 @@ class Sites:
         self.dims = np.array(network.dims)[line.order]
         self.bonds = np.array([prod(sizes[index] for index in own) for own in crossing])
         self.starts = np.append(0, np.cumsum(self.dims * self.bonds[:-1] * self.bonds[1:]))
-        self.layout = Layout(tuple(self.dims.tolist()), tuple(self.bonds.tolist()))
+        self.extents = Extents(tuple(self.dims.tolist()), tuple(self.bonds.tolist()))
         members: list[list[int]] = [[] for _ in range(count)]
         for number, site in enumerate(line.sites.tolist()):
             members[site].append(number)
