@@ -105,12 +105,12 @@ def _are_people(
     is_specific = agreement.bits >= np.log2(_SPECIFIC * values.cells.shape[1])
     is_specific &= (sizes >= MIN_SUBJECTS) & (~has_own_trait | (agreement.measures > 1))
     # A popular model of car, or a large group, has related traits too.
-    is_specific &= ~roles.is_popular[values.columns[suspects]] & (sizes <= MOST_ROWS)
-    # To lose a rare fine value costs next to nothing, so no difference in labels clears it.
+    columns = values.columns[suspects]
+    is_specific &= ~roles.is_popular[columns] & (sizes <= MOST_ROWS)
+    # Among values that come back as visits do, no difference in labels clears a rare fine one.
     is_rare = is_fine & (sizes <= MOST_PLAIN_ROWS)
-    needed = np.select(
-        [np.isin(values.columns[suspects], heaped), is_rare], [0, np.inf], _WITNESSES
-    )
+    is_heaped = np.isin(columns, heaped) | roles.is_popular[columns]
+    needed = np.select([is_heaped, is_rare], [has_own_trait * _WITNESSES / 2, np.inf], _WITNESSES)
     are_many = agreement.witnesses >= needed + agreement.bits * (is_fine | is_specific)
     are_many |= agreement.is_mixed & (sizes >= _PAST_A_HOUSEHOLD)
     doubted = np.flatnonzero(is_specific & ~is_pointed & ~are_many)
@@ -185,15 +185,10 @@ def _follows(table: RankedTable, column: int, axis: int) -> bool:
 
 
 def _is_heaped(table: RankedTable, column: int, roles: Roles) -> bool:
-    """Whether values repeat as answers and prices do, and say nothing of the rest of their rows.
-
-    Their counts thin out from chance ties upwards, or differ widely.
-    """
+    """Whether counts thin out from chance ties upwards, and values fix no other column."""
     counts = table.counts[column][1:]
     counts = counts[(counts >= MIN_SUBJECTS) & (counts <= LARGEST_SHARE * table.num_rows)]
-    if not len(counts):
-        return False
-    if np.median(counts) >= MIN_SUBJECTS_FOR_A_NUMBER and not _is_popular(counts):
+    if not len(counts) or np.median(counts) >= MIN_SUBJECTS_FOR_A_NUMBER:
         return False
     fixed = by_columns(table, [column], counts.max()).fixed
     return not fixed[roles.twin != roles.twin[column]].any()

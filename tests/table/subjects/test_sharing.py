@@ -263,3 +263,10 @@ def test_a_large_group_with_related_flags_is_nobody():
     rows = pd.DataFrame({f"idle {k}": flags for k, flags in enumerate(idle)})
     rows = rows.assign(trained=trained, both=trained & idle.all(axis=0), pay=rng.normal(size=3000))
     assert kept(infer(rows, detect_rules=False), rows["both"]) == 2
+
+
+def test_popular_amounts_that_fix_a_label_are_kept_down_to_the_rare_ones():
+    rng, amounts = np.random.default_rng(14), np.arange(60)
+    gain = np.r_[np.zeros(6000), rng.integers(1000, 30_000, 60).repeat(6 + 400 // (amounts + 1))]
+    rows = with_labels(rng, pd.DataFrame({"gain": gain, "rich": gain > 7000}), 9)
+    assert kept(infer(rows, detect_rules=False), rows["gain"]) >= 58
