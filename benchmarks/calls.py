@@ -69,8 +69,12 @@ def tables(step, table, folder: Path) -> None:
     step("`load`", qtabq.load, folder / "model")
     private = qtabq.QuantumSynthesizer(epsilon=1.0, progress=False)
     step("`fit` with `epsilon=1`", private.fit, table)
-    fares = qtabq.QuantumSynthesizer(**QUIET).fit(table[["km", "fare"]])
-    step("`intervals` of two columns' means", fares.intervals, lambda sample: sample.mean())
+    fares = qtabq.QuantumSynthesizer(**QUIET).fit(table[["km", "fare"]][:5000])
+    step(
+        "`intervals`, two columns, at most 5,000 rows",
+        fares.intervals,
+        lambda sample: sample.mean(),
+    )
     billed = table[["ride", "km", "fare", "tip", "paid"]].eval("total = fare + tip")
     rules = [qtabq.Formula("total", "fare + tip"), qtabq.Unique("ride")]
     step("`fit` with declared rules", qtabq.QuantumSynthesizer(rules=rules, **QUIET).fit, billed)
