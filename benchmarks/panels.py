@@ -10,8 +10,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np  # noqa: F401  (formulas use it)
+import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ class PublicPanel:
 
     def coefficients(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return each coefficient's estimate and standard error."""
+        import patsy
         import statsmodels.formula.api as smf
 
-        groups = table[self.subject]
-        mixed = smf.mixedlm(self.mixed, table, groups=groups, missing="drop").fit()
-        found = {"mixed": pd.DataFrame({"estimate": mixed.fe_params, "error": mixed.bse_fe})[1:]}
+        y, x = patsy.dmatrices(self.mixed, table, return_type="dataframe")
+        found = {"mixed": random_intercepts(y, x, table[self.subject])[1:]}
         if self.cox:
             formula, event = self.cox
             rows = table.sort_values(self.time).set_index(self.subject)
@@ -56,6 +57,24 @@ class PublicPanel:
             terms = cox.model.exog_names
             found["cox"] = pd.DataFrame({"estimate": cox.params, "error": cox.bse}, terms)
         return pd.concat(found)
+
+
+def random_intercepts(y: pd.DataFrame, x: pd.DataFrame, subjects: pd.Series) -> pd.DataFrame:
+    """Fit a mixed model by maximum likelihood. statsmodels takes minutes on 30,000 subjects."""
+    groups = (both := x.join(y)).groupby(subjects)
+    gram, sums, sizes = np.array(both.T @ both), np.array(groups.sum()), np.array(groups.size())
+
+    def fit(log_ratio: float) -> tuple[float, np.ndarray, np.ndarray]:
+        ratio = np.exp(log_ratio)  # of the variance between subjects to that within
+        own = gram - (sums.T * ratio / (1 + ratio * sizes)) @ sums
+        inverse = np.linalg.inv(own[:-1, :-1])
+        estimates = inverse @ own[:-1, -1]
+        variance = (own[-1, -1] - estimates @ own[:-1, -1]) / len(x)
+        deviance = len(x) * np.log(variance) + np.log1p(ratio * sizes).sum()
+        return deviance, estimates, np.sqrt(variance * inverse.diagonal())
+
+    _, estimates, errors = fit(minimize_scalar(lambda r: fit(r)[0], bounds=(-8, 8)).x)
+    return pd.DataFrame({"estimate": estimates, "error": errors}, x.columns)
 
 
 PANELS = {
