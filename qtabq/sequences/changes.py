@@ -166,6 +166,7 @@ def choose_changes(
     columns: Sequence[Column],
     raw: Raw,
     bases: Callable[[Column], Iterable[Hashable]],
+    shrinkage: float,
     rng: np.random.Generator,
 ) -> list[Change]:
     """Return the changes in the order of storing. `bases` gives the known numbers in a unit."""
@@ -178,7 +179,9 @@ def choose_changes(
             own = [offset]
         elif isinstance(column, NumericColumn) and has_many_values(column):
             rows = fresh_rows(column, raw)
-            own += _residual(column, raw, rows, earlier, errors, rng) if rows.any() else []
+            own += (
+                _residual(column, raw, rows, earlier, errors, shrinkage, rng) if rows.any() else []
+            )
         changes = own + changes  # a residual needs its linked columns as they really are
         earlier[column.name] = column
     return changes
@@ -212,13 +215,14 @@ def _residual(
     rows: np.ndarray,
     earlier: Mapping[Hashable, Column],
     errors: Raw,
+    shrinkage: float,
     rng: np.random.Generator,
 ) -> list[Residual]:
     """Return the column's residual in these `rows`, if that narrows it enough."""
     scores = score(column, raw[column.name][rows], rng)
     missed = scores - raw[Derived("forecast", column.name)][rows]
     errors = {name: errors[name][rows] for name in earlier}
-    links = fit_index(missed, errors, _MOST_LINKS)
+    links = fit_index(missed, errors, _MOST_LINKS, shrinkage)
     missed -= links.of(errors, len(missed))
     if not _deviation(missed) < min(_LOOSE, _widest_change(raw)) * _deviation(scores):
         return []

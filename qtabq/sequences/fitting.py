@@ -327,13 +327,17 @@ class _StepFit:
         if self.is_first:
             drawn += [] if past.clock is None else [past.table.by_name[past.time]]
             drawn = [self._refitted(column, raw) for column in drawn]
+        rows, subjects = len(raw[ROWS_AFTER]), self.population.subjects
+        prices = prices_for(self.population.count(np.ones(rows, bool)), self.population.private)
+        shrinkage = max(prices.angle, 1.0)  # a factor tells of few subjects as a rotation does
         listed = None if self.is_first or past.clock is None else past.clock.ticks
         ticks = 0 if listed is None else len(listed)
         forecasts = [
-            fit_forecast(c, raw, fresh_rows(c, raw), self.population, ticks) for c in drawn
+            fit_forecast(c, raw, fresh_rows(c, raw), self.population, ticks, shrinkage)
+            for c in drawn
         ]
         raw |= {forecast.name: forecast.of(raw) for forecast in forecasts}
-        changes = choose_changes(drawn, raw, self._bases, self.rng)
+        changes = choose_changes(drawn, raw, self._bases, shrinkage, self.rng)
         for change in changes:
             change.store(raw, self.rng)
         grids = {c.column.name: c.grid for c in changes if not isinstance(c, Repeat)}
@@ -352,8 +356,6 @@ class _StepFit:
         given = self._given(raw, forecasts, changes)
         changed = {change.column.name for change in changes}
         specs = {name: spec for name, spec in draft.specs.items() if name not in changed}
-        rows, subjects = len(raw[ROWS_AFTER]), self.population.subjects
-        prices = prices_for(self.population.count(np.ones(rows, bool)), self.population.private)
         own_draft = Draft(columns, tuple(totals), specs, raw, rows, subjects, given=given)
         model = ConditionalModel.of(
             grow_within(own_draft, bounds, self.rng, prices=prices, progress=progress), given

@@ -47,13 +47,12 @@ def fit_index(
     target: np.ndarray,
     numbers: Mapping[Hashable, np.ndarray],
     most: int,
-    *,
-    shrunk: bool = True,
+    shrinkage: float,
     beside: np.ndarray | None = None,
 ) -> Index:
     """Regress on the `most` closest `numbers`, beyond what the features `beside` explain.
 
-    If `shrunk`, a factor f gets a prior of variance f^2, which removes those that are mostly noise.
+    A factor f gets a prior of variance f^2 / `shrinkage`, which removes those that may be noise.
     """
     if not numbers or not len(target):
         return Index()
@@ -73,8 +72,8 @@ def fit_index(
     gram = table.T @ table + 0.1 * np.eye(len(best))
     factors = np.linalg.solve(gram, sums)
     noise = np.square(left - table @ factors).mean()
-    for _ in range(2 * shrunk):
-        factors = np.linalg.solve(gram + np.diag(noise / (factors**2 + 1e-12)), sums)
+    for _ in range(2):
+        factors = np.linalg.solve(gram + np.diag(shrinkage * noise / (factors**2 + 1e-12)), sums)
     factors *= units[-1] / units[best]
     keys = list(numbers)
     named = zip([keys[place] for place in best], factors.tolist(), strict=True)
@@ -126,14 +125,19 @@ class LinearForecast:
 
 
 def fit_forecast(
-    column: Column, raw: Raw, present: np.ndarray, population: Population, ticks: int
+    column: Column,
+    raw: Raw,
+    present: np.ndarray,
+    population: Population,
+    ticks: int,
+    shrinkage: float,
 ) -> LinearForecast:
     """Fit to the `present` rows. `ticks` counts the clock's, and is 0 if it has no list."""
     scores, stages = score(column, raw[column.name][present]), _stages(raw)[present]
     derived = [key for key in raw if isinstance(key, Derived)]
     parents: Raw = {key: raw[key][present] for key in derived if key.role == "score"}
     step = float(np.abs(raw.get(Derived("move", column.name), np.zeros(1))).mean()) + 1e-9
-    level = fit_index(scores, parents, _MOST_PARENTS, shrunk=False)
+    level = fit_index(scores, parents, _MOST_PARENTS, 0.0)
     forecast = LinearForecast(column, level, Index(), step, np.empty(0))
     features = forecast.features(raw)[present]
     if stages.any():
@@ -141,7 +145,9 @@ def fit_forecast(
         keys += [key for key in (TICK, ELAPSED, ROWS_AFTER) if key in raw]
         numbers = parents | {key: raw[key][present] for key in keys}
         beside = np.column_stack([features, stages[:, None] == np.arange(2, _LAST_STAGE + 1)])
-        forecast = replace(forecast, others=fit_index(scores, numbers, _MOST_TERMS, beside=beside))
+        forecast = replace(
+            forecast, others=fit_index(scores, numbers, _MOST_TERMS, shrinkage, beside)
+        )
         features[:, -1] = forecast.others.of(numbers, len(scores))
     weights = _stage_weights(features, scores, stages, robust=has_many_values(column))
     forecast = replace(forecast, weights=weights)
