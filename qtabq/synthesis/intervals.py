@@ -15,12 +15,13 @@ from scipy import stats
 
 from qtabq.arguments import whole_number
 from qtabq.model import Model
-from qtabq.notices import QtabqWarning, progress_bar
+from qtabq.notices import QtabqWarning, progress_bar, warn
 from qtabq.table import Identifier
 
 Statistic = Callable[[pd.DataFrame], Any]
 
 REFITS = 16  # their spread is uncertain too, which at this number widens an interval by a twelfth
+_FEWEST_REFITS = 3
 # A statistic is averaged over so many samples. What is left of their error widens the interval.
 _SAMPLES, _SAMPLES_OF_A_REFIT = 16, 2
 
@@ -38,10 +39,11 @@ def bootstrap(
         raise TypeError(f"statistic must be a function of a DataFrame; got {statistic!r:.80}.")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    refits = whole_number("refits", refits, least=3)
+    refits = whole_number("refits", refits, least=_FEWEST_REFITS)
     estimate = _mean(statistic, (model.sample(random_state=rng) for _ in range(_SAMPLES)))
     # Drawn rows are nobody's and independent, so fewer of them stand for subjects and weights.
     length, refitted = model.effective_rows or model.n_rows, []
+    failures: list[Exception] = []
     settings = estimator.get_params(deep=False)
     keys = [name for name, column in model.schema.visible.items() if column.kind == "identifier"]
     changes = {
@@ -59,8 +61,18 @@ def bootstrap(
             tables = (
                 again.sample(model.n_rows, random_state=rng) for _ in range(_SAMPLES_OF_A_REFIT)
             )
-            refitted.append(_mean(statistic, tables))
+            try:
+                refitted.append(_mean(statistic, tables))
+            except (ArithmeticError, KeyError, ValueError) as error:  # a rare label was lost, say
+                failures.append(error)
+                if refits - len(failures) < max(_FEWEST_REFITS, refits / 2):
+                    raise
             bar.update()
+    if failures:
+        warn(
+            f"statistic failed on {len(failures)} of {refits} refits ({failures[0]!r:.80}). They "
+            "are left out, so the intervals may be too narrow."
+        )
     return _frame(estimate, refitted, level)
 
 

@@ -66,3 +66,21 @@ def test_a_statistic_keeps_its_names_and_its_scale():
         model.intervals(lambda rows: rows)
     with pytest.raises(ValueError, match="level"):
         model.intervals(share, level=95)
+
+
+def test_a_refit_on_which_the_statistic_fails_is_left_out():
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=200)})
+    model, calls = qtabq.QuantumSynthesizer(random_state=0).fit(table), []
+
+    def mean(rows, failing):
+        calls.append(rows)
+        if len(calls) in failing:
+            raise np.linalg.LinAlgError("Singular matrix")
+        return rows["x"].mean()
+
+    with pytest.warns(qtabq.QtabqWarning, match="failed on 1 of 4 refits"):
+        found = model.intervals(lambda rows: mean(rows, [17]), refits=4, random_state=0)
+    assert found["low"][0] < table["x"].mean() < found["high"][0]
+    calls.clear()
+    with pytest.raises(np.linalg.LinAlgError):
+        model.intervals(lambda rows: mean(rows, range(17, 99)), refits=4)
