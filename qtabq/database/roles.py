@@ -16,7 +16,7 @@ FEWEST_ROWS = MIN_SUBJECTS * CROWD  # a column's stored means would otherwise be
 
 
 @dataclass(frozen=True)
-class Roles:
+class TableRoles:
     """A table is `kept`, too `small` to learn, or learnt.
 
     A learnt table is drawn along its link in `owners`, if it has one. The rows of a table in
@@ -70,7 +70,7 @@ def person_tables(database: Database) -> list[str]:
 
 def find_roles(
     database: Database, kept: Collection[str], persons: Collection[str], *, private: bool
-) -> Roles:
+) -> TableRoles:
     structure, order = database.structure, database.structure.parents_first()
     check_kept(structure, kept)
     # What people point to, such as a district, groups them and is not their subject.
@@ -104,7 +104,7 @@ def find_roles(
             small.add(table)
         elif links and links[-1].parent not in small:
             owners[table] = links[-1]
-    return Roles(frozenset(kept), frozenset(small), owners, guardians)
+    return TableRoles(frozenset(kept), frozenset(small), owners, guardians)
 
 
 def _families(database: Database, link: Link) -> int:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from qtabq.database import Database, Link
 from qtabq.database.cells import is_time
-from qtabq.database.roles import FEWEST_ROWS, Roles, find_roles
+from qtabq.database.roles import FEWEST_ROWS, TableRoles, find_roles
 from qtabq.database.rules import CrossRule, ParentCopy, find_cross_rules
 from qtabq.database.structure import Names
 from qtabq.model import Model
 from qtabq.notices import progress_bar
 from qtabq.relational.model import Counter, DatabaseModel, TableModel, context_of, presence_name
-from qtabq.relational.placeholders import Shape, fit_shape, made_up
+from qtabq.relational.placeholders import PlaceholderShape, fit_shape, made_up
 from qtabq.relational.references import (
     DEPTH,
     MatchedReference,
@@ -116,7 +116,7 @@ class _DatabaseFit:
         self,
         database: Database,
         settings: DatabaseSettings,
-        roles: Roles,
+        roles: TableRoles,
         rules: Sequence[CrossRule],
         rng: np.random.Generator,
     ) -> None:
@@ -145,7 +145,7 @@ class _DatabaseFit:
         table = learn(name, table)
         return replace(table, shapes=self._shapes(name, table))
 
-    def _shapes(self, name: str, table: TableModel) -> dict[Hashable, Shape]:
+    def _shapes(self, name: str, table: TableModel) -> dict[Hashable, PlaceholderShape]:
         real, shapes = self.database[name], {}
         invented = {x: schema.by_name[x] for schema in table.schemas for x in schema.identifiers}
         blank, rng = np.zeros(min(len(real), _ROWS_TO_CHECK), int), np.random.default_rng(0)

@@ -16,7 +16,7 @@ from qtabq.database.structure import Names, repeats, spelt
 from qtabq.model import Model
 from qtabq.model.given import ConditionalModel
 from qtabq.notices import warn
-from qtabq.relational.placeholders import Shape, faked, fitted, guessed_fake
+from qtabq.relational.placeholders import PlaceholderShape, faked, fitted, guessed_fake
 from qtabq.relational.references import Reference, count_name, ranks_within
 from qtabq.relational.validity import make_valid, mend_links, spread_repeats, unlinked
 from qtabq.sequences import ChildModel
@@ -76,7 +76,7 @@ class TableModel:
     references: tuple[Reference, ...] = ()
     keys: dict[Hashable, IdentifierColumn] = field(default_factory=dict)
     counters: tuple[Counter, ...] = ()
-    shapes: dict[Hashable, Shape] = field(default_factory=dict)
+    shapes: dict[Hashable, PlaceholderShape] = field(default_factory=dict)
 
     @property
     def schemas(self) -> list[Schema]:

@@ -50,7 +50,7 @@ _FAKES = {
 
 @storable
 @dataclass(frozen=True)
-class Shape:
+class PlaceholderShape:
     """Placeholders that count from `first`: as numbers, or in text with an alphabet for each place.
 
     The `steady` places are the last to leave their first character.
@@ -61,7 +61,7 @@ class Shape:
     steady: tuple[bool, ...] = ()
 
     @classmethod
-    def of(cls, texts: pd.Series, subjects: np.ndarray) -> "Shape":
+    def of(cls, texts: pd.Series, subjects: np.ndarray) -> "PlaceholderShape":
         """Keep the usual punctuation and lengths, and each character that a whole crowd shares."""
         frames = texts.str.replace(r"[^\W_]+", "x", regex=True)
         usual = frames.eq(frames.mode()[0]).to_numpy()
@@ -77,7 +77,7 @@ class Shape:
         return cls(0, tuple(alphabets), tuple(steady))
 
     @classmethod
-    def like(cls, pattern: str, length: int) -> "Shape":
+    def like(cls, pattern: str, length: int) -> "PlaceholderShape":
         """Fill the wildcards of a LIKE pattern with digits, up to `length`."""
         pattern = pattern.replace("%", "_" * max(length - len(pattern) + 1, 1), 1)
         alphabets = tuple(string.digits if x in "_%" else x for x in pattern)
@@ -98,7 +98,7 @@ class Shape:
 
 def fit_shape(
     real: pd.Series, plain_ones: pd.Series, subjects: np.ndarray, structure: Structure, table: str
-) -> Shape | None:
+) -> PlaceholderShape | None:
     """Return a shape for a column whose type or checks refuse its `plain_ones` as placeholders."""
     if (column := structure.tables[table].columns.get(real.name)) is None:
         return None
@@ -117,15 +117,20 @@ def fit_shape(
     if not len(some) or not (is_typed or is_checked):
         return None
     if is_text:
-        shapes = [Shape.of(real.iloc[some].astype(object), subjects[some])]
+        shapes = [PlaceholderShape.of(real.iloc[some].astype(object), subjects[some])]
         # Under epsilon the cells are stand-ins, and only the checks themselves tell the shape.
         words, numbers = literals(" ".join(structure.tables[table].checks))
         lengths = [int(x) for x in numbers if 0 < x <= _LONGEST]
         lengths.append(min(column.arguments.get("length", _USUAL_LENGTH), _USUAL_LENGTH))
-        shapes += [Shape.like(x, n) for x in ("%", *words) if "%" in x or "_" in x for n in lengths]
+        shapes += [
+            PlaceholderShape.like(x, n)
+            for x in ("%", *words)
+            if "%" in x or "_" in x
+            for n in lengths
+        ]
     else:
         digits = len(str(int(real.abs().max()))) if real.dtype.kind in "iuf" else 0
-        shapes = [Shape(10**power) for power in range(digits)]
+        shapes = [PlaceholderShape(10**power) for power in range(digits)]
     faults = {shape: refused(shape.write(plain_ones)) for shape in shapes}
     most = np.inf if is_typed else refused(plain_ones)
     return min((x for x in shapes if faults[x] < most), key=faults.__getitem__, default=None)
