@@ -117,7 +117,8 @@ def large(args: argparse.Namespace) -> None:
         verdict(f"{name} accuracy", ours["accuracy"], at_least=accuracy)
         verdict(f"{name} coherence", ours["coherence"], at_least=coherence)
         verdict(f"{name} detection AUC", ours["detection"], at_most=0.65)
-        verdict(f"{name} membership AUC", membership(model, train, holdout).max(), at_most=0.62)
+        unseen = holdout[~holdout[subject].isin(train[subject])]  # baseball's halves share players
+        verdict(f"{name} membership AUC", membership(model, train, unseen).max(), at_most=0.62)
         if peer := found.get("TabularARGN"):
             verdict(f"{name} speed", peer["cpu_seconds"] / ours["cpu_seconds"], at_least=20)
 
