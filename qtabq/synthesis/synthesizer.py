@@ -91,6 +91,7 @@ class QuantumSynthesizer(Synthesizer):
     history_ : pandas.DataFrame
         The mean log-likelihood of a training row at each step. For a grown circuit, step 0 is
         independent columns, and each further step links one more column to those before it.
+        For a wide circuit it is that of the held-out rows.
     stop_reason_ : str
         "converged", or "interrupted" if training was stopped from the keyboard.
     correction_ : Correction or None
