@@ -24,6 +24,7 @@ _PERSONAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SERIAL = re.compile(r"[A-Za-z]{0,12}[-_ #/]?\d{4,}|(?=.*\d[A-Za-z])[A-Za-z0-9]{8,}")
+_ABBREVIATION = re.compile(r"[A-Z]{2}[A-Z\d]?")
 _TOPIC = re.compile(r"[^\W\d_]{4}\D*")
 _PERSON = (
     "(person|subj(ect)?|patient|participant|respondent|individual|customer|client|employee"
@@ -59,13 +60,16 @@ def is_identifying_text(name: object, counts: pd.Series) -> bool:
     # Contact details are often mixed with notes such as "none", so a third of them is enough.
     if _share_matching(_PERSONAL, texts) > 1 / 3 or are_names(texts):
         return True
-    # Codes that a crowd shares name products or places.
-    serial = counts.mean() <= CROWD and _share_matching(_SERIAL, texts) > 0.9
     if _words(name) == "subject" and _share_matching(_TOPIC, texts) > 1 / 2:
         return False  # of a lesson or a message
     if has_person_name(name) or _OWN_NAME.fullmatch(_words(name)):
         return len(counts) >= _FEW_KINDS
-    return len(counts) >= FEW_LABELS and bool(serial or has_key_name(name))
+    # Codes that a crowd shares name products or places, and abbreviations do so under any header.
+    if counts.mean() > CROWD:
+        is_key = has_key_name(name) and _share_matching(_ABBREVIATION, texts) <= 0.9
+    else:
+        is_key = has_key_name(name) or _share_matching(_SERIAL, texts) > 0.9
+    return len(counts) >= FEW_LABELS and is_key
 
 
 def is_personal(cell: object) -> bool:

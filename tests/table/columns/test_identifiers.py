@@ -49,3 +49,11 @@ def test_keys_past_doubles_are_identifiers(dtype, step):
 @pytest.mark.parametrize(("ordered", "expected"), [(False, ("x", "y")), (True, ("x", "z", "y"))])
 def test_an_unused_category_stays_only_as_a_step_of_a_scale(ordered, expected):
     assert fitted(pd.Categorical(["x", "y"] * 30, ["x", "z", "y"], ordered)).categories == expected
+
+
+def test_abbreviations_that_crowds_share_are_labels_under_a_key_s_header():
+    rng, teams = np.random.default_rng(0), [a + b + "A" for a in "BCNS" for b in "AEHLOY"]
+    rows = pd.DataFrame({"player_id": range(900), "teamID": rng.choice(teams, 900)})
+    rows["doctor_id"] = rng.choice([f"D{k:03}" for k in range(24)], 900)
+    columns = infer(rows).columns
+    assert set(columns["teamID"].labels) == set(teams) and columns["doctor_id"].kind == "identifier"
