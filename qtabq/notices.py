@@ -8,6 +8,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 _PACKAGE = Path(__file__).parent
+INCOHERENT_NOTE = (
+    "In this simulation over-rotation, ZZ and detuning count as random errors. On a chip they add "
+    "up from gate to gate, and can do far more harm."
+)
 
 
 class QtabqWarning(UserWarning):

@@ -48,9 +48,10 @@ from qtabq.hardware.settings import (
 from qtabq.hardware.shots import FinishedJob, Job, Shots
 from qtabq.noise.aer import AerNoise, AnyNoise, noise_key
 from qtabq.noise.chip import Chip
-from qtabq.noise.model import INCOHERENT_NOTE, Noise, calibrated_noise
+from qtabq.noise.model import Noise, calibrated_noise
 from qtabq.noise.parameters import NoiseParameters
 from qtabq.noise.rates import Site
+from qtabq.notices import INCOHERENT_NOTE
 from qtabq.storage import StrPath, fingerprint
 
 if TYPE_CHECKING:

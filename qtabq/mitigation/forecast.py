@@ -9,12 +9,11 @@ from qtabq.engines import has_engine
 from qtabq.errors import TooLargeError
 from qtabq.mitigation.invalid_shots import drop_invalid
 from qtabq.mitigation.restoring import restore_columns
-from qtabq.noise.model import INCOHERENT_NOTE, Noise
-from qtabq.notices import QtabqWarning, warn
+from qtabq.notices import INCOHERENT_NOTE, QtabqWarning, warn
 from qtabq.table_circuit import TableCircuit
 
 if TYPE_CHECKING:
-    from qtabq.hardware import Device
+    from qtabq.hardware import Device, Noise
 
 # By the simulator's quote and not by a clock, so that a replay plans the same job.
 _MOST_SECONDS = 5.0
@@ -55,12 +54,14 @@ def simulated_bits(
     shots: int,
     seed: int = 0,
     *,
-    noise: Noise | None = None,
+    noise: "Noise | None" = None,
 ) -> PredictedShots | None:
     """Simulate as many of `shots` as are quick, under `noise` or else the device's own.
 
     Coherent errors can keep all of a routed circuit entangled. They then count as random ones.
     """
+    from qtabq.noise.model import Noise  # it loads Qiskit, which a plain fit does not need
+
     options, assumed = [noise], device.noise if noise is None else noise
     if isinstance(assumed, Noise) and assumed.has_coherent_errors:
         options = [noise] * assumed.coherent + [assumed.replace(coherent=False)]
@@ -73,6 +74,8 @@ def simulated_bits(
 
 def can_simulate(device: "Device", program: Any, angles: Any) -> bool:
     """Say whether the circuit is quick to simulate, at least without noise."""
+    from qtabq.noise.model import Noise  # it loads Qiskit, which a plain fit does not need
+
     return bool(_affordable_shots(device, program, angles, _LEAST_SHOTS, Noise()))
 
 
@@ -90,7 +93,7 @@ def score_of_shots(model: TableCircuit, shots: dict[str, np.ndarray]) -> dict[st
 
 
 def _affordable_shots(
-    device: "Device", program: Any, angles: Any, shots: int, noise: Noise | None
+    device: "Device", program: Any, angles: Any, shots: int, noise: "Noise | None"
 ) -> int:
     if device.resources(program).transpiled.gates > _MOST_GATES:
         return 0

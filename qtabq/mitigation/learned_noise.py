@@ -14,7 +14,8 @@ from qtabq.display.figures import COLOURS, GREY, Panels, add_legend, panels
 from qtabq.display.provenance import describe_provenance
 from qtabq.display.report import BaseReport, Block, Picture, Table
 from qtabq.noise.fitting import SIGNIFICANCE, NoiseFit
-from qtabq.noise.model import INCOHERENT_NOTE, Noise
+from qtabq.noise.model import Noise
+from qtabq.notices import INCOHERENT_NOTE
 from qtabq.storage import StrPath, write_document
 
 if TYPE_CHECKING:

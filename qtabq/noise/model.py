@@ -36,10 +36,6 @@ SOURCES = ("one_qubit", "two_qubit", "relaxation", "readout", "over_rotation", *
 RATES: tuple[str, ...] = ("one_qubit", "two_qubit", "t1", "t2", "readout", "over_rotation")
 RATES += UNCALIBRATED
 
-INCOHERENT_NOTE = (
-    "In this simulation over-rotation, ZZ and detuning count as random errors. On a chip they add "
-    "up from gate to gate, and can do far more harm."
-)
 
 NO_GATES = ("rz", "measure")  # neither has a gate's error
 _GONE_BAD = 10.0  # times its errors: it takes a good qubit to the worst few of an IBM chip
