@@ -235,7 +235,6 @@ def print_table(corner: str, columns: dict[str, dict[str, float]]) -> None:
 
 def main(folder: Path) -> None:
     os.environ["NUMBA_CACHE_DIR"] = str(folder / "numba")
-    os.environ.pop("NUMBA_CACHE_LOCATOR_CLASSES", None)  # it would overrule that empty folder
     child = partial(python, "-m", "benchmarks.calls")
     times = json.loads(child(folder, FEW)) + json.loads(child(folder, FEW, MANY))
     titles = f"{FEW} rows, first ever", f"{FEW} rows, new process", f"{MANY:,} rows"
